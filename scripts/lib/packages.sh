@@ -12,6 +12,7 @@ debian_packages() {
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps
       if grep -qsx ID=debian /etc/os-release; then echo chromium; fi # Ubuntu has it only as a snap
       ;;
+    bench) echo nginx-light wrk ;;
     deb) echo dpkg-dev file ;;
     chroot) echo debootstrap git ;;
     python) echo python3 python3-venv ;;
@@ -27,6 +28,7 @@ homebrew_packages() {
         openssl@3 re2 hiredis
       ;;
     test) echo googletest google-benchmark ;;
+    bench) echo nginx wrk ;;
     tools) echo prometheus docker-compose kustomize valkey ;;
     python) echo python@3.13 ;;
     lint) echo llvm@19 shellcheck ;;
