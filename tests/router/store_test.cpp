@@ -234,5 +234,35 @@ TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
             std::tie(snapshot.key, snapshot.tenant, *snapshot.tokens, snapshot.position, snapshot.hits));
 }
 
+// Format 1 is released. tests/e2e/test_released_store.py covers the records that need no engine with slots.
+TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
+  const auto words = [](std::initializer_list<std::uint64_t> values) {
+    return std::string(static_cast<const char*>(static_cast<const void*>(values.begin())), values.size() * 8);
+  };
+  const std::uint64_t tokens_5_6 = 0x0000000600000005;
+  const std::uint64_t real_two = 0x4000000000000000;
+  const std::uint64_t real_one = 0x3ff0000000000000;
+  const SharedTokens tokens = std::make_shared<const Tokens>(Tokens{5, 6});
+  const Hasher hasher("secret");
+  FleetStore fleet(*database, hasher);
+
+  at(1h).put_text({1, 2}, {.base = {3, 4}, .keep = 5, .added = "text"});
+  EXPECT_EQ(database->get("t/a/m" + words({1, 2})), words({3, 4, 5, 4}) + "text");
+
+  fleet.put_frontier(7, 1, {1, 2}, {{3, 4}, tokens, true, 11, 12, 13, 14, {15}, 2s, 16, "a", "[]"}, nullptr);
+  EXPECT_EQ(database->get("f/0000000000000007/1"), words({1, 2, 2, 0x646b3f25416dee02, 0xfcd0b7830b0030bf, 12, 3, 4}) +
+                                                       '\1' + words({11, 13, 14, 1, 15, real_two, 16, 1}) + "a" +
+                                                       words({2}) + "[]");
+  EXPECT_EQ(database->get("f/0000000000000007/1/0"), words({2, tokens_5_6}));
+
+  fleet.put_snapshot({{1, 2}, {3, 4}, {5, 6}, "a", "m", tokens, 7, MarkKind::branch, 8, 9, 2s, 1});
+  EXPECT_EQ(database->get("k/00000000000000010000000000000002"), words({1, 2, 3, 4, 5, 6, 1}) + "a" + words({1}) + "m" +
+                                                                     words({7}) + '\3' +
+                                                                     words({8, 9, real_two, real_one, 2, tokens_5_6}));
+
+  fleet.put_probe(7, "results");
+  EXPECT_EQ(database->get("p/0000000000000007"), "results");
+}
+
 }  // namespace
 }  // namespace warmline::router
