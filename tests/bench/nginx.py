@@ -44,9 +44,9 @@ def proxy(workers: Sequence[str], hash_header: str | None = None) -> Iterator[Da
 
 @contextlib.contextmanager
 def instant_workers(count: int) -> Iterator[list[str]]:
-    """Their URLs. A reply's `system_fingerprint` is the port of the worker that gave it."""
+    """Their URLs. A reply's `id` is the length of the body that reached the worker."""
     choice = {"index": 0, "message": REPLY, "finish_reason": "stop"}
-    reply = {"id": "c", "object": "chat.completion", "created": 1, "model": "m", "system_fingerprint": "$server_port"}
+    reply = {"id": "$content_length", "object": "chat.completion", "created": 1, "model": "m"}
     reply |= {"choices": [choice], "usage": USAGE}
     with scratch_daemon() as daemon:
         ports = [daemon.port, *(web.unused_port() for _ in range(count - 1))]

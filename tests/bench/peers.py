@@ -6,14 +6,18 @@ and `port`, once it can route to every worker. Requests name the model as the wo
 
 import contextlib
 import json
+import secrets
 from collections.abc import Iterator, Sequence
 
 from tests.bench.daemon import Daemon, install, scratch_daemon
 from tests.bench.nginx import proxy as nginx
 from tests.e2e import web
 
-__all__ = ["litellm", "nginx", "smg", "vllm_router"]
+__all__ = ["AUTHORIZATION", "litellm", "nginx", "smg", "vllm_router"]
 
+# LiteLLM needs a key. The others ignore it, and get it only so that every router reads the same request.
+KEY = f"sk-{secrets.token_hex(32)}"
+AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 TREE_CHARACTERS = 1 << 28  # so that no benchmark's conversations are evicted while it still continues them
 
@@ -61,15 +65,17 @@ def vllm_router(workers: Sequence[str], flags: Sequence[object] = ()) -> Iterato
 
 @contextlib.contextmanager
 def litellm(workers: Sequence[str], model: str = "m") -> Iterator[Daemon]:
+    """It hashes the messages up to a `cache_control` mark. A request without one goes to a random worker."""
     program = install("litellm") / "litellm" / "bin" / "litellm"
     deployments = [{"model": f"openai/{model}", "api_base": f"{url}/v1", "api_key": "none"} for url in workers]
     config = {
         "model_list": [{"model_name": model, "litellm_params": deployment} for deployment in deployments],
         "router_settings": {"optional_pre_call_checks": ["prompt_caching"]},
-        "litellm_settings": {"telemetry": False},
-        "general_settings": {"disable_spend_logs": True},
+        "general_settings": {"master_key": KEY, "disable_spend_logs": True},
     }
-    env = {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    env = {"LITELLM_LOG": "ERROR", "LITELLM_MODE": "PRODUCTION", "LITELLM_TELEMETRY_DISABLED": "True"}
+    downloads = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+    env |= {f"LITELLM_LOCAL_{name}": "True" for name in downloads}
     with scratch_daemon() as daemon:
         (daemon.home / "config.yaml").write_text(json.dumps(config))
         daemon.start([program, "--host", "127.0.0.1", "--port", daemon.port, "--config", "config.yaml"], OFFLINE | env)

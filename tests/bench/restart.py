@@ -3,12 +3,11 @@
 Usage: python -m tests.bench.restart [ARGUMENTS OF llama-server]
 """
 
-import os
 import random
 import sys
 import time
 
-from tests.bench.scratch import scratch_lab, spread
+from tests.bench.scratch import drop_from_page_cache, scratch_lab, spread
 from tests.e2e import web
 from tests.e2e.agent import assemble
 from tests.models import real
@@ -24,13 +23,6 @@ def timed_turn(proxy, messages, question):
     answer = web.Answer(response.status, response.headers, b"".join([*lines, response.read()]).decode())
     messages.append({"role": "assistant", "content": assemble(answer.events())["content"]})
     return seconds, proxy.report(answer)
-
-
-def drop_from_page_cache(folder):
-    for path in folder.iterdir():
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def main():
