@@ -29,7 +29,7 @@ from pathlib import Path
 from tests.bench import nginx, streams, wrk
 from tests.bench.routers import CACHE_AWARE_PEERS, ROUTERS
 from tests.bench.scratch import print_table, spread
-from tests.bench.shapes import SHAPES, Shape, numbered
+from tests.bench.shapes import SHAPES, Shape, numbered, rendering
 from tests.e2e.edge import CHAT
 from tests.e2e.lab import Proxy, Service
 from tests.stress import process
@@ -47,7 +47,7 @@ class Requests:
         self.shape = shape
 
     def workers(self) -> contextlib.AbstractContextManager[list[str]]:
-        return nginx.instant_workers(WORKERS)
+        return nginx.instant_workers(WORKERS, rendering(self.shape.templates[0]))
 
     def introduce(self, router: Service) -> None:
         known = [self.shape.first_served] if self.shape.first_served else self.shape.templates

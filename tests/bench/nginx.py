@@ -43,17 +43,22 @@ def proxy(workers: Sequence[str], hash_header: str | None = None) -> Iterator[Da
 
 
 @contextlib.contextmanager
-def instant_workers(count: int) -> Iterator[list[str]]:
-    """Their URLs. A reply's `id` is the length of the body that reached the worker."""
+def instant_workers(count: int, rendering: bytes = b"") -> Iterator[list[str]]:
+    """Their URLs. A reply's `id` is the length of the body that reached the worker. Every request to the
+    render route gets `rendering`."""
     choice = {"index": 0, "message": REPLY, "finish_reason": "stop"}
     reply = {"id": "$content_length", "object": "chat.completion", "created": 1, "model": "m"}
     reply |= {"choices": [choice], "usage": USAGE}
     with scratch_daemon() as daemon:
         ports = [daemon.port, *(web.unused_port() for _ in range(count - 1))]
+        (daemon.home / "rendering").write_bytes(rendering)
         # `mirror` makes nginx read the whole body first. After an earlier answer, a proxy may stop sending.
         blocks = f"""server {{ {"".join(f"listen 127.0.0.1:{port};" for port in ports)}
             location = /v1/chat/completions {{ mirror /health; try_files /none @reply; }}
             location @reply {{ return 200 '{json.dumps(reply)}'; }}
+            location = /v1/chat/completions/render {{ mirror /health; try_files /none @render; }}
+            location @render {{ error_page 405 =200 /rendering; return 405; }}
+            location = /rendering {{ root .; }}
             location = /v1/models {{ return 200 '{json.dumps(MODELS)}'; }}
             location = /health {{ return 200 '{{}}'; }}
             location / {{ return 404 '{{}}'; }} }}"""

@@ -19,7 +19,7 @@ __all__ = ["AUTHORIZATION", "litellm", "nginx", "smg", "vllm_router"]
 KEY = f"sk-{secrets.token_hex(32)}"
 AUTHORIZATION = {"Authorization": f"Bearer {KEY}"}
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
-TREE_CHARACTERS = 1 << 28  # so that no benchmark's conversations are evicted while it still continues them
+TREE_CHARACTERS = 1 << 30  # so that no benchmark's conversations are evicted while it still continues them
 
 
 def cache_aware_flags(daemon: Daemon, workers: Sequence[str]) -> list[object]:
@@ -55,7 +55,8 @@ def smg(workers: Sequence[str], flags: Sequence[object] = ()) -> Iterator[Daemon
 
 @contextlib.contextmanager
 def vllm_router(workers: Sequence[str], flags: Sequence[object] = ()) -> Iterator[Daemon]:
-    """It keeps a radix tree of the tools, the messages' text and the calls' arguments."""
+    """It posts each request to every worker's /v1/chat/completions/render, and keeps a radix tree of the tokens that
+    come back. Before workers without that route, llama-server among them, it only balances load."""
     program = install("vllm-router") / "vllm-router" / "bin" / "vllm-router"
     with scratch_daemon() as daemon:
         daemon.start([program, *cache_aware_flags(daemon, workers), "--log-level", "error", *flags], OFFLINE)

@@ -46,6 +46,12 @@ def numbered(body: bytes, serial: int) -> bytes:
     return body.replace(SERIAL.encode(), b"%0*d" % (len(SERIAL), serial))
 
 
+def rendering(prompt: bytes) -> bytes:
+    """An answer of vLLM's render route, with a token for every four bytes."""
+    words = memoryview(prompt[: len(prompt) // 4 * 4]).cast("I")
+    return compact({"token_ids": [word % 99_991 for word in words]}).encode()
+
+
 def chat(count: int, size: int, seed: int = 0, opening: str = "") -> Messages:
     rng = random.Random(seed)
     return [{"role": ("user", "assistant")[at % 2], "content": opening + text(rng, size)} for at in range(count)]

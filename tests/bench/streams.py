@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.bench.nginx import MODELS
 from tests.bench.peers import AUTHORIZATION
-from tests.bench.shapes import chat, compact, corpus, numbered, template
+from tests.bench.shapes import chat, compact, corpus, numbered, rendering, template
 from tests.e2e import web
 from tests.e2e.edge import CHAT
 from tests.e2e.stand_in import Call, StandIn, chunk
@@ -44,7 +44,6 @@ def workers(count: int, paced: bool) -> Iterator[list[str]]:
     """Their URLs. Paced ones write each event by itself, as engines do, and others a whole reply at once."""
 
     def answer(call: Call) -> None:
-        call.server.worker.calls.clear()
         call.open_stream()
         events = http_chunks(call.body["max_tokens"])
         for data in events if paced else [b"".join(events)]:
@@ -58,7 +57,16 @@ def workers(count: int, paced: bool) -> Iterator[list[str]]:
 
 def stand_in(stack: contextlib.ExitStack, answer: Callable[[Call], None]) -> StandIn:
     """One that every router takes for a healthy worker."""
-    worker = StandIn(answer)
+
+    def behave(call: Call) -> None:
+        call.server.worker.calls.clear()
+        if call.path == CHAT:
+            answer(call)
+        else:
+            assert call.path == f"{CHAT}/render", call.path
+            call.send_json(rendering("".join(message["content"] for message in call.body["messages"]).encode()))
+
+    worker = StandIn(behave)
     stack.callback(worker.kill)
     worker.server.socket.listen(4096)
     worker.pages = {"/v1/models": MODELS, "/health": {}}
