@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
 #include <string>
@@ -11,6 +10,7 @@
 #include "proxy/http/message.hpp"
 #include "proxy/live.hpp"
 #include "proxy/quota.hpp"
+#include "proxy/secret.hpp"
 #include "transcript/error.hpp"
 
 namespace warmline::proxy {
@@ -46,7 +46,7 @@ class Tenant {
   friend class Tenants;
 
   config::Tenant settings_;
-  std::array<unsigned char, 32> key_digest_;
+  Secret key_;
   Quota* quota_;
 };
 

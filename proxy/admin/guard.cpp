@@ -1,34 +1,17 @@
 #include "proxy/admin/guard.hpp"
 
-#include <array>
-
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
-
 #include "config/load.hpp"
+#include "config/text.hpp"
+#include "proxy/secret.hpp"
 #include "transcript/error.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-// Digests have one length, so comparing them shows neither the token's length nor where it differs.
-bool is_same_secret(std::string_view offered, std::string_view secret) {
-  const auto digest = [](std::string_view text) {
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> out{};
-    if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), out.data()) == nullptr)
-      throw std::runtime_error("SHA-256 failed");
-    return out;
-  };
-  return CRYPTO_memcmp(digest(offered).data(), digest(secret).data(), SHA256_DIGEST_LENGTH) == 0;
-}
-
 void require_token(const http::Head& head, std::string_view token) {
-  constexpr std::string_view scheme = "bearer ";
-  const std::string_view field = head.field("authorization");
-  if (http::lower_case(field.substr(0, scheme.size())) != scheme)
-    throw Error(401, "invalid_admin_token", "the admin token is needed, in 'Authorization: Bearer'");
-  if (!is_same_secret(field.substr(std::min(field.size(), field.find_first_not_of(' ', scheme.size()))), token))
-    throw Error(401, "invalid_admin_token", "the admin token is wrong");
+  const std::string_view offered = bearer_token(head);
+  if (offered.empty()) throw Error(401, "invalid_admin_token", "the admin token is needed, in 'Authorization: Bearer'");
+  if (Secret(offered) != Secret(token)) throw Error(401, "invalid_admin_token", "the admin token is wrong");
 }
 
 // A site can point its own name at 127.0.0.1, and is then its own origin here. Only the Host field tells.
@@ -44,8 +27,8 @@ void require_loopback_host(std::string_view host) {
 
 void require_same_origin(const http::Head& head) {
   const std::string_view site = head.field("sec-fetch-site");
-  const std::string origin = http::lower_case(head.field("origin"));
-  const std::string host = http::lower_case(head.field("host"));
+  const std::string origin = config::lowercase(head.field("origin"));
+  const std::string host = config::lowercase(head.field("host"));
   // Browsers send Sec-Fetch-Site to HTTPS and loopback addresses only.
   const bool same = site.empty() ? origin.empty() || origin == "http://" + host || origin == "https://" + host
                                  : site == "same-origin" || site == "none";
@@ -54,7 +37,7 @@ void require_same_origin(const http::Head& head) {
 
 // A form cannot send this type, and a script needs a preflight for it, which is never granted.
 void require_json(const http::Head& head) {
-  const std::string type = http::lower_case(head.field("content-type"));
+  const std::string type = config::lowercase(head.field("content-type"));
   if (type.substr(0, type.find_first_of("; ")) != "application/json")
     throw Error(415, "not_json", "a POST needs 'Content-Type: application/json'");
 }

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
+#include "config/text.hpp"
 #include "transcript/json/outline.hpp"
 
 namespace warmline::http {
@@ -131,7 +132,7 @@ Task<Body> Connection::read_body() {
   Body body{.share = Budget::Share(context_.budget)};
   const std::optional<std::uint64_t> size = head().content_length;
   admit(body, size.value_or(0));
-  if (!body_read_ && lower_case(head().field("expect")) == "100-continue") {
+  if (!body_read_ && config::lowercase(head().field("expect")) == "100-continue") {
     output_ += "HTTP/1.1 100 Continue\r\n\r\n";
     flush();
   }

@@ -17,10 +17,4 @@ Fields& Fields::add(std::string_view name, std::string_view value) {
   return *this;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string out(text);
-  for (char& c : out) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return out;
-}
-
 }  // namespace warmline::http

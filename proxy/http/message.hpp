@@ -40,6 +40,4 @@ struct Response {
   Fields fields;
 };
 
-std::string lower_case(std::string_view text);
-
 }  // namespace warmline::http

@@ -1,5 +1,6 @@
 #include "proxy/turn/turn.hpp"
 
+#include "config/text.hpp"
 #include "proxy/clock.hpp"
 #include "proxy/cluster/placing.hpp"
 #include "proxy/cluster/shared_responses.hpp"
@@ -119,7 +120,7 @@ class Turn {
 
   Task<> page() {
     if (!concerns_paging(core_, *request_)) co_return;
-    const std::string choice(client_.head().field(http::lower_case(paging_header)));
+    const std::string choice(client_.head().field(config::lowercase(paging_header)));
     std::string done;
     const auto job = [&] { done = page_request(core_, *request_, choice, waiting_.cancelled()); };
     co_await waiting_.offload(job);
