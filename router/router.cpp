@@ -78,10 +78,6 @@ void Router::set_frontier(std::size_t worker, std::size_t slot, Frontier frontie
   recount(worker);
 }
 
-void Router::forget(std::size_t worker, std::size_t slot) {
-  if (workers_[worker].slots[slot].phase == Phase::idle) set_frontier(worker, slot, {});
-}
-
 std::size_t Router::held_tokens(const Wish& wish, Seconds now) const {
   if (!wish.prompt.tokens) return 0;
   const TokenSpan tokens = *wish.prompt.tokens;

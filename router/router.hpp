@@ -33,8 +33,6 @@ class Router {
   void stop_worker(std::size_t worker);
   // A rewind that was counted on did not happen.
   void distrust_rewind(std::size_t worker, bool after_restore);
-  // Forgets the frontier of an idle slot, which is then cleared before its next use.
-  void forget(std::size_t worker, std::size_t slot);
 
   // Whether some worker could take the request, now or later.
   [[nodiscard]] bool can_serve(const Wish& wish) const;

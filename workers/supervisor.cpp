@@ -95,7 +95,6 @@ class Supervisor::Fleet {
     for (std::size_t i = 0; i < replicas_.size(); ++i) threads_.emplace_back([this, i] { keep_running(i); });
   }
 
-  [[nodiscard]] const LaunchSpec& spec() const { return spec_; }
   [[nodiscard]] const std::vector<Replica>& replicas() const { return replicas_; }
 
   [[nodiscard]] Status status(std::size_t replica) const {
@@ -223,8 +222,6 @@ std::optional<std::string> Supervisor::failure() const {
   }
   return std::nullopt;
 }
-
-std::string Supervisor::identity() const { return launch_identity(fleet_->spec()); }
 
 std::string Supervisor::identity(std::size_t replica) const { return fleet_->status(replica).identity; }
 

@@ -35,10 +35,7 @@ class Supervisor {
   // Set, with the log's tail, while a replica has failed three times without ever being healthy. Retries go on.
   [[nodiscard]] std::optional<std::string> failure() const;
 
-  // launch_identity of the files as they are now.
-  [[nodiscard]] std::string identity() const;
-
-  // The same as of the replica's latest launch: a running engine keeps its weights when the file is replaced.
+  // launch_identity as of the replica's latest launch: a running engine keeps its weights when the file is replaced.
   [[nodiscard]] std::string identity(std::size_t replica) const;
 
  private:

@@ -136,11 +136,12 @@ TEST_F(Supervising, IdentityFollowsEveryFileThatShapesAState) {
 }
 
 TEST_F(Supervising, ARunningReplicaKeepsItsIdentityWhenTheModelIsReplaced) {
-  const Supervisor supervisor(spec_for("echo > ready; exec sleep 60"));
+  const LaunchSpec spec = spec_for("echo > ready; exec sleep 60");
+  const Supervisor supervisor(spec);
   ASSERT_TRUE(has_line("ready"));
-  const auto loaded = supervisor.identity();
+  const auto loaded = launch_identity(spec);
   scratch.write("m.gguf", "GGUF, retrained");
-  EXPECT_NE(supervisor.identity(), loaded);
+  EXPECT_NE(launch_identity(spec), loaded);
   EXPECT_EQ(supervisor.identity(0), loaded);
 }
 
