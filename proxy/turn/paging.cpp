@@ -122,12 +122,12 @@ bool opts_out(std::string_view choice) {
 }
 
 paging::Decision decide(Core& core, Request& request, const std::function<bool()>& cancelled) {
-  const config::Model& model = request.model->config;
+  const config::Paging& limits = request.tuning->paging;
   const Subject subject(core, request);
   // Its view could not be found yet, and serving it whole would end that view.
   if (!subject.has_worker) throw Error(503, "no_worker", "no worker of this model is up");
   if (subject.worker_pages) return {};
-  const router::ViewStore::Scope scope{request.tenant, model.name, model.paging.max_views, model.paging.ttl,
+  const router::ViewStore::Scope scope{request.tenant, request.model->config.name, limits.max_views, limits.ttl,
                                        unix_now()};
   const router::ViewStore::Found found = core.views.find(scope, subject.keys);
   World world(core, request, cancelled);

@@ -2,6 +2,7 @@
 
 from tests.e2e.edge import Gate, ask, code, key, reload, tenant
 from tests.e2e.stand_in import StandIn
+from tests.e2e.test_paging import PASTE, outcome, paging
 
 
 def test_tenants_limits_and_cors_change_while_a_stream_goes_on(lab):
@@ -67,6 +68,15 @@ def test_a_models_drift_rules_and_paging_take_effect(lab):
     reload(proxy)
     assert served_clock("After") == "Time 1"
     assert "X-Warmline-Paging" in proxy.chat(paste).ok().headers
+
+
+def test_the_limits_on_views_take_effect(lab):
+    proxy = lab.before([lab.adopt(StandIn())], paging())
+    proxy.config["models"][0] |= paging(max_views=1)
+    reload(proxy)
+    for opening in ("First.", "Second."):
+        assert outcome(proxy.chat(ask(f"{opening}\n{PASTE}")).ok()) == "paged"
+    assert [held["views"] for held in proxy.admin("/api/cache").json()["cache"]] == [1]
 
 
 def test_what_needs_a_restart_is_named_and_the_rest_is_applied(lab):
