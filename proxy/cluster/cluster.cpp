@@ -22,10 +22,15 @@ std::unique_ptr<router::Valkey> connect(const config::Cluster& settings, config:
 Cluster::Cluster(const config::Cluster& settings, const Hasher& own)
     : has_replicas(settings.valkey || !settings.secret.empty()),
       hasher("warmline cluster " + settings.secret),
+      salter(has_replicas ? hasher : own),
       id(own("replica").hex()),
       process(workers::random_hex(12)),
       placements(connect(settings, settings.timeout, "placements")),
       responses(connect(settings, settings.response_timeout, "stored responses")) {}
+
+std::string Cluster::cache_salt(std::string_view tenant) const {
+  return Digest(salter).add("cache_salt").add(tenant).key().hex();
+}
 
 std::uint64_t place_of(const Cluster& cluster, std::string_view worker, const workers::Profile& profile) {
   return cluster.hasher(profile.is_host() ? profile.host : worker).low;

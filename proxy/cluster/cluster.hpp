@@ -15,8 +15,12 @@ struct Cluster {
   // `own` is the hasher under this process's own secret.
   Cluster(const config::Cluster& settings, const Hasher& own);
 
+  // Replicas give a tenant the same salt, or none would find what a worker has cached for another.
+  [[nodiscard]] std::string cache_salt(std::string_view tenant) const;
+
   const bool has_replicas;
-  const Hasher hasher;        // gives every replica the same keys. They only ever choose a worker
+  const Hasher hasher;  // gives every replica the same keys. They never choose what a worker reads
+  const Hasher salter;
   const std::string id;       // stays for as long as the data folder does
   const std::string process;  // new at each start
   // Null without Valkey. There are two, so that no placement waits behind a long response.

@@ -115,7 +115,7 @@ Rope Attempt::start(bool without_output_limit) {
   const workers::Profile& profile = probed_->profile;
   if (std::string name = json::quote(profile.model); chat["model"].raw() != name) set("model", std::move(name));
   if (profile.traits.takes_salt && !core_.live->tenants.empty())
-    set("cache_salt", json::quote(Digest(core_.hasher).add("cache_salt").add(request_->tenant).key().hex()));
+    set("cache_salt", json::quote(core_.cluster.cache_salt(request_->tenant)));
   if (!request_->loaded_tools.empty()) set(loaded_tools_field, is_on_host() ? request_->loaded_tools : "");
   if (streams()) set("stream", "true");
   // llama-server's last chunk has the counts in any case.

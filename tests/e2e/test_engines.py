@@ -200,6 +200,18 @@ def test_each_tenant_has_a_lasting_salt_that_no_client_can_choose(lab, kind):
     assert "Tenants share its cache" not in proxy.log
 
 
+def test_replicas_give_a_tenant_the_same_salt_and_other_deployments_do_not(lab):
+    worker = lab.adopt(Vllm())
+
+    def salt(**config):
+        front(lab, worker, config={"tenants": TENANTS} | config).chat(chat("Hello"), as_tenant("a")).ok()
+        return worker.calls[-1].body["cache_salt"]
+
+    first, second, other = (salt(cluster={"secret": secret}) for secret in ("ours", "ours", "theirs"))
+    assert first == second
+    assert len({first, other, salt(), salt()}) == 4
+
+
 def test_tenants_on_an_engine_without_salts_are_served_with_a_warning(lab):
     proxy = front(lab, lab.adopt(Generic()), config={"tenants": TENANTS})
     proxy.chat(chat("Hello", cache_salt="mine"), as_tenant("a")).ok()
