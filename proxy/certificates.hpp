@@ -7,6 +7,9 @@
 
 namespace warmline::proxy {
 
+// Throws std::runtime_error for the first `ca_file` in the config that cannot be used.
+void check_ca_files(const config::Config& config);
+
 // Tries every certificate, key and CA file that the config names, and returns the listener's, or null for plain HTTP.
 // Throws config::ConfigError.
 std::shared_ptr<const http::TlsContext> load_certificates(const config::Config& config);

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "config/reload.hpp"
+#include "proxy/certificates.hpp"
 #include "proxy/report/log.hpp"
 #include "proxy/report/metric_names.hpp"
 
@@ -27,11 +28,7 @@ void Reloader::reload(const std::function<config::Config()>& read) {
 void Reloader::apply(const config::Config& next) {
   // Whatever can throw comes before the first change.
   std::vector<Tuning> tunings(next.models.begin(), next.models.end());
-  for (const config::Model& model : next.models) {
-    for (const config::Worker& worker : model.workers) {
-      if (worker.url.https) http::TlsContext::for_workers(worker.ca_file);
-    }
-  }
+  check_ca_files(next);
 
   const config::Config& running = *core_.live;
   core_.live.replace(next);

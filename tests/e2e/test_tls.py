@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e import web
+from tests.e2e import cli, web
+from tests.e2e.edge import reload
 from tests.e2e.engine_stand_ins import Ds4, Vllm
 from tests.e2e.lab import WARMLINE
 from tests.e2e.stand_in import StandIn, chunk
@@ -208,3 +209,16 @@ def test_check_names_the_file_and_what_is_wrong_with_it(lab, pairs):
         file.write_text(json.dumps({"tls": {"certificate": certificate, "key": key}, "models": models}, default=str))
         result = subprocess.run([WARMLINE, "check", "--config", file], capture_output=True, text=True, timeout=60)
         assert (result.returncode, cause in result.stderr) == (2, True), result.stderr
+
+
+def test_check_and_reload_name_a_missing_ca_file_wherever_it_stands(lab):
+    worker, secure = lab.adopt(StandIn()), {"url": "https://127.0.0.1:1", "ca_file": "none.pem"}
+    proxy = lab.before([worker])
+    for settings, reloads in (
+        ({"workers": [secure]}, True),
+        ({"paging": {"reranker": secure}}, True),
+        ({"discovery": [{"file": "workers.txt", "ca_file": "none.pem"}]}, False),
+    ):
+        proxy.config["models"] = [{"name": "m", "workers": [worker.url]} | settings]
+        assert ("none.pem: No such file" in reload(proxy)) == reloads
+        assert "none.pem: No such file" in cli.run("check", "--config", proxy.file, status=2)
