@@ -8,11 +8,19 @@ namespace warmline::router {
 namespace {
 
 constexpr std::size_t chunk_tokens = 1024;
+constexpr std::size_t max_stored_tokens = std::size_t{1} << 26U;
 constexpr std::size_t unknown_length = ~std::size_t{0};
 
 std::string slot_path(std::uint64_t worker, std::size_t slot) { return fmt::format("f/{:016x}/{}", worker, slot); }
 std::string chunk_path(const std::string& slot, std::size_t at) {
   return fmt::format("{}/{}", slot, at / chunk_tokens);
+}
+
+std::size_t stored_size(std::string_view header) {
+  Key instance;
+  std::size_t size = 0;
+  const bool plausible = Decoder(header)(instance, size) && size <= max_stored_tokens;
+  return plausible ? size : 0;
 }
 
 template <typename Codec, typename F>
@@ -38,7 +46,9 @@ void FleetStore::put_frontier(std::uint64_t worker, std::size_t slot, Key instan
   const TokenSpan tokens = frontier.tokens ? TokenSpan(*frontier.tokens) : TokenSpan();
   const TokenSpan before = previous ? TokenSpan(*previous) : TokenSpan();
   const std::size_t same = common_prefix(tokens, before);
-  const std::size_t end = frontier.tokens == previous ? 0 : std::max(tokens.size(), before.size());
+  // What is stored may be an earlier engine's, whose tokens must not outlast it.
+  const std::size_t stored = previous ? before.size() : stored_size(database_.get(path).value_or(""));
+  const std::size_t end = previous && frontier.tokens == previous ? 0 : std::max(tokens.size(), stored);
   for (std::size_t at = same - (same % chunk_tokens); at < end; at += chunk_tokens) {
     if (at >= tokens.size()) {
       database_.erase(chunk_path(path, at));

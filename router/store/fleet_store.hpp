@@ -17,7 +17,8 @@ class FleetStore {
  public:
   FleetStore(Database& database, const Hasher& hasher) : database_(database), hasher_(hasher) {}
 
-  // `instance` names one engine process. Only the tokens that differ from `previous` are written.
+  // `instance` names one engine process. Only the tokens that differ from `previous` are written. Without
+  // `previous`, all that was stored for the slot is replaced.
   void put_frontier(std::uint64_t worker, std::size_t slot, Key instance, const Frontier& frontier,
                     const SharedTokens& previous);
   // Empty if it is incomplete or belongs to another process.

@@ -219,6 +219,20 @@ TEST_F(Store, AFrontierReturnsOnlyWholeAndToTheProcessThatHeldIt) {
   EXPECT_FALSE(fleet.frontier(7, 1, process).scope);
 }
 
+TEST_F(Store, AFrontierLeavesNoTokensOfAnEarlierProcess) {
+  const Hasher hasher("secret");
+  FleetStore fleet(*database, hasher);
+  const auto entries_after = [&](Key process, const SharedTokens& tokens) {
+    fleet.put_frontier(7, 1, process, {.tokens = tokens}, nullptr);
+    std::size_t entries = 0;
+    database->scan("f/", [&](std::string_view, std::string_view) { return ++entries > 0; });
+    return entries;
+  };
+  EXPECT_EQ(entries_after({1, 1}, std::make_shared<const Tokens>(5000, 9)), 6);
+  EXPECT_EQ(entries_after({1, 2}, std::make_shared<const Tokens>(10, 9)), 2);
+  EXPECT_EQ(entries_after({1, 3}, nullptr), 1);
+}
+
 TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
   const Hasher hasher("secret");
   Snapshot snapshot{
