@@ -36,9 +36,11 @@ class Arguments {
     for (std::string_view rest = std::string_view(head.target).substr(head.path().size()); rest.size() > 1;) {
       const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
       rest.remove_prefix(1 + pair.size());
-      std::string value(pair.substr(std::min(pair.size(), pair.find('=') + 1)));
+      const std::string name(pair.substr(0, pair.find('=')));
+      if (name.size() == pair.size()) throw bad_field(name.substr(0, max_shown_name), "needs a value after '='");
+      std::string value(pair.substr(name.size() + 1));
       std::ranges::replace(value, '+', ' ');
-      add(std::string(pair.substr(0, pair.find('='))), config::percent_decoded(value));
+      add(name, config::percent_decoded(value));
     }
     if (body.empty()) return;
     const json::Outline outline(body);

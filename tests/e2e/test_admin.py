@@ -78,6 +78,7 @@ def test_bad_requests_name_their_cause(lab, worker):
         ("/api/cache/purge", {"all": True, "tenant": "a"}, 400, "either 'all'"),
         ("/api/cache/purge", {"model": "m", "tennant": "a"}, 400, "'tennant' is not known"),
         ("/api/cache/purge", {"model": "m", "tenant": None}, 400, "must be a string"),
+        ("/api/cache/purge?tenant", {}, 400, "'tenant' needs a value"),
         ("/api/cache?older_than=5", None, 400, "'older_than' is invalid"),
         ("/api/turns?limit=-1", None, 400, "'limit' is invalid"),
     ):
