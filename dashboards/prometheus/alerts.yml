@@ -29,14 +29,17 @@ groups:
         annotations:
           summary: "{{ $labels.worker }} keeps restarting."
 
+      # A request that is refused before it is read has no model. Those are set against all of the instance's requests.
       - alert: WarmlineRequestsFailing
         expr: |
-          sum by (instance, model) (rate(warmline_requests_total{status=~"5..|429"}[5m]))
+          sum by (instance, model) (rate(warmline_requests_total{model!="", status=~"5..|429"}[5m]))
             / sum by (instance, model) (rate(warmline_requests_total[5m])) > 0.05
+          or sum by (instance) (rate(warmline_requests_total{model="", status=~"5..|429"}[5m]))
+            / sum by (instance) (rate(warmline_requests_total[5m])) > 0.05
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the requests for {{ $labels.model }} fail."
+          summary: "{{ $value | humanizePercentage }} of the requests{{ with $labels.model }} for {{ . }}{{ end }} fail."
 
       - alert: WarmlineQueueSlow
         expr: histogram_quantile(0.9, sum by (instance, model, le) (rate(warmline_queue_wait_seconds_bucket[10m]))) > 25

@@ -62,6 +62,20 @@ tests:
           - exp_labels: {severity: critical, model: a}
             exp_annotations: {summary: 25% of the requests for a fail.}
 
+  - name: a tenant's refusals, which have no model, count against all requests
+    interval: 1m
+    input_series:
+      - {series: 'warmline_requests_total{instance="few", model="a", status="200"}', values: "0+99x20"}
+      - {series: 'warmline_requests_total{instance="few", status="429"}', values: "0+1x20"}
+      - {series: 'warmline_requests_total{instance="many", model="a", status="200"}', values: "0+3x20"}
+      - {series: 'warmline_requests_total{instance="many", status="429"}', values: "0+1x20"}
+    alert_rule_test:
+      - alertname: WarmlineRequestsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: many}
+            exp_annotations: {summary: 25% of the requests fail.}
+
   - name: a fifth of the turns wait long, against a twentieth
     interval: 1m
     input_series:
