@@ -9,8 +9,9 @@ import yaml
 from tests.deploy.tools import ALERTS, BOARDS, alert_rules, declared_metrics, panel_queries, query, run, tool
 from tests.e2e import web
 from tests.e2e.agent import Agent
+from tests.e2e.edge import ask, reload
 from tests.e2e.lab import ROOT, Service
-from tests.e2e.stand_in import StandIn
+from tests.e2e.stand_in import Call, StandIn
 from tests.e2e.test_paging import PASTE, chat, outcome, paging
 
 RULE_TESTS = ROOT / "tests/deploy/alerts_test.yml"
@@ -37,7 +38,7 @@ def await_scrape(prometheus):
 
 
 def drive_traffic(proxy):
-    """Turns from every source, with a miss, paging, a refusal and a restart."""
+    """Turns from every source, with a miss, paging, a refusal, a restart and a reload."""
     first, second = Agent("first", 50), Agent("second", 50)
     assert [agent.turn(proxy).cache for agent in (first, first, second, first)] == ["cold", "live", "cold", "snapshot"]
     first.messages[3]["content"] += " edited"
@@ -46,17 +47,26 @@ def drive_traffic(proxy):
     assert proxy.chat(b"{").status == 400
     proxy.engines[0].kill()
     proxy.engines[0].start()
-    proxy.wait_for(lambda: proxy.metric("worker_restarts_total") and proxy.metric("worker_up") == 2, "the new engine")
+    proxy.wait_for(lambda: proxy.metric("worker_restarts_total") and proxy.metric("worker_up") == 3, "the new engine")
+    reload(proxy)
+
+
+def eject(proxy, worker):
+    worker.behave = Call.hang_up
+    for number in range(20):
+        proxy.chat(ask(f"Question {number}", model="other")).ok()
+    assert proxy.metric("worker_ejections_total", worker=worker.name)
 
 
 def test_every_panel_shows_the_traffic_that_prometheus_scraped(lab):
-    engine, stand_in = lab.engine(context=4096), lab.adopt(StandIn())
-    served = [{"name": "m", "workers": [engine.url]}, {"name": "other", "workers": [stand_in.url]} | paging()]
+    engine, sound, failing = lab.engine(context=4096), lab.adopt(StandIn()), lab.adopt(StandIn())
+    served = [{"name": "m", "workers": [engine.url]}, {"name": "other", "workers": [sound.url, failing.url]} | paging()]
     proxy = lab.proxy({"snapshots": {"dir": lab.snapshots, "min_tokens": 128}, "models": served})
     proxy.engines = [engine]
     prometheus = start_prometheus(lab, proxy)
     await_scrape(prometheus)
     drive_traffic(proxy)
+    eject(proxy, failing)
     await_scrape(prometheus)
     await_scrape(prometheus)  # a series that began last needs a second sample to have a rate
 
