@@ -16,12 +16,9 @@ esac
 
 # from_conda_forge PACKAGE PROGRAM...
 from_conda_forge() {
-  local conda program
-  conda=$(type -P micromamba mamba conda "$CACHE/bin/micromamba" | sed -n 1p) || true
-  [[ -n $conda ]] || die "$1 comes from conda-forge, which needs micromamba. scripts/install-engine.sh fetches that."
-  if [[ $conda == "$CACHE"/* ]]; then export MAMBA_ROOT_PREFIX=$CACHE/mamba; fi
+  local program
   rm -rf "${TOOLS:?}/$1"
-  "$conda" create --yes --quiet --prefix "$TOOLS/$1" --override-channels --channel conda-forge "$1" >&2
+  conda_create "$TOOLS/$1" "$1" || die "Could not install $1."
   for program in "${@:2}"; do ln -sf "../$1/bin/$program" "$TOOLS/bin/"; done
 }
 

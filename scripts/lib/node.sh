@@ -7,7 +7,6 @@ NODE_BIN=$CACHE/node/bin
 runs_typescript() { "$1" -e 'process.exit(process.features.typescript ? 0 : 1)' 2>/dev/null; }
 
 install_node() {
-  local tool
   if runs_typescript "$NODE_BIN/node"; then return 0; fi
   rm -rf "$CACHE/node"
   if runs_typescript node && have npm; then
@@ -15,15 +14,8 @@ install_node() {
     ln -s "$(command -v node)" "$(command -v npm)" "$NODE_BIN"
     return 0
   fi
-  for tool in micromamba mamba conda "$CACHE/bin/micromamba"; do
-    have "$tool" || continue
-    say "Installing Node.js 24 in $CACHE/node"
-    if [[ $tool == "$CACHE"/* ]]; then export MAMBA_ROOT_PREFIX=$CACHE/mamba; fi
-    "$tool" create --yes --quiet --prefix "$CACHE/node" --override-channels --channel conda-forge nodejs=24 >&2 ||
-      die "Could not install Node.js. Put version 22.18 or later on PATH."
-    return 0
-  done
-  die "Node.js 22.18 or later is needed, or else micromamba, mamba or conda to install it."
+  say "Installing Node.js 24 in $CACHE/node"
+  conda_create "$CACHE/node" nodejs=24 || die "Could not install Node.js. Put version 22.18 or later on PATH."
 }
 
 # install_node_packages NAME: installs scripts/requirements/NAME.json into $CACHE/npm/NAME, unless that was done already.
