@@ -6,12 +6,12 @@ Workers are stand-ins on loopback, and the times are the kernel's count for each
 import argparse
 import json
 import time
-from pathlib import Path
 
 from tests.bench.scratch import scratch_lab, spread
 from tests.e2e.agent import Agent, filler
 from tests.e2e.cluster import start_fronts, start_valkey
 from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.stress import process
 
 ROUNDS, TURNS, TOKENS = 5, 40, 500
 
@@ -41,8 +41,7 @@ def answer(call):
 
 
 def cpu_us(service):
-    tasks = Path(f"/proc/{service.process.pid}/task").iterdir()
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1000
+    return 1e6 * process.cpu_seconds(service.process.pid)
 
 
 def cost(services, act):
