@@ -6,6 +6,7 @@
 #include "config/load.hpp"
 #include "proxy/certificates.hpp"
 #include "proxy/cli/admin_commands.hpp"
+#include "proxy/cli/bench.hpp"
 #include "proxy/cli/compare.hpp"
 #include "proxy/cli/serve_options.hpp"
 #include "proxy/cli/simulate.hpp"
@@ -151,6 +152,7 @@ int run(int argc, char** argv) {
   add_cache_commands(app);
   add_workers_commands(app);
   add_simulate_command(app);
+  add_bench_command(app);
   try {
     app.parse(argc, argv);
     return 0;

@@ -33,12 +33,13 @@ std::string printable(std::string_view text) {
 
 std::string shown(json::Value string) { return string.escaped().empty() ? "-" : printable(string.text()); }
 
-std::string grouped(json::Value count) {
-  if (!count.count()) return "-";
-  std::string digits = std::to_string(*count.count());
+std::string grouped(std::size_t count) {
+  std::string digits = std::to_string(count);
   for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, ",");
   return digits;
 }
+
+std::string grouped(json::Value count) { return count.count() ? grouped(*count.count()) : "-"; }
 
 std::string in_bytes(json::Value count) {
   constexpr std::array<std::string_view, 5> units{"B", "KiB", "MiB", "GiB", "TiB"};

@@ -12,7 +12,8 @@ namespace warmline::cli {
 // Control characters are written as escapes, so that no text can drive the terminal.
 std::string printable(std::string_view text);
 std::string shown(json::Value string);
-std::string grouped(json::Value count);  // 12,345
+std::string grouped(std::size_t count);  // 12,345
+std::string grouped(json::Value count);
 std::string in_bytes(json::Value count);
 std::string in_milliseconds(json::Value ms);
 std::string in_seconds(double seconds);
