@@ -1,5 +1,6 @@
 #include "workers/llama_engine.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <ranges>
 
@@ -28,6 +29,11 @@ bool decodes_to(std::string_view decoded, std::string_view prompt) {
     if (at == decoded.rend() || *at++ != wanted) return false;
   }
   return true;
+}
+
+double waited_s(std::chrono::steady_clock::time_point asked, json::Value own_ms) {
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - asked;
+  return own_ms.number() ? std::max(took.count() - (*own_ms.number() / 1000), 0.0) : 0;
 }
 
 }  // namespace
@@ -108,21 +114,24 @@ void LlamaEngine::scrub(SlotRef slot, const CallOptions& options) const {
           "/completion");
 }
 
-std::uint64_t LlamaEngine::save(std::size_t slot, const std::string& file, std::size_t tokens,
-                                const CallOptions& options) const {
+Moved LlamaEngine::save(std::size_t slot, const std::string& file, std::size_t tokens,
+                        const CallOptions& options) const {
+  const auto asked = std::chrono::steady_clock::now();
   const JsonReply reply =
       post(fmt::format("/slots/{}?action=save", slot), json::Object().text("filename", file).str(), options);
   const std::size_t bytes = reply["n_written"].count().value_or(0);
   if (bytes == 0) throw EngineError("the engine wrote nothing: its disk may be full");
   if (reply["n_saved"].count() != tokens) throw EngineError("the slot did not hold what was to be saved");
-  return bytes;
+  return {bytes, waited_s(asked, reply["timings"]["save_ms"])};
 }
 
-void LlamaEngine::restore(std::size_t slot, const std::string& file, std::size_t tokens,
-                          const CallOptions& options) const {
+Moved LlamaEngine::restore(std::size_t slot, const std::string& file, std::size_t tokens,
+                           const CallOptions& options) const {
+  const auto asked = std::chrono::steady_clock::now();
   const JsonReply reply =
       post(fmt::format("/slots/{}?action=restore", slot), json::Object().text("filename", file).str(), options);
   if (reply["n_restored"].count() != tokens) throw EngineError("the engine restored another number of tokens");
+  return {reply["n_read"].count().value_or(0), waited_s(asked, reply["timings"]["restore_ms"])};
 }
 
 std::optional<std::string> LlamaEngine::generated(std::optional<std::size_t> slot, std::string_view prompt,

@@ -44,6 +44,12 @@ struct Prefilled {
   double seconds = 0;
 };
 
+// A save or a restore.
+struct Moved {
+  std::uint64_t bytes = 0;
+  double waited_s = 0;  // before the engine began, as for another slot's batch; 0 if it does not tell
+};
+
 // llama-server's control calls. They block, and throw TransportError or EngineError. Text is escaped. Thread-safe.
 class LlamaEngine {
  public:
@@ -66,9 +72,9 @@ class LlamaEngine {
   void scrub(SlotRef slot, const CallOptions& options) const;
   static constexpr Token scrub_token = 0;
 
-  // Returns the size of the file. Throws EngineError unless it holds `tokens` tokens.
-  std::uint64_t save(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
-  void restore(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
+  // Both throw EngineError unless the file holds `tokens` tokens.
+  Moved save(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
+  Moved restore(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
 
   // The raw text that a slot sampled last, if it did so for `prompt` and took `sampled` tokens.
   [[nodiscard]] std::optional<std::string> generated(std::optional<std::size_t> slot, std::string_view prompt,

@@ -108,10 +108,11 @@ void Vault::save(Backend& backend, const Probed& probed, const router::SlotLease
 void Vault::write(Backend& backend, const Probed& probed, std::size_t slot, Snapshot snapshot) {
   const Stopwatch watch;
   const std::string staging = files_->staging_name();
+  workers::Moved moved;
   try {
-    const std::uint64_t bytes = probed.engine()->save(slot, staging, snapshot.position, file_call);
+    moved = probed.engine()->save(slot, staging, snapshot.position, file_call);
     require_same_engine(backend, probed);
-    const workers::SnapshotFiles::Published file = files_->publish(staging, snapshot.key.hex(), bytes);
+    const workers::SnapshotFiles::Published file = files_->publish(staging, snapshot.key.hex(), moved.bytes);
     snapshot.bytes = file.bytes;
     snapshot.checksum = file.checksum;
   } catch (const std::runtime_error& error) {
@@ -140,7 +141,7 @@ void Vault::write(Backend& backend, const Probed& probed, std::size_t slot, Snap
   trim();
   dispatcher_.change([&](Router& router) {
     router.catalog().unpin(snapshot.key);
-    router.observe_file(backend.index, {snapshot.position, router::Seconds(watch.seconds())});
+    router.observe_file(backend.index, {snapshot.position, router::Seconds(watch.seconds() - moved.waited_s)});
   });
   failing_ = false;
   metrics_.add(metric::snapshot_operations, {"save", "ok"});
@@ -162,15 +163,18 @@ std::optional<router::Reason> Vault::restore(const Backend& backend, const Probe
   if (!files_->verify(hex, {snapshot.bytes, snapshot.checksum})) {
     return failure(router::Reason::snapshot_damaged, "its file is missing or fails its checksum");
   }
+  // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
+  const Stopwatch scrubbing;
   scrub();
   require_same_engine(backend, probed);
+  double waited_s = scrubbing.seconds();
   try {
-    probed.engine()->restore(slot, files_->file_name(hex), snapshot.position, file_call);
+    waited_s += probed.engine()->restore(slot, files_->file_name(hex), snapshot.position, file_call).waited_s;
   } catch (const workers::EngineError& error) {
     return failure(router::Reason::restore_failed, error.what());
   }
   const auto used = dispatcher_.with_router([&](Router& router) {
-    router.observe_file(backend.index, {snapshot.position, router::Seconds(watch.seconds())});
+    router.observe_file(backend.index, {snapshot.position, router::Seconds(watch.seconds() - waited_s)});
     router.catalog().resumed(snapshot.key, unix_now());
     const Snapshot* found = router.catalog().find(snapshot.key);
     return found == nullptr ? std::nullopt : std::optional(*found);
