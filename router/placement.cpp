@@ -135,13 +135,15 @@ class Decision {
     const Seconds held = pace.prefill.time(0, resume);
     const Start own{resume, cold - pace.live.value() * held};
     const Restorable& disk = restorable(w);
-    if (disk.resume <= resume + trifle) return own;
+    if (disk.resume <= resume) return own;
     const Seconds reading = pace.file_time(disk.best->position);
     const Seconds restored = pace.prefill.time(0, disk.resume);
     // Timings of small files are mostly noise, so one that is mostly of use gets the benefit of the doubt. Distrust
     // only steers a turn to other workers: here the restore is still tried, or trust could never return.
     const Seconds doubt = (disk.resume - resume) * 2 >= disk.best->position ? hesitation : 4 * tolerance;
-    if (reading > restored - held + doubt) return own;
+    // A few tokens are worth a restore only on an engine so slow that the gain is beyond doubt.
+    const bool slight = disk.resume <= resume + trifle;
+    if (reading > restored - held + (slight ? -4 * tolerance : doubt)) return own;
     const Seconds work = reading + cold - pace.restored.value() * restored;
     return {disk.resume, std::min(work, own.work), true};
   }
@@ -286,6 +288,23 @@ class Decision {
            waited_ < linger_per_swap * swap;
   }
 
+  // The second request to bring a shared block saves it. While two are under way, a third need not prefill it too.
+  // That save may fail, so the wait is no longer than the prefill that it spares.
+  [[nodiscard]] bool awaits_block(const Choice& choice) const {
+    const std::vector<Mark>& marks = choice.plan.marks;
+    const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
+    if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
+    const auto brings_it = [&](Match match) {
+      const auto [w, s] = where(match);
+      const Worker& other = fleet_.workers[w];
+      return match.shared >= wish_.block_end && other.slots[s].phase == Phase::serving &&
+             other.shape.identity == fleet_.workers[choice.worker].shape.identity;
+    };
+    const PrefillCurve& curve = fleet_.workers[choice.worker].pace.prefill;
+    return std::ranges::count_if(matches_, brings_it) >= 2 &&
+           waited_ < (curve.measured() ? curve.time(choice.plan.resume, block->position) : patience);
+  }
+
   Choice finish(const Option& option) {
     Choice choice{.worker = option.worker, .slot = option.slot, .wait = option.wait};
     choice.estimate = {.work = option.work, .length = length_, .resume = option.resume};
@@ -296,6 +315,7 @@ class Decision {
     if (choice.wait) return choice;
     if (option.slot) {
       plan_slot(choice);
+      if (awaits_block(choice)) return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
     } else {
       const bool home = wish_.continues && fleet_.workers[option.worker].id == wish_.affinity;
       choice.estimate.age = holding(option.worker).age;

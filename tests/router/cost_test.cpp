@@ -43,6 +43,17 @@ class Cost : public testing::Test {
     return grant;
   }
 
+  void save(std::initializer_list<std::pair<Token, std::size_t>> runs) {
+    const SharedTokens tokens = runs_of(runs);
+    router.catalog().add({.key = {3, 3},
+                          .scope = tenant,
+                          .identity = weights,
+                          .tokens = tokens,
+                          .position = tokens->size(),
+                          .used = now},
+                         {});
+  }
+
   static std::pair<std::size_t, std::size_t> place_of(const Grant& grant) {
     return {grant.worker, grant.lease.value().slot};
   }
@@ -144,6 +155,34 @@ TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
   EXPECT_TRUE(router.dispatch(now).empty());
   for (int round = 0; round < 15; ++round) step();
   EXPECT_EQ(router.dispatch(now).at(0).first, other);
+}
+
+TEST_F(Cost, OfABurstOnANewSystemPromptOnlyTwoPrefillItAndNoneWaitsForEver) {
+  add_workers(2, {.slots = 2, .identity = weights});
+  const auto opening = [](Token talk) {
+    Wish wish = wish_for({{1, 3000}, {talk, 100}});
+    wish.block_end = 3000;
+    return wish;
+  };
+  take(opening(2));
+  EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
+  router.enqueue(opening(4));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  EXPECT_EQ(router.dispatch(now + std::chrono::minutes(1)).at(0).second->source, Source::cold);
+  router.enqueue(opening(5));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  save({{1, 3000}});
+  EXPECT_EQ(router.dispatch(now).at(0).second->source, Source::snapshot);
+}
+
+TEST_F(Cost, AFewTokensAreRestoredOnlyOnASlowEngine) {
+  add_workers(1, {.slots = 1, .identity = weights});
+  save({{1, 600}, {2, 50}});
+  const Wish next = wish_for({{1, 600}, {2, 50}, {3, 40}});
+  turn(wish_for({{1, 600}, {4, 50}}));
+  EXPECT_EQ(router.preview(next, now)->plan.resume, 600);
+  turn(wish_for({{1, 600}, {4, 150}}), {.prompt_tokens = 750, .prefill = Timed{100, Seconds(2)}});
+  EXPECT_EQ(router.preview(next, now)->plan.resume, 650);
 }
 
 TEST_F(Cost, ASelfManagedWorkerDrawsItsPrefixesUntilItRestarts) {
