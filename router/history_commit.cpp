@@ -2,6 +2,32 @@
 
 // How a served turn enters the index.
 namespace warmline::router {
+namespace {
+
+// They differ at most in spacing and escapes, so a template makes the same of both.
+bool reads_alike(json::Value a, json::Value b) {
+  if (a.kind() != b.kind() || a.name() != b.name() || a.size() != b.size()) return false;
+  if (!a.is_array() && !a.is_object()) return a.is_string() ? a.escaped() == b.escaped() : a.raw() == b.raw();
+  auto other = b.begin();
+  for (const json::Value child : a) {
+    if (!reads_alike(child, *other)) return false;
+    ++other;
+  }
+  return true;
+}
+
+// A spelling of a new link that another request has stored since this one came, if it reads alike.
+std::optional<std::string> rival_spelling(Records& records, const ServedLink& link) {
+  if (link.record || link.masked) return std::nullopt;
+  std::optional<std::string> rival = records.spelling(link.key);
+  if (!rival || *rival == link.json) return std::nullopt;
+  const std::string own = "[" + std::string(link.json) + "]";
+  const std::string other = "[" + *rival + "]";
+  const json::Outline outline = json::Outline::lenient(own);
+  return outline.root() && reads_alike(outline.root(), json::Outline::lenient(other).root()) ? rival : std::nullopt;
+}
+
+}  // namespace
 
 void History::store(const ServedLink& link, Key at, Record record) {
   record.kv = link.kv;
@@ -11,6 +37,22 @@ void History::store(const ServedLink& link, Key at, Record record) {
 }
 
 void History::commit(Placement placement) {
+  // Conversations that start together may each be the first to bring their tools and system text. A second spelling
+  // of those would void the chain of the one that was quicker.
+  bool adopted = false;
+  const auto follow = [&](ServedLink& link, Key parent_kv, bool shared) {
+    if (std::optional<std::string> rival = shared ? rival_spelling(records_, link) : std::nullopt) {
+      link.json = owned_.emplace_front(std::move(*rival));
+      link.spelling = hasher_(link.json);
+      link.verbatim = false;
+      adopted = true;
+    }
+    return adopted ? link.kv = chain(hasher_, parent_kv, link.spelling) : link.kv;
+  };
+  Key kv = follow(root_, root_.key, true);
+  for (std::size_t i = 0, head = head_size(); i < (adopted ? links_.size() : head); ++i)
+    kv = follow(links_[i], kv, i < head);
+
   if (!root_.stored) store(root_, root_.key, {});
   const std::size_t end = links_.size() - (ends_in_prefill() ? 1 : 0);
   for (std::size_t i = 0; i < end; ++i) {

@@ -294,5 +294,24 @@ TEST_F(Drift, ALostOrDamagedSpellingIsServedAsSent) {
   }
 }
 
+TEST(RacingStarts, BothKeepTheirRepliesThoughTheySpellTheirSystemTextDifferently) {
+  Gateway gateway;
+  const std::vector<std::string> slow{said("system", "Be na\\u00efve."), said("user", "A")};
+  const std::vector<std::string> quick{said("system", "Be naïve."), said("user", "B")};
+  const Reply reply{.content = "Yes.\\n", .finish_reason = "stop"};
+  const std::string body = request(slow);
+  const json::Outline outline(body);
+  const Transcript transcript(outline.root(), 100);
+  const Canonical canonical = canonicalize(transcript, gateway.hasher, gateway.rules, gateway.tenant, "m");
+  History waiting(transcript, canonical, gateway.hasher, gateway.memory, {});
+  gateway.send(request(quick), reply);
+  waiting.commit({.worker = 1});
+  waiting.commit_reply(reply, {.worker = 1});
+  for (std::vector<std::string> messages : {slow, quick}) {
+    messages.insert(messages.end(), {said("assistant", "Yes."), said("user", "More")});
+    EXPECT_NE(gateway.send(request(messages)).messages.find(reply.message()), std::string::npos);
+  }
+}
+
 }  // namespace
 }  // namespace warmline::router
