@@ -65,6 +65,15 @@ class NextStart {
     return cut(std::move(text), special->size);
   }
 
+  // The prompt with the words of a reply that ran out of tokens, if they are likely to be just what the slot holds.
+  [[nodiscard]] SharedTokens with_cut_reply() const {
+    const Tokens words = turn_.probed->engine()->tokenize(turn_.reply.content, false, options);
+    if (words.size() != turn_.reply.usage.completion) return nullptr;
+    Tokens tokens = *composed_.prompt.tokens;
+    tokens.insert(tokens.end(), words.begin(), words.end());
+    return std::make_shared<const Tokens>(std::move(tokens));
+  }
+
   void remember(PromptStart start) const {
     const std::size_t size = start.text.size() + (start.tokens->size() * sizeof(Token));
     core_.texts.starts.put(renderer_.start_key(turn_.key), std::make_shared<const PromptStart>(std::move(start)), size);
@@ -97,6 +106,17 @@ void expect(router::Frontier& frontier, const router::Prompt& asked, const Promp
   frontier.expects(start.tokens, true, same_ids ? *frontier.length : shared);
 }
 
+// Most clients replay a cut reply, so it is worth saving too. For one that drops it, the engine has to rewind.
+void keep_cut_reply(Core& core, const NextStart& next, Lease& lease) {
+  const auto rewinds = [&](const router::Router& router) {
+    const router::Worker& worker = router.workers()[lease.grant.worker];
+    return worker.shape.restored_rewind == router::Rewind::free && !router.rules(worker.model).restrictive();
+  };
+  if (!core.dispatcher.with_router(rewinds)) return;
+  if (const SharedTokens tokens = next.with_cut_reply())
+    lease.grant.lease->frontier.expects(tokens, true, tokens->size() - 1);
+}
+
 }  // namespace
 
 void learn_next_start(Core& core, const Answered& turn, Lease& lease) {
@@ -109,6 +129,7 @@ void learn_next_start(Core& core, const Answered& turn, Lease& lease) {
   }
   try {
     NextStart next(core, turn);
+    if (!turn.reply.complete()) return keep_cut_reply(core, next, lease);
     std::optional<PromptStart> start;
     if (turn.request->live) {
       start = next.sampled(slot ? std::optional(slot->slot) : std::nullopt);

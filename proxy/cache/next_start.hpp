@@ -4,7 +4,7 @@
 
 namespace warmline::proxy {
 
-// A complete reply, and how it was asked for.
+// A reply, and how it was asked for. One that ran out of tokens has no key, and comes with a slot and an exact prompt.
 struct Answered {
   std::shared_ptr<Request> request;
   std::shared_ptr<const Probed> probed;

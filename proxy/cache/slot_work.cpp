@@ -14,6 +14,9 @@ using workers::TransportError;
 
 // A settle that is nearly done is worth finishing, even when a request waits.
 constexpr double settle_grace_s = 0.1;
+// A settle of so few tokens is slow only behind another slot's batch, which a request would wait for too. Giving it
+// up leaves the slot's end unknown, and a save then has to prefill the last reply again.
+constexpr std::size_t slight_settle = 8;
 // A frontier that was left further behind than this is saved only as far as the slot has it.
 constexpr std::size_t max_unsettled = 1024;
 
@@ -69,8 +72,11 @@ class SlotWork {
         !frontier_.unsettled() || (!is_fragile(*probed_) && frontier_.is_exactly(frontier_.size() - 1));
     if (settled || backend_.model.rules.restrictive()) return;
     const Stopwatch watch;
-    options_.cancelled = [&] { return watch.seconds() > settle_grace_s && (core_.stopping || lease.is_wanted()); };
     const std::size_t held = frontier_.held;
+    const bool slight = frontier_.length && *frontier_.length <= held && frontier_.stable <= held + slight_settle;
+    options_.cancelled = [&] {
+      return watch.seconds() > settle_grace_s && (core_.stopping || (!slight && lease.is_wanted()));
+    };
     try {
       hold(frontier_.tokens, frontier_.stable, "settle");
     } catch (const TransportError& error) {

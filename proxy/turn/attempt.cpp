@@ -208,7 +208,13 @@ void Attempt::finish(Reply reply, TurnReport& report) {
       wanted_.composed.prompt.tokens = nullptr;
     }
   }
-  if (!request_->history || !reply.complete()) return;
+  if (!request_->history) return;
+  if (!reply.complete()) {
+    const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
+    if (has_words && slot() != nullptr && occupant_.prompt.exact && wanted_.composed.prompt.tokens)
+      settle(std::move(reply), {});
+    return;
+  }
   // An engine fails on a history with empty arguments, and clients replay them as {}.
   for (ReplyCall& call : reply.calls) call.arguments = json::trim(call.arguments).empty() ? "{}" : call.arguments;
   const std::optional<Key> key = request_->history->commit_reply(reply, placement());

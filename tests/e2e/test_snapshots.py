@@ -11,6 +11,7 @@ import pytest
 from tests.e2e import web
 from tests.e2e.agent import FRAMING, Agent, filler, is_same_state, signature
 from tests.e2e.tap import Tap
+from tests.models.script import CHATML_SPECIALS, Script
 from tests.models.scripted import KINDS
 
 
@@ -41,6 +42,21 @@ def test_resumed_equals_fresh_after_eviction_and_a_full_restart(lab, reference, 
             assert (turn.cache, turn.miss) == ("snapshot", None)
             assert turn.waited_for <= turn.new + FRAMING
             assert is_same_state(turn.state, expected)
+
+
+@pytest.mark.parametrize("replays_the_part", [False, True])
+def test_a_cut_reply_is_saved_with_its_prompt_where_the_engine_rewinds(lab, replays_the_part):
+    model = lab.models("attention", script=Script(tuple(f"word{n}," for n in range(40)), specials=CHATML_SPECIALS))
+    proxy, agent = lab.before([lab.engine(model)]), Agent("cut", tools=())
+    cut = proxy.chat(agent.body(max_tokens=30)).ok().json()
+    if replays_the_part:
+        agent.hear(cut["choices"][0]["message"])
+    Agent("other", tools=()).turn(proxy)
+    expected = agent.plain_state(lab.engine(model))
+    turn = agent.turn(proxy)
+    assert turn.cache == "snapshot"
+    assert turn.cached == cut["usage"]["prompt_tokens"] + (30 if replays_the_part else -1)
+    assert is_same_state(turn.state, expected)
 
 
 @pytest.mark.parametrize(("kind", "retokenizes"), [*((kind, True) for kind in KINDS), ("hybrid", False)])
