@@ -28,14 +28,14 @@ def start(daemon: Daemon, blocks: str) -> None:
 
 
 @contextlib.contextmanager
-def proxy(workers: Sequence[str], hash_header: str | None = None) -> Iterator[Daemon]:
-    """Round-robin, or consistent hashing on a request header."""
+def proxy(workers: Sequence[str], hash_header: str | None = None, pooled: bool = True) -> Iterator[Daemon]:
+    """Round-robin, or consistent hashing on a request header. Unless `pooled`, each request gets a new connection."""
     policy = f"hash $http_{hash_header.lower().replace('-', '_')} consistent;" if hash_header else ""
     servers = "".join(f"server {url.removeprefix('http://')};" for url in workers)
     with scratch_daemon() as daemon:
         # Idle connections are closed sooner than engines close them, which is after 5 s.
-        blocks = f"""upstream workers {{ {policy} {servers}
-                keepalive 512; keepalive_requests 1000000000; keepalive_timeout 4s; }}
+        pool = "keepalive 512; keepalive_requests 1000000000; keepalive_timeout 4s;" if pooled else ""
+        blocks = f"""upstream workers {{ {policy} {servers} {pool} }}
             server {{ listen 127.0.0.1:{daemon.port}; location / {{ proxy_pass http://workers; proxy_http_version 1.1;
                 proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout 900s; }} }}"""
         start(daemon, blocks)

@@ -1,0 +1,160 @@
+"""Runs `warmline bench` through warmline, nginx and SMG on real engines, which restart in the middle.
+
+Usage: python -m tests.bench.end_to_end [--seeds 3] [--json FILE] [--chart docs/first-token.svg]
+"""
+
+import argparse
+import contextlib
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.bench import first_token_chart, peers
+from tests.bench.scratch import drop_from_page_cache, scratch_lab, spread
+from tests.e2e import web
+from tests.e2e.lab import WARMLINE, Engine, Lab, Proxy, Service
+from tests.models import real
+
+Result = dict[str, Any]
+
+WORKERS, SLOTS = 2, 2
+HEADER = "X-Conversation"
+# The first restores the engine's default RAM cache. The others suit the bundled CPU build, which has no AVX: its flash
+# attention is several times slower per token for batches under 64 tokens, and so is its arithmetic on 16-bit floats.
+ENGINE_FLAGS = ["--alias", "m", "--cache-ram", 8192, "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]
+# With any higher load threshold, SMG keeps these few conversations on one worker, for their shared system prompt.
+SMG_FLAGS = ["--balance-abs-threshold", 0, "--cache-threshold", 0.7]
+
+
+@dataclass(frozen=True)
+class Model:
+    title: str
+    file: Callable[[Lab], Path]
+    context: int
+    workload: str
+
+
+MODELS = {
+    "real": Model(
+        "SmolLM2-135M",
+        lambda _: real.fetch(),
+        2048,
+        "--conversations 6 --turns 4 --concurrency 3 --system-size 2300 --message-size 200 --max-tokens 16 --think 1s",
+    ),
+    "hybrid": Model(
+        "Scripted hybrid model",
+        lambda lab: lab.models("hybrid"),
+        8192,
+        "--conversations 8 --turns 10 --concurrency 3 --system-size 600 --message-size 250 --think 100ms",
+    ),
+}
+ROUTERS = ("warmline", "nginx round-robin", "nginx hash", "SMG")
+
+
+@contextlib.contextmanager
+def routed(name: str, lab: Lab, engines: list[Engine]) -> Iterator[Service]:
+    urls = [engine.url for engine in engines]
+    if name == "warmline":
+        yield lab.before(engines, listen=f"127.0.0.1:{web.unused_port()}")
+    else:
+        header = HEADER if name == "nginx hash" else None
+        # nginx answers 502 when the engine closes a pooled connection just as it is used again.
+        with peers.smg(urls, SMG_FLAGS) if name == "SMG" else peers.nginx(urls, header, pooled=False) as daemon:
+            yield daemon
+
+
+def prefilled(router: Service, engines: list[Engine]) -> int:
+    if isinstance(router, Proxy) and router.alive:
+        router.settle()
+    return sum(engine.prefilled() for engine in engines)
+
+
+def restart(router: Service, lab: Lab, engines: list[Engine]) -> int:
+    """A planned restart. Returns what the old engines had prefilled. The peers hold nothing to save, and stay up."""
+    if isinstance(router, Proxy):
+        router.stop()
+    tokens = prefilled(router, engines)
+    drop_from_page_cache(lab.snapshots)
+    for engine in engines:
+        engine.kill()
+        engine.start()
+    if isinstance(router, Proxy):
+        router.start()
+    return tokens
+
+
+def bench(router: Service, flags: list[str], midway: Callable[[], None]) -> Result:
+    """The --midway command tells this process, and waits for its answer."""
+    command = [WARMLINE, "bench", "--json", "--url", f"127.0.0.1:{router.port}", "--model", "m", *flags]
+    command += ["--conversation-header", HEADER, "--midway", "echo midway; read resumed"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            if (said := process.stderr.readline()) == "midway\n":
+                midway()
+            out, errors = process.communicate("\n")
+        finally:
+            process.kill()
+    result = json.loads(out or "{}")
+    failures = [turn["error"] for turn in result.get("turns", ()) if "error" in turn]
+    assert process.returncode == 0, f"{said}{errors}{failures}"
+    return result
+
+
+def run(model: Model, name: str, seed: int) -> Result:
+    with scratch_lab() as lab:
+        file, own = model.file(lab), name == "warmline"
+        options = {"slots": SLOTS, "context": model.context, "args": ENGINE_FLAGS}
+        options |= {"snapshots": lab.snapshots if own else None, "exposes_text": own}
+        engines = [lab.engine(file, **options) for _ in range(WORKERS)]
+        with routed(name, lab, engines) as router:
+            counts = [-prefilled(router, engines)]
+            flags = [*model.workload.split(), "--seed", str(seed), "--run-id", f"run{seed}"]
+            result = bench(router, flags, lambda: counts.append(restart(router, lab, engines)))
+            counts.append(prefilled(router, engines))
+    last = result["shared_request"]  # it follows the conversations, and only measures their system prompt
+    return result | {"engine_prefilled_tokens": sum(counts) - (last["prompt_tokens"] - last["cached_tokens"])}
+
+
+def print_table(title: str, routers: dict[str, list[Result]]) -> None:
+    # Each run works out the new tokens from its own usage. All are held to the lowest count for their seed.
+    new = [min(result["new_tokens"] for result in results) for results in zip(*routers.values(), strict=True)]
+    print(f"\n{title}: {spread(new, 0)} new tokens\n")
+    print("| router | first token p50, s | p95, s | total, s | tokens prefilled | per new token |")
+    print("|---|---|---|---|---|---|")
+    for name, results in routers.items():
+        columns = {"first_token_p50_s": 2, "first_token_p95_s": 2, "total_s": 1, "engine_prefilled_tokens": 0}
+        cells = [spread([result[key] for result in results], digits) for key, digits in columns.items()]
+        ratios = [result["engine_prefilled_tokens"] / tokens for result, tokens in zip(results, new, strict=True)]
+        print("|", " | ".join([name, *cells, spread(ratios, 2)]), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--routers", nargs="+", choices=ROUTERS, default=list(ROUTERS))
+    parser.add_argument("--seeds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--json", type=Path, help="write every run here")
+    parser.add_argument("--chart", type=Path, help="write the chart here")
+    options = parser.parse_args()
+    results: dict[str, dict[str, list[Result]]] = {}
+    for model in (MODELS[name] for name in options.models):
+        routers = results[model.title] = {name: [] for name in options.routers}
+        for seed in range(1, options.seeds + 1):
+            first = seed % len(routers)  # so that no router always runs first
+            for name in options.routers[first:] + options.routers[:first]:
+                routers[name].append(run(model, name, seed))
+                print(f"{model.title}, seed {seed}, {name}: {routers[name][-1]['total_s']:.1f} s", file=sys.stderr)
+                if options.json:
+                    options.json.write_text(json.dumps(results))
+        print_table(model.title, routers)
+    if options.chart:
+        options.chart.write_text(first_token_chart.draw(results))
+
+
+if __name__ == "__main__":
+    main()
