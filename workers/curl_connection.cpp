@@ -89,11 +89,11 @@ void set_method(CURL* easy, std::string_view method, std::string_view json) {
 
 }  // namespace
 
-Headers::Headers(const std::string& api_key, const std::vector<std::string>& more) {
+Headers::Headers(std::string api_key, const std::vector<std::string>& more) {
   initialize();
   add("Content-Type: application/json");
   add("Expect:");
-  if (!api_key.empty()) add("Authorization: Bearer " + api_key);
+  if (!api_key.empty()) add("Authorization: Bearer " + std::move(api_key));
   for (const std::string& line : more) add(line);
 }
 

@@ -15,7 +15,7 @@ namespace warmline::workers::curl {
 // Those of a JSON request with this API key, if there is one, and then `more`, each as "Name: value".
 class Headers {
  public:
-  explicit Headers(const std::string& api_key, const std::vector<std::string>& more = {});
+  explicit Headers(std::string api_key, const std::vector<std::string>& more = {});
   [[nodiscard]] curl_slist* list() const { return list_.get(); }
 
  private:

@@ -21,7 +21,7 @@ constexpr auto longest_idle = std::chrono::seconds(3);  // engines close idle co
 
 class HttpClient::Pool {
  public:
-  explicit Pool(const std::string& api_key) : headers_(api_key) {}
+  explicit Pool(std::string api_key) : headers_(std::move(api_key)) {}
 
   [[nodiscard]] const curl::Headers& headers() const { return headers_; }
 

@@ -139,8 +139,11 @@ void add_workload_flags(CLI::App& command, Flags& flags) {
   add("--seed", workload.seed, "N", "Picks the texts, sizes, pauses and drift");
   add("--run-id", workload.run_id, "WORD", "Opens every prompt; repeat one to meet its cache [random]");
   add("--midway", flags.midway, "COMMAND", "Run this in a shell after half of the turns, as for a restart");
-  command.add_flag("--no-drift{false}", workload.drift, "Replay replies exactly as they came")->group("Workload");
-  command.add_flag("--no-tools{false}", workload.tools, "Offer the model no tool")->group("Workload");
+  const auto add_off = [&](const char* name, bool& value, const char* help) {
+    command.add_flag_callback(name, [&value] { value = false; }, help)->group("Workload");
+  };
+  add_off("--no-drift", workload.drift, "Replay replies exactly as they came");
+  add_off("--no-tools", workload.tools, "Offer the model no tool");
 }
 
 }  // namespace

@@ -89,17 +89,18 @@ def restart(router: Service, lab: Lab, engines: list[Engine]) -> int:
 
 def bench(router: Service, flags: list[str], midway: Callable[[], None]) -> Result:
     """The --midway command tells this process, and waits for its answer."""
-    command = [WARMLINE, "bench", "--json", "--url", f"127.0.0.1:{router.port}", "--model", "m", *flags]
+    command = [str(WARMLINE), "bench", "--json", "--url", f"127.0.0.1:{router.port}", "--model", "m", *flags]
     command += ["--conversation-header", HEADER, "--midway", "echo midway; read resumed"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
+        assert process.stderr
         try:
             if (said := process.stderr.readline()) == "midway\n":
                 midway()
             out, errors = process.communicate("\n")
         finally:
             process.kill()
-    result = json.loads(out or "{}")
+    result: Result = json.loads(out or "{}")
     failures = [turn["error"] for turn in result.get("turns", ()) if "error" in turn]
     assert process.returncode == 0, f"{said}{errors}{failures}"
     return result
