@@ -22,6 +22,7 @@ constexpr std::string_view responses_path = "/v1/responses/";
 
 // A base URL may be given with "/v1" once too often, or with a slash at its end.
 std::string clean_path(std::string_view path) {
+  if (route_at(path)) return std::string(path);
   std::string clean;
   for (const char c : path) {
     if (c != '/' || !clean.ends_with('/')) clean += c;

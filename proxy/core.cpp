@@ -6,6 +6,7 @@ namespace warmline::proxy {
 namespace {
 
 constexpr const char* clean_stop_key = "clean";
+constexpr std::size_t recognizer_bytes = 128 * config::mib;
 
 std::filesystem::path index_dir(const config::Config& config) {
   workers::create_private_dir(config.data_dir);
@@ -37,6 +38,7 @@ Core::Core(config::Config settings)
       database(index_dir(config)),
       stopped_cleanly(take_clean_stop(database)),
       hasher(database.secret()),
+      recognizer(hasher, recognizer_bytes),
       cluster(config.cluster, hasher),
       index(database, config.index.max_size, config.index.ttl),
       views(database),

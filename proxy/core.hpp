@@ -13,6 +13,7 @@
 #include "proxy/turn/retry_policy.hpp"
 #include "router/store/index.hpp"
 #include "router/store/view_store.hpp"
+#include "transcript/recognizer.hpp"
 
 namespace warmline::proxy {
 
@@ -31,6 +32,7 @@ struct Core {
   router::Database database;
   const bool stopped_cleanly;
   const Hasher hasher;
+  Recognizer recognizer;
   const Cluster cluster;
   router::Index index;
   router::ViewStore views;

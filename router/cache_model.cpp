@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include <boost/container/small_vector.hpp>
+
+#include "router/generations.hpp"
+
 namespace warmline::router {
 namespace {
 
@@ -13,34 +17,35 @@ bool is_landmark(std::size_t index) {
   return index < 8 || static_cast<int>(std::bit_width(index)) - std::countr_zero(index) <= 3;
 }
 
+struct Use {
+  std::size_t worker = 0;
+  std::uint64_t written = 0;
+};
+using Uses = boost::container::small_vector<Use, 1>;
+
 }  // namespace
+
+struct CacheModel::Table : Generations<Uses> {
+  using Generations::Generations;
+};
+
+CacheModel::CacheModel(std::size_t max_keys) : table_(std::make_unique<Table>(max_keys)) {}
+CacheModel::CacheModel(CacheModel&&) noexcept = default;
+CacheModel& CacheModel::operator=(CacheModel&&) noexcept = default;
+CacheModel::~CacheModel() = default;
+
+std::size_t CacheModel::size() const { return table_->size(); }
 
 CacheModel::Cache& CacheModel::cache(std::size_t worker) {
   if (worker >= caches_.size()) caches_.resize(worker + 1);
   return caches_[worker];
 }
 
-std::vector<CacheModel::Use>& CacheModel::touch(Key key) {
-  if (recent_.size() * 2 >= max_keys_) {
-    older_ = std::move(recent_);
-    recent_.clear();
-  }
-  if (auto node = older_.extract(key)) recent_.insert(std::move(node));
-  return recent_[key];
-}
-
-const std::vector<CacheModel::Use>* CacheModel::find(Key key) const {
-  for (const Table* table : {&recent_, &older_}) {
-    if (const auto found = table->find(key); found != table->end()) return &found->second;
-  }
-  return nullptr;
-}
-
 void CacheModel::served(std::size_t worker, std::span<const PrefixKey> prefixes, std::size_t fresh) {
   const std::uint64_t written = cache(worker).written += fresh;
   for (std::size_t index = 0; index < prefixes.size(); ++index) {
     if (!is_landmark(index) && index + kept_tail < prefixes.size()) continue;
-    std::vector<Use>& uses = touch(prefixes[index].key);
+    Uses& uses = (*table_)[prefixes[index].key];
     const auto use = std::ranges::find(uses, worker, &Use::worker);
     (use == uses.end() ? uses.emplace_back() : *use) = {worker, written};
   }
@@ -64,7 +69,7 @@ std::vector<Holding> CacheModel::holdings(std::span<const PrefixKey> prefixes, s
   const auto promise = [](const Holding& holding) { return static_cast<double>(holding.tokens) * holding.chance; };
   std::vector<Holding> out;
   for (std::size_t index = prefixes.size(); index-- > 0;) {
-    const std::vector<Use>* uses = out.empty() || is_landmark(index) ? find(prefixes[index].key) : nullptr;
+    const Uses* uses = out.empty() || is_landmark(index) ? table_->peek(prefixes[index].key) : nullptr;
     if (uses == nullptr) continue;
     out.resize(workers);
     for (const Use& use : *uses) {

@@ -3,8 +3,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "router/pace.hpp"
@@ -30,7 +30,12 @@ class CacheModel {
  public:
   static constexpr std::size_t oldest = 31;
 
-  explicit CacheModel(std::size_t max_keys = 1U << 18U) : max_keys_(max_keys) {}
+  explicit CacheModel(std::size_t max_keys = 1U << 18U);
+  CacheModel(CacheModel&&) noexcept;
+  CacheModel& operator=(CacheModel&&) noexcept;
+  CacheModel(const CacheModel&) = delete;
+  CacheModel& operator=(const CacheModel&) = delete;
+  ~CacheModel();
 
   // The worker was sent a prompt with these prefixes, shortest first, and has `fresh` tokens of it to prefill.
   void served(std::size_t worker, std::span<const PrefixKey> prefixes, std::size_t fresh);
@@ -40,29 +45,21 @@ class CacheModel {
 
   // For each of `workers`, the prefix that promises most. Empty if none is known.
   [[nodiscard]] std::vector<Holding> holdings(std::span<const PrefixKey> prefixes, std::size_t workers) const;
-  [[nodiscard]] std::size_t size() const { return recent_.size() + older_.size(); }
+  [[nodiscard]] std::size_t size() const;
 
  private:
   static constexpr std::size_t ages = oldest + 1;
-  struct Use {
-    std::size_t worker = 0;
-    std::uint64_t written = 0;
-  };
   struct Cache {
     std::uint64_t written = 1;
     std::uint64_t void_before = 0;
     std::array<Trust, ages> hits;
   };
-  using Table = std::unordered_map<Key, std::vector<Use>, KeyHash>;
+  struct Table;
 
   Cache& cache(std::size_t worker);
-  std::vector<Use>& touch(Key key);
-  [[nodiscard]] const std::vector<Use>* find(Key key) const;
 
-  std::size_t max_keys_;
   std::vector<Cache> caches_;
-  Table recent_;
-  Table older_;
+  std::unique_ptr<Table> table_;
 };
 
 }  // namespace warmline::router

@@ -23,7 +23,7 @@ History::History(const Transcript& transcript, const Canonical& canonical, const
       options_(canonical.options.low) {
   root_.key = canonical.root;
   links_.reserve(canonical.links.size());
-  for (const Link& link : canonical.links) links_.push_back({link});
+  for (const Link& link : canonical.links) links_.emplace_back(link);
   find_records();
   choose_spellings();
   departure_ = find_departure();
@@ -32,13 +32,20 @@ History::History(const Transcript& transcript, const Canonical& canonical, const
 // A reply's key can depend on its record. From there on the chain is computed anew.
 void History::find_records() {
   root_.record = records_.find(root_.key);
+  if (root_.record) {
+    records_.find_run([this, link = links_.begin()](const Record* found) mutable {
+      if (found != nullptr) (link++)->record = *found;
+      return link == links_.end() ? Key{} : link->key;
+    });
+  }
   const ServedLink* parent = &root_;
   bool rekeyed = false;
   for (ServedLink& link : links_) {
     const Key canonical = link.key;
     if (rekeyed) link.key = chain(hasher_, parent->key, link.digest);
+    if (rekeyed || !parent->record) link.record.reset();
     if (parent->record) {
-      link.record = records_.find(link.key);
+      if (!link.record) link.record = records_.find(link.key);
       if (link.role == Role::assistant) find_reply(link, *parent);
       if (link.record) ++known_;
     }
@@ -134,13 +141,13 @@ void History::spell_as_sent(std::size_t index) {
   const auto messages = std::span(transcript_.messages()).subspan(link.first, link.count);
   link.verbatim = messages.front().in_request;
   if (link.verbatim || link.count == 1) {
-    link.json = {messages.front().value.raw().begin(), messages.back().value.raw().end()};
+    link.json = raw_text(messages);
   } else {
     json::Array list;
     for (const Message& message : messages) list.raw(message.value.raw());
     link.json = owned_.emplace_front(list.elements());
   }
-  link.spelling = hasher_(link.json);
+  link.spelling = link.verbatim ? link.sent : hasher_(link.json);
 }
 
 // A stored spelling counts only after the spellings that it followed, or its call ids might match no call.

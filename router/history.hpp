@@ -14,6 +14,9 @@
 namespace warmline::router {
 
 struct ServedLink : Link {
+  ServedLink() = default;
+  explicit ServedLink(const Link& link) : Link(link) {}
+
   std::string_view json;         // its messages as the worker gets them, without brackets
   Key spelling;                  // hash of `json`
   Key kv;                        // chain over the spellings up to here

@@ -88,14 +88,16 @@ std::optional<Key> History::commit_reply(const Reply& reply, Placement placement
   const ServedLink& parent = links_.back();
   const std::string message = reply.message();
   const json::Outline outline(message);
-  ServedLink link{reply_link(read_message(outline.root()), transcript_.tools(), hasher_), message, hasher_(message)};
+  ServedLink link(reply_link(read_message(outline.root()), transcript_.tools(), hasher_));
+  link.json = message;
+  link.spelling = hasher_(message);
   link.key = chain(hasher_, parent.key, link.digest);
   link.kv = chain(hasher_, parent.kv, link.spelling);
 
   // A conversation that went on from the same visible reply keeps its record: replacing it would void all that
   // followed, to save one reply.
   const auto is_taken = [&](const std::optional<Record>& record) { return record && record->continued; };
-  std::optional<Record> earlier = records_.find(link.key);
+  std::optional<Record> earlier = known_ == links_.size() ? records_.find(link.key) : records_.find_fresh(link.key);
   if (is_taken(earlier) && link.reasoning && link.reasoning != earlier->reasoning) {
     link.key = chain(hasher_, link.key, link.reasoning);
     earlier = records_.find(link.key);

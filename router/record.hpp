@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,6 +46,11 @@ class Records {
   virtual ~Records() = default;
 
   virtual std::optional<Record> find(Key key) = 0;
+  // A quicker way to find a run of records, which may end before any of them. `next` is given each record, null at
+  // first, and returns the key of the one to follow, or none. It must not use the records.
+  virtual void find_run(const std::function<Key(const Record*)>& /*next*/) {}
+  // For a key that can only have been put a moment ago.
+  virtual std::optional<Record> find_fresh(Key key) { return find(key); }
   virtual std::optional<std::string> spelling(Key key) = 0;
   virtual void put(Key key, const Record& record) = 0;
   virtual void put_spelling(Key key, std::string_view messages) = 0;

@@ -147,18 +147,31 @@ class Linker {
   Linker(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules)
       : messages_(transcript.messages()), defaults_(transcript.tools(), hasher), hasher_(hasher), rules_(rules) {}
 
-  std::vector<Link> run() {
+  std::vector<Link> run(Key root, std::span<const Link> known) {
     std::vector<Link> links;
     links.reserve(messages_.size());
-    for (std::size_t at = 0; at < messages_.size(); at += links.back().count) {
+    links.assign(known.begin(), known.end());
+    recall_calls(known);
+    for (std::size_t at = known.empty() ? 0 : known.back().first + known.back().count; at < messages_.size();
+         at += links.back().count) {
       Link link{.role = messages_[at].role, .first = at};
       link.role == Role::assistant ? take_reply(link) : take_input(link);
+      link.key = chain(hasher_, links.empty() ? root : links.back().key, link.digest);
+      if (messages_[at].in_request) link.sent = hasher_(raw_text(messages_.subspan(at, link.count)));
       links.push_back(link);
     }
     return links;
   }
 
  private:
+  void recall_calls(std::span<const Link> known) {
+    const auto reply =
+        std::find_if(known.rbegin(), known.rend(), [](const Link& l) { return l.role == Role::assistant; });
+    if (reply == known.rend()) return;
+    for (const Message& message : messages_.subspan(reply->first, reply->count)) turn_.add(message);
+    calls_.assign(turn_.calls);
+  }
+
   void take_reply(Link& link) {
     turn_.clear();
     Key members;
@@ -289,7 +302,7 @@ Link reply_link(const Message& message, json::Value tools, const Hasher& hasher)
 }
 
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
-                       std::string_view tenant, std::string_view model) {
+                       std::string_view tenant, std::string_view model, Earlier earlier) {
   Canonical out{.scope = Digest(hasher).add(tenant).add(model).key()};
   for (const json::Value tool : transcript.tools()) out.tools += digest_except(hasher, tool, "cache_control");
   for (const json::Value member : transcript.request()) {
@@ -297,9 +310,14 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
     out.options += json::member_digest(hasher, member);
   }
   out.root = Digest(hasher).add(out.scope).add(out.tools).add(out.options).key();
-  out.links = Linker(transcript, hasher, rules).run();
-  Key parent = out.root;
-  for (Link& link : out.links) parent = link.key = chain(hasher, parent, link.digest);
+  std::span<const Link> known;
+  if (earlier.canonical != nullptr && earlier.canonical->root == out.root) {
+    // Where a link ends depends on the message after it.
+    const auto is_settled = [&](const Link& link) { return link.first + link.count < earlier.messages; };
+    const std::vector<Link>& links = earlier.canonical->links;
+    known = {links.begin(), std::ranges::partition_point(links, is_settled)};
+  }
+  out.links = Linker(transcript, hasher, rules).run(out.root, known);
   return out;
 }
 

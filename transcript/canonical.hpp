@@ -21,6 +21,7 @@ struct Link {
   Key digest;           // of what it says, reasoning aside
   Key key;              // of the transcript up to here
   Key reasoning;        // none if it has no reasoning
+  Key sent;             // hash of its messages as they lie in the request; none if they do not
   bool masked = false;  // a drift rule hides part of it from the key, or could
   bool media = false;   // it has parts that are not text
 };
@@ -34,10 +35,14 @@ struct Canonical {
   std::vector<Link> links;
 };
 
-inline Key chain(const Hasher& hasher, Key parent, Key digest) { return Digest(hasher).add(parent).add(digest).key(); }
+// What came of an earlier request, under the same rules, whose first `messages` were the same bytes.
+struct Earlier {
+  const Canonical* canonical = nullptr;
+  std::size_t messages = 0;
+};
 
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
-                       std::string_view tenant, std::string_view model);
+                       std::string_view tenant, std::string_view model, Earlier earlier = {});
 
 // The digest and reasoning that an assistant message gets as a link. `tools` supplies the defaults of arguments.
 Link reply_link(const Message& message, json::Value tools, const Hasher& hasher);

@@ -28,6 +28,8 @@ inline Error bad_field(const std::string& field, const std::string& complaint) {
   return {400, "invalid_request", "'" + field + "' " + complaint, field};
 }
 
+inline Error client_gone() { return {499, "client_gone", "the client closed its connection"}; }
+
 inline constexpr const char* context_overflow = "context_length_exceeded";
 
 }  // namespace warmline

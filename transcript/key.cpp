@@ -73,4 +73,6 @@ Digest& Digest::add(std::uint64_t number) {
   return *this;
 }
 
+Key chain(const Hasher& hasher, Key parent, Key digest) { return Digest(hasher).add(parent).add(digest).key(); }
+
 }  // namespace warmline

@@ -55,8 +55,11 @@ class Digest {
   void append(unsigned char tag, const void* bytes, std::size_t size);
 
   const Hasher* hasher_;
-  std::array<char, 128> buffer_{};
+  std::array<char, 128> buffer_;  // NOLINT(*-member-init): only what was written is read
   std::size_t size_ = 0;
 };
+
+// The same as a Digest of the two.
+Key chain(const Hasher& hasher, Key parent, Key digest);
 
 }  // namespace warmline

@@ -15,6 +15,10 @@ using Tokens = std::vector<Token>;
 using TokenSpan = std::span<const Token>;
 using SharedTokens = std::shared_ptr<const Tokens>;
 
+// Guesses, for what no engine has counted.
+inline constexpr std::size_t bytes_per_token = 4;
+inline constexpr std::size_t image_tokens = 1024;
+
 // How many leading elements two contiguous sequences share.
 template <typename Sequence>
 std::size_t common_prefix(const Sequence& a, const Sequence& b) {

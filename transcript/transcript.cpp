@@ -38,8 +38,14 @@ Message read_message(json::Value value, std::size_t index) {
     return bad_field(fmt::format("messages[{}]{}", index, member), complaint);
   };
   if (!value.is_object()) throw bad("", "must be an object");
-  const json::Value role = value["role"];
-  const Message message{role_named(role.escaped()), value, value["content"], value["tool_calls"]};
+  json::Value role;
+  Message message{.value = value};
+  for (const json::Value member : value) {
+    if (member.name() == "role") role = member;
+    if (member.name() == "content") message.content = member;
+    if (member.name() == "tool_calls") message.calls = member;
+  }
+  message.role = role_named(role.escaped());
   if (role.escaped().empty()) throw bad(".role", "must be a string such as \"user\"");
   if (message.content && !message.content.is_string() && !message.content.is_array()) {
     throw bad(".content", "must be a string or a list of parts");

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,11 @@ struct Message {
 
 // Throws Error (400) for what no worker could read as a message.
 Message read_message(json::Value value, std::size_t index = 0);
+
+// From the start of the first to the end of the last. They must lie side by side in one text.
+inline std::string_view raw_text(std::span<const Message> messages) {
+  return {messages.front().value.raw().begin(), messages.back().value.raw().end()};
+}
 
 // The escaped text of a text part, or of a bare string in a list of parts. Missing for any other part.
 json::Value part_text(json::Value part);

@@ -157,6 +157,7 @@ std::string purge_cache(Core& core, const Selection& selection) {
   if (core.cluster.responses && !selection.model && !selection.used_before)
     out.number("shared_responses", purge_shared_responses(core, selection.tenant));
   // These know no tenant, and are rebuilt from the index as turns need them.
+  core.recognizer.clear();
   core.texts.starts.clear();
   core.texts.frames.clear();
   core.texts.habits.clear();

@@ -205,8 +205,6 @@ Composed compose(Core& core, Request& request, const Probed& probed, const worke
 SharedTokens sketch(const router::History& history, const Composed& composed, Key reply) {
   // A reply must come out alike however it is spelled, and an image's bytes say little about its tokens.
   constexpr std::size_t reply_tokens = 128;
-  constexpr std::size_t media_tokens = 1024;
-  constexpr std::size_t bytes_per_token = 4;
   Tokens tokens = composed.base ? *composed.base->tokens : Tokens();
   const auto add = [&](Key key, std::size_t count) {
     tokens.insert(tokens.end(), count, -1 - static_cast<Token>(key.low >> 33U));
@@ -215,7 +213,7 @@ SharedTokens sketch(const router::History& history, const Composed& composed, Ke
   for (const ServedLink& link : history.links()) {
     const std::size_t text_tokens = 1 + (link.json.size() / bytes_per_token);
     if (past_base)
-      add(link.key, link.role == Role::assistant ? reply_tokens : (link.media ? media_tokens : text_tokens));
+      add(link.key, link.role == Role::assistant ? reply_tokens : (link.media ? image_tokens : text_tokens));
     past_base = past_base || link.key == composed.base_reply;
   }
   if (reply) add(reply, reply_tokens);

@@ -59,7 +59,7 @@ json::Object describe(const Model& model, const router::Router& router) {
 http::Task<std::size_t> count_at(Core& core, const Request& request, const http::Head& client, const Backend& host) {
   BodyEdits edits;
   edits.fields.emplace_back("model", json::quote(host.probed()->profile.model));
-  const Rope body = worker_body(request.sent.root(), edits);
+  const Rope body = worker_body(request.sent->outline().root(), edits);
   const http::Fields fields = fields_for_host(host, request, client);
   const http::Executor executor = co_await http::asio::this_coro::executor;
   http::WorkerCall call(executor, host.config.url, host.tls, core.live->timeouts, host.stalls);

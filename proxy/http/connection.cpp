@@ -14,8 +14,6 @@ constexpr std::size_t body_step = config::mib;
 constexpr std::size_t kept_output_bytes = 16 * config::kib;
 constexpr auto linger_time = std::chrono::seconds(2);
 
-Error client_gone() { return {499, "client_gone", "the client closed its connection"}; }
-
 }  // namespace
 
 Connection::Connection(Socket socket, const ConnectionContext& context)

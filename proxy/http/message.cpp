@@ -1,5 +1,7 @@
 #include "proxy/http/message.hpp"
 
+#include <algorithm>
+
 namespace warmline::http {
 
 std::string_view Head::field(std::string_view lower_name) const {
@@ -11,8 +13,9 @@ std::string_view Head::field(std::string_view lower_name) const {
 
 Fields& Fields::add(std::string_view name, std::string_view value) {
   if (lines_.empty()) lines_.reserve(256);
-  lines_.append(name).append(": ");
-  for (const char c : value) lines_ += static_cast<unsigned char>(c) < 0x20 || c == 0x7F ? '?' : c;
+  lines_.append(name).append(": ").append(value);
+  const auto is_control = [](char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7F; };
+  std::replace_if(lines_.end() - static_cast<std::ptrdiff_t>(value.size()), lines_.end(), is_control, '?');
   lines_.append("\r\n");
   return *this;
 }

@@ -38,6 +38,7 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
 
 http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
   reply_ = {};
+  pattern_ = {};
   cached_.reset();
   held_.clear();
   body_.clear();
@@ -84,6 +85,10 @@ void Relay::take_whole() {
 }
 
 void Relay::take(const Event& event) {
+  if (!ended_ && pattern_.absorb(event.raw, reply_)) {
+    if (request_.streams) request_.writer->chunk(event.raw, {}, reply_, out_);
+    return;
+  }
   constexpr std::string_view old_error_field = "error:";  // of llama-server, before it used `data`
   if (event.raw.starts_with(old_error_field)) throw worker_error(200, event.raw.substr(old_error_field.size()));
   if (event.data == "[DONE]") ended_ = true;
@@ -96,6 +101,7 @@ void Relay::take(const Event& event) {
   const json::Value progress = chunk["prompt_progress"];
   if (progress) cached_ = progress["cache"].count();
   const bool output = reply_.absorb(chunk);
+  pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output && !std::exchange(has_output_, true)) on_first_output_();
   if (!request_.streams) {

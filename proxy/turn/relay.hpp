@@ -7,6 +7,7 @@
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
 #include "proxy/turn/request.hpp"
+#include "transcript/chunk_pattern.hpp"
 #include "transcript/sse.hpp"
 
 namespace warmline::proxy {
@@ -54,6 +55,7 @@ class Relay {
 
   // Of the current attempt.
   Reply reply_;
+  ChunkPattern pattern_;
   std::optional<std::size_t> cached_;
   std::vector<std::string> held_;  // chunks from before the first output
   std::string body_;               // the whole reply, or the latest chunk

@@ -42,7 +42,7 @@ void log_left_out(const std::vector<std::string>& types) {
 }
 
 void read_messages(Request& request) {
-  MessagesRequest translated = translate_messages(request.sent.root());
+  MessagesRequest translated = translate_messages(request.sent->outline().root());
   log_left_out(translated.left_out_tools);
   request.writer = messages_writer(translated, request.id);
   request.translated = std::move(translated.chat_body);
@@ -51,7 +51,7 @@ void read_messages(Request& request) {
 
 void read_responses(Core& core, Request& request) {
   StoredResponses stored(core, request.tenant, request.shared);
-  const json::Value sent = request.sent.root();
+  const json::Value sent = request.sent->outline().root();
   const std::vector<json::Value> earlier = stored.items_up_to(sent["previous_response_id"]);
   ResponsesRequest translated = translate_responses(sent, earlier, stored.outputs_of(referenced_responses(sent)));
   stored.keep_fetched(*request.model);
@@ -60,7 +60,7 @@ void read_responses(Core& core, Request& request) {
   if (translated.store) {
     keep = [&core, &request, items = std::move(translated.input_items)](std::string_view id,
                                                                         std::string_view response) {
-      const std::string_view previous = request.sent["previous_response_id"].escaped();
+      const std::string_view previous = request.sent->outline()["previous_response_id"].escaped();
       StoredResponses(core, request.tenant, request.shared).put(*request.model, id, previous, items, response);
     };
   }
@@ -68,6 +68,18 @@ void read_responses(Core& core, Request& request) {
       responses_writer(translated, request.id, static_cast<std::int64_t>(unix_now().count()), std::move(keep));
   request.translated = std::move(translated.chat_body);
   request.loaded_tools = std::move(translated.loaded_tools);
+}
+
+std::string_view history_member(Route route) {
+  if (route == Route::responses) return "input";
+  return is_conversation(route) ? "messages" : "";
+}
+
+// For a chat body of warmline's own making, which may nest deeper than the client's did.
+json::Value read_chat(Core& core, const Request& request, std::string& text,
+                      std::optional<Recognizer::Reading>& reading) {
+  const std::size_t depth = core.live->limits.json_depth + json::default_depth;
+  return reading.emplace(core.recognizer, text, "messages", depth, request.tenant).outline().root();
 }
 
 void require_input(const Request& request) {
@@ -81,8 +93,7 @@ void require_input(const Request& request) {
 
 void Request::parse(Core& core) {
   const std::size_t depth = core.live->limits.json_depth;
-  sent = json::Outline::repairing(body, depth);
-  chat = sent.root();
+  chat = sent.emplace(core.recognizer, body, history_member(route), depth, tenant).outline().root();
   if (!chat.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
   model = &find_model(core, chat["model"]);
   tuning = &*model->tuning;
@@ -101,8 +112,8 @@ void Request::parse(Core& core) {
         chat_writer(chat["stream_options"]["include_usage"].is_true(), from_front ? std::string_view() : user_agent);
     return;
   }
-  translation = json::Outline(translated, depth + json::default_depth);
-  chat = translation.root();
+  sent->remember();
+  chat = read_chat(core, *this, translated, translation);
 }
 
 void Request::key(Core& core) {
@@ -114,8 +125,9 @@ void Request::key(Core& core) {
               .key();
   if (!is_conversation(route)) return;
   transcript.emplace(chat, core.live->limits.messages);
-  if (model->only_hosts && view.empty()) return;
-  canonical = canonicalize(*transcript, core.hasher, tuning->drift, tenant, name);
+  Recognizer::Reading& reading = viewed ? *viewed : translation ? *translation : *sent;
+  if (model->only_hosts && !viewed) return reading.remember();
+  canonical = reading.canonicalize(*transcript, tuning->drift, tenant, name);
   records.emplace(core.index, tenant, name, unix_now());
   keeps_sampled = live = model->is_live(!transcript->tools().empty() || !loaded_tools.empty());
   history.emplace(*transcript, canonical, core.hasher, *records,
@@ -125,8 +137,7 @@ void Request::key(Core& core) {
 void Request::become(Core& core, std::string chat_body) {
   history.reset();
   view = std::move(chat_body);
-  view_outline = json::Outline(view, core.live->limits.json_depth + json::default_depth);
-  chat = view_outline.root();
+  chat = read_chat(core, *this, view, viewed);
   key(core);
 }
 
@@ -134,6 +145,11 @@ void Request::drop_hidden_text(const Core& core) {
   keeps_sampled = false;
   history.emplace(*transcript, canonical, core.hasher, *records,
                   router::History::Policy{false, tuning->drift.tidied_calls()});
+}
+
+std::size_t Request::size_bytes() const {
+  return body.size() + sent->outline().size_bytes() + translated.size() +
+         (translation ? translation->outline().size_bytes() : 0);
 }
 
 Key Request::identity(const Core& core) const {

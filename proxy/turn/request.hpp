@@ -10,6 +10,7 @@
 #include "router/history.hpp"
 #include "router/store/index.hpp"
 #include "transcript/dialects/reply_writer.hpp"
+#include "transcript/recognizer.hpp"
 
 namespace warmline::proxy {
 
@@ -31,9 +32,9 @@ struct Request {
   SharedResponses* shared = nullptr;  // the turn's, where replicas share stored responses
 
   // Set by parse.
-  json::Outline sent;
+  std::optional<Recognizer::Reading> sent;
   std::string translated;
-  json::Outline translation;
+  std::optional<Recognizer::Reading> translation;
   json::Value chat;  // in the form that a worker takes
   std::string loaded_tools;
   Model* model = nullptr;
@@ -43,7 +44,7 @@ struct Request {
 
   // Set by become, which points `chat` here.
   std::string view;
-  json::Outline view_outline;
+  std::optional<Recognizer::Reading> viewed;
 
   // Set by key. Only a conversation has a transcript, and a history too unless that is left to hosts.
   Key scope;  // tenant, model and adapters
@@ -62,6 +63,8 @@ struct Request {
   // Matches the history anew, with replies as the client replays them.
   void drop_hidden_text(const Core& core);
 
+  // The memory that its texts and their outlines take.
+  [[nodiscard]] std::size_t size_bytes() const;
   // The same for a request that is sent again.
   [[nodiscard]] Key identity(const Core& core) const;
   // The engine would spread it over slots of its own choice.

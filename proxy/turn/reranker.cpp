@@ -69,7 +69,7 @@ class RerankCalls {
       return std::move(reply.body);
     } catch (const workers::TransportError& error) {
       using enum workers::TransportError::Kind;
-      if (error.kind == cancelled) throw Error(499, "client_gone", "the client closed its connection");
+      if (error.kind == cancelled) throw client_gone();
       throw paging::ScorerError(error.kind == timed_out ? "it timed out" : "it is unreachable");
     }
   }

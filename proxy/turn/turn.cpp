@@ -5,13 +5,12 @@
 #include "proxy/cluster/placing.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/cluster/tiers.hpp"
-#include "proxy/fleet/health.hpp"
 #include "proxy/report/log.hpp"
 #include "proxy/turn/attempt.hpp"
+#include "proxy/turn/failover.hpp"
 #include "proxy/turn/paging.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/waiting.hpp"
-#include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/random_hex.hpp"
 
@@ -28,6 +27,7 @@ class Turn {
         pass_(std::move(pass)),
         request_(std::make_shared<Request>()),
         waiting_(core, client),
+        failover_(core, *request_),
         relay_(
             client, *request_, [this](std::optional<std::size_t> cached) { return headers(cached); },
             [this] {
@@ -66,11 +66,9 @@ class Turn {
  private:
   Task<> serve() {
     co_await read();
-    if (request_->shared != nullptr) co_await shared_->fetch_for(request_->body);
     parse();
     key();
-    admit();
-    if (Placing::is_needed(core_, *request_)) co_await placing_.emplace(core_, *request_).look_up();
+    co_await place();
     if (request_->route == Route::count_tokens) co_return co_await count();
     co_await page();
     while (!answered_) {
@@ -83,9 +81,7 @@ class Turn {
       }
     }
     record_and_settle();
-    if (shared_) co_await share();
-    pass_.end();
-    relay_.finish();
+    co_await finish();
   }
 
   Task<> read() {
@@ -99,16 +95,15 @@ class Turn {
       report_.id = request_->id;
       report_.tenant = request_->tenant;
     }
-    if (core_.cluster.responses && request_->route == Route::responses)
-      request_->shared = &shared_.emplace(core_, request_->tenant);
+    if (!core_.cluster.responses || request_->route != Route::responses) co_return;
+    request_->shared = &shared_.emplace(core_, request_->tenant);
+    co_await shared_->fetch_for(request_->body);
   }
 
   void parse() {
     request_->parse(core_);
     // A body of many small values takes far more memory once it is parsed.
-    const Request& parsed = *request_;
-    request_->share.grow_to(parsed.body.size() + parsed.sent.size_bytes() + parsed.translated.size() +
-                            parsed.translation.size_bytes());
+    request_->share.grow_to(request_->size_bytes());
     report_.model = request_->model->config.name;
     if (request_->streams) client_.on_silence(core_.live->timeouts.stream_silence, [this] { relay_.keep_alive(); });
   }
@@ -116,6 +111,11 @@ class Turn {
   void key() {
     request_->key(core_);
     if (request_->transcript) report_.messages = request_->transcript->messages().size();
+    failover_.admit();
+  }
+
+  Task<> place() {
+    if (Placing::is_needed(core_, *request_)) co_await placing_.emplace(core_, *request_).look_up();
   }
 
   Task<> page() {
@@ -125,11 +125,6 @@ class Turn {
     const auto job = [&] { done = page_request(core_, *request_, choice, waiting_.cancelled()); };
     co_await waiting_.offload(job);
     report_.paging = std::move(done);
-  }
-
-  void admit() {
-    core_.retries.note_request();
-    if (is_refused(report_.time)) throw kills_workers();
   }
 
   Task<> count() {
@@ -147,7 +142,7 @@ class Turn {
   Task<> plan() {
     ++report_.attempts;
     Wanted wanted;
-    const auto job = [&] { wanted = make_wish(core_, *request_, avoid_, waiting_.cancelled()); };
+    const auto job = [&] { wanted = make_wish(core_, *request_, failover_.avoid(), waiting_.cancelled()); };
     if (needs_engine(*request_)) {
       co_await waiting_.offload(job);
     } else {
@@ -160,7 +155,7 @@ class Turn {
     // The chosen worker has gone down since.
     if (!lease && std::exchange(wanted.wish.only, std::nullopt)) lease = co_await waiting_.lease(wanted.wish);
     report_.queue_s += queued.seconds();
-    if (!lease) throw failure_.value_or(Error(503, "no_worker", "no worker of this model is up"));
+    if (!lease) throw failover_.exhausted();
     if (placing_) placing_->note(core_.fleet.backend(lease->grant.worker), lease->grant);
     attempt_.emplace(core_, request_, std::move(wanted), std::move(lease));
     if (!attempt_->is_current())
@@ -177,7 +172,7 @@ class Turn {
 
   Task<> forward_and_relay() {
     const Backend& backend = attempt_->backend();
-    const Rope body = attempt_->start(without_output_limit_);
+    const Rope body = attempt_->start(failover_.without_output_limit());
     const std::string_view path = info(is_conversation(request_->route) ? Route::chat : request_->route).path;
     http::WorkerCall call(client_.executor(), backend.config.url, backend.tls, core_.live->timeouts, backend.stalls);
     const Waiting::Watch watch = waiting_.watch(call);
@@ -202,62 +197,36 @@ class Turn {
   }
 
   void record_and_settle() {
-    attempt_->backend().ejection.note_answer();
-    for (Backend* backend : erred_) blame(core_, *backend, worker_refused);
+    failover_.answered(attempt_->backend());
     attempt_->finish(relay_.reply(), report_);
   }
 
-  // The next turn may reach another replica at once.
-  Task<> share() {
-    relay_.seal();
-    return shared_->flush(attempt_->backend().place);
+  Task<> finish() {
+    if (shared_) {  // the next turn may reach another replica at once
+      relay_.seal();
+      co_await shared_->flush(attempt_->backend().place);
+    }
+    pass_.end();
+    relay_.finish();
   }
 
   bool may_retry(const Error& error) {
-    if (!attempt_ || client_.gone()) return false;
-    Backend& backend = attempt_->backend();
-    const Fault fault = fault_of(error, report_.first_token_s.has_value());
-    if (fault == Fault::unreachable) core_.fleet.mark_down(backend, error.what());
-    if (fault == Fault::died) core_.retries.note_death(request_->identity(core_), unix_now());
-    if (fault == Fault::died || fault == Fault::silent) blame(core_, backend, error.code());
-    if (fault == Fault::erred) erred_.push_back(&backend);
-    if (relay_.committed() || is_refused(unix_now())) return false;
-
-    if (error.code() == context_overflow) {
-      if (!make_room()) return false;
-    } else {
-      if (!core_.retries.allows(fault, report_.attempts, core_.live->limits.retries)) return false;
-      if (fault != Fault::changed) avoid_.push_back(backend.index);
-    }
-    failure_ = error;
+    if (!attempt_ || client_.gone() || !failover_.allows_retry(error, *attempt_, report_, relay_.committed()))
+      return false;
     attempt_->describe(report_, std::nullopt);
     attempt_.reset();
     report_.first_token_s.reset();
     return true;
   }
 
-  // Some engines count the output limit against the context, and hidden text takes room that the client never sent.
-  bool make_room() {
-    if (attempt_->is_on_host()) return false;  // it has tried
-    const bool limited = request_->chat["max_tokens"] || request_->chat["max_completion_tokens"];
-    if (limited && attempt_->backend().probed()->engine() == nullptr && !std::exchange(without_output_limit_, true))
-      return true;
-    if (!request_->keeps_sampled || !request_->history->last_generated()) return false;
-    request_->drop_hidden_text(core_);
-    return true;
-  }
-
   void fail(const Error& error) {
-    report_.status = client_.gone() ? 499 : error.status();
-    report_.error = client_.gone() ? "client_gone" : error.code();
+    const Error cause = client_.gone() ? client_gone() : error;
+    report_.status = cause.status();
+    report_.error = cause.code();
     if (attempt_) attempt_->describe(report_, relay_.reply().usage.cached);
     if (attempt_ && report_.first_token_s) attempt_->cut_off();
     pass_.end();
     relay_.fail(error);
-  }
-
-  [[nodiscard]] bool is_refused(router::Seconds now) const {
-    return core_.retries.refuses_any(now) && core_.retries.refuses(request_->identity(core_), now);
   }
 
   http::Fields headers(std::optional<std::size_t> cached) {
@@ -282,6 +251,7 @@ class Turn {
   Tenant::Pass pass_;  // ended before the last bytes go out, since the client may answer them at once
   std::shared_ptr<Request> request_;
   Waiting waiting_;
+  Failover failover_;
   Relay relay_;
   TurnReport report_;
   Stopwatch watch_;
@@ -289,10 +259,6 @@ class Turn {
   std::optional<SharedResponses> shared_;
   std::optional<Placing> placing_;
   std::optional<Attempt> attempt_;
-  std::optional<Error> failure_;  // of the previous attempt
-  std::vector<std::size_t> avoid_;
-  std::vector<Backend*> erred_;  // to blame if another worker can answer
-  bool without_output_limit_ = false;
   bool answered_ = false;
 };
 

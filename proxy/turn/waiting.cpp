@@ -15,7 +15,7 @@ Waiting::Waiting(Core& core, http::Exchange& client) : core_(core), client_(clie
 Waiting::~Waiting() { client_.on_gone(nullptr); }
 
 void Waiting::require_client() const {
-  if (client_.gone()) throw Error(499, "client_gone", "the client closed its connection");
+  if (client_.gone()) throw client_gone();
 }
 
 std::function<bool()> Waiting::cancelled() const {

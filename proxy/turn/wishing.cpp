@@ -11,8 +11,6 @@ namespace warmline::proxy {
 namespace {
 
 constexpr auto render_timeout = std::chrono::minutes(2);
-constexpr std::size_t bytes_per_token = 4;
-constexpr std::size_t image_tokens = 1024;
 
 void set_affinity(router::Wish& wish, const router::History& history) {
   bool past_head = false;
@@ -61,8 +59,7 @@ bool with_engine(Core& core, const Request& request, const std::vector<Backend*>
       use(*probed);
       return true;
     } catch (const workers::TransportError& error) {
-      if (error.kind == workers::TransportError::Kind::cancelled)
-        throw Error(499, "client_gone", "the client closed its connection");
+      if (error.kind == workers::TransportError::Kind::cancelled) throw client_gone();
       core.fleet.mark_down(*backend, error.what());
       if (error.is_death()) core.retries.note_death(request.identity(core), unix_now());
       if (core.retries.refuses(request.identity(core), unix_now())) throw kills_workers();

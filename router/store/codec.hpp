@@ -16,6 +16,8 @@ static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) 
 
 class Encoder {
  public:
+  explicit Encoder(std::size_t expected_bytes = 0) { bytes_.reserve(expected_bytes); }
+
   template <typename... Fields>
   Encoder& operator()(const Fields&... fields) {
     (put(fields), ...);

@@ -1,14 +1,16 @@
 #include "router/store/database.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <fstream>
 #include <mutex>
 #include <random>
 #include <thread>
-#include <unordered_map>
 #include <utility>
+#include <vector>
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
@@ -25,7 +27,9 @@ namespace {
 namespace fs = std::filesystem;
 constexpr std::size_t mib = std::size_t{1} << 20U;
 constexpr std::size_t max_buffered_bytes = 256 * mib;
-constexpr std::size_t write_buffer_bytes = 32 * mib;
+// Keys are random, so an insert costs as many cache misses as its memtable is large. Small ones are flushed together.
+constexpr int memtables_per_flush = 8;
+constexpr std::size_t flush_bytes = 32 * mib;
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
 constexpr auto batch_window = std::chrono::milliseconds(10);
 constexpr auto reopen_interval = std::chrono::milliseconds(500);
@@ -73,7 +77,9 @@ rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kLZ4Compression;
   options.create_if_missing = true;
-  options.write_buffer_size = write_buffer_bytes;
+  options.write_buffer_size = flush_bytes / memtables_per_flush;
+  options.min_write_buffer_number_to_merge = memtables_per_flush;
+  options.max_write_buffer_number = 2 * memtables_per_flush;
   options.memtable_prefix_bloom_size_ratio = 0.02;
   options.memtable_whole_key_filtering = true;
   options.allow_fallocate = false;
@@ -194,7 +200,7 @@ class Database::State {
   std::atomic<std::uint64_t> errors = 0;
 
  private:
-  using Changes = std::unordered_map<std::string, std::optional<std::string>>;
+  using Changes = boost::unordered_flat_map<std::string, std::optional<std::string>, std::hash<std::string>>;
 
   void run() {
     std::unique_lock lock(mutex_);
@@ -203,23 +209,20 @@ class Database::State {
       changed_.wait_for(lock, broken_ ? reopen_interval : batch_window, [&] { return closing_; });
       last = closing_;
       if (broken_) reopen(lock);
-      Changes written = broken_ ? Changes() : write(lock);
+      if (!broken_) write(lock);
       ++batches_;
       changed_.notify_all();
       lock.unlock();
-      written.clear();
+      written_.clear();
       lock.lock();
     }
   }
 
-  // Returns what it wrote, to be freed outside the lock.
-  Changes write(std::unique_lock<std::mutex>& lock) {
+  void write(std::unique_lock<std::mutex>& lock) {
     writing_.swap(buffered_);
     const std::size_t bytes = std::exchange(buffered_bytes_, 0);
     lock.unlock();
-    rocksdb::WriteBatch batch;
-    for (const auto& [key, value] : writing_) value ? batch.Put(key, *value) : batch.Delete(key);
-    const rocksdb::Status status = db_->Write({}, &batch);
+    const rocksdb::Status status = write_in_order(bytes);
     if (!status.ok()) fail(status.ToString());
     lock.lock();
     broken_ = !status.ok();
@@ -227,12 +230,24 @@ class Database::State {
       buffered_.merge(writing_);  // a newer change of a key stays
       buffered_bytes_ += bytes;
     }
-    return std::exchange(writing_, {});
+    writing_.swap(written_);
+  }
+
+  // Each insert then walks the memtable much as the one before did.
+  rocksdb::Status write_in_order(std::size_t bytes) {
+    std::vector<const Changes::value_type*> changes;
+    changes.reserve(writing_.size());
+    for (const auto& change : writing_) changes.push_back(&change);
+    std::ranges::sort(changes, {}, [](const auto* change) { return std::string_view(change->first); });
+    rocksdb::WriteBatch batch(bytes + (8 * changes.size()));
+    for (const auto* change : changes)
+      change->second ? batch.Put(change->first, *change->second) : batch.Delete(change->first);
+    return db_->Write({}, &batch);
   }
 
   // The old handle serves reads until there is room, and no reader holds it.
   void reopen(std::unique_lock<std::mutex>& lock) {
-    const std::size_t needed = write_buffer_bytes + buffered_bytes_;
+    const std::size_t needed = flush_bytes + buffered_bytes_;
     lock.unlock();
     std::error_code unknown;
     const bool has_room = fs::space(dir_, unknown).available >= needed && !unknown;
@@ -255,6 +270,7 @@ class Database::State {
   std::condition_variable changed_;
   Changes buffered_;
   Changes writing_;
+  Changes written_;  // the writer's own, to be emptied outside the lock
   std::size_t buffered_bytes_ = 0;
   std::uint64_t batches_ = 0;
   bool closing_ = false;

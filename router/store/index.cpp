@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "router/generations.hpp"
 #include "router/store/codec.hpp"
 
 namespace warmline::router {
@@ -13,7 +14,7 @@ constexpr char records_table = 'r';
 constexpr char spellings_table = 's';
 constexpr char texts_table = 't';
 
-constexpr std::size_t cached_records = 100'000;  // in each of two generations
+constexpr std::size_t cached_records = 200'000;
 // A use is written down at most this often, so that a turn does not rewrite its whole history.
 constexpr Seconds max_touch_interval = std::chrono::minutes(10);
 constexpr double budget_share_kept = 0.8;
@@ -52,22 +53,28 @@ bool Selection::matches(std::string_view its_tenant, std::string_view its_model,
   return (!tenant || *tenant == its_tenant) && (!model || *model == its_model) && (!used_before || used < *used_before);
 }
 
+struct Index::Cache : Generations<Record> {
+  using Generations::Generations;
+};
+
+Index::Index(Database& database, std::uint64_t max_bytes, Seconds ttl)
+    : database_(database),
+      max_bytes_(max_bytes),
+      ttl_(ttl),
+      touch_interval_(std::min(max_touch_interval, ttl / 16)),
+      cache_(std::make_unique<Cache>(cached_records)) {}
+
+Index::~Index() = default;
+
 std::optional<Record> Index::cached(Key key) {
   const std::scoped_lock lock(mutex_);
-  if (const auto found = young_.find(key); found != young_.end()) return found->second;
-  auto node = old_.extract(key);
-  return node ? std::optional(young_.insert(std::move(node)).position->second) : std::nullopt;
+  const Record* record = cache_->find(key);
+  return record != nullptr ? std::optional(*record) : std::nullopt;
 }
 
 void Index::cache(Key key, const Record& record, bool replace) {
-  Cache dropped;  // freed after the lock
   const std::scoped_lock lock(mutex_);
-  if (young_.size() >= cached_records) {
-    dropped.swap(old_);
-    old_.swap(young_);
-  }
-  const auto [place, fresh] = young_.try_emplace(key, record);
-  if (!fresh && replace) place->second = record;
+  if (replace || cache_->peek(key) == nullptr) (*cache_)[key] = record;
 }
 
 void Index::erase(std::string_view path) {
@@ -77,8 +84,7 @@ void Index::erase(std::string_view path) {
   Decoder(path.substr(path.size() - sizeof key))(key);
   key = salted(key, salt_of(path.substr(1, path.size() - 1 - sizeof key)));
   const std::scoped_lock lock(mutex_);
-  young_.erase(key);
-  old_.erase(key);
+  cache_->erase(key);
 }
 
 std::size_t Index::purge(const Selection& selection, const std::function<bool()>& stopping) {
@@ -160,17 +166,30 @@ std::optional<Record> Index::Scope::find(Key key) {
     if (!record) return std::nullopt;
     index_.cache(salted(key, salt_), *record, false);
   }
-  const Seconds age = Seconds(now_s_) - Seconds(record->used_s);
-  if (age > index_.ttl_) return std::nullopt;
-  if (age > std::min(max_touch_interval, index_.ttl_ / 16)) put(key, *record);
+  if (age(*record) > index_.ttl_) return std::nullopt;
+  if (age(*record) > index_.touch_interval_) put(key, *record);
   return record;
+}
+
+void Index::Scope::find_run(const std::function<Key(const Record*)>& next) {
+  const std::scoped_lock lock(index_.mutex_);
+  for (Key key = next(nullptr); key;) {
+    const Record* record = index_.cache_->find(salted(key, salt_));
+    if (record == nullptr || age(*record) > index_.touch_interval_) return;
+    key = next(record);
+  }
+}
+
+std::optional<Record> Index::Scope::find_fresh(Key key) {
+  const std::optional<Record> record = index_.cached(salted(key, salt_));
+  return record && age(*record) <= index_.ttl_ ? record : std::nullopt;
 }
 
 void Index::Scope::put(Key key, const Record& record) {
   Record used = record;
   used.used_s = now_s_;
   index_.cache(salted(key, salt_), used, true);
-  Encoder bytes;
+  Encoder bytes(sizeof used);
   fields(bytes, used);
   index_.database_.put(path(records_table, key), bytes.take());
 }

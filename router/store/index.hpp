@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
-#include <unordered_map>
 
 #include "router/record.hpp"
 #include "router/store/database.hpp"
@@ -35,8 +35,10 @@ class Index {
  public:
   class Scope;
 
-  Index(Database& database, std::uint64_t max_bytes, Seconds ttl)
-      : database_(database), max_bytes_(max_bytes), ttl_(ttl) {}
+  Index(Database& database, std::uint64_t max_bytes, Seconds ttl);
+  Index(const Index&) = delete;
+  Index& operator=(const Index&) = delete;
+  ~Index();
 
   // These block on the disk. They return how many records they deleted.
   std::size_t purge(const Selection& selection, const std::function<bool()>& stopping = {});
@@ -48,7 +50,7 @@ class Index {
              const std::function<void(std::string_view tenant, std::string_view model, Seconds used)>& visitor);
 
  private:
-  using Cache = std::unordered_map<Key, Record, KeyHash>;
+  struct Cache;
   std::optional<Record> cached(Key key);
   void cache(Key key, const Record& record, bool replace);
   void erase(std::string_view path);
@@ -56,9 +58,9 @@ class Index {
   Database& database_;
   std::uint64_t max_bytes_;
   Seconds ttl_;
+  Seconds touch_interval_;
   std::mutex mutex_;
-  Cache young_;
-  Cache old_;
+  std::unique_ptr<Cache> cache_;
 };
 
 // One tenant's part of the index for one model, as of one moment.
@@ -67,6 +69,8 @@ class Index::Scope final : public Records {
   Scope(Index& index, std::string_view tenant, std::string_view model, Seconds now);
 
   std::optional<Record> find(Key key) override;
+  void find_run(const std::function<Key(const Record*)>& next) override;
+  std::optional<Record> find_fresh(Key key) override;
   std::optional<std::string> spelling(Key key) override;
   void put(Key key, const Record& record) override;
   void put_spelling(Key key, std::string_view messages) override;
@@ -78,6 +82,7 @@ class Index::Scope final : public Records {
 
  private:
   [[nodiscard]] std::string path(char table, Key key) const;
+  [[nodiscard]] Seconds age(const Record& record) const { return Seconds(now_s_) - Seconds(record.used_s); }
 
   Index& index_;
   std::string prefix_;

@@ -24,7 +24,8 @@ class ReplyWriter {
 
   // Called as the headers go out, which may be long before a worker has answered.
   virtual void begin(std::string& out) = 0;
-  // `reply` has absorbed `chunk` already. `event` is the chunk as the worker framed it.
+  // `reply` has absorbed `chunk` already. `event` is the chunk as the worker framed it. A chunk that only adds text
+  // may be missing.
   virtual void chunk(std::string_view event, json::Value chunk, const Reply& reply, std::string& out) = 0;
   virtual void keep_alive(std::string& out) = 0;
   virtual void end(const Reply& reply, std::string& out) = 0;

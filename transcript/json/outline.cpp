@@ -1,12 +1,14 @@
 #include "transcript/json/outline.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 
 #include <simdjson.h>
 
 #include "transcript/error.hpp"
+#include "transcript/json/excerpt.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::json {
@@ -17,6 +19,10 @@ static_assert(padding >= simdjson::SIMDJSON_PADDING);
 
 // A parser keeps about six bytes per byte of its largest text, so only small ones stay with their thread.
 constexpr std::size_t kept_parser_bytes = std::size_t{2} << 20U;
+
+// What the parser sees in place of the known elements. No text that follows can make it another value.
+constexpr std::string_view placeholder = "{}";
+constexpr std::size_t known_depth = 3;  // in an array of the root
 
 [[noreturn]] void refuse(const std::string& cause) {
   throw Error(400, "invalid_json", "the body is not valid JSON: " + cause);
@@ -79,16 +85,17 @@ bool may_repeat_a_key(Value object) {
 // Walks the text once with simdjson's On-Demand parser, which checks only what it visits.
 class Outline::Builder {
  public:
-  // `padded` holds the same bytes as `text`, with room after them.
-  Builder(Outline& outline, std::string_view text, const char* padded, std::size_t max_depth)
-      : outline_(outline), text_(text), padded_(padded), max_depth_(max_depth) {}
+  // `padded` holds the bytes of `text`, with room after them, and with the placeholder at `gap` if something is known.
+  Builder(Outline& outline, std::string_view text, std::string_view padded, std::size_t gap, std::size_t max_depth)
+      : outline_(outline), text_(text), padded_(padded), gap_(gap), max_depth_(max_depth) {}
 
   void run(ondemand::parser& parser) {
-    check(parser.iterate(padded_, text_.size(), text_.size() + padding).get(document_));
+    check(parser.iterate(padded_.data(), padded_.size(), padded_.size() + padding).get(document_));
     ondemand::value root;
     check(document_.get_value().get(root));
     visit(root, {}, 1);
     if (position() != text_.size()) refuse("more text follows its end");
+    if (outline_.known_.elements != 0 && !spliced_) refuse("what is known of it is no list of values");
   }
 
  private:
@@ -98,7 +105,20 @@ class Outline::Builder {
   }
 
   [[nodiscard]] std::size_t offset(const char* in_padded) const {
-    return static_cast<std::size_t>(in_padded - padded_);
+    const auto at = static_cast<std::size_t>(in_padded - padded_.data());
+    return at <= gap_ ? at : at + text_.size() - padded_.size();
+  }
+
+  void need_room(std::size_t values) const {
+    if (outline_.nodes_.size() + values <= max_values) return;
+    throw Error(400, "invalid_request", "the body holds more than " + std::to_string(max_values) + " JSON values");
+  }
+
+  void splice_known() {
+    const Known& known = outline_.known_;
+    need_room(known.excerpt->nodes_of(known.elements));
+    known.excerpt->unpack(known.start, known.elements, outline_.nodes_, outline_.lone_surrogates_);
+    spliced_ = true;
   }
 
   std::string_view canonical_form(std::string_view spelling) {
@@ -111,11 +131,10 @@ class Outline::Builder {
   void visit(ondemand::value& value, std::string_view name, std::size_t depth) {
     const std::string_view token = value.raw_json_token();
     const std::size_t start = offset(&token.front());
+    if (start == gap_ && depth == known_depth) return splice_known();
     const std::string_view raw = without_trailing_space(text_.substr(start, token.size()));
     const std::size_t index = outline_.nodes_.size();
-    if (index == max_values) {
-      throw Error(400, "invalid_request", "the body holds more than " + std::to_string(max_values) + " JSON values");
-    }
+    need_room(1);
     Node& node = outline_.nodes_.emplace_back();
     node.raw = raw;
     node.name = name;
@@ -172,13 +191,19 @@ class Outline::Builder {
 
   Outline& outline_;
   std::string_view text_;
-  const char* padded_;
+  std::string_view padded_;
+  std::size_t gap_;
+  bool spliced_ = false;
   std::size_t max_depth_;
   ondemand::document document_;
   std::vector<std::string_view> names_;
 };
 
 Outline::Outline(std::string_view text, std::size_t max_depth, std::size_t spare_capacity) {
+  parse(text, max_depth, spare_capacity);
+}
+
+void Outline::parse(std::string_view text, std::size_t max_depth, std::size_t spare_capacity) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   text = without_trailing_space(text);
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
@@ -186,19 +211,30 @@ Outline::Outline(std::string_view text, std::size_t max_depth, std::size_t spare
   if (text.front() != '{' && text.front() != '[') refuse("it is not an object");
   if (text.back() != (text.front() == '{' ? '}' : ']')) refuse("it is cut off, or more text follows its end");
 
+  const bool skips = known_.elements != 0;
+  const std::size_t gap = skips ? static_cast<std::size_t>(known_.start - text.data()) : text.size();
+  const std::size_t skipped = skips ? known_.excerpt->bytes_of(known_.elements) : 0;
+  if (gap + skipped > text.size()) refuse("it is cut off");
+  const std::size_t size = skips ? text.size() - skipped + placeholder.size() : text.size();
+
   thread_local ondemand::parser kept_parser;
   thread_local std::string kept_copy;
   ondemand::parser own_parser;
   std::string own_copy;
-  const bool small = text.size() <= kept_parser_bytes;
+  const bool small = size <= kept_parser_bytes;
   ondemand::parser& parser = small ? kept_parser : own_parser;
-  if (parser.capacity() < text.size() || parser.max_depth() < max_depth + 2) {
-    check(parser.allocate(std::max(text.size(), parser.capacity()), std::max(max_depth + 2, parser.max_depth())));
+  if (parser.capacity() < size || parser.max_depth() < max_depth + 2) {
+    check(parser.allocate(std::max(size, parser.capacity()), std::max(max_depth + 2, parser.max_depth())));
   }
-  const char* padded = &text.front();
-  if (spare_capacity < padding) padded = (small ? kept_copy : own_copy).assign(text).append(padding, ' ').data();
-  nodes_.reserve(16 + (text.size() / 256));
-  Builder(*this, text, padded, max_depth).run(parser);
+  std::string_view padded = text;
+  if (skips || spare_capacity < padding) {
+    std::string& copy = (small ? kept_copy : own_copy).assign(text.substr(0, gap));
+    if (skips) copy.append(placeholder).append(text.substr(gap + skipped));
+    padded = std::string_view(copy.append(padding, ' ')).substr(0, size);
+  }
+  nodes_.reserve(16 + std::min<std::size_t>(size / 16, 48) + (size / 256) +
+                 (skips ? known_.excerpt->nodes_of(known_.elements) : 0));
+  Builder(*this, text, padded, gap, max_depth).run(parser);
 }
 
 Outline Outline::lenient(std::string_view text) {
@@ -209,8 +245,15 @@ Outline Outline::lenient(std::string_view text) {
   }
 }
 
-Outline Outline::repairing(std::string& text, std::size_t max_depth) {
-  Outline outline(text, max_depth, text.capacity() - text.size());
+Outline Outline::repairing(std::string& text, std::size_t max_depth, const Known& known) {
+  Outline outline;
+  outline.known_ = known;
+  try {
+    outline.parse(text, max_depth, text.capacity() - text.size());
+  } catch (const Error&) {
+    if (known.elements == 0) throw;
+    return repairing(text, max_depth);  // the fault may lie in what was taken as known
+  }
   for (const char* place : outline.lone_surrogates_) {
     std::ranges::copy(std::string_view("\\ufffd"), text.begin() + (place - text.data()));
   }
@@ -227,17 +270,14 @@ std::optional<double> Value::number() const {
 }
 
 std::optional<std::size_t> Value::count() const {
+  if (kind() != Kind::number) return std::nullopt;
+  constexpr std::size_t exact_digits = 15;
+  std::size_t whole = 0;
+  if (raw().size() <= exact_digits && std::from_chars(raw().begin(), raw().end(), whole).ptr == raw().end())
+    return whole;
   const double value = number().value_or(-1);
   if (value < 0 || value > 0x1p53 || value != std::floor(value)) return std::nullopt;
   return static_cast<std::size_t>(value);
-}
-
-Value Value::operator[](std::string_view member) const {
-  if (!is_object()) return {};
-  for (const Value child : *this) {
-    if (child.name() == member) return child;
-  }
-  return {};
 }
 
 std::size_t Value::size() const {

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <forward_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -61,7 +63,15 @@ class Value {
   [[nodiscard]] std::optional<double> number() const;
   [[nodiscard]] std::optional<std::size_t> count() const;  // a whole number from 0 to 2^53
 
-  Value operator[](std::string_view member) const;
+  // Inline, so that a literal name is compared without a call.
+  Value operator[](std::string_view member) const {
+    if (!is_object()) return {};
+    for (const Value child : *this) {
+      if (child.name().size() == member.size() && std::memcmp(child.name().data(), member.data(), member.size()) == 0)
+        return child;
+    }
+    return {};
+  }
   [[nodiscard]] Value first() const { return empty() ? Value() : *begin(); }
   [[nodiscard]] bool empty() const { return node_->extent == 1; }  // no children
   [[nodiscard]] std::size_t size() const;
@@ -71,6 +81,15 @@ class Value {
  private:
   static const Node missing;
   const Node* node_ = &missing;
+};
+
+class Excerpt;
+
+// Says that a text holds the first `elements` of an excerpt at `start`, just after an opening bracket.
+struct Known {
+  const char* start = nullptr;
+  std::shared_ptr<const Excerpt> excerpt;
+  std::size_t elements = 0;
 };
 
 // Where each value of a JSON object or array lies in its text. The text is validated in full, but nothing is decoded
@@ -88,15 +107,21 @@ class Outline {
 
   // For text that may not be JSON: the root is then missing.
   static Outline lenient(std::string_view text);
-  // Also overwrites each lone surrogate in `text` with \ufffd, since engines refuse them.
-  static Outline repairing(std::string& text, std::size_t max_depth);
+  // Also overwrites each lone surrogate in `text` with \ufffd, since engines refuse them. What is `known` is not
+  // parsed again, and the outline, or the error, is the same as if it were.
+  static Outline repairing(std::string& text, std::size_t max_depth, const Known& known = {});
 
   [[nodiscard]] Value root() const { return nodes_.empty() ? Value() : Value(nodes_.data()); }
   Value operator[](std::string_view member) const { return root()[member]; }
   [[nodiscard]] std::size_t size_bytes() const { return nodes_.size() * sizeof(Node); }
+  [[nodiscard]] const std::vector<const char*>& lone_surrogates() const { return lone_surrogates_; }
+  [[nodiscard]] std::size_t skipped_elements() const { return known_.elements; }
 
  private:
   class Builder;
+  void parse(std::string_view text, std::size_t max_depth, std::size_t spare_capacity);
+
+  Known known_;
   std::vector<Node> nodes_;
   std::forward_list<std::string> respelled_;
   std::vector<const char*> lone_surrogates_;

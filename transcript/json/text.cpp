@@ -52,6 +52,12 @@ std::size_t sequence_length(std::string_view text) {
   return overlong || unassignable ? 0 : length;
 }
 
+// The length of the character that `text` starts with, or 0 if it cannot stand in a JSON string as it is.
+inline std::size_t plain_length(std::string_view text) {
+  const auto byte = static_cast<unsigned char>(text.front());
+  return byte < 0x80 ? static_cast<std::size_t>(byte >= 0x20 && byte != '"' && byte != '\\') : sequence_length(text);
+}
+
 // What each letter stands for after a backslash, or 0.
 constexpr auto letter_meanings = [] {
   std::array<char, 256> meanings{};
@@ -137,8 +143,7 @@ std::string escape(std::string_view text) {
   std::size_t copied = 0;
   for (std::size_t at = 0; at < text.size();) {
     const auto byte = static_cast<unsigned char>(text[at]);
-    const auto stays = byte < 0x80 ? static_cast<std::size_t>(byte >= 0x20 && byte != '"' && byte != '\\')
-                                   : sequence_length(text.substr(at));
+    const std::size_t stays = plain_length(text.substr(at));
     at += stays;
     if (stays != 0) continue;
     out.append(text.substr(copied, at - copied));
@@ -184,6 +189,19 @@ bool surely_canonical(std::string_view spelling) {
   std::array<std::uint64_t, 4> words{};
   std::memcpy(words.data(), &suspects, width);
   return (words[0] | words[1] | words[2] | words[3]) == 0;
+}
+
+bool is_escaped(std::string_view bytes) {
+  for (std::size_t at = 0, length = 0; at < bytes.size(); at += length) {
+    const auto byte = static_cast<unsigned char>(bytes[at]);
+    if (byte == '\\') {
+      length = at + 1 < bytes.size() && short_letters.find(bytes[at + 1]) != std::string_view::npos ? 2 : 0;
+    } else {
+      length = plain_length(bytes.substr(at));
+    }
+    if (length == 0) return false;
+  }
+  return true;
 }
 
 std::string canonical(std::string_view spelling, std::vector<const char*>& lone_surrogates) {

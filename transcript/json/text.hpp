@@ -21,6 +21,9 @@ std::string quote_escaped(std::string_view escaped);
 // True only if `spelling` is canonical already. It may answer false for text that is.
 bool surely_canonical(std::string_view spelling);
 
+// True only if `bytes` are the canonical spelling of a whole string. It answers false for any with a numeric escape.
+bool is_escaped(std::string_view bytes);
+
 // Throws Error for an invalid escape. A lone surrogate reads as U+FFFD, and its place is added to `lone_surrogates`.
 std::string canonical(std::string_view spelling, std::vector<const char*>& lone_surrogates);
 

@@ -8,6 +8,18 @@
 #include "transcript/json/text.hpp"
 
 namespace warmline::json {
+namespace {
+
+constexpr std::size_t first_capacity = 120;
+
+std::string enclosed(char opening, std::string_view inside, char closing) {
+  std::string out;
+  out.reserve(inside.size() + 2);
+  out.append(1, opening).append(inside).append(1, closing);
+  return out;
+}
+
+}  // namespace
 
 Object::Object(Value source, std::initializer_list<std::string_view> except) {
   if (!source.is_object()) return;
@@ -16,25 +28,36 @@ Object::Object(Value source, std::initializer_list<std::string_view> except) {
   }
 }
 
-std::string& Object::open(std::string_view name) {
-  return members_.append(members_.empty() ? "\"" : ",\"").append(name).append("\":");
-}
-
-Object& Object::raw(std::string_view name, std::string_view json) {
-  open(name).append(json);
+// The string grows once for each member, since this writes every log line and every translated event.
+Object& Object::add(std::string_view name, std::string_view quote, std::string_view value) {
+  const std::string_view opening = members_.empty() ? "\"" : ",\"";
+  const std::size_t before = members_.size();
+  const std::size_t size = before + opening.size() + name.size() + 2 + (2 * quote.size()) + value.size();
+  if (size > members_.capacity()) members_.reserve(std::max({size, 2 * before, first_capacity}));
+  members_.resize(size);
+  char* out = &members_[before];
+  const auto put = [&](std::string_view piece) { out = std::copy(piece.begin(), piece.end(), out); };
+  put(opening);
+  put(name);
+  put("\":");
+  put(quote);
+  put(value);
+  put(quote);
   return *this;
 }
+
+Object& Object::raw(std::string_view name, std::string_view json) { return add(name, "", json); }
 
 Object& Object::text(std::string_view name, std::string_view plain) { return escaped(name, escape(plain)); }
 
-Object& Object::escaped(std::string_view name, std::string_view escaped_text) {
-  open(name).append(1, '"').append(escaped_text).append(1, '"');
-  return *this;
-}
+Object& Object::escaped(std::string_view name, std::string_view escaped_text) { return add(name, "\"", escaped_text); }
 
 Object& Object::real(std::string_view name, double value) {
   return raw(name, std::isfinite(value) ? fmt::format("{}", value) : "null");
 }
+
+std::string Object::str() const { return enclosed('{', members_, '}'); }
+std::string Array::str() const { return enclosed('[', elements_, ']'); }
 
 Array& Array::raw(std::string_view json) {
   if (!elements_.empty()) elements_ += ',';

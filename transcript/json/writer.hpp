@@ -25,11 +25,11 @@ class Object {
   // Writes nothing if `value` is missing or null.
   Object& copy(std::string_view name, Value value) { return value ? raw(name, value.raw()) : *this; }
 
-  [[nodiscard]] std::string str() const { return "{" + members_ + "}"; }
+  [[nodiscard]] std::string str() const;
   [[nodiscard]] const std::string& members() const { return members_; }
 
  private:
-  std::string& open(std::string_view name);
+  Object& add(std::string_view name, std::string_view quote, std::string_view value);
   std::string members_;
 };
 
@@ -39,7 +39,7 @@ class Array {
   Array& add(const Object& object) { return raw(object.str()); }
 
   [[nodiscard]] bool empty() const { return elements_.empty(); }
-  [[nodiscard]] std::string str() const { return "[" + elements_ + "]"; }
+  [[nodiscard]] std::string str() const;
   [[nodiscard]] const std::string& elements() const { return elements_; }
 
  private:
