@@ -17,10 +17,13 @@ namespace {
 using Acceptor = asio::basic_socket_acceptor<asio::ip::tcp, Executor>;
 
 constexpr auto accept_pause = std::chrono::milliseconds(50);
+// Loops are filled in steps of this many connections. One that has several does more for each time that it is woken.
+constexpr std::size_t fill_step = 16;
 
 struct Loop {
   asio::io_context context{1};
   std::unordered_set<Connection*> connections;
+  std::atomic<std::size_t> open = 0;  // counts a connection before it is in the set
   bool closing = false;
   std::thread thread;
 
@@ -39,6 +42,7 @@ Task<> serve(Loop& loop, Socket socket, ConnectionContext context, std::atomic<s
   loop.connections.insert(connection.get());
   co_await connection->run();
   loop.connections.erase(connection.get());
+  --loop.open;
   --open;
 }
 
@@ -126,7 +130,7 @@ class Server::State {
       listener.pause.set(accept_pause);
       return;
     }
-    Loop& loop = loops_[accepted_++ % loops_.size()];
+    Loop& loop = *std::ranges::min_element(loops_, {}, [](const Loop& its) { return its.open / fill_step; });
     listener.acceptor.async_accept(
         loop.context.get_executor(), [this, &listener, &loop](ErrorCode error, Socket socket) {
           if (!listener.acceptor.is_open()) return;
@@ -135,6 +139,7 @@ class Server::State {
             return;
           }
           const ConnectionContext context{listener.handler, budget_, config_, listener.tls};
+          ++loop.open;
           ++listener.open;
           asio::co_spawn(loop.context.get_executor(), serve(loop, std::move(socket), context, listener.open),
                          asio::detached);
@@ -146,7 +151,6 @@ class Server::State {
   Budget budget_;
   std::vector<Loop> loops_;
   std::list<Listener> listeners_;
-  std::size_t accepted_ = 0;
 };
 
 Server::Server(const Live<config::Config>& config) : state_(std::make_unique<State>(config)) {}

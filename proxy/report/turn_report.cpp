@@ -21,7 +21,7 @@ std::string TurnReport::json() const {
   if (!error.empty()) out.escaped("error", error);
   if (!tenant.empty()) out.text("tenant", tenant);
   if (!model.empty()) out.text("model", model);
-  if (!paging.empty()) out.escaped("paging", paging);
+  if (!paging.empty()) out.text("paging", paging);
   if (!worker.empty()) {
     out.text("worker", worker);
     count("slot", slot);

@@ -16,6 +16,8 @@
 #include <rocksdb/env.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/listener.h>
+#include <rocksdb/perf_level.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
@@ -80,6 +82,8 @@ rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
   options.write_buffer_size = flush_bytes / memtables_per_flush;
   options.min_write_buffer_number_to_merge = memtables_per_flush;
   options.max_write_buffer_number = 2 * memtables_per_flush;
+  // A batch is sorted, so each insert can start from the one before.
+  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewCappedPrefixTransform(1));
   options.memtable_prefix_bloom_size_ratio = 0.02;
   options.memtable_whole_key_filtering = true;
   options.allow_fallocate = false;
@@ -95,6 +99,9 @@ rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
   return status;
 #endif
 }
+
+// By default, each thread counts every comparison of keys.
+void count_nothing() { rocksdb::SetPerfLevel(rocksdb::kDisable); }
 
 rocksdb::Status load_secret(rocksdb::DB& db, std::string& secret) {
   rocksdb::Status status = db.Get({}, "secret", &secret);
@@ -163,6 +170,7 @@ class Database::State {
     }
     if (!db) return std::nullopt;
     std::string value;
+    count_nothing();
     const rocksdb::Status status = db->Get({}, key, &value);
     if (!status.ok() && !status.IsNotFound()) fail(status.ToString());
     return status.ok() ? std::optional(std::move(value)) : std::nullopt;
@@ -203,6 +211,7 @@ class Database::State {
   using Changes = boost::unordered_flat_map<std::string, std::optional<std::string>, std::hash<std::string>>;
 
   void run() {
+    count_nothing();
     std::unique_lock lock(mutex_);
     for (bool last = false; !last;) {
       changed_.wait(lock, [&] { return closing_ || !buffered_.empty(); });
@@ -233,7 +242,6 @@ class Database::State {
     writing_.swap(written_);
   }
 
-  // Each insert then walks the memtable much as the one before did.
   rocksdb::Status write_in_order(std::size_t bytes) {
     std::vector<const Changes::value_type*> changes;
     changes.reserve(writing_.size());
