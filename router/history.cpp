@@ -118,7 +118,7 @@ void History::choose_spellings() {
     ServedLink& link = links_[i];
     spell_as_sent(i);
     if (link.masked) {
-      const Key at = anchor(i, link.answer);
+      const Key at = anchor_key(hasher_, i, link.answer);
       if (const auto record = at ? records_.find(at) : std::nullopt) spell_as_stored(link, at, *record, kv);
     } else if (link.record && (link.role != Role::assistant || i + 1 < links_.size())) {
       const bool replayed_alike = link.record->replayed && link.record->thoughtful == static_cast<bool>(link.reasoning);
@@ -193,12 +193,6 @@ void History::align_call_ids(ServedLink& link, Renaming& renaming) {
   link.json = owned_.emplace_front(list.elements());
   link.spelling = hasher_(link.json);
   link.verbatim = false;
-}
-
-// Masked text belongs to one conversation, though its key may be shared by many. So it is kept under the reply that
-// it led to, and a new conversation gets today's date.
-Key History::anchor(std::size_t index, Key reply) const {
-  return reply ? Digest(hasher_).add("anchor").add(reply).add(index).key() : Key{};
 }
 
 std::vector<std::string_view> History::runs(std::size_t first, std::size_t end) const {

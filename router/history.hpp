@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "router/miss.hpp"
-#include "router/record.hpp"
+#include "router/pending_reply.hpp"
 #include "transcript/canonical.hpp"
-#include "transcript/reply.hpp"
 
 namespace warmline::router {
 
@@ -62,9 +61,8 @@ class History {
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
   // Stores the new links. Call it once a worker has taken the request, so that a refused spelling is never kept.
-  void commit(Placement placement);
-  // Stores a complete reply, after commit. Returns its key, or nothing if an earlier sampling keeps that key.
-  std::optional<Key> commit_reply(const Reply& reply, Placement placement);
+  // Returns nothing if the request ends in a prefill, whose reply is never stored.
+  std::optional<PendingReply> commit(Placement placement);
 
  private:
   struct Renaming;
@@ -78,9 +76,7 @@ class History {
   void spell_as_stored(ServedLink& link, Key at, const Record& record, Key parent_kv);
   [[nodiscard]] Renaming renaming_of(const ServedLink& reply) const;
   void align_call_ids(ServedLink& link, Renaming& renaming);
-  void store(const ServedLink& link, Key at, Record record);
-  [[nodiscard]] Key anchor(std::size_t index, Key reply) const;
-  [[nodiscard]] Key twin_key(Key digest) const;
+  [[nodiscard]] PendingReply pending_reply(Placement placement) const;
   [[nodiscard]] std::optional<Miss> find_departure() const;
   [[nodiscard]] AssistantTurn sent_turn(const Link& link) const;
 

@@ -27,16 +27,16 @@ std::optional<std::string> rival_spelling(Records& records, const ServedLink& li
   return outline.root() && reads_alike(outline.root(), json::Outline::lenient(other).root()) ? rival : std::nullopt;
 }
 
-}  // namespace
+Record spelled_as(const ServedLink& link) { return {.kv = link.kv, .spelling = link.spelling}; }
 
-void History::store(const ServedLink& link, Key at, Record record) {
-  record.kv = link.kv;
-  record.spelling = link.spelling;
-  records_.put_spelling(at, link.json);
-  records_.put(at, record);
+void store(Records& records, const ServedLink& link, Key at) {
+  records.put_spelling(at, link.json);
+  records.put(at, spelled_as(link));
 }
 
-void History::commit(Placement placement) {
+}  // namespace
+
+std::optional<PendingReply> History::commit(Placement placement) {
   // Conversations that start together may each be the first to bring their tools and system text. A second spelling
   // of those would void the chain of the one that was quicker.
   bool adopted = false;
@@ -53,7 +53,7 @@ void History::commit(Placement placement) {
   for (std::size_t i = 0, head = head_size(); i < (adopted ? links_.size() : head); ++i)
     kv = follow(links_[i], kv, i < head);
 
-  if (!root_.stored) store(root_, root_.key, {});
+  if (!root_.stored) store(records_, root_, root_.key);
   const std::size_t end = links_.size() - (ends_in_prefill() ? 1 : 0);
   for (std::size_t i = 0; i < end; ++i) {
     ServedLink& link = links_[i];
@@ -75,54 +75,34 @@ void History::commit(Placement placement) {
       record.replayed = true;
       record.thoughtful = static_cast<bool>(link.reasoning);
       records_.put_spelling(link.key, link.json);
-    } else if (const Key at = link.stored ? Key{} : anchor(i, link.answer)) {
-      store(link, at, {});
+    } else if (const Key at = link.stored ? Key{} : anchor_key(hasher_, i, link.answer)) {
+      store(records_, link, at);
     }
     records_.put(link.key, record);
     link.record = record;
   }
+  return ends_in_prefill() ? std::nullopt : std::optional(pending_reply(placement));
 }
 
-std::optional<Key> History::commit_reply(const Reply& reply, Placement placement) {
-  if (ends_in_prefill()) return std::nullopt;
-  const ServedLink& parent = links_.back();
-  const std::string message = reply.message();
-  const json::Outline outline(message);
-  ServedLink link(reply_link(read_message(outline.root()), transcript_.tools(), hasher_));
-  link.json = message;
-  link.spelling = hasher_(message);
-  link.key = chain(hasher_, parent.key, link.digest);
-  link.kv = chain(hasher_, parent.kv, link.spelling);
-
-  // A conversation that went on from the same visible reply keeps its record: replacing it would void all that
-  // followed, to save one reply.
-  const auto is_taken = [&](const std::optional<Record>& record) { return record && record->continued; };
-  std::optional<Record> earlier = known_ == links_.size() ? records_.find(link.key) : records_.find_fresh(link.key);
-  if (is_taken(earlier) && link.reasoning && link.reasoning != earlier->reasoning) {
-    link.key = chain(hasher_, link.key, link.reasoning);
-    earlier = records_.find(link.key);
+PendingReply History::pending_reply(Placement placement) const {
+  PendingReply pending{.hasher = &hasher_,
+                       .records = &records_,
+                       .defaults = {transcript_.tools(), hasher_},
+                       .scope = scope_,
+                       .parent_key = links_.back().key,
+                       .parent_kv = links_.back().kv,
+                       .parent = *links_.back().record,
+                       .parent_is_new = known_ < links_.size(),
+                       .origin = {.worker = placement.worker,
+                                  .tools = tools_,
+                                  .options = options_,
+                                  .slot = placement.slot,
+                                  .process = placement.process,
+                                  .depth = static_cast<std::uint32_t>(links_.size())}};
+  for (std::size_t i = links_.size(); i-- > 0 && links_[i].role != Role::assistant;) {
+    if (links_[i].masked) pending.masked.push_back({i, spelled_as(links_[i]), std::string(links_[i].json)});
   }
-  Record record{.reasoning = link.reasoning, .thoughtful = static_cast<bool>(link.reasoning)};
-  if (is_taken(earlier)) record = *earlier;
-  record.generated = true;
-  record.worker = placement.worker;
-  record.slot = placement.slot;
-  record.process = placement.process;
-  record.tools = tools_;
-  record.options = options_;
-  record.depth = static_cast<std::uint32_t>(links_.size());
-  record.tokens = static_cast<std::uint32_t>(reply.usage.prompt.value_or(0) + reply.usage.completion.value_or(0));
-  is_taken(earlier) ? records_.put(link.key, record) : store(link, link.key, record);
-  for (std::size_t i = links_.size(); !is_taken(earlier) && i-- > 0 && links_[i].role != Role::assistant;) {
-    if (links_[i].masked) store(links_[i], anchor(i, link.key), {});
-  }
-
-  Record asked = *parent.record;
-  asked.reply = link.key;
-  asked.cut = false;
-  records_.put(parent.key, asked);
-  records_.put(twin_key(link.digest), {.alias = link.key});
-  return is_taken(earlier) && record.kv != link.kv && record.text ? std::nullopt : std::optional(link.key);
+  return pending;
 }
 
 }  // namespace warmline::router

@@ -3,9 +3,6 @@
 // Names the way in which a request departs from the conversation that it belongs to.
 namespace warmline::router {
 
-// A reply is also filed by its own words, which finds its conversation after something before it has changed.
-Key History::twin_key(Key digest) const { return Digest(hasher_).add("twin").add(scope_).add(digest).key(); }
-
 std::optional<Miss> History::find_departure() const {
   const Record* parent = known_ == 0 ? nullptr : &*links_[known_ - 1].record;
   if (known_ == links_.size()) {
@@ -20,7 +17,8 @@ std::optional<Miss> History::find_departure() const {
 
   std::size_t last_reply = links_.size() - 1;
   while (last_reply > known_ && links_[last_reply].role != Role::assistant) --last_reply;
-  const auto pointer = last_reply > known_ ? records_.find(twin_key(links_[last_reply].digest)) : std::nullopt;
+  const auto pointer =
+      last_reply > known_ ? records_.find(twin_key(hasher_, scope_, links_[last_reply].digest)) : std::nullopt;
   if (const auto twin = pointer ? records_.find(pointer->alias) : std::nullopt) {
     if (twin->tools != tools_) return miss(Reason::tools_changed);
     if (twin->options != options_) return miss(Reason::options_changed);

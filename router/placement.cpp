@@ -374,8 +374,8 @@ class Decision {
       if (follows(slot.frontier, match.shared) || (wish_.continues && out_of_reach)) return reason(fleet_.workers[w]);
     }
     if (!wish_.continues) return std::nullopt;
-    const auto home = std::ranges::find(fleet_.workers, wish_.affinity, &Worker::id);
-    if (home == fleet_.workers.end()) return choice.slot ? std::nullopt : std::optional(Reason::worker_lost);
+    const Worker* home = find_worker(fleet_.workers, wish_.affinity);
+    if (home == nullptr) return choice.slot ? std::nullopt : std::optional(Reason::worker_lost);
     return choice.slot && home->pinned() ? std::nullopt : std::optional(reason(*home));
   }
 
@@ -402,6 +402,14 @@ bool is_eligible(const Wish& wish, std::span<const Worker> workers, std::size_t 
   const bool fits = worker.shape.context == 0 || !wish.prompt.exact || wish.prompt.size() < worker.shape.context;
   return worker.model == wish.model && worker.up && !worker.draining && fits && wish.only.value_or(index) == index &&
          (wish.avoid.empty() || std::ranges::find(wish.avoid, index) == wish.avoid.end());
+}
+
+const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id) {
+  const Worker* found = nullptr;
+  for (const Worker& worker : workers) {
+    if (worker.id == id && (found == nullptr || worker.up)) found = &worker;
+  }
+  return found;
 }
 
 std::optional<Choice> place(const Wish& wish, const FleetView& fleet, Seconds waited) {

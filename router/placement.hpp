@@ -41,6 +41,9 @@ Tally count_slots(const Worker& worker);
 std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerShape& shape, const FleetView& fleet,
                                          std::size_t min_unsaved);
 
+// A worker that has joined again with other settings has two entries, of which this prefers the one that is up.
+const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id);
+
 bool is_eligible(const Wish& wish, std::span<const Worker> workers, std::size_t index);
 
 }  // namespace warmline::router

@@ -45,13 +45,13 @@ void Router::observe_file(std::size_t worker, Timed moved) {
 }
 
 void Router::note_arrival(const Wish& wish, Seconds now) {
-  const auto home = wish.continues ? std::ranges::find(workers_, wish.affinity, &Worker::id) : workers_.end();
+  const auto home = wish.continues ? find_worker(workers_, wish.affinity) : nullptr;
   const auto just_ended = [&](const Slot& slot) {
     const bool settling = slot.phase == Phase::tending && !slot.tended;
     const Ending ending = settling ? Ending::of(slot.frontier, now) : slot.ending;
     return now - ending.time < Habits::moment && ending.precedes(wish.prompt);
   };
-  habits_[wish.model].arrived(wish.continues, home != workers_.end() && std::ranges::any_of(home->slots, just_ended));
+  habits_[wish.model].arrived(wish.continues, home != nullptr && std::ranges::any_of(home->slots, just_ended));
 }
 
 // A worker that has not been measured would otherwise look far better or worse than its siblings.

@@ -4,7 +4,6 @@
 #include <array>
 #include <optional>
 #include <tuple>
-#include <unordered_set>
 #include <utility>
 
 #include "transcript/json/digest.hpp"
@@ -72,35 +71,7 @@ Key other_members(const Hasher& hasher, const Message& message, std::string_view
   return sum;
 }
 
-// The arguments that a tool's schema implies. The tools are read once, and only if there is a call.
-class Defaults {
- public:
-  Defaults(json::Value tools, const Hasher& hasher) : tools_(tools), hasher_(hasher) {}
-
-  bool imply(Key tool, Key argument) {
-    if (tools_) read();
-    return known_.contains(argument += tool);
-  }
-
- private:
-  void read() {
-    for (const json::Value tool : std::exchange(tools_, {})) {
-      const json::Value function = tool["function"];
-      const Key name = hasher_(function["name"].escaped());
-      for (const json::Value property : function["parameters"]["properties"]) {
-        const json::Value preset = property["default"];
-        if (preset.kind() == json::Kind::missing) continue;
-        known_.insert(json::member_digest(hasher_, property.name(), preset) += name);
-      }
-    }
-  }
-
-  json::Value tools_;
-  const Hasher& hasher_;
-  std::unordered_set<Key, KeyHash> known_;
-};
-
-void add_call(Digest& out, json::Value call, Defaults& defaults, const Hasher& hasher) {
+void add_call(Digest& out, json::Value call, ToolDefaults& defaults, const Hasher& hasher) {
   const json::Value function = call["function"];
   if (!function.is_object()) {
     out.add(digest_except(hasher, call, "id"));
@@ -125,13 +96,13 @@ void add_call(Digest& out, json::Value call, Defaults& defaults, const Hasher& h
   out.add(members);
 }
 
-Key digest_calls(const AssistantTurn& turn, Defaults& defaults, const Hasher& hasher) {
+Key digest_calls(const AssistantTurn& turn, ToolDefaults& defaults, const Hasher& hasher) {
   Digest out(hasher);
   for (const json::Value call : turn.calls) add_call(out, call, defaults, hasher);
   return out.key();
 }
 
-void key_reply(Link& link, const AssistantTurn& turn, Key members, Defaults& defaults, const Hasher& hasher) {
+void key_reply(Link& link, const AssistantTurn& turn, Key members, ToolDefaults& defaults, const Hasher& hasher) {
   Digest out(hasher);
   out.add("assistant").add(members);
   for (const std::string_view text : turn.texts) out.add(text);
@@ -249,7 +220,7 @@ class Linker {
   }
 
   std::span<const Message> messages_;
-  Defaults defaults_;
+  ToolDefaults defaults_;
   const Hasher& hasher_;
   const DriftRules& rules_;
   AssistantTurn turn_;  // the latest reply
@@ -259,7 +230,7 @@ class Linker {
 }  // namespace
 
 Key calls_digest(const AssistantTurn& turn, json::Value tools, const Hasher& hasher) {
-  Defaults defaults(tools, hasher);
+  ToolDefaults defaults(tools, hasher);
   return digest_calls(turn, defaults, hasher);
 }
 
@@ -292,11 +263,10 @@ std::span<const CallIndex::Call* const> CallIndex::pair(std::span<const Message>
   return paired_;
 }
 
-Link reply_link(const Message& message, json::Value tools, const Hasher& hasher) {
+Link reply_link(const Message& message, ToolDefaults& defaults, const Hasher& hasher) {
   Link link{.role = Role::assistant};
   AssistantTurn turn;
   turn.add(message);
-  Defaults defaults(tools, hasher);
   key_reply(link, turn, other_members(hasher, message), defaults, hasher);
   return link;
 }

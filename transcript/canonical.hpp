@@ -8,6 +8,7 @@
 #include "transcript/assistant_turn.hpp"
 #include "transcript/drift_rules.hpp"
 #include "transcript/key.hpp"
+#include "transcript/tool_defaults.hpp"
 #include "transcript/transcript.hpp"
 
 namespace warmline {
@@ -44,8 +45,8 @@ struct Earlier {
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
                        std::string_view tenant, std::string_view model, Earlier earlier = {});
 
-// The digest and reasoning that an assistant message gets as a link. `tools` supplies the defaults of arguments.
-Link reply_link(const Message& message, json::Value tools, const Hasher& hasher);
+// The digest and reasoning that an assistant message gets as a link.
+Link reply_link(const Message& message, ToolDefaults& defaults, const Hasher& hasher);
 
 Key calls_digest(const AssistantTurn& turn, json::Value tools, const Hasher& hasher);
 

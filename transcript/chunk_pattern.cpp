@@ -21,7 +21,7 @@ void ChunkPattern::learn(std::string_view event, json::Value chunk, const Reply&
   target_ = Target::none;
   const json::Value choice = chunk["choices"].first();
   if (chunk["choices"].size() != 1 || choice["index"].count().value_or(0) != 0) return;
-  if (choice["finish_reason"] || choice["message"] || chunk["prompt_progress"]) return;
+  if (choice["finish_reason"] || choice["message"] || choice["logprobs"] || chunk["prompt_progress"]) return;
 
   const json::Value delta = choice["delta"];
   const json::Value thought = delta[reply.reasoning_field];

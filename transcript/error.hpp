@@ -29,6 +29,7 @@ inline Error bad_field(const std::string& field, const std::string& complaint) {
 }
 
 inline Error client_gone() { return {499, "client_gone", "the client closed its connection"}; }
+inline Error no_worker() { return {503, "no_worker", "no worker of this model is up"}; }
 
 inline constexpr const char* context_overflow = "context_length_exceeded";
 

@@ -2,12 +2,13 @@
 
 namespace warmline {
 
-void EventReader::feed(std::string_view bytes) {
+std::string& EventReader::buffer() {
   buffer_.erase(0, start_);
+  if (buffer_.empty()) recycle(buffer_);
   line_ -= start_;
   scanned_ -= start_;
   start_ = 0;
-  buffer_.append(bytes);
+  return buffer_;
 }
 
 std::optional<Event> EventReader::next() {

@@ -12,11 +12,20 @@ struct Event {
   std::string_view data;  // empty for a comment
 };
 
+// Empties a stream's buffer. One that a burst has grown is freed, since thousands of streams may be waiting.
+inline void recycle(std::string& buffer) {
+  constexpr std::size_t kept_bytes = 1024;
+  buffer.clear();
+  if (buffer.capacity() > kept_bytes) buffer.shrink_to_fit();
+}
+
 // Cuts a server-sent event stream into whole events, however its bytes arrive.
 class EventReader {
  public:
-  void feed(std::string_view bytes);
-  // The views last until the next call of either function.
+  void feed(std::string_view bytes) { buffer().append(bytes); }
+  // For appending to.
+  std::string& buffer();
+  // The views last until the next call of any of these.
   std::optional<Event> next();
   [[nodiscard]] std::size_t buffered() const { return buffer_.size() - start_; }
 

@@ -136,7 +136,7 @@ http::Task<std::size_t> count_at_host(Core& core, const Request& request, const 
   static std::atomic<std::size_t> turn = 0;
   std::vector<Backend*> hosts = core.fleet.backends(*request.model);
   std::erase_if(hosts, [](const Backend* host) { return !host->up || !host->probed()->profile.is_host(); });
-  if (hosts.empty()) throw Error(503, "no_worker", "no worker of this model is up");
+  if (hosts.empty()) throw no_worker();
   const std::size_t first = turn++;
   const std::size_t retries = std::min(hosts.size() - 1, core.live->limits.retries);
   for (std::size_t attempt = 0;; ++attempt) {

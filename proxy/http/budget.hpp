@@ -42,6 +42,10 @@ class Budget {
       throw Error(503, "out_of_buffers", "too many request bodies are in memory");
     }
 
+    void shrink_to(std::uint64_t bytes) {
+      if (bytes < bytes_) budget_->used_ -= std::exchange(bytes_, bytes) - bytes;
+    }
+
    private:
     Budget* budget_ = nullptr;
     std::uint64_t bytes_ = 0;

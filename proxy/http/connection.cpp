@@ -6,12 +6,12 @@
 
 #include "config/text.hpp"
 #include "transcript/json/outline.hpp"
+#include "transcript/sse.hpp"
 
 namespace warmline::http {
 namespace {
 
 constexpr std::size_t body_step = config::mib;
-constexpr std::size_t kept_output_bytes = 16 * config::kib;
 constexpr auto linger_time = std::chrono::seconds(2);
 
 }  // namespace
@@ -241,8 +241,7 @@ void Connection::wrote(std::size_t count) {
     return;
   }
   write_deadline_.clear();
-  writing_.clear();
-  if (writing_.capacity() > kept_output_bytes) writing_.shrink_to_fit();
+  recycle(writing_);
   flush();
   if (writing_.empty()) progress_.notify();
 }

@@ -97,7 +97,7 @@ void Attempt::prepare(const std::function<bool()>& cancelled) {
 // streams no logprobs beside tools.
 bool Attempt::streams() const {
   const json::Value chat = request_->chat;
-  const bool plain = !chat["logprobs"].is_true() && !chat["n_probs"] && !chat["verbose"] && !request_->wants_several();
+  const bool plain = !chat["logprobs"].is_true() && !chat["n_probs"] && !chat["verbose"] && !request_->wants_several;
   return request_->streams || (probed_->engine() != nullptr && request_->history && plain);
 }
 
@@ -157,7 +157,7 @@ router::Placement Attempt::placement() const {
 }
 
 void Attempt::accepted() {
-  if (request_->history) request_->history->commit(placement());
+  if (request_->history) pending_ = request_->history->commit(placement());
 }
 
 void Attempt::refused(int status) {
@@ -171,9 +171,12 @@ void Attempt::cut_off() {
   if (slot() != nullptr) slot()->frontier.answered(occupant_.prompt, occupant_.prompt.size(), std::nullopt);
 }
 
-// An unstreamed reply does not show when its prefill ended.
 void Attempt::first_output() {
-  if (streams()) lease_->prefilled();
+  if (streams()) lease_->prefilled();  // an unstreamed reply does not show when its prefill ended
+  if (!request_->streams || probed_->engine() != nullptr) return;
+  if (pending_) pending_->detach();
+  wanted_ = {};
+  request_->shed(core_);
 }
 
 void Attempt::describe(TurnReport& report, std::optional<std::size_t> cached) const {
@@ -208,16 +211,16 @@ void Attempt::finish(Reply reply, TurnReport& report) {
       wanted_.composed.prompt.tokens = nullptr;
     }
   }
-  if (!request_->history) return;
   if (!reply.complete()) {
     const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
-    if (has_words && slot() != nullptr && occupant_.prompt.exact && wanted_.composed.prompt.tokens)
+    if (has_words && request_->history && slot() != nullptr && occupant_.prompt.exact && wanted_.composed.prompt.tokens)
       settle(std::move(reply), {});
     return;
   }
+  if (!pending_) return;
   // An engine fails on a history with empty arguments, and clients replay them as {}.
   for (ReplyCall& call : reply.calls) call.arguments = json::trim(call.arguments).empty() ? "{}" : call.arguments;
-  const std::optional<Key> key = request_->history->commit_reply(reply, placement());
+  const std::optional<Key> key = pending_->commit(reply);
   if (key && probed_->engine() != nullptr && wanted_.composed.prompt.tokens && !wanted_.wish.whole_worker)
     settle(std::move(reply), *key);
 }
@@ -233,7 +236,7 @@ void Attempt::learn_from(const Usage& usage, TurnReport& report) {
       usage.prompt && usage.cached ? *usage.prompt - std::min(*usage.prompt, *usage.cached) : 0;
   router::Observation seen{.prompt_tokens = usage.prompt, .cached_tokens = report.reported};
   if (usage.prefill_seconds) seen.prefill = {prefilled, router::Seconds(*usage.prefill_seconds)};
-  if (!request_->wants_several()) lease_->observe(seen);
+  if (!request_->wants_several) lease_->observe(seen);
   std::optional<double> seconds = usage.prefill_seconds;
   if (!seconds && request_->streams && report.first_token_s)
     seconds = *report.first_token_s - report.queue_s - report.overhead_s;

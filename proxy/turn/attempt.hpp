@@ -39,6 +39,7 @@ class Attempt {
   void refused(int status);
   // The reply was cut off after it had begun, so the whole prompt is in the slot.
   void cut_off();
+  // If the client gets it, there can be no other attempt, and the request is shed unless a slot must be settled.
   void first_output();
   void hear(Told told) { told_ = std::move(told); }
   [[nodiscard]] const std::optional<Told>& told() const { return told_; }
@@ -70,6 +71,7 @@ class Attempt {
   bool rewinds_ = false;     // the plan counts on going back in the slot's state
   std::string rewritten_;
   std::optional<Told> told_;
+  std::optional<router::PendingReply> pending_;
 };
 
 }  // namespace warmline::proxy

@@ -51,8 +51,6 @@ void Failover::answered(Backend& backend) {
   for (Backend* erred : erred_) blame(core_, *erred, worker_refused);
 }
 
-Error Failover::exhausted() const {
-  return failure_.value_or(Error(503, "no_worker", "no worker of this model is up"));
-}
+Error Failover::exhausted() const { return failure_.value_or(no_worker()); }
 
 }  // namespace warmline::proxy

@@ -125,7 +125,7 @@ paging::Decision decide(Core& core, Request& request, const std::function<bool()
   const config::Paging& limits = request.tuning->paging;
   const Subject subject(core, request);
   // Its view could not be found yet, and serving it whole would end that view.
-  if (!subject.has_worker) throw Error(503, "no_worker", "no worker of this model is up");
+  if (!subject.has_worker) throw no_worker();
   if (subject.worker_pages) return {};
   const router::ViewStore::Scope scope{request.tenant, request.model->config.name, limits.max_views, limits.ttl,
                                        unix_now()};

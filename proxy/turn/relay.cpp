@@ -30,8 +30,6 @@ http::Task<> read_all(http::WorkerCall& call, std::string& body) {
 http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
   std::string body;
   co_await read_all(call, body);
-  // The client's own key was good, and the worker's words may quote warmline's.
-  if (call.head().status == 401) co_return Error(502, worker_refused, "the worker refused its api_key");
   retry_after_ = call.head().field("retry-after");
   co_return worker_error(call.head().status, body);
 }
@@ -51,21 +49,20 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
   if (!call.head().field("content-type").starts_with("text/event-stream"))
     throw broken("is not the stream that was asked for");
   EventReader events;
-  for (std::string bytes; !call.done(); bytes.clear()) {
+  while (!call.done()) {
     try {
-      co_await call.read(bytes);
+      co_await call.read(events.buffer());
     } catch (const Error&) {
       if (!ended_) throw;
       break;
     }
-    events.feed(bytes);
     while (const auto event = events.next()) take(*event);
     if (events.buffered() + size_of(reply_) + out_.size() > max_reply_bytes) throw broken("is too large");
     if (has_output_) call.output_seen();
     // The end waits until the reply is recorded, as a client may answer it at once.
-    if (!out_.empty() && (reply_.finish_reason.empty() || request_.wants_several())) {
+    if (!out_.empty() && (reply_.finish_reason.empty() || request_.wants_several)) {
       client_.send(out_);
-      out_.clear();
+      recycle(out_);
     }
   }
   if (!ended_ && reply_.finish_reason.empty())

@@ -56,11 +56,11 @@ void read_responses(Core& core, Request& request) {
   ResponsesRequest translated = translate_responses(sent, earlier, stored.outputs_of(referenced_responses(sent)));
   stored.keep_fetched(*request.model);
   log_left_out(translated.left_out_tools);
+  request.writer_bytes = translated.echo.size() + (translated.store ? translated.input_items.size() : 0);
   ResponseDone keep;
   if (translated.store) {
-    keep = [&core, &request, items = std::move(translated.input_items)](std::string_view id,
-                                                                        std::string_view response) {
-      const std::string_view previous = request.sent->outline()["previous_response_id"].escaped();
+    keep = [&core, &request, previous = std::string(sent["previous_response_id"].escaped()),
+            items = std::move(translated.input_items)](std::string_view id, std::string_view response) {
       StoredResponses(core, request.tenant, request.shared).put(*request.model, id, previous, items, response);
     };
   }
@@ -80,6 +80,12 @@ json::Value read_chat(Core& core, const Request& request, std::string& text,
                       std::optional<Recognizer::Reading>& reading) {
   const std::size_t depth = core.live->limits.json_depth + json::default_depth;
   return reading.emplace(core.recognizer, text, "messages", depth, request.tenant).outline().root();
+}
+
+bool asks_for_several(json::Value chat, Route route) {
+  const auto is_several = [&](const char* field) { return chat[field] && chat[field].count() != 1U; };
+  return is_several("n") || is_several("n_cmpl") || route > Route::completions ||
+         (route == Route::completions && !chat["prompt"].is_string());
 }
 
 void require_input(const Request& request) {
@@ -118,6 +124,7 @@ void Request::parse(Core& core) {
 
 void Request::key(Core& core) {
   const std::string& name = model->config.name;
+  wants_several = asks_for_several(chat, route);
   scope = Digest(core.hasher)
               .add(tenant)
               .add(name)
@@ -152,14 +159,20 @@ std::size_t Request::size_bytes() const {
          (translation ? translation->outline().size_bytes() : 0);
 }
 
-Key Request::identity(const Core& core) const {
-  return history ? canonical.links.back().key : Digest(core.hasher).add(scope).add(body).key();
+void Request::shed(const Core& core) {
+  shed_identity = identity(core);
+  history.reset();
+  canonical = {};
+  transcript.reset();
+  chat = {};
+  for (auto* reading : {&viewed, &translation, &sent}) reading->reset();
+  for (std::string* text : {&view, &translated, &body, &loaded_tools}) std::string().swap(*text);
+  share.shrink_to(writer_bytes);
 }
 
-bool Request::wants_several() const {
-  const auto is_several = [&](const char* field) { return chat[field] && chat[field].count() != 1U; };
-  return is_several("n") || is_several("n_cmpl") || route > Route::completions ||
-         (route == Route::completions && !chat["prompt"].is_string());
+Key Request::identity(const Core& core) const {
+  if (shed_identity) return shed_identity;
+  return history ? canonical.links.back().key : Digest(core.hasher).add(scope).add(body).key();
 }
 
 }  // namespace warmline::proxy

@@ -40,7 +40,9 @@ struct Request {
   Model* model = nullptr;
   const Tuning* tuning = nullptr;
   bool streams = false;
+  bool wants_several = false;  // the engine would spread it over slots of its own choice
   std::unique_ptr<ReplyWriter> writer;
+  std::size_t writer_bytes = 0;  // what that keeps of the request
 
   // Set by become, which points `chat` here.
   std::string view;
@@ -55,6 +57,8 @@ struct Request {
   bool live = false;
   bool keeps_sampled = false;  // replies are served as they were sampled
 
+  Key shed_identity;  // set by shed
+
   // These throw Error.
   void parse(Core& core);
   void key(Core& core);
@@ -62,13 +66,13 @@ struct Request {
   void become(Core& core, std::string chat_body);
   // Matches the history anew, with replies as the client replays them.
   void drop_hidden_text(const Core& core);
+  // Frees its texts and all that holds views of them. A reply may stream for minutes, and needs none of that.
+  void shed(const Core& core);
 
   // The memory that its texts and their outlines take.
   [[nodiscard]] std::size_t size_bytes() const;
   // The same for a request that is sent again.
   [[nodiscard]] Key identity(const Core& core) const;
-  // The engine would spread it over slots of its own choice.
-  [[nodiscard]] bool wants_several() const;
 };
 
 }  // namespace warmline::proxy

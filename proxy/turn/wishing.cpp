@@ -126,7 +126,7 @@ Wanted make_wish(Core& core, Request& request, const std::vector<std::size_t>& a
   wanted.dropped_hidden_text = request.live && !request.keeps_sampled;
   router::Wish& wish = wanted.wish;
   wish.tenant = std::hash<std::string>()(request.tenant);
-  wish.whole_worker = request.model->has_engine && request.wants_several();
+  wish.whole_worker = request.model->has_engine && request.wants_several;
   wish.estimated_tokens = request.body.size() / bytes_per_token;
   if (request.history) {
     set_affinity(wish, *request.history);

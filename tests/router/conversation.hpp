@@ -52,8 +52,8 @@ struct Gateway {
     if (const auto& miss = history.departure()) {
       served.miss = std::string(name(miss->reason)) + "@" + std::to_string(miss->message);
     }
-    history.commit({.worker = 1});
-    if (reply) history.commit_reply(*reply, {.worker = 1});
+    std::optional<PendingReply> pending = history.commit({.worker = 1});
+    if (reply && pending) pending->commit(*reply);
     return served;
   }
 

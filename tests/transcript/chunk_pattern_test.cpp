@@ -51,6 +51,13 @@ TEST(ChunkPattern, ReadsTextReasoningAndArgumentsWithoutParsing) {
   }
 }
 
+TEST(ChunkPattern, LeavesChunksWithLogprobsToTheParser) {
+  const std::string chunk = R"({"choices":[{"delta":{"content":"a"},"logprobs":{"content":[{"logprob":0}]}}]})";
+  Stream stream;
+  stream.take(chunk);
+  EXPECT_FALSE(stream.take(chunk));
+}
+
 TEST(ChunkPattern, GivesTheReplyThatParsingGives) {
   std::vector<std::string> chunks{
       R"({"choices":[{"delta":{"content":"@","reasoning":"also"}}]})",

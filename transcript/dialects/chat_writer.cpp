@@ -84,6 +84,8 @@ Error overflow_error(std::size_t prompt_tokens, std::size_t context) {
 }
 
 Error worker_error(int status, std::string_view body) {
+  // The client's own key was good, and the worker's words may quote warmline's.
+  if (status == 401) return {502, worker_refused, "the worker refused its api_key"};
   constexpr std::size_t max_quoted = 500;
   const json::Outline outline = json::Outline::lenient(body);
   const json::Value error = outline["error"].is_object() ? outline["error"] : outline.root();
