@@ -12,6 +12,7 @@
 #include "proxy/cli/simulate.hpp"
 #include "proxy/report/log.hpp"
 #include "proxy/serve.hpp"
+#include "workers/engine_command.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -34,7 +35,7 @@ void add_serve_command(CLI::App& app) {
       ->excludes(file);
   serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N")->needs(model);
   serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N")->needs(model);
-  serve.add_option("--context", options->context, "Tokens per slot [32768]")->type_name("N")->needs(model);
+  serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N")->needs(model);
   serve.add_option("--engine", options->engine, "The llama-server to launch [the bundled one]")->type_name("FILE");
   serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
   serve
@@ -45,12 +46,24 @@ void add_serve_command(CLI::App& app) {
   serve.callback([options] { proxy::serve([&] { return options->to_config(); }); });
 }
 
+void check_config(const std::string& file) {
+  const config::Config settings = config::load(file);
+  proxy::load_certificates(settings);
+  for (const config::Model& model : settings.models) {
+    try {
+      if (model.launch) workers::check_engine_args(model.launch->args);
+    } catch (const std::runtime_error& error) {
+      throw config::ConfigError(file + ": " + error.what());
+    }
+  }
+}
+
 void add_check_command(CLI::App& app) {
   const auto file = std::make_shared<std::string>();
   CLI::App& check = *app.add_subcommand("check", "Validate a config file");
   check.add_option("--config", *file, "A YAML config file")->type_name("FILE")->required();
   check.callback([file] {
-    proxy::load_certificates(config::load(*file));
+    check_config(*file);
     std::printf("%s is valid\n", file->c_str());
   });
 }

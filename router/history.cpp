@@ -154,9 +154,9 @@ void History::spell_as_sent(std::size_t index) {
 void History::spell_as_stored(ServedLink& link, Key at, const Record& record, Key parent_kv) {
   if (record.kv != chain(hasher_, parent_kv, record.spelling)) return;
   if (record.spelling != link.spelling) {
-    std::optional<std::string> messages = records_.spelling(at);
-    if (!messages || hasher_(*messages) != record.spelling) return;
-    link.json = owned_.emplace_front(std::move(*messages));
+    std::shared_ptr<const std::string> messages = records_.checked_spelling(at, record.spelling, hasher_);
+    if (!messages) return;
+    link.json = *fetched_.emplace_back(std::move(messages));
     link.spelling = record.spelling;
     link.verbatim = false;
   }

@@ -92,6 +92,7 @@ class History {
   std::size_t known_ = 0;  // leading links that have a record
   std::optional<Miss> departure_;
   std::forward_list<std::string> owned_;
+  std::vector<std::shared_ptr<const std::string>> fetched_;
 };
 
 }  // namespace warmline::router

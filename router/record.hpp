@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,6 +53,11 @@ class Records {
   // For a key that can only have been put a moment ago.
   virtual std::optional<Record> find_fresh(Key key) { return find(key); }
   virtual std::optional<std::string> spelling(Key key) = 0;
+  // The same, but null unless it has this hash.
+  virtual std::shared_ptr<const std::string> checked_spelling(Key key, Key hash, const Hasher& hasher) {
+    std::optional<std::string> messages = spelling(key);
+    return messages && hasher(*messages) == hash ? std::make_shared<const std::string>(std::move(*messages)) : nullptr;
+  }
   virtual void put(Key key, const Record& record) = 0;
   virtual void put_spelling(Key key, std::string_view messages) = 0;
 };

@@ -1,6 +1,7 @@
 #include "proxy/cli/serve_options.hpp"
 
 #include "config/load.hpp"
+#include "config/units.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -17,7 +18,11 @@ config::Model model_of(const ServeOptions& options) {
     config::Launch& launch = model.launch.emplace(config::Launch{.model = fs::absolute(options.model)});
     launch.replicas = options.replicas.value_or(launch.replicas);
     launch.slots = options.slots.value_or(launch.slots);
-    launch.context = options.context.value_or(launch.context);
+    try {
+      if (!options.context.empty()) launch.context = config::parse_tokens(options.context);
+    } catch (const config::ConfigError& error) {
+      throw config::ConfigError(std::string("--context: ") + error.what());
+    }
   }
   for (const std::string& url : options.workers) model.workers.push_back({.url = config::parse_url(url)});
   return model;

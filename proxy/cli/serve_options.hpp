@@ -16,7 +16,7 @@ struct ServeOptions {
   std::string name;
   std::optional<std::size_t> replicas;
   std::optional<std::size_t> slots;
-  std::optional<std::size_t> context;
+  std::string context;
   std::string engine;
   std::string listen;
   std::string admin_listen;

@@ -1,11 +1,11 @@
 #include "proxy/http/worker_call.hpp"
 
 #include <map>
+#include <span>
 #include <tuple>
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/redirect_error.hpp>
-#include <boost/asio/write.hpp>
 
 #include "proxy/http/parser.hpp"
 #include "proxy/http/stream.hpp"
@@ -87,6 +87,29 @@ class LinkPool final : public asio::execution_context::service {
   std::map<std::tuple<std::uint16_t, std::string, const TlsContext*>, std::vector<std::unique_ptr<Link>>> idle_;
 };
 
+// What is left to write of a request. asio::async_write would pass only 16 pieces to each system call, and a rewritten
+// history has hundreds.
+class Unsent {
+ public:
+  Unsent(std::string_view head, const Rope& body) {
+    pieces_.reserve(1 + body.pieces().size());
+    pieces_.push_back(asio::buffer(head));
+    for (const std::string_view piece : body.pieces()) pieces_.push_back(asio::buffer(piece));
+  }
+
+  [[nodiscard]] bool empty() const { return first_ == pieces_.size(); }
+  [[nodiscard]] std::span<const asio::const_buffer> pieces() const { return std::span(pieces_).subspan(first_); }
+
+  void consume(std::size_t count) {
+    for (; !empty() && count >= pieces_[first_].size(); ++first_) count -= pieces_[first_].size();
+    if (!empty()) pieces_[first_] += count;
+  }
+
+ private:
+  std::vector<asio::const_buffer> pieces_;
+  std::size_t first_ = 0;
+};
+
 // Gateways that route by name may not know it with the default port.
 std::string host_field(const config::Url& url) {
   std::string host = url.authority();
@@ -122,8 +145,6 @@ class WorkerCall::State {
     head.append("POST ").append(url_.base_path).append(path).append(" HTTP/1.1\r\nHost: ").append(host_field(url_));
     head.append("\r\nContent-Type: application/json\r\nContent-Length: ").append(std::to_string(body.size()));
     head.append("\r\n").append(fields.lines()).append("\r\n");
-    std::vector<asio::const_buffer> buffers{asio::buffer(head)};
-    for (const std::string_view piece : body.pieces()) buffers.push_back(asio::buffer(piece));
 
     for (bool pooled = !cancelled_ && take_idle();; pooled = false) {
       if (!pooled) co_await connect();
@@ -131,8 +152,12 @@ class WorkerCall::State {
       parser = Parser::for_response();
       // A worker may refuse a body before it has read all of it, so a failed write is followed by a read too.
       ErrorCode error;
-      const auto all = [](const ErrorCode& failed, std::size_t) { return failed ? 0 : std::size_t{1} << 30U; };
-      co_await asio::async_write(link_->stream, buffers, all, asio::redirect_error(use_task, error));
+      for (Unsent unsent(head, body); !error && !unsent.empty();) {
+        const std::span<const asio::const_buffer> pieces = unsent.pieces();
+        const std::size_t count =
+            co_await link_->stream.async_write_some(pieces, asio::redirect_error(use_task, error));
+        unsent.consume(count);
+      }
       error = co_await receive();
       sent_ = true;
       // The worker may have closed this connection as idle, just as it was taken.

@@ -5,6 +5,7 @@
 
 #include "router/generations.hpp"
 #include "router/store/codec.hpp"
+#include "transcript/recent_values.hpp"
 
 namespace warmline::router {
 namespace {
@@ -15,6 +16,8 @@ constexpr char spellings_table = 's';
 constexpr char texts_table = 't';
 
 constexpr std::size_t cached_records = 200'000;
+constexpr std::size_t cached_spelling_bytes = std::size_t{64} << 20U;
+constexpr std::size_t spelling_entry_bytes = 192;
 // A use is written down at most this often, so that a turn does not rewrite its whole history.
 constexpr Seconds max_touch_interval = std::chrono::minutes(10);
 constexpr double budget_share_kept = 0.8;
@@ -53,8 +56,9 @@ bool Selection::matches(std::string_view its_tenant, std::string_view its_model,
   return (!tenant || *tenant == its_tenant) && (!model || *model == its_model) && (!used_before || used < *used_before);
 }
 
-struct Index::Cache : Generations<Record> {
-  using Generations::Generations;
+struct Index::Cache {
+  Generations<Record> records{cached_records};
+  RecentValues<std::string> spellings{cached_spelling_bytes};  // by their hash, so that none is ever stale
 };
 
 Index::Index(Database& database, std::uint64_t max_bytes, Seconds ttl)
@@ -62,19 +66,19 @@ Index::Index(Database& database, std::uint64_t max_bytes, Seconds ttl)
       max_bytes_(max_bytes),
       ttl_(ttl),
       touch_interval_(std::min(max_touch_interval, ttl / 16)),
-      cache_(std::make_unique<Cache>(cached_records)) {}
+      cache_(std::make_unique<Cache>()) {}
 
 Index::~Index() = default;
 
 std::optional<Record> Index::cached(Key key) {
   const std::scoped_lock lock(mutex_);
-  const Record* record = cache_->find(key);
+  const Record* record = cache_->records.find(key);
   return record != nullptr ? std::optional(*record) : std::nullopt;
 }
 
 void Index::cache(Key key, const Record& record, bool replace) {
   const std::scoped_lock lock(mutex_);
-  if (replace || cache_->peek(key) == nullptr) (*cache_)[key] = record;
+  if (replace || cache_->records.peek(key) == nullptr) cache_->records[key] = record;
 }
 
 void Index::erase(std::string_view path) {
@@ -84,7 +88,7 @@ void Index::erase(std::string_view path) {
   Decoder(path.substr(path.size() - sizeof key))(key);
   key = salted(key, salt_of(path.substr(1, path.size() - 1 - sizeof key)));
   const std::scoped_lock lock(mutex_);
-  cache_->erase(key);
+  cache_->records.erase(key);
 }
 
 std::size_t Index::purge(const Selection& selection, const std::function<bool()>& stopping) {
@@ -96,6 +100,7 @@ std::size_t Index::purge(const Selection& selection, const std::function<bool()>
     }
     return !stopping || !stopping();
   });
+  if (deleted != 0) cache_->spellings.clear();
   if (selection.used_before) return deleted;
   // A turn that was under way during an earlier purge may have left a spelling or a text without its record.
   for (const char table : {spellings_table, texts_table}) {
@@ -174,7 +179,7 @@ std::optional<Record> Index::Scope::find(Key key) {
 void Index::Scope::find_run(const std::function<Key(const Record*)>& next) {
   const std::scoped_lock lock(index_.mutex_);
   for (Key key = next(nullptr); key;) {
-    const Record* record = index_.cache_->find(salted(key, salt_));
+    const Record* record = index_.cache_->records.find(salted(key, salt_));
     if (record == nullptr || age(*record) > index_.touch_interval_) return;
     key = next(record);
   }
@@ -197,6 +202,14 @@ void Index::Scope::put(Key key, const Record& record) {
 void Index::Scope::erase(Key key) { index_.erase(path(records_table, key)); }
 
 std::optional<std::string> Index::Scope::spelling(Key key) { return index_.database_.get(path(spellings_table, key)); }
+
+std::shared_ptr<const std::string> Index::Scope::checked_spelling(Key key, Key hash, const Hasher& hasher) {
+  RecentValues<std::string>& recent = index_.cache_->spellings;
+  if (auto known = recent.find(salted(hash, salt_))) return known;
+  auto stored = Records::checked_spelling(key, hash, hasher);
+  if (stored) recent.put(salted(hash, salt_), stored, spelling_entry_bytes + stored->size());
+  return stored;
+}
 
 void Index::Scope::put_spelling(Key key, std::string_view messages) {
   index_.database_.put(path(spellings_table, key), std::string(messages));

@@ -72,6 +72,7 @@ class Index::Scope final : public Records {
   void find_run(const std::function<Key(const Record*)>& next) override;
   std::optional<Record> find_fresh(Key key) override;
   std::optional<std::string> spelling(Key key) override;
+  std::shared_ptr<const std::string> checked_spelling(Key key, Key hash, const Hasher& hasher) override;
   void put(Key key, const Record& record) override;
   void put_spelling(Key key, std::string_view messages) override;
   void erase(Key key);

@@ -37,6 +37,16 @@ def test_the_token_guards_all_but_the_probes_and_the_page(lab, worker):
     assert "sesame" not in proxy.log
 
 
+def test_check_and_the_flags_of_serve_judge_a_launch_as_the_config_does(tmp_path):
+    (tmp_path / "m.gguf").write_bytes(b"GGUF")
+    file = tmp_path / "launch.yaml"
+    file.write_text("models: [{name: m, launch: {model: m.gguf, args: [--ctx-size, '512']}}]\n")
+    assert "launch.yaml: launch.args must not hold --ctx-size" in cli.run("check", "--config", file, status=2)
+    flags = ("--model", tmp_path / "m.gguf", "--data-dir", tmp_path, "--engine", tmp_path / "no-engine")
+    assert "--context" in cli.run("serve", *flags, "--context", "much", status=2)
+    assert "no-engine" in cli.run("serve", *flags, "--context", "32k", status=1)
+
+
 def test_an_exposed_admin_address_without_a_token_is_refused(tmp_path):
     file = tmp_path / "open.yaml"
     file.write_text("models: [{name: m, workers: ['127.0.0.1:1']}]\nadmin_listen: 0.0.0.0:0\n")

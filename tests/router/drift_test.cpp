@@ -305,8 +305,7 @@ TEST(RacingStarts, BothKeepTheirRepliesThoughTheySpellTheirSystemTextDifferently
   const Canonical canonical = canonicalize(transcript, gateway.hasher, gateway.rules, gateway.tenant, "m");
   History waiting(transcript, canonical, gateway.hasher, gateway.memory, {});
   gateway.send(request(quick), reply);
-  waiting.commit({.worker = 1});
-  waiting.commit_reply(reply, {.worker = 1});
+  waiting.commit({.worker = 1}).value().commit(reply);
   for (std::vector<std::string> messages : {slow, quick}) {
     messages.insert(messages.end(), {said("assistant", "Yes."), said("user", "More")});
     EXPECT_NE(gateway.send(request(messages)).messages.find(reply.message()), std::string::npos);

@@ -71,6 +71,14 @@ TEST_F(Leasing, InterleavedConversationsEachReturnToTheirOwnSlot) {
   }
 }
 
+TEST_F(Leasing, AWorkerThatJoinedAgainIsStillTheHomeOfItsConversations) {
+  add_worker({});
+  router.stop_worker(0);
+  router.start_worker(router.add_worker(1, 0), {});
+  EXPECT_EQ(find_worker(router.workers(), 1), &router.workers()[1]);
+  EXPECT_EQ(find_worker(router.workers(), 2), nullptr);
+}
+
 TEST_F(Leasing, AnotherTenantReusesNothingAndGetsAClearedSlot) {
   add_worker({.slots = 1});
   turn(opening(1));

@@ -1,6 +1,7 @@
 // What passes between client and worker: the request's checks, the worker's body, its stream and its reply.
 #include <gtest/gtest.h>
 
+#include "transcript/dialects/chat_writer.hpp"
 #include "transcript/error.hpp"
 #include "transcript/replay_habit.hpp"
 #include "transcript/reply.hpp"
@@ -39,6 +40,12 @@ Usage usage_of(std::string_view response) {
 }
 
 std::string folded(std::string_view messages) { return fold_system_messages(std::span(&messages, 1)); }
+
+TEST(WorkerError, NeverBlamesTheClientForTheWorkersKey) {
+  const Error error = worker_error(401, R"({"error":{"message":"sesame is wrong"}})");
+  EXPECT_EQ(error.status(), 502);
+  EXPECT_STREQ(error.what(), "the worker refused its api_key");
+}
 
 TEST(Transcript, NamesTheFieldAtFault) {
   for (const auto& [request, field] :
