@@ -288,21 +288,24 @@ class Decision {
            waited_ < linger_per_swap * swap;
   }
 
-  // The second request to bring a shared block saves it. While two are under way, a third need not prefill it too.
-  // That save may fail, so the wait is no longer than the prefill that it spares.
+  // The second request to bring a shared block saves it. While that one may be under way, a third need not prefill the
+  // block too. The save may fail, so the wait is bounded by the prefill that it spares.
   [[nodiscard]] bool awaits_block(const Choice& choice) const {
     const std::vector<Mark>& marks = choice.plan.marks;
     const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
     if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
-    const auto brings_it = [&](Match match) {
+    const Worker& worker = fleet_.workers[choice.worker];
+    std::size_t holders = 0;
+    bool under_way = false;
+    for (const Match match : matches_) {
       const auto [w, s] = where(match);
-      const Worker& other = fleet_.workers[w];
-      return match.shared >= wish_.block_end && other.slots[s].phase == Phase::serving &&
-             other.shape.identity == fleet_.workers[choice.worker].shape.identity;
-    };
-    const PrefillCurve& curve = fleet_.workers[choice.worker].pace.prefill;
-    return std::ranges::count_if(matches_, brings_it) >= 2 &&
-           waited_ < (curve.measured() ? curve.time(choice.plan.resume, block->position) : patience);
+      if (match.shared < wish_.block_end || fleet_.workers[w].shape.identity != worker.shape.identity) continue;
+      ++holders;
+      under_way = under_way || fleet_.workers[w].slots[s].phase == Phase::serving;
+    }
+    const PrefillCurve& curve = worker.pace.prefill;
+    return holders >= 2 && under_way &&
+           waited_ < (curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience);
   }
 
   Choice finish(const Option& option) {

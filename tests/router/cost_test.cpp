@@ -22,6 +22,12 @@ Wish wish_for(std::initializer_list<std::pair<Token, std::size_t>> runs) {
   return wish;
 }
 
+Wish opening(Token talk, std::size_t block = 3000) {
+  Wish wish = wish_for({{1, block}, {talk, 100}});
+  wish.block_end = block;
+  return wish;
+}
+
 class Cost : public testing::Test {
  protected:
   void add_workers(std::size_t count, const WorkerShape& shape) {
@@ -159,11 +165,6 @@ TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
 
 TEST_F(Cost, OfABurstOnANewSystemPromptOnlyTwoPrefillItAndNoneWaitsForEver) {
   add_workers(2, {.slots = 2, .identity = weights});
-  const auto opening = [](Token talk) {
-    Wish wish = wish_for({{1, 3000}, {talk, 100}});
-    wish.block_end = 3000;
-    return wish;
-  };
   take(opening(2));
   EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
   router.enqueue(opening(4));
@@ -173,6 +174,14 @@ TEST_F(Cost, OfABurstOnANewSystemPromptOnlyTwoPrefillItAndNoneWaitsForEver) {
   EXPECT_TRUE(router.dispatch(now).empty());
   save({{1, 3000}});
   EXPECT_EQ(router.dispatch(now).at(0).second->source, Source::snapshot);
+}
+
+TEST_F(Cost, AThirdConversationStillWaitsForTheSavedBlockOnceTheFirstHasEnded) {
+  add_workers(2, {.slots = 2, .identity = weights});
+  turn(opening(2, 600));
+  take(opening(3, 600));
+  router.enqueue(opening(4, 600));
+  EXPECT_TRUE(router.dispatch(now).empty());
 }
 
 TEST_F(Cost, AFewTokensAreRestoredOnlyOnASlowEngine) {
