@@ -19,6 +19,10 @@ void Signal::notify() {
   if (waiter_) asio::post(executor_, std::exchange(waiter_, nullptr));
 }
 
+void Signal::notify_now() {
+  if (waiter_) std::exchange(waiter_, nullptr)();
+}
+
 struct Deadline::State : std::enable_shared_from_this<State> {
   State(const Executor& executor, std::function<void()> callback) : timer(executor), expired(std::move(callback)) {}
 

@@ -29,6 +29,8 @@ class Signal {
 
   Task<> wait();
   void notify();
+  // Resumes it before returning. Only as the last act of a handler that the loop itself has called.
+  void notify_now();
 
  private:
   Executor executor_;

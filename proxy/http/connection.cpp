@@ -82,9 +82,10 @@ void Connection::read_ahead() {
   stream_.async_read_some(input_.space(), [self = shared_from_this()](ErrorCode error, std::size_t count) {
     self->reading_ = false;
     self->input_.commit(count);
-    error ? self->drop() : self->progress_.notify();
+    if (error) self->drop();
     const bool serving = self->on_gone_ && self->body_read_;
     if (serving && self->input_.data().size() < self->context_.config->limits.headers) self->read_ahead();
+    self->progress_.notify_now();
   });
 }
 
@@ -156,9 +157,13 @@ Task<> Connection::read_sized(Body& body, std::size_t size) {
   body.bytes.append(input_.data().substr(0, size));
   input_.consume(body.bytes.size());
   admit(body, size);
-  for (std::size_t filled = body.bytes.size(); filled < size;) {
+  for (std::size_t filled = body.bytes.size(), reads = 0; filled < size; ++reads) {
     if (filled == body.bytes.size()) body.bytes.resize(std::min(size, filled + body_step));
     admit(body, size);
+    if (reads == 0) {
+      filled += stream_.try_read(asio::buffer(body.bytes) + filled);
+      continue;
+    }
     read_deadline_.set(context_.config->timeouts.client_body);
     ErrorCode error;
     filled +=
@@ -222,8 +227,10 @@ void Connection::end_stream(std::string_view last_bytes) {
 void Connection::flush() {
   if (gone_) output_.clear();
   if (!writing_.empty() || output_.empty()) return;
+  const asio::const_buffer all = asio::buffer(output_);
+  written_ = stream_.try_write({&all, 1});
+  if (written_ == output_.size()) return recycle(output_);
   writing_.swap(output_);
-  written_ = 0;
   write_some();
 }
 

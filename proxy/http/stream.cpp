@@ -44,6 +44,23 @@ void Stream::close() {
   socket_.close(ignored);
 }
 
+bool Stream::can_try() {
+  ErrorCode error;
+  if (!socket_.non_blocking()) socket_.non_blocking(true, error);
+  return !tls_ && !error;
+}
+
+std::size_t Stream::try_read(asio::mutable_buffer space) {
+  ErrorCode ignored;
+  return can_try() ? socket_.read_some(space, ignored) : 0;
+}
+
+std::size_t Stream::try_write(std::span<const asio::const_buffer> pieces) {
+  ErrorCode ignored;
+  if (!can_try()) return 0;
+  return pieces.size() == 1 ? socket_.write_some(pieces.front(), ignored) : socket_.write_some(pieces, ignored);
+}
+
 void Stream::read_tls(asio::mutable_buffer space, Done done) {
   drive([this, space] { return tls_->read({static_cast<char*>(space.data()), space.size()}); }, std::move(done));
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 
 #include "proxy/http/socket.hpp"
@@ -26,6 +27,11 @@ class Stream {
   bool fall_back_to_plain();
   void end_sending();
   void close();
+
+  // These move what they can without waiting, which saves a pass through the event loop. With TLS, or after an error,
+  // that is nothing: the asynchronous call then tells. No such call may be pending in the same direction.
+  std::size_t try_read(asio::mutable_buffer space);
+  std::size_t try_write(std::span<const asio::const_buffer> pieces);
 
   template <typename Token>
   auto async_read_some(asio::mutable_buffer space, Token&& token) {
@@ -64,6 +70,7 @@ class Stream {
     };
   }
 
+  bool can_try();
   void read_tls(asio::mutable_buffer space, Done done);
   void write_tls(std::string bytes, Done done);
   void drive(Operation operation, Done done);

@@ -152,7 +152,9 @@ class WorkerCall::State {
       parser = Parser::for_response();
       // A worker may refuse a body before it has read all of it, so a failed write is followed by a read too.
       ErrorCode error;
-      for (Unsent unsent(head, body); !error && !unsent.empty();) {
+      Unsent unsent(head, body);
+      unsent.consume(link_->stream.try_write(unsent.pieces()));
+      while (!error && !unsent.empty()) {
         const std::span<const asio::const_buffer> pieces = unsent.pieces();
         const std::size_t count =
             co_await link_->stream.async_write_some(pieces, asio::redirect_error(use_task, error));
