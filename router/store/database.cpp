@@ -1,6 +1,5 @@
 #include "router/store/database.hpp"
 
-#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <fstream>
@@ -8,9 +7,7 @@
 #include <random>
 #include <thread>
 #include <utility>
-#include <vector>
 
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/env.h>
@@ -22,6 +19,8 @@
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
+
+#include "router/store/changes.hpp"
 
 namespace warmline::router {
 namespace {
@@ -164,7 +163,7 @@ class Database::State {
     {
       const std::scoped_lock lock(mutex_);
       for (const Changes* changes : {&buffered_, &writing_}) {
-        if (const auto found = changes->find(key); found != changes->end()) return found->second;
+        if (const Changes::Value* found = changes->find(key)) return std::optional<std::string>(*found);
       }
       db = db_;
     }
@@ -176,16 +175,15 @@ class Database::State {
     return status.ok() ? std::optional(std::move(value)) : std::nullopt;
   }
 
-  void change(std::string key, std::optional<std::string> value) {
+  void change(std::string_view key, Changes::Value value) {
     const std::scoped_lock lock(mutex_);
-    if (buffered_bytes_ > max_buffered_bytes) {
+    if (buffered_.size_bytes() > max_buffered_bytes) {
       fail("the disk does not keep up");
-      if (buffered_bytes_ > 2 * max_buffered_bytes && !buffered_.contains(key)) return;
+      if (buffered_.size_bytes() > 2 * max_buffered_bytes && buffered_.find(key) == nullptr) return;
       value.reset();  // the older value would be stale
     }
-    buffered_bytes_ += key.size() + (value ? value->size() : 0);
     if (buffered_.empty()) changed_.notify_all();
-    buffered_.insert_or_assign(std::move(key), std::move(value));
+    buffered_.set(key, value);
   }
 
   void flush() {
@@ -208,8 +206,6 @@ class Database::State {
   std::atomic<std::uint64_t> errors = 0;
 
  private:
-  using Changes = boost::unordered_flat_map<std::string, std::optional<std::string>, std::hash<std::string>>;
-
   void run() {
     count_nothing();
     std::unique_lock lock(mutex_);
@@ -228,34 +224,26 @@ class Database::State {
   }
 
   void write(std::unique_lock<std::mutex>& lock) {
-    writing_.swap(buffered_);
-    const std::size_t bytes = std::exchange(buffered_bytes_, 0);
+    std::swap(writing_, buffered_);
     lock.unlock();
-    const rocksdb::Status status = write_in_order(bytes);
+    const auto changes = writing_.sorted();
+    rocksdb::WriteBatch batch(writing_.size_bytes() + (8 * changes.size()));
+    for (const auto& [key, value] : changes) value ? batch.Put(key, *value) : batch.Delete(key);
+    const rocksdb::Status status = db_->Write({}, &batch);
     if (!status.ok()) fail(status.ToString());
     lock.lock();
     broken_ = !status.ok();
     if (broken_) {
-      buffered_.merge(writing_);  // a newer change of a key stays
-      buffered_bytes_ += bytes;
+      for (const auto& [key, value] : changes) {
+        if (buffered_.find(key) == nullptr) buffered_.set(key, value);
+      }
     }
-    writing_.swap(written_);
-  }
-
-  rocksdb::Status write_in_order(std::size_t bytes) {
-    std::vector<const Changes::value_type*> changes;
-    changes.reserve(writing_.size());
-    for (const auto& change : writing_) changes.push_back(&change);
-    std::ranges::sort(changes, {}, [](const auto* change) { return std::string_view(change->first); });
-    rocksdb::WriteBatch batch(bytes + (8 * changes.size()));
-    for (const auto* change : changes)
-      change->second ? batch.Put(change->first, *change->second) : batch.Delete(change->first);
-    return db_->Write({}, &batch);
+    std::swap(writing_, written_);
   }
 
   // The old handle serves reads until there is room, and no reader holds it.
   void reopen(std::unique_lock<std::mutex>& lock) {
-    const std::size_t needed = flush_bytes + buffered_bytes_;
+    const std::size_t needed = flush_bytes + buffered_.size_bytes();
     lock.unlock();
     std::error_code unknown;
     const bool has_room = fs::space(dir_, unknown).available >= needed && !unknown;
@@ -279,7 +267,6 @@ class Database::State {
   Changes buffered_;
   Changes writing_;
   Changes written_;  // the writer's own, to be emptied outside the lock
-  std::size_t buffered_bytes_ = 0;
   std::uint64_t batches_ = 0;
   bool closing_ = false;
   std::thread writer_;
@@ -289,8 +276,8 @@ Database::Database(const fs::path& dir) : state_(std::make_unique<State>(dir)) {
 Database::~Database() = default;
 
 std::optional<std::string> Database::get(const std::string& key) const { return state_->get(key); }
-void Database::put(std::string key, std::string value) { state_->change(std::move(key), std::move(value)); }
-void Database::erase(std::string key) { state_->change(std::move(key), std::nullopt); }
+void Database::put(std::string_view key, std::string_view value) { state_->change(key, value); }
+void Database::erase(std::string_view key) { state_->change(key, std::nullopt); }
 void Database::flush() { state_->flush(); }
 const std::string& Database::secret() const { return state_->secret; }
 std::uint64_t Database::errors() const { return state_->errors; }

@@ -27,8 +27,8 @@ class Database {
   ~Database();
 
   [[nodiscard]] std::optional<std::string> get(const std::string& key) const;
-  void put(std::string key, std::string value);
-  void erase(std::string key);
+  void put(std::string_view key, std::string_view value);
+  void erase(std::string_view key);
 
   // These three block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
   void flush();

@@ -115,8 +115,8 @@ std::vector<Snapshot> FleetStore::snapshots() const {
   return found;
 }
 
-void FleetStore::put_probe(std::uint64_t worker, std::string results) {
-  database_.put(fmt::format("p/{:016x}", worker), std::move(results));
+void FleetStore::put_probe(std::uint64_t worker, std::string_view results) {
+  database_.put(fmt::format("p/{:016x}", worker), results);
 }
 
 std::string FleetStore::probe(std::uint64_t worker) const {

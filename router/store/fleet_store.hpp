@@ -31,7 +31,7 @@ class FleetStore {
   [[nodiscard]] std::vector<Snapshot> snapshots() const;
 
   // The results of the probes that need a slot, in the driver's own form.
-  void put_probe(std::uint64_t worker, std::string results);
+  void put_probe(std::uint64_t worker, std::string_view results);
   [[nodiscard]] std::string probe(std::uint64_t worker) const;
 
  private:

@@ -212,7 +212,7 @@ std::shared_ptr<const std::string> Index::Scope::checked_spelling(Key key, Key h
 }
 
 void Index::Scope::put_spelling(Key key, std::string_view messages) {
-  index_.database_.put(path(spellings_table, key), std::string(messages));
+  index_.database_.put(path(spellings_table, key), messages);
 }
 
 void Index::Scope::put_text(Key reply, const TextDelta& delta) {
