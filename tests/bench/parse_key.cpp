@@ -10,6 +10,7 @@
 #include "router/history.hpp"
 #include "router/store/index.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/recognizer.hpp"
 
 namespace warmline {
 namespace {
@@ -109,11 +110,25 @@ void parse_and_key(benchmark::State& state, std::string body) {
   state.counters["body_bytes"] = static_cast<double>(body.size());
 }
 
+void recognize_and_key(benchmark::State& state, std::string body) {
+  const Hasher hasher("secret");
+  const DriftRules rules;
+  Recognizer recognizer(hasher, std::size_t{1} << 27U);
+  body.reserve(body.size() + json::padding);
+  for ([[maybe_unused]] auto pass : state) {
+    Recognizer::Reading reading(recognizer, body, "messages", json::default_depth, "tenant");
+    const Transcript transcript(reading.outline().root(), max_messages);
+    Key key = reading.canonicalize(transcript, rules, "tenant", "m").links.back().key;
+    benchmark::DoNotOptimize(key);
+  }
+  state.SetBytesProcessed(state.iterations() * static_cast<std::int64_t>(body.size()));
+}
+
 void parse_and_key_crowded(benchmark::State& state) {
   parse_and_key(state, crowded(static_cast<std::size_t>(state.range(0))));
 }
 
-// With `respelled`, every reply was first served in other bytes, which are read back from RocksDB's files.
+// With `respelled`, every reply was first served in other bytes.
 void known_history(benchmark::State& state, std::string body, bool respelled) {
   std::string dir = (std::filesystem::temp_directory_path() / "warmline-bench-XXXXXX").string();
   if (mkdtemp(dir.data()) == nullptr) return state.SkipWithError("cannot make a temporary folder");
@@ -142,6 +157,9 @@ void known_history(benchmark::State& state, std::string body, bool respelled) {
 BENCHMARK_CAPTURE(parse_and_key, chat, chat("\\n"))->Unit(benchmark::kMicrosecond);
 BENCHMARK_CAPTURE(parse_and_key, tool_loop, tool_loop())->Unit(benchmark::kMicrosecond);
 BENCHMARK_CAPTURE(parse_and_key, unicode_escapes, chat("\\u00e9"))->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(recognize_and_key, chat, chat("\\n"))->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(recognize_and_key, tool_loop, tool_loop())->Unit(benchmark::kMicrosecond);
+BENCHMARK_CAPTURE(recognize_and_key, unicode_escapes, chat("\\u00e9"))->Unit(benchmark::kMicrosecond);
 BENCHMARK(parse_and_key_crowded)->Arg(999)->Arg(9999)->Unit(benchmark::kMicrosecond);
 BENCHMARK_CAPTURE(known_history, verbatim, chat("\\n"), false)->Unit(benchmark::kMicrosecond);
 BENCHMARK_CAPTURE(known_history, respelled, tool_loop(), true)->Unit(benchmark::kMicrosecond);
