@@ -47,7 +47,8 @@ struct Slot {
   Phase phase = Phase::idle;
   bool tended = false;  // idle work has run since the last turn
   bool idle_saved = false;
-  bool saved = false;  // idle work was told to save this frontier
+  bool saved = false;        // idle work was told to save this frontier
+  bool saves_block = false;  // its request was told to save its system block
   Seconds leased{};
   Ending ending;
 };

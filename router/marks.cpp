@@ -27,7 +27,7 @@ std::vector<Mark> plan_marks(const Landmarks& at, const SavePolicy& policy, cons
   };
 
   const bool costly = rewind == Rewind::checkpoints && at.block_end >= long_block;
-  if (at.seen >= at.block_end || costly) offer(at.block_end, MarkKind::shared_block);
+  if (at.seen >= at.block_end || costly || at.block_awaited) offer(at.block_end, MarkKind::shared_block);
   // A branch point earns a file once it has cost a real prefill.
   if (at.seen >= at.resume + policy.mark_gap) offer(at.seen, MarkKind::branch);
   // An engine that rewinds freely finds the end of the history inside any later snapshot.

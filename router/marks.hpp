@@ -28,6 +28,7 @@ struct Landmarks {
   std::size_t resume = 0;          // where its prefill starts
   std::size_t seen = 0;            // how much of it some slot or snapshot shares
   std::vector<std::size_t> saved;  // snapshots that it extends
+  bool block_awaited = false;      // others may bring its block at any moment
 };
 
 // Where to pause the prefill of a prompt and save, in ascending order.

@@ -22,6 +22,8 @@ constexpr Seconds patience{30};
 constexpr double linger_per_swap = 15;
 // The least that it costs to evict a conversation while a slot is empty.
 constexpr Seconds needless_eviction{5};
+// The most that saving a block may add to its prefill, before anything else has brought it.
+constexpr double speculative_share = 0.2;
 
 struct Option {
   std::size_t worker = 0;
@@ -288,23 +290,37 @@ class Decision {
            waited_ < linger_per_swap * swap;
   }
 
-  // The second request to bring a shared block saves it. While that one may be under way, a third need not prefill the
-  // block too. The save may fail, so the wait is bounded by the prefill that it spares.
+  // Conversations that start together on a fleet with empty slots would each prefill their system block in one of them.
+  [[nodiscard]] bool expects_siblings(const Choice& choice) const {
+    const Worker& worker = fleet_.workers[choice.worker];
+    if (!vacancy_ || wish_.continues || wish_.block_end < fleet_.policy.min_tokens) return false;
+    if (worker.pace.file_time(wish_.block_end) > speculative_share * worker.pace.prefill.time(0, wish_.block_end))
+      return false;
+    const auto is_empty = [](const Slot& slot) { return slot.phase == Phase::idle && slot.frontier.size() == 0; };
+    std::ptrdiff_t empty = 0;
+    for (std::size_t w = 0; w < fleet_.workers.size() && empty < 2; ++w) {
+      const Worker& other = fleet_.workers[w];
+      if (usable(w) && other.shape.identity == worker.shape.identity)
+        empty += std::ranges::count_if(other.slots, is_empty);
+    }
+    return empty >= 2;
+  }
+
+  // While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so
+  // the wait is bounded by the prefill that it spares.
   [[nodiscard]] bool awaits_block(const Choice& choice) const {
     const std::vector<Mark>& marks = choice.plan.marks;
     const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
     if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
     const Worker& worker = fleet_.workers[choice.worker];
-    std::size_t holders = 0;
-    bool under_way = false;
-    for (const Match match : matches_) {
+    const auto saves_it = [&](Match match) {
       const auto [w, s] = where(match);
-      if (match.shared < wish_.block_end || fleet_.workers[w].shape.identity != worker.shape.identity) continue;
-      ++holders;
-      under_way = under_way || fleet_.workers[w].slots[s].phase == Phase::serving;
-    }
+      const Slot& slot = fleet_.workers[w].slots[s];
+      return match.shared >= wish_.block_end && slot.saves_block && slot.phase == Phase::serving &&
+             fleet_.workers[w].shape.identity == worker.shape.identity;
+    };
     const PrefillCurve& curve = worker.pace.prefill;
-    return holders >= 2 && under_way &&
+    return std::ranges::any_of(matches_, saves_it) &&
            waited_ < (curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience);
   }
 
@@ -355,7 +371,8 @@ class Decision {
     out.clear = !out.restore && (frontier.scope != wish_.scope || (fragile && !resumable));
     if (worker.shape.identity && wish_.prompt.exact && !tokens_.empty()) {
       const std::size_t seen = std::max(matches_.empty() ? 0 : matches_.front().shared, disk.shared);
-      const Landmarks at{wish_.block_end, wish_.prompt.history_end, out.resume, seen, disk.marks};
+      const Landmarks at{wish_.block_end, wish_.prompt.history_end, out.resume, seen,
+                         disk.marks,      expects_siblings(choice)};
       out.marks = plan_marks(at, fleet_.policy, fleet_.rules, worker.shape.rewind);
     }
     std::size_t written = out.save.value_or(0);

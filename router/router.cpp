@@ -120,6 +120,7 @@ Grant Router::grant(const Wish& wish, Choice choice, Seconds now) {
   out.lease = SlotLease{*choice.slot, slot.frontier, std::move(choice.plan)};
   slot = {.frontier = std::move(slot.frontier),
           .phase = out.lease->plan.save ? Phase::tending : Phase::serving,
+          .saves_block = std::ranges::count(out.lease->plan.marks, MarkKind::shared_block, &Mark::kind) > 0,
           .leased = now,
           .ending = slot.ending};
   recount(choice.worker);

@@ -88,7 +88,8 @@ class LlamaDriver final : public Driver {
       tokens.push_back(LlamaEngine::scrub_token);
       return engine_.prefill(slot, tokens, options).cached == kept;
     });
-    found.exposes_text = supports([&] { return keeps_text(slot, tokens, options); });
+    found.exposes_text = supports(
+        [&] { return keeps_text(slot, TokenSpan(tokens).last(std::min<std::size_t>(tokens.size(), 3)), options); });
     found.sees_folder = inputs.files != nullptr && supports([&] {
                           const std::string name = inputs.files->staging_name();
                           engine_.scrub(slot, options);

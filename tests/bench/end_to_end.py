@@ -42,8 +42,8 @@ MODELS = {
     "real": Model(
         "SmolLM2-135M",
         lambda _: real.fetch(),
-        2048,
-        "--conversations 6 --turns 4 --concurrency 3 --system-size 2300 --message-size 200 --max-tokens 16 --think 1s",
+        4096,
+        "--conversations 6 --turns 4 --concurrency 3 --system-size 2300 --message-size 600 --max-tokens 16 --think 1s",
     ),
     "hybrid": Model(
         "Scripted hybrid model",

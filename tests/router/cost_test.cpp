@@ -163,9 +163,8 @@ TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
   EXPECT_EQ(router.dispatch(now).at(0).first, other);
 }
 
-TEST_F(Cost, OfABurstOnANewSystemPromptOnlyTwoPrefillItAndNoneWaitsForEver) {
+TEST_F(Cost, OfABurstOnANewSystemPromptOnlyOnePrefillsItAndNoneWaitsForEver) {
   add_workers(2, {.slots = 2, .identity = weights});
-  take(opening(2));
   EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
   router.enqueue(opening(4));
   EXPECT_TRUE(router.dispatch(now).empty());
@@ -176,12 +175,18 @@ TEST_F(Cost, OfABurstOnANewSystemPromptOnlyTwoPrefillItAndNoneWaitsForEver) {
   EXPECT_EQ(router.dispatch(now).at(0).second->source, Source::snapshot);
 }
 
-TEST_F(Cost, AThirdConversationStillWaitsForTheSavedBlockOnceTheFirstHasEnded) {
-  add_workers(2, {.slots = 2, .identity = weights});
-  turn(opening(2, 600));
-  take(opening(3, 600));
-  router.enqueue(opening(4, 600));
-  EXPECT_TRUE(router.dispatch(now).empty());
+TEST_F(Cost, WithoutAnotherEmptySlotABlockIsSavedByTheSecondToBringIt) {
+  add_workers(2, {.slots = 1, .identity = weights});
+  turn(wish_for({{9, 100}}));
+  const Grant first = take(opening(2));
+  EXPECT_TRUE(first.lease->plan.marks.empty());
+  EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
+}
+
+TEST_F(Cost, ANewBlockIsNotSavedOnSpeculationWhereFilesAreSlow) {
+  add_workers(1, {.slots = 2, .identity = weights});
+  router.observe_file(0, {1000, Seconds(100)});
+  EXPECT_TRUE(take(opening(2)).lease->plan.marks.empty());
 }
 
 TEST_F(Cost, AFewTokensAreRestoredOnlyOnASlowEngine) {
