@@ -3,23 +3,17 @@
 #include <map>
 #include <tuple>
 
+#include "router/hold.hpp"
+
 namespace warmline::router {
 namespace {
 
-// Less reuse than this is not worth a restore or a mention.
-constexpr std::size_t trifle = 64;
 // How many frontiers are priced that the prompt shares only a part of.
 constexpr std::size_t partial_matches = 16;
 // Taken for a prompt whose size is not known.
 constexpr std::size_t assumed_tokens = 1024;
 // Costs this close are equal within their error, and tokens decide.
 constexpr Seconds tolerance{0.03};
-// An estimate must promise at least this much before a request waits for it, or a conversation moves.
-constexpr Seconds hesitation{1};
-// Time in the queue beyond this counts against waiting longer.
-constexpr Seconds patience{30};
-// How long a request yields to conversations that come straight back, per second that replacing one would take.
-constexpr double linger_per_swap = 15;
 // The least that it costs to evict a conversation while a slot is empty.
 constexpr Seconds needless_eviction{5};
 // The most that saving a block may add to its prefill, before anything else has brought it.
@@ -101,7 +95,6 @@ class Decision {
   }
 
  private:
-  static std::pair<std::size_t, std::size_t> where(Match match) { return {match.state >> 20U, match.state & 0xfffffU}; }
   [[nodiscard]] Prices prices(std::size_t w) const {
     return {fleet_.workers[w], fleet_.terms, fleet_.habits, fleet_.now};
   }
@@ -270,26 +263,6 @@ class Decision {
     offer(option);
   }
 
-  // An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
-  // A worker without slots may be a whole fleet, so nothing is held back from it.
-  [[nodiscard]] bool holds_back(const Option& option) const {
-    const Worker& worker = fleet_.workers[option.worker];
-    return fleet_.terms.holding && option.work > hesitation && worker.ledger.backlog(fleet_.now) > hesitation &&
-           worker.pinned() && worker.pace.prefill.measured() && waited_ < 2 * patience;
-  }
-
-  // Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.
-  [[nodiscard]] bool lingers(const Option& option) const {
-    const double chance = fleet_.habits.straight_back();
-    if (!fleet_.terms.lingering || chance < 0.5 || option.destroyed == 0 || waited_ >= patience) return false;
-    const Worker& worker = fleet_.workers[option.worker];
-    const Frontier& frontier = worker.slots[*option.slot].frontier;
-    const Seconds swap = worker.shape.identity ? 2 * worker.pace.file_time(frontier.size())
-                                               : worker.pace.prefill.time(0, option.destroyed);
-    return fleet_.now - frontier.used < Habits::moment && chance * swap > Habits::moment / 4 &&
-           waited_ < linger_per_swap * swap;
-  }
-
   // Conversations that start together on a fleet with empty slots would each prefill their system block in one of them.
   [[nodiscard]] bool expects_siblings(const Choice& choice) const {
     const Worker& worker = fleet_.workers[choice.worker];
@@ -306,35 +279,19 @@ class Decision {
     return empty >= 2;
   }
 
-  // While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so
-  // the wait is bounded by the prefill that it spares.
-  [[nodiscard]] bool awaits_block(const Choice& choice) const {
-    const std::vector<Mark>& marks = choice.plan.marks;
-    const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
-    if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
-    const Worker& worker = fleet_.workers[choice.worker];
-    const auto saves_it = [&](Match match) {
-      const auto [w, s] = where(match);
-      const Slot& slot = fleet_.workers[w].slots[s];
-      return match.shared >= wish_.block_end && slot.saves_block && slot.phase == Phase::serving &&
-             fleet_.workers[w].shape.identity == worker.shape.identity;
-    };
-    const PrefillCurve& curve = worker.pace.prefill;
-    return std::ranges::any_of(matches_, saves_it) &&
-           waited_ < (curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience);
-  }
-
   Choice finish(const Option& option) {
+    const Hold hold{wish_, fleet_, waited_};
     Choice choice{.worker = option.worker, .slot = option.slot, .wait = option.wait};
     choice.estimate = {.work = option.work, .length = length_, .resume = option.resume};
-    if (!option.wait && !option.own && (holds_back(option) || lingers(option))) {
+    if (!option.wait && !option.own && (hold.behind_prefill(choice) || hold.for_return(choice, option.destroyed))) {
       choice.wait = true;
       choice.slot.reset();
     }
     if (choice.wait) return choice;
     if (option.slot) {
       plan_slot(choice);
-      if (awaits_block(choice)) return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
+      if (hold.for_block(choice, matches_))
+        return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
     } else {
       const bool home = wish_.continues && fleet_.workers[option.worker].id == wish_.affinity;
       choice.estimate.age = holding(option.worker).age;

@@ -1,0 +1,49 @@
+#include "router/hold.hpp"
+
+namespace warmline::router {
+namespace {
+
+// How long a request yields to conversations that come straight back, per second that replacing one would take.
+constexpr double linger_per_swap = 15;
+
+}  // namespace
+
+// An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
+// A worker without slots may be a whole fleet, so nothing is held back from it.
+bool Hold::behind_prefill(const Choice& choice) const {
+  const Worker& worker = fleet.workers[choice.worker];
+  return fleet.terms.holding && choice.estimate.work > hesitation && worker.ledger.backlog(fleet.now) > hesitation &&
+         worker.pinned() && worker.pace.prefill.measured() && waited < 2 * patience;
+}
+
+// Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.
+bool Hold::for_return(const Choice& choice, std::size_t destroyed) const {
+  const double chance = fleet.habits.straight_back();
+  if (!fleet.terms.lingering || chance < 0.5 || destroyed == 0 || waited >= patience) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const Frontier& frontier = worker.slots[*choice.slot].frontier;
+  const Seconds swap =
+      worker.shape.identity ? 2 * worker.pace.file_time(frontier.size()) : worker.pace.prefill.time(0, destroyed);
+  return fleet.now - frontier.used < Habits::moment && chance * swap > Habits::moment / 4 &&
+         waited < linger_per_swap * swap;
+}
+
+// While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so
+// the wait is bounded by the prefill that it spares.
+bool Hold::for_block(const Choice& choice, std::span<const Match> matches) const {
+  const std::vector<Mark>& marks = choice.plan.marks;
+  const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
+  if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const auto saves_it = [&](Match match) {
+    const auto [w, s] = where(match);
+    const Slot& slot = fleet.workers[w].slots[s];
+    return match.shared >= wish.block_end && slot.saves_block && slot.phase == Phase::serving &&
+           fleet.workers[w].shape.identity == worker.shape.identity;
+  };
+  const PrefillCurve& curve = worker.pace.prefill;
+  return std::ranges::any_of(matches, saves_it) &&
+         waited < (curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience);
+}
+
+}  // namespace warmline::router
