@@ -48,7 +48,7 @@ struct Slot {
   bool tended = false;  // idle work has run since the last turn
   bool idle_saved = false;
   bool saved = false;        // idle work was told to save this frontier
-  bool saves_block = false;  // its request was told to save its system block
+  bool saves_block = false;  // its request has yet to save its system block
   Seconds leased{};
   Ending ending;
 };

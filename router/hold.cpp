@@ -5,6 +5,8 @@ namespace {
 
 // How long a request yields to conversations that come straight back, per second that replacing one would take.
 constexpr double linger_per_swap = 15;
+// Half of the default time in the queue. A wait that might have to be longer is not begun.
+constexpr Seconds longest_block_wait{300};
 
 }  // namespace
 
@@ -42,8 +44,8 @@ bool Hold::for_block(const Choice& choice, std::span<const Match> matches) const
            fleet.workers[w].shape.identity == worker.shape.identity;
   };
   const PrefillCurve& curve = worker.pace.prefill;
-  return std::ranges::any_of(matches, saves_it) &&
-         waited < (curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience);
+  const Seconds bound = curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience;
+  return bound <= longest_block_wait && waited < bound && std::ranges::any_of(matches, saves_it);
 }
 
 }  // namespace warmline::router

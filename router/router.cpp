@@ -150,6 +150,12 @@ void Router::update(const Grant& grant, const Frontier& frontier, Phase phase) {
   set_frontier(grant.worker, grant.lease->slot, frontier);
 }
 
+void Router::prefilled(const Grant& grant, Seconds now) {
+  Worker& worker = workers_[grant.worker];
+  worker.ledger.prefilled(grant.id, now);
+  if (grant.lease && grant.epoch == worker.epoch) worker.slots[grant.lease->slot].saves_block = false;
+}
+
 void Router::release(const Grant& grant, Seconds now, bool refused) {
   Worker& worker = workers_[grant.worker];
   if (!grant.lease) --worker.unslotted;

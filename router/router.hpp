@@ -53,7 +53,7 @@ class Router {
   void release(const Grant& grant, Seconds now, bool refused = false);
 
   // The request's first token has come, so its prefill no longer delays others.
-  void prefilled(const Grant& grant, Seconds now) { workers_[grant.worker].ledger.prefilled(grant.id, now); }
+  void prefilled(const Grant& grant, Seconds now);
   // Learns the worker's pace and how far to trust its hits. Call it before release.
   void observe(const Grant& grant, const Observation& seen);
   // The worker has saved or restored a snapshot.

@@ -13,8 +13,9 @@ bool ToolDefaults::imply(Key tool, Key argument) {
 }
 
 void ToolDefaults::read() {
-  if (!tools_) return;
-  for (const json::Value tool : std::exchange(tools_, {})) {
+  const json::Value tools = std::exchange(tools_, {});
+  if (!tools) return;
+  for (const json::Value tool : tools) {
     const json::Value function = tool["function"];
     const Key name = (*hasher_)(function["name"].escaped());
     for (const json::Value property : function["parameters"]["properties"]) {

@@ -87,7 +87,8 @@ def test_tenants_stay_apart_on_a_host_and_only_a_front_names_one(lab):
     body = Agent("same", 300).body()
     answers = [front.chat(body, key(name)).ok() for name in "aba"]
     assert [host.report(answer)["tenant"] for answer in answers] == list("aba")
-    cached = [answer.json()["usage"]["prompt_tokens_details"]["cached_tokens"] for answer in answers]
+    # The usage would also count the prefill of a mark, which is the turn's own.
+    cached = [host.report(answer)["reported_tokens"] for answer in answers]
     assert max(cached[:2]) <= 1 < 300 < cached[2]
 
     claim = {"X-Warmline-Front": "1", "X-Warmline-Tenant": "a"}

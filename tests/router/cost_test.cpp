@@ -175,6 +175,16 @@ TEST_F(Cost, OfABurstOnANewSystemPromptOnlyOnePrefillsItAndNoneWaitsForEver) {
   EXPECT_EQ(router.dispatch(now).at(0).second->source, Source::snapshot);
 }
 
+TEST_F(Cost, NoRequestWaitsForABlockWhoseSaveHasFailedOrWouldTakeTooLong) {
+  add_workers(2, {.slots = 2, .identity = weights});
+  router.prefilled(take(opening(2)), now);
+  const Grant second = take(opening(3));
+  EXPECT_EQ(second.source, Source::cold);
+  router.observe(second, {.prompt_tokens = 3000, .prefill = Timed{3000, Seconds(1000)}});
+  router.enqueue(opening(4));
+  EXPECT_EQ(router.dispatch(now + std::chrono::minutes(2)).size(), 1);
+}
+
 TEST_F(Cost, WithoutAnotherEmptySlotABlockIsSavedByTheSecondToBringIt) {
   add_workers(2, {.slots = 1, .identity = weights});
   turn(wish_for({{9, 100}}));
