@@ -21,7 +21,7 @@ class Recognizer {
  public:
   class Reading;
   // A history is recognized in whole blocks.
-  static constexpr std::size_t default_block_bytes = 4096;
+  static constexpr std::size_t default_block_bytes = 8192;
 
   Recognizer(const Hasher& hasher, std::size_t max_bytes, std::size_t block_bytes = default_block_bytes)
       : hasher_(hasher), max_bytes_(max_bytes), block_bytes_(block_bytes) {}

@@ -5,6 +5,7 @@
 #include <spdlog/spdlog.h>
 
 #include "config/text.hpp"
+#include "proxy/http/spare_bodies.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/sse.hpp"
 
@@ -153,11 +154,13 @@ Task<> Connection::read_sized(Body& body, std::size_t size) {
     read_deadline_.set(context_.config->timeouts.client_body);
     co_await read_more();
   }
+  body.bytes = SpareBodies::of_thread().take(size);
   body.bytes.reserve(size + json::padding);
-  body.bytes.append(input_.data().substr(0, size));
-  input_.consume(body.bytes.size());
+  const std::string_view start = input_.data().substr(0, size);
+  body.bytes.replace(0, start.size(), start);
+  input_.consume(start.size());
   admit(body, size);
-  for (std::size_t filled = body.bytes.size(), reads = 0; filled < size; ++reads) {
+  for (std::size_t filled = start.size(), reads = 0; filled < size; ++reads) {
     if (filled == body.bytes.size()) body.bytes.resize(std::min(size, filled + body_step));
     admit(body, size);
     if (reads == 0) {

@@ -4,6 +4,7 @@
 
 #include "proxy/clock.hpp"
 #include "proxy/core.hpp"
+#include "proxy/http/spare_bodies.hpp"
 #include "proxy/report/log.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "transcript/dialects/chat_writer.hpp"
@@ -97,6 +98,8 @@ void require_input(const Request& request) {
 
 }  // namespace
 
+Request::~Request() { http::SpareBodies::of_thread().give(body); }
+
 void Request::parse(Core& core) {
   const std::size_t depth = core.live->limits.json_depth;
   chat = sent.emplace(core.recognizer, body, history_member(route), depth, tenant).outline().root();
@@ -166,7 +169,8 @@ void Request::shed(const Core& core) {
   transcript.reset();
   chat = {};
   for (auto* reading : {&viewed, &translation, &sent}) reading->reset();
-  for (std::string* text : {&view, &translated, &body, &loaded_tools}) std::string().swap(*text);
+  for (std::string* text : {&view, &translated, &loaded_tools}) std::string().swap(*text);
+  http::SpareBodies::of_thread().give(body);
   share.shrink_to(writer_bytes);
 }
 

@@ -22,6 +22,11 @@ inline constexpr std::string_view loaded_tools_field = "warmline_loaded_tools";
 
 // One request, from its bytes to its history. Later members hold views of earlier ones, so it never moves.
 struct Request {
+  Request() = default;
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request();
+
   Route route = Route::chat;
   std::string id;
   std::string tenant;

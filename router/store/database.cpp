@@ -33,6 +33,9 @@ constexpr int memtables_per_flush = 8;
 constexpr std::size_t flush_bytes = 32 * mib;
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
 constexpr auto batch_window = std::chrono::milliseconds(10);
+// After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
+constexpr std::size_t many_changes = 100;
+constexpr auto busy_batch_window = std::chrono::milliseconds(40);
 constexpr auto reopen_interval = std::chrono::milliseconds(500);
 
 // Debian's RocksDB 7.8 aborts when it writes to its own log after that has once failed on a full disk. Failures are
@@ -211,7 +214,8 @@ class Database::State {
     std::unique_lock lock(mutex_);
     for (bool last = false; !last;) {
       changed_.wait(lock, [&] { return closing_ || !buffered_.empty(); });
-      changed_.wait_for(lock, broken_ ? reopen_interval : batch_window, [&] { return closing_; });
+      const auto window = busy_ ? busy_batch_window : batch_window;
+      changed_.wait_for(lock, broken_ ? reopen_interval : window, [&] { return closing_; });
       last = closing_;
       if (broken_) reopen(lock);
       if (!broken_) write(lock);
@@ -232,6 +236,7 @@ class Database::State {
     const rocksdb::Status status = db_->Write({}, &batch);
     if (!status.ok()) fail(status.ToString());
     lock.lock();
+    busy_ = changes.size() >= many_changes;
     broken_ = !status.ok();
     if (broken_) {
       for (const auto& [key, value] : changes) {
@@ -263,6 +268,7 @@ class Database::State {
   std::mutex mutex_;
   std::shared_ptr<rocksdb::DB> db_;  // only the writer replaces it
   bool broken_ = false;              // a write has failed, so changes wait in the buffer
+  bool busy_ = false;
   std::condition_variable changed_;
   Changes buffered_;
   Changes writing_;

@@ -40,6 +40,13 @@ def test_a_history_of_hundreds_of_drifted_replies_is_served_as_it_first_was(lab,
         assert worker.calls[-1].body["messages"] == first
 
 
+def test_no_byte_of_an_earlier_body_shows_in_a_later_one(lab, worker):
+    proxy = lab.before([worker])
+    for letter, size in zip("abcdef", (300_000, 200_000, 290_000, 310_000, 70_000, 69_000), strict=True):
+        proxy.chat(ask(letter * size)).ok()
+        assert worker.calls[-1].body["messages"] == ask(letter * size)["messages"]
+
+
 def test_a_stream_gives_its_share_of_the_budget_back_at_its_first_output(lab):
     gate = Gate()
     proxy = lab.before([lab.adopt(StandIn(gate))], limits={"body": 100_000, "buffered_bodies": 100_000})

@@ -176,13 +176,14 @@ TEST_F(Cost, OfABurstOnANewSystemPromptOnlyOnePrefillsItAndNoneWaitsForEver) {
 }
 
 TEST_F(Cost, NoRequestWaitsForABlockWhoseSaveHasFailedOrWouldTakeTooLong) {
-  add_workers(2, {.slots = 2, .identity = weights});
+  add_workers(1, {.slots = 3, .identity = weights});
+  router.set_terms({.holding = false});
   router.prefilled(take(opening(2)), now);
   const Grant second = take(opening(3));
   EXPECT_EQ(second.source, Source::cold);
   router.observe(second, {.prompt_tokens = 3000, .prefill = Timed{3000, Seconds(1000)}});
   router.enqueue(opening(4));
-  EXPECT_EQ(router.dispatch(now + std::chrono::minutes(2)).size(), 1);
+  EXPECT_EQ(router.dispatch(now).size(), 1);
 }
 
 TEST_F(Cost, WithoutAnotherEmptySlotABlockIsSavedByTheSecondToBringIt) {

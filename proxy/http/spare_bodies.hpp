@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "transcript/json/outline.hpp"
+
+namespace warmline::http {
+
+// Buffers of finished requests, for this thread's next ones. A string cannot grow without being filled with zeros,
+// which for a large body costs about as much as hashing it.
+class SpareBodies {
+ public:
+  static SpareBodies& of_thread() {
+    thread_local SpareBodies spares;
+    return spares;
+  }
+
+  // A string of at most `size` bytes of any content.
+  std::string take(std::size_t size) {
+    if (size < least_bytes) return {};
+    wanted_ = true;
+    if (spares_.empty()) return {};
+    std::string spare = std::move(spares_.back());
+    spares_.pop_back();
+    // One that is too small would be copied, and one that is too large would escape the budget.
+    if (spare.capacity() < size + json::padding || spare.capacity() > 2 * size) return {};
+    if (spare.size() > size) spare.resize(size);
+    return spare;
+  }
+
+  // Leaves `body` without any memory.
+  void give(std::string& body) {
+    std::string spare;
+    spare.swap(body);
+    if (wanted_ && spares_.size() < most && spare.size() >= least_bytes && spare.capacity() <= most_bytes)
+      spares_.push_back(std::move(spare));
+  }
+
+ private:
+  static constexpr std::size_t least_bytes = 64 << 10;
+  static constexpr std::size_t most_bytes = 1 << 20;
+  static constexpr std::size_t most = 8;
+
+  std::vector<std::string> spares_;
+  bool wanted_ = false;  // only I/O threads take any
+};
+
+}  // namespace warmline::http
