@@ -13,6 +13,7 @@
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/turn.hpp"
+#include "proxy/turn/waiting.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -45,14 +46,17 @@ bool names_response(const http::Head& head, std::string_view path) {
          path.rfind('/') == responses_path.size() - 1;
 }
 
-http::Task<std::string> act_on_response(Core& core, const http::Head& head, std::string_view id,
+http::Task<std::string> act_on_response(Core& core, http::Exchange& exchange, std::string_view id,
                                         const std::string& tenant) {
+  const http::Head& head = exchange.head();
   if (asks_for_stream(head)) throw bad_field("stream", "is not supported: a stored response is given whole");
   std::optional<SharedResponses> shared;
   if (core.cluster.responses) co_await shared.emplace(core, tenant).fetch_one(id);
   StoredResponses stored(core, tenant, shared ? &*shared : nullptr);
   if (is_read(head)) co_return stored.response(id);
   stored.erase(id);
+  Waiting waiting(core, exchange);
+  co_await waiting.until_written();
   if (shared) co_await shared->flush(0);
   co_return json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
 }
@@ -94,7 +98,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   http::Response response;
   if (names_response(head, path)) {
     const std::string_view id = std::string_view(path).substr(responses_path.size());
-    response.body = co_await act_on_response(core_, head, id, tenant.name());
+    response.body = co_await act_on_response(core_, exchange, id, tenant.name());
   } else {
     response = answer(head, path, tenant.name());
   }

@@ -25,7 +25,7 @@ for kind in "${kinds[@]}"; do
   end_to_end=(tests/e2e/test_{faults,reload,tenants}.py)
   units=(workers_test proxy_test)
   if [[ $kind == address ]]; then
-    end_to_end+=(tests/e2e/test_{http,tls}.py)
+    end_to_end+=(tests/e2e/test_{http,long_histories,tls}.py)
     units+=(transcript_test config_test router_test)
   else
     end_to_end+=(tests/e2e/test_{admin,purge,tiers}.py)

@@ -58,6 +58,7 @@ void read_responses(Core& core, Request& request) {
   stored.keep_fetched(*request.model);
   log_left_out(translated.left_out_tools);
   request.writer_bytes = translated.echo.size() + (translated.store ? translated.input_items.size() : 0);
+  request.stores_response = translated.store;
   ResponseDone keep;
   if (translated.store) {
     keep = [&core, &request, previous = std::string(sent["previous_response_id"].escaped()),

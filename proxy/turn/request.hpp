@@ -48,6 +48,7 @@ struct Request {
   bool wants_several = false;  // the engine would spread it over slots of its own choice
   std::unique_ptr<ReplyWriter> writer;
   std::size_t writer_bytes = 0;  // what that keeps of the request
+  bool stores_response = false;
 
   // Set by become, which points `chat` here.
   std::string view;

@@ -202,10 +202,10 @@ class Turn {
   }
 
   Task<> finish() {
-    if (shared_) {  // the next turn may reach another replica at once
-      relay_.seal();
-      co_await shared_->flush(attempt_->backend().place);
-    }
+    relay_.seal();
+    if (request_->stores_response) co_await waiting_.until_written();
+    // The next turn may reach another replica at once.
+    if (shared_) co_await shared_->flush(attempt_->backend().place);
     pass_.end();
     relay_.finish();
   }

@@ -22,7 +22,7 @@ std::function<bool()> Waiting::cancelled() const {
   return [this] { return gone_.load(); };
 }
 
-http::Task<> Waiting::offload(std::function<void()> job) {
+http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job) {
   bool done = false;
   std::exception_ptr thrown;
   core_.pool.post([&, executor = client_.executor()] {
@@ -37,8 +37,18 @@ http::Task<> Waiting::offload(std::function<void()> job) {
     });
   });
   while (!done) co_await wake_.wait();
+  co_return thrown;
+}
+
+http::Task<> Waiting::offload(std::function<void()> job) {
+  const std::exception_ptr thrown = co_await on_pool(std::move(job));
   require_client();
   if (thrown) std::rethrow_exception(thrown);
+}
+
+http::Task<> Waiting::until_written() {
+  const auto job = [this] { core_.database.flush_within(std::chrono::seconds(1)); };
+  co_await on_pool(job);
 }
 
 http::Task<SharedLease> Waiting::lease(const router::Wish& wish) {

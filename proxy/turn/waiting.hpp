@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <functional>
 #include <memory>
 
@@ -12,7 +13,7 @@ namespace warmline::proxy {
 
 struct Core;
 
-// The ways in which a request waits without blocking its I/O thread. Each ends early when the client leaves.
+// The ways in which a request waits without blocking its I/O thread. Most end early when the client leaves.
 class Waiting {
  public:
   Waiting(Core& core, http::Exchange& client);
@@ -22,6 +23,8 @@ class Waiting {
 
   // Runs `job` on the pool, to its end, and rethrows what it threw.
   http::Task<> offload(std::function<void()> job);
+  // Until the changes so far would outlast a crash of this process, or for a second if the disk lags. Never throws.
+  http::Task<> until_written();
   // For jobs to poll.
   [[nodiscard]] std::function<bool()> cancelled() const;
 
@@ -34,6 +37,7 @@ class Waiting {
 
  private:
   void require_client() const;
+  http::Task<std::exception_ptr> on_pool(std::function<void()> job);
 
   Core& core_;
   http::Exchange& client_;

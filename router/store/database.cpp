@@ -191,8 +191,14 @@ class Database::State {
 
   void flush() {
     std::unique_lock lock(mutex_);
-    const std::uint64_t goal = batches_ + (writing_.empty() ? 0 : 1) + (buffered_.empty() ? 0 : 1);
+    const std::uint64_t goal = hurry();
     changed_.wait(lock, [&] { return batches_ >= goal; });
+  }
+
+  void flush_within(std::chrono::milliseconds limit) {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t goal = hurry();
+    changed_.wait_for(lock, limit, [&] { return broken_ || batches_ >= goal; });
   }
 
   void fail(const std::string& cause) {
@@ -209,13 +215,21 @@ class Database::State {
   std::atomic<std::uint64_t> errors = 0;
 
  private:
+  // Ends the gathering of a batch. Returns the count of batches at which all changes so far have had their turn.
+  std::uint64_t hurry() {
+    awaited_ = !buffered_.empty();
+    changed_.notify_all();
+    return batches_ + (writing_.empty() ? 0 : 1) + (buffered_.empty() ? 0 : 1);
+  }
+
   void run() {
     count_nothing();
     std::unique_lock lock(mutex_);
     for (bool last = false; !last;) {
       changed_.wait(lock, [&] { return closing_ || !buffered_.empty(); });
       const auto window = busy_ ? busy_batch_window : batch_window;
-      changed_.wait_for(lock, broken_ ? reopen_interval : window, [&] { return closing_; });
+      changed_.wait_for(lock, broken_ ? reopen_interval : window, [&] { return closing_ || (awaited_ && !broken_); });
+      awaited_ = false;
       last = closing_;
       if (broken_) reopen(lock);
       if (!broken_) write(lock);
@@ -269,6 +283,7 @@ class Database::State {
   std::shared_ptr<rocksdb::DB> db_;  // only the writer replaces it
   bool broken_ = false;              // a write has failed, so changes wait in the buffer
   bool busy_ = false;
+  bool awaited_ = false;
   std::condition_variable changed_;
   Changes buffered_;
   Changes writing_;
@@ -285,6 +300,7 @@ std::optional<std::string> Database::get(const std::string& key) const { return 
 void Database::put(std::string_view key, std::string_view value) { state_->change(key, value); }
 void Database::erase(std::string_view key) { state_->change(key, std::nullopt); }
 void Database::flush() { state_->flush(); }
+void Database::flush_within(std::chrono::milliseconds limit) { state_->flush_within(limit); }
 const std::string& Database::secret() const { return state_->secret; }
 std::uint64_t Database::errors() const { return state_->errors; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -30,8 +31,9 @@ class Database {
   void put(std::string_view key, std::string_view value);
   void erase(std::string_view key);
 
-  // These three block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
+  // These four block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
   void flush();
+  void flush_within(std::chrono::milliseconds limit);  // does not wait for a store that cannot be written
   void scan(std::string_view prefix, const std::function<bool(std::string_view key, std::string_view value)>& visit);
   void compact();
 

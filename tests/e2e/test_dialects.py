@@ -6,6 +6,7 @@ import anthropic
 import openai
 import pytest
 
+from tests.e2e import web
 from tests.e2e.agent import FRAMING, filler
 from tests.e2e.lab import Lab
 from tests.e2e.sdks.python import SCHEMA, TOOL, anthropic_client, openai_client
@@ -72,16 +73,20 @@ def test_a_stored_chain_goes_on_warm_after_everything_restarts(lab):
     assert proxy.prefilled() - before <= 100 + FRAMING
 
 
-def test_a_deletion_and_a_response_both_outlast_a_killed_proxy(lab):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_response_and_its_deletion_each_outlast_a_kill_right_after_the_answer(lab, stream):
     proxy = lab.before([lab.adopt(StandIn())])
-    responses = openai_client(proxy.url).responses
-    kept, deleted = (responses.create(model="m", input=text) for text in ("Keep.", "Forget."))
-    responses.delete(deleted.id)
-    assert_is_gone(responses, deleted.id)
-    proxy.kill()
-    responses = openai_client(proxy.start().url).responses
-    assert responses.retrieve(kept.id) == kept
-    assert_is_gone(responses, deleted.id)
+
+    def killed_after(method, path, body=None):
+        answer = web.request(proxy.port, path, body, method=method)
+        proxy.kill()
+        return answer.ok(), openai_client(proxy.start().url).responses
+
+    answer, responses = killed_after("POST", "/v1/responses", {"model": "m", "input": "Keep.", "stream": stream})
+    kept = answer.events()[-1]["response"] if stream else answer.json()
+    assert responses.with_raw_response.retrieve(kept["id"]).http_response.json() == kept
+    _, responses = killed_after("DELETE", f"/v1/responses/{kept['id']}")
+    assert_is_gone(responses, kept["id"])
 
 
 def test_a_tenant_cannot_reach_anothers_response(proxy, worker, responses):
