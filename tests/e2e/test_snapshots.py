@@ -118,7 +118,8 @@ def test_the_prompt_of_an_aborted_reply_is_saved_before_its_slot_is_given_away(l
 
 
 def test_a_conversation_moves_off_a_dead_worker(lab, reference):
-    proxy, agent = lab.fleet("hybrid", engines=2, snapshots={"save_idle": "1ms"}), Agent("a")
+    # The system block is too short for a mark, so the only save is the frontier's.
+    proxy, agent = lab.fleet("hybrid", engines=2, snapshots={"save_idle": "1ms", "min_tokens": 1000}), Agent("a")
     home = agent.turn(proxy).worker
     proxy.wait_for(lambda: proxy.metric("snapshots"), "a save")
     next(engine for engine in proxy.engines if engine.url.endswith(home)).kill()
