@@ -105,7 +105,7 @@ Prefilled LlamaEngine::prefill(SlotRef slot, TokenSpan tokens, const CallOptions
   const json::Value timings = result["timings"];
   const auto evaluated = timings["prompt_n"].count();
   if (!evaluated || *evaluated > tokens.size()) throw EngineError("/completion did not finish a prefill");
-  return {tokens.size() - *evaluated, *evaluated, timings["prompt_ms"].number().value_or(0) / 1000};
+  return {tokens.size() - *evaluated, *evaluated};
 }
 
 void LlamaEngine::scrub(SlotRef slot, const CallOptions& options) const {

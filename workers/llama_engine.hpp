@@ -41,7 +41,6 @@ struct SlotRef {
 struct Prefilled {
   std::size_t cached = 0;
   std::size_t evaluated = 0;
-  double seconds = 0;
 };
 
 // A save or a restore.
