@@ -20,7 +20,7 @@
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
-#include "router/store/changes.hpp"
+#include "router/store/backlog.hpp"
 
 namespace warmline::router {
 namespace {
@@ -31,6 +31,8 @@ constexpr std::size_t max_buffered_bytes = 256 * mib;
 // Keys are random, so an insert costs as many cache misses as its memtable is large. Small ones are flushed together.
 constexpr int memtables_per_flush = 8;
 constexpr std::size_t flush_bytes = 32 * mib;
+// RocksDB bounds the number of memtables, and lets each take a whole batch of any size. So no batch may be much larger.
+constexpr std::size_t memtable_bytes = flush_bytes / memtables_per_flush;
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
 constexpr auto batch_window = std::chrono::milliseconds(10);
 // After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
@@ -81,7 +83,7 @@ rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kLZ4Compression;
   options.create_if_missing = true;
-  options.write_buffer_size = flush_bytes / memtables_per_flush;
+  options.write_buffer_size = memtable_bytes;
   options.min_write_buffer_number_to_merge = memtables_per_flush;
   options.max_write_buffer_number = 2 * memtables_per_flush;
   // A batch is sorted, so each insert can start from the one before.
@@ -165,9 +167,7 @@ class Database::State {
     std::shared_ptr<rocksdb::DB> db;
     {
       const std::scoped_lock lock(mutex_);
-      for (const Changes* changes : {&buffered_, &writing_}) {
-        if (const Changes::Value* found = changes->find(key)) return std::optional<std::string>(*found);
-      }
+      if (const Changes::Value* found = backlog_.find(key)) return std::optional<std::string>(*found);
       db = db_;
     }
     if (!db) return std::nullopt;
@@ -180,25 +180,25 @@ class Database::State {
 
   void change(std::string_view key, Changes::Value value) {
     const std::scoped_lock lock(mutex_);
-    if (buffered_.size_bytes() > max_buffered_bytes) {
+    if (backlog_.size_bytes() > max_buffered_bytes) {
       fail("the disk does not keep up");
-      if (buffered_.size_bytes() > 2 * max_buffered_bytes && buffered_.find(key) == nullptr) return;
+      if (backlog_.size_bytes() > 2 * max_buffered_bytes && backlog_.find(key) == nullptr) return;
       value.reset();  // the older value would be stale
     }
-    if (buffered_.empty()) changed_.notify_all();
-    buffered_.set(key, value);
+    if (backlog_.empty()) changed_.notify_all();
+    backlog_.set(key, value);
   }
 
   void flush() {
     std::unique_lock lock(mutex_);
     const std::uint64_t goal = hurry();
-    changed_.wait(lock, [&] { return batches_ >= goal; });
+    changed_.wait(lock, [&] { return rounds_ >= goal; });
   }
 
   void flush_within(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
     const std::uint64_t goal = hurry();
-    changed_.wait_for(lock, limit, [&] { return broken_ || batches_ >= goal; });
+    changed_.wait_for(lock, limit, [&] { return broken_ || rounds_ >= goal; });
   }
 
   void fail(const std::string& cause) {
@@ -215,54 +215,54 @@ class Database::State {
   std::atomic<std::uint64_t> errors = 0;
 
  private:
-  // Ends the gathering of a batch. Returns the count of batches at which all changes so far have had their turn.
+  // Ends the gathering of changes. Returns the count of rounds at which all so far have had their turn.
   std::uint64_t hurry() {
-    awaited_ = !buffered_.empty();
+    if (backlog_.empty()) return rounds_;
+    awaited_ = true;
     changed_.notify_all();
-    return batches_ + (writing_.empty() ? 0 : 1) + (buffered_.empty() ? 0 : 1);
+    return rounds_ + (in_round_ ? 2 : 1);
   }
 
   void run() {
     count_nothing();
     std::unique_lock lock(mutex_);
     for (bool last = false; !last;) {
-      changed_.wait(lock, [&] { return closing_ || !buffered_.empty(); });
+      changed_.wait(lock, [&] { return closing_ || awaited_ || !backlog_.empty(); });
       const auto window = busy_ ? busy_batch_window : batch_window;
       changed_.wait_for(lock, broken_ ? reopen_interval : window, [&] { return closing_ || (awaited_ && !broken_); });
       awaited_ = false;
       last = closing_;
+      in_round_ = true;
       if (broken_) reopen(lock);
-      if (!broken_) write(lock);
-      ++batches_;
+      for (std::size_t left = broken_ ? 0 : backlog_.seal(); left > 0 && !broken_; --left) write_oldest(lock);
+      in_round_ = false;
+      ++rounds_;
       changed_.notify_all();
-      lock.unlock();
-      written_.clear();
-      lock.lock();
     }
   }
 
-  void write(std::unique_lock<std::mutex>& lock) {
-    std::swap(writing_, buffered_);
+  void write_oldest(std::unique_lock<std::mutex>& lock) {
+    const Changes& oldest = backlog_.oldest();
     lock.unlock();
-    const auto changes = writing_.sorted();
-    rocksdb::WriteBatch batch(writing_.size_bytes() + (8 * changes.size()));
+    const auto changes = oldest.sorted();
+    rocksdb::WriteBatch batch(oldest.size_bytes() + (8 * changes.size()));
     for (const auto& [key, value] : changes) value ? batch.Put(key, *value) : batch.Delete(key);
     const rocksdb::Status status = db_->Write({}, &batch);
     if (!status.ok()) fail(status.ToString());
     lock.lock();
     busy_ = changes.size() >= many_changes;
     broken_ = !status.ok();
-    if (broken_) {
-      for (const auto& [key, value] : changes) {
-        if (buffered_.find(key) == nullptr) buffered_.set(key, value);
-      }
-    }
-    std::swap(writing_, written_);
+    if (broken_) return;
+    Changes written = backlog_.take_oldest();
+    lock.unlock();
+    written.clear();
+    lock.lock();
+    backlog_.reuse(std::move(written));
   }
 
   // The old handle serves reads until there is room, and no reader holds it.
   void reopen(std::unique_lock<std::mutex>& lock) {
-    const std::size_t needed = flush_bytes + buffered_.size_bytes();
+    const std::size_t needed = flush_bytes + backlog_.size_bytes();
     lock.unlock();
     std::error_code unknown;
     const bool has_room = fs::space(dir_, unknown).available >= needed && !unknown;
@@ -285,10 +285,9 @@ class Database::State {
   bool busy_ = false;
   bool awaited_ = false;
   std::condition_variable changed_;
-  Changes buffered_;
-  Changes writing_;
-  Changes written_;  // the writer's own, to be emptied outside the lock
-  std::uint64_t batches_ = 0;
+  Backlog backlog_{memtable_bytes};
+  bool in_round_ = false;
+  std::uint64_t rounds_ = 0;
   bool closing_ = false;
   std::thread writer_;
 };

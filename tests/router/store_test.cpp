@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include "router/store/backlog.hpp"
 #include "router/store/fleet_store.hpp"
 #include "router/store/index.hpp"
 #include "tests/router/conversation.hpp"
@@ -75,6 +76,53 @@ TEST_F(Store, KeepsItsSecretAndItsWritesAcrossARestart) {
   EXPECT_EQ(database->get("kept"), "1");
   EXPECT_EQ(database->get("erased"), std::nullopt);
   EXPECT_EQ(fs::status(dir).permissions(), fs::perms::owner_all);
+}
+
+TEST(Backlog, ShowsTheLatestChangesAndHandsThemOverInSmallBatchesInOrder) {
+  constexpr std::size_t batch_bytes = 500;
+  Backlog backlog(batch_bytes);
+  std::mt19937 random(1);
+  std::map<std::string, std::string> written;
+  std::vector<std::map<std::string, std::string>> states(1);
+  auto state_written = states.size() - 1;
+  const auto apply = [](auto& state, std::string_view key, Changes::Value value) {
+    state.erase(std::string(key));
+    if (value) state.emplace(key, *value);
+  };
+  for (int step = 1; step <= 2000; ++step) {
+    const std::string key = std::to_string(random() % 20);
+    const std::string text = std::to_string(step) + std::string(random() % 50, 'x');
+    const Changes::Value value = random() % 4 == 0 ? std::nullopt : Changes::Value(text);
+    backlog.set(key, value);
+    apply(states.emplace_back(states.back()), key, value);
+    ASSERT_EQ(*backlog.find(key), value);
+    if (step % 200 != 0) continue;
+    for (std::size_t left = backlog.seal(); left > 0; --left) {
+      for (const auto& [known, latest] : states.back()) {
+        const Changes::Value* found = backlog.find(known);
+        ASSERT_EQ(found != nullptr ? *found : written.at(known), latest);
+      }
+      Changes batch = backlog.take_oldest();
+      EXPECT_LT(batch.size_bytes(), batch_bytes + 60);
+      for (const auto& [changed, to] : batch.sorted()) apply(written, changed, to);
+      while (state_written < states.size() && states[state_written] != written) ++state_written;
+      ASSERT_LT(state_written, states.size()) << "a state that never was";
+      batch.clear();
+      backlog.reuse(std::move(batch));
+    }
+    EXPECT_EQ(written, states.back());
+    EXPECT_TRUE(backlog.empty());
+    EXPECT_EQ(backlog.size_bytes(), 0);
+  }
+}
+
+TEST_F(Store, WritesAFloodOfSeveralBatchesWhole) {
+  const auto value = [](int number) { return std::to_string(number) + std::string(50'000, 'x'); };
+  for (int number = 0; number < 300; ++number) database->put(std::to_string(number % 200), value(number));
+  database->flush();
+  fs::copy(dir, scratch / "as-a-crash-leaves-it");
+  const Database copy(scratch / "as-a-crash-leaves-it");
+  for (int number = 100; number < 300; ++number) EXPECT_EQ(copy.get(std::to_string(number % 200)), value(number));
 }
 
 TEST_F(Store, RefusesASecondUser) { EXPECT_NE(open_error().find("another warmline"), std::string::npos); }
