@@ -54,7 +54,7 @@ class Requests:
         wrk.send(router.url, known, next(serials), count=len(known))
 
     def send(self, router: Service, seconds: float) -> int:
-        return wrk.send(router.url, self.shape.templates, next(serials), seconds=seconds)
+        return wrk.send(router.url, self.shape.templates, next(serials), self.shape.most_per_round, seconds)
 
     def check(self, proxy: Proxy) -> None:
         if first := self.shape.first_served:

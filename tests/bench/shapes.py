@@ -17,6 +17,7 @@ Messages = list[dict[str, Any]]
 class Shape:
     templates: list[bytes]  # sent in rotation
     first_served: bytes | None = None  # the spelling that the templates have drifted from
+    most_per_round: int = 10**9
 
 
 @functools.cache
@@ -85,7 +86,8 @@ SHAPES: dict[str, Callable[[], Shape]] = {
     "small": lambda: Shape([template(chat(4, 500))]),
     "tools": lambda: Shape([tool_loop()]),
     "many": lambda: Shape([template(chat(200, 2000, seed)) for seed in range(100)]),
-    "new": lambda: Shape([template(chat(200, 2000 - len(SERIAL), opening=SERIAL))]),
+    # A round must fit warmline's write buffer, or it would store less on a slow disk, and look cheaper.
+    "new": lambda: Shape([template(chat(200, 2000 - len(SERIAL), opening=SERIAL))], most_per_round=400),
     "drift": trimmed_replies,
     "tool-drift": lambda: Shape([tool_loop(drifted=True)], tool_loop()),
 }
