@@ -30,6 +30,9 @@ inline Error bad_field(const std::string& field, const std::string& complaint) {
 
 inline Error client_gone() { return {499, "client_gone", "the client closed its connection"}; }
 inline Error no_worker() { return {503, "no_worker", "no worker of this model is up"}; }
+inline Error out_of_descriptors() {
+  return {503, "out_of_descriptors", "warmline has reached its limit on open files (ulimit -n)"};
+}
 
 inline constexpr const char* context_overflow = "context_length_exceeded";
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cerrno>
 #include <string>
 #include <system_error>
 #include <utility>
 
+#include <fcntl.h>
 #include <unistd.h>
 
 namespace warmline::workers {
@@ -29,6 +31,18 @@ class Descriptor {
  private:
   int fd_ = -1;
 };
+
+// Neither Asio nor libcurl tells a connection that failed for this from one that was refused. A few are asked for,
+// since some may have come free since the failure.
+inline bool lacks_descriptors() {
+  std::array<Descriptor, 8> spares;
+  for (Descriptor& spare : spares) {
+    const int fd = ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return errno == EMFILE || errno == ENFILE;
+    spare = Descriptor(fd);
+  }
+  return false;
+}
 
 [[noreturn]] inline void throw_errno(const std::string& what) {
   throw std::system_error(errno, std::generic_category(), what);

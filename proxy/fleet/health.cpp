@@ -6,6 +6,7 @@
 #include "proxy/report/log.hpp"
 #include "proxy/report/metric_names.hpp"
 #include "transcript/json/text.hpp"
+#include "workers/descriptor.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -138,6 +139,7 @@ bool Health::learn_load() {
 }
 
 void Health::fail(const std::string& cause, bool certain) {
+  if (workers::lacks_descriptors()) return;  // that says nothing about the worker
   if (++failures_ > tolerated_failures || certain) core_.fleet.mark_down(backend_, cause);
   // llama-server and warmline answer checks during a prefill, so this one hangs. Another kind may only be busy.
   const std::shared_ptr<const Probed> probed = backend_.probed();

@@ -10,6 +10,7 @@
 #include "proxy/http/parser.hpp"
 #include "proxy/http/stream.hpp"
 #include "transcript/error.hpp"
+#include "workers/descriptor.hpp"
 
 namespace warmline::http {
 namespace {
@@ -226,6 +227,7 @@ class WorkerCall::State {
   }
 
   [[nodiscard]] Error unreachable(const std::string& cause) const {
+    if (!cancelled_ && workers::lacks_descriptors()) return out_of_descriptors();
     if (cancelled_ || sent_) return failure();
     return {502, worker_unreachable, "cannot connect to the worker: " + (link_->expired ? "timed out" : cause)};
   }

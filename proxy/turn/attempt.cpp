@@ -7,6 +7,7 @@
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/worker_body.hpp"
+#include "workers/descriptor.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -82,6 +83,7 @@ void Attempt::prepare(const std::function<bool()>& cancelled) {
   try {
     prepared_ = prepare_slot(core_, *lease_, occupant_, cancelled);
   } catch (const workers::TransportError& error) {
+    if (workers::lacks_descriptors()) throw out_of_descriptors();
     // A mark is a prefill of the request's own prompt, which may be what killed the worker.
     const bool died = error.is_death() && slot() != nullptr && !slot()->plan.marks.empty();
     throw Error(502, died ? "worker_failed" : "worker_unreachable",

@@ -1,8 +1,12 @@
 """The HTTP edge: limits, timeouts, framing, awkward JSON and CORS."""
 
+import contextlib
 import json
+import resource
 import select
+import socket
 import threading
+import time
 
 import pytest
 
@@ -154,6 +158,27 @@ def test_a_worker_that_takes_no_connections_is_given_up(lab):
     answer = proxy.chat(ask())
     assert code(answer) == (502, "worker_unreachable") and "timed out" in answer.text
     fills_the_backlog.close()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process, which needs Linux")
+def test_running_out_of_descriptors_is_named_and_takes_no_worker_down(lab, worker):
+    proxy = lab.before([worker], timeouts={"health_interval": "20ms"})
+    client = Wire(proxy, b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
+    client.answer().ok()
+    limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    for connection in worker.connections:  # so that health checks must connect too
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+    for _ in range(20):
+        client.send(framed(ask()))
+        answer = client.answer()
+        assert code(answer) == (503, "out_of_descriptors") and "ulimit -n" in answer.text
+        time.sleep(0.01)  # a check that fails leaves no sign to wait for
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
+    client.close()
+    proxy.chat(ask()).ok()
+    assert "is down" not in proxy.log
 
 
 def test_a_connection_to_a_worker_is_reused_until_it_has_been_idle_too_long(lab, worker):
