@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <ranges>
 #include <utility>
 
 #include "router/store/changes.hpp"
@@ -21,8 +22,8 @@ class Backlog {
   // The key's latest change, or null.
   [[nodiscard]] const Changes::Value* find(std::string_view key) const {
     if (const Changes::Value* found = open_.find(key)) return found;
-    for (auto batch = sealed_.rbegin(); batch != sealed_.rend(); ++batch) {
-      if (const Changes::Value* found = batch->find(key)) return found;
+    for (const Changes& batch : sealed_ | std::views::reverse) {
+      if (const Changes::Value* found = batch.find(key)) return found;
     }
     return nullptr;
   }
