@@ -19,7 +19,10 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # Without these settings, it caches nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
+  add_compile_options("$<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>"
+    "$<$<CXX_COMPILER_ID:Clang,AppleClang>:SHELL:-Xclang -fno-pch-timestamp>")
 endif()
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
@@ -45,6 +48,10 @@ function(warmline_library name)
   add_library(warmline_${name} STATIC ${sources})
   target_include_directories(warmline_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(warmline_${name} PUBLIC fmt::fmt Threads::Threads ${ARGN})
+  if(NOT CMAKE_UNITY_BUILD)
+    target_precompile_headers(warmline_${name} PRIVATE <algorithm> <chrono> <filesystem> <functional> <map> <memory>
+      <mutex> <thread> <unordered_map> <fmt/format.h>)
+  endif()
 endfunction()
 
 foreach(folder IN ITEMS transcript config router workers proxy deploy)

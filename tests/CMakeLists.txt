@@ -10,10 +10,8 @@ foreach(library IN ITEMS transcript config router workers proxy)
     target_link_libraries(${library}_test PRIVATE warmline_${library} GTest::gmock GTest::gtest_main)
     target_compile_definitions(${library}_test PRIVATE WARMLINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
     target_compile_options(${library}_test PRIVATE -O0) # halves their build time
-    if(CMAKE_UNITY_BUILD) # test files name their helpers freely, so they share a precompiled header instead
-      set_target_properties(${library}_test PROPERTIES UNITY_BUILD OFF)
-      target_precompile_headers(${library}_test PRIVATE <gmock/gmock.h> <fmt/format.h> <filesystem> <thread>)
-    endif()
+    set_target_properties(${library}_test PROPERTIES UNITY_BUILD OFF) # test files name their helpers freely
+    target_precompile_headers(${library}_test PRIVATE <gmock/gmock.h> <fmt/format.h> <filesystem> <thread>)
     gtest_discover_tests(${library}_test DISCOVERY_MODE PRE_TEST)
   endif()
 endforeach()
