@@ -18,9 +18,16 @@ def project(machine):
     (machine.root / "lib").mkdir()
     for name, text in FILES.items():
         (machine.root / name).write_text(text)
-    database = [{"file": str(machine.root / name), "command": "c++"} for name in FILES if name.endswith(".cpp")]
+    compile_with(machine, a="-DA", b="-DB")
+    machine.stub("tidy", 'for word; do if [[ $word == *.cpp ]] && grep -q bad "$word"; then exit 1; fi; done')
+
+
+def compile_with(machine, **flags):
+    database = [
+        {"file": str(machine.root / f"lib/{name}.cpp"), "command": f"c++ {flag} -o {name}.o -c {name}.cpp"}
+        for name, flag in flags.items()
+    ]
     (machine.root / "compile_commands.json").write_text(json.dumps(database))
-    machine.stub("tidy", '[[ $1 == --version ]] || ! grep -q bad "${!#}"')
 
 
 def checked(machine, *files, status=0):
@@ -48,3 +55,22 @@ def test_a_failure_is_never_cached(machine):
 
 def test_a_header_is_checked_through_a_source_that_includes_it(machine):
     assert checked(machine, "lib/deep.h") == ["a.cpp"]
+
+
+def test_sources_that_are_compiled_alike_are_checked_as_one(machine):
+    compile_with(machine, a="-DSAME", b="-DSAME")
+    assert checked(machine) == ["joined.cpp -- -DSAME"]
+    assert checked(machine) == []
+
+
+def test_a_finding_in_joined_sources_is_traced_to_its_own(machine):
+    compile_with(machine, a="-DSAME", b="-DSAME")
+    (machine.root / "lib/b.cpp").write_text("bad\n")
+    assert checked(machine, status=1) == ["a.cpp", "b.cpp", "joined.cpp -- -DSAME"]
+    assert checked(machine, status=1) == ["b.cpp"]
+
+
+def test_a_folder_with_its_own_checks_is_not_joined(machine):
+    compile_with(machine, a="-DSAME", b="-DSAME")
+    (machine.root / "lib/.clang-tidy").write_text("Checks: 'misc-*'\n")
+    assert checked(machine) == ["a.cpp", "b.cpp"]
