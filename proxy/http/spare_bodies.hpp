@@ -33,10 +33,11 @@ class SpareBodies {
 
   // Leaves `body` without any memory.
   void give(std::string& body) {
-    std::string spare;
-    spare.swap(body);
-    if (wanted_ && spares_.size() < most && spare.size() >= least_bytes && spare.capacity() <= most_bytes)
-      spares_.push_back(std::move(spare));
+    if (wanted_ && spares_.size() < most && body.size() >= least_bytes && body.capacity() <= most_bytes) {
+      spares_.emplace_back().swap(body);
+    } else {
+      std::string().swap(body);
+    }
   }
 
  private:
