@@ -6,11 +6,9 @@
 #include <fmt/core.h>
 
 #define XXH_STATIC_LINKING_ONLY
-#ifdef WARMLINE_XXHASH_DISPATCH
-#include <xxh_x86dispatch.h>
-#else
 #include <xxhash.h>
-#endif
+
+#include "transcript/wide_hash.hpp"
 
 namespace warmline {
 namespace {
@@ -37,6 +35,12 @@ Hasher::Hasher(std::string_view secret) {
 }
 
 Key Hasher::operator()(std::string_view bytes) const {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) {
+    const WideHash hash = wide_hash(bytes.data(), bytes.size(), secret_.data(), secret_.size());
+    return {hash.high, hash.low};
+  }
+#endif
   const XXH128_hash_t hash = XXH3_128bits_withSecret(bytes.data(), bytes.size(), secret_.data(), secret_.size());
   return {hash.high64, hash.low64};
 }
