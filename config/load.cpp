@@ -5,7 +5,7 @@
 #include <fstream>
 #include <system_error>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/schema.hpp"
 #include "config/validate.hpp"

@@ -3,7 +3,7 @@
 #include <cctype>
 #include <charconv>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace warmline::config {
 

@@ -12,7 +12,7 @@
 #include "proxy/cli/simulate.hpp"
 #include "proxy/report/log.hpp"
 #include "proxy/serve.hpp"
-#include "workers/engine_command.hpp"
+#include "workers/engine_rules.hpp"
 
 namespace warmline::cli {
 namespace {

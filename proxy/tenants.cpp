@@ -1,6 +1,6 @@
 #include "proxy/tenants.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace warmline::proxy {
 

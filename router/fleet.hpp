@@ -16,14 +16,23 @@
 // The values that routing works on.
 namespace warmline::router {
 
+// When requests name their slot. Otherwise the engine picks it, and looks in its own RAM cache.
+enum class Pinning : std::uint8_t {
+  always,
+  until_full,  // until a conversation would lose its slot
+  never,
+};
+
 // What a probe found out about a worker.
 struct WorkerShape {
   std::size_t slots = 0;    // 0: it manages its own cache, and takes any number of requests
   std::size_t context = 0;  // tokens per slot; 0: unknown
   Rewind rewind = Rewind::free;
   Rewind restored_rewind = Rewind::free;
-  Key identity;            // none: it gets no snapshots
-  bool may_unpin = false;  // its own RAM cache may take over once conversations outnumber its slots
+  Key identity;  // none: it gets no snapshots
+  Pinning pinning = Pinning::always;
+  bool keeps_idle_slots = true;        // otherwise each request empties them
+  std::size_t checkpoints = SIZE_MAX;  // the most that a slot keeps
 };
 
 enum class Phase : std::uint8_t {

@@ -23,6 +23,10 @@ std::size_t Frontier::resume(std::size_t shared, Rewind rewind) const {
   return past == checkpoints.begin() ? 0 : *(past - 1);
 }
 
+std::size_t Frontier::fork(TokenSpan next) const { return exact ? std::min(shared_with(*this, next), held) : 0; }
+
+bool Frontier::leads_to(TokenSpan next) const { return held > 0 && is_exactly(fork(next)); }
+
 bool Frontier::may_trap(TokenSpan next) const {
   if (!scope || !exact || !length) return true;
   const std::size_t shared = shared_with(*this, next);

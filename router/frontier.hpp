@@ -45,6 +45,10 @@ struct Frontier {
   [[nodiscard]] bool unsettled() const { return exact && stable > held; }
   // The slot holds the first `count` of its tokens and nothing else.
   [[nodiscard]] bool is_exactly(std::size_t count) const { return exact && held == count && length == count; }
+  // The slot holds a start of `next` and nothing else.
+  [[nodiscard]] bool leads_to(TokenSpan next) const;
+  // How many leading tokens of `next` the slot is sure to have.
+  [[nodiscard]] std::size_t fork(TokenSpan next) const;
   // Where the engine would resume a prompt whose first `shared` tokens are these.
   [[nodiscard]] std::size_t resume(std::size_t shared, Rewind rewind) const;
 

@@ -221,4 +221,11 @@ std::optional<std::size_t> History::last_generated() const {
 
 bool History::has_media() const { return std::ranges::any_of(links_, &Link::media); }
 
+void key_by_meaning(Canonical& canonical, Key options, const Hasher& hasher, Records& records) {
+  if (options == canonical.options) return;
+  const auto opening =
+      std::ranges::find_if(canonical.links, [](const Link& link) { return link.role != Role::system; });
+  if (opening == canonical.links.end() || !records.find(opening->key)) rekey(canonical, options, hasher);
+}
+
 }  // namespace warmline::router

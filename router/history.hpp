@@ -95,4 +95,8 @@ class History {
   std::vector<std::shared_ptr<const std::string>> fetched_;
 };
 
+// Keys a transcript by the digest of what its options mean to the engine. A conversation that the index has under its
+// literal options keeps those keys.
+void key_by_meaning(Canonical& canonical, Key options, const Hasher& hasher, Records& records);
+
 }  // namespace warmline::router

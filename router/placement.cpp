@@ -323,9 +323,10 @@ class Decision {
       out.source = Source::prefix;
     }
     if (!with.follows) out.save = unsaved_point(frontier, worker.shape, fleet_, 1);
-    const bool fragile = worker.shape.rewind == Rewind::checkpoints || fleet_.rules.restrictive();
-    const bool resumable = with.resume > 0 || (with.follows && !fleet_.rules.restrictive());
-    out.clear = !out.restore && (frontier.scope != wish_.scope || (fragile && !resumable));
+    // An engine may have checkpoints that are not known, as at the start of a user's message.
+    const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= trifle;
+    const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
+    out.clear = !out.restore && (frontier.scope != wish_.scope || useless);
     if (worker.shape.identity && wish_.prompt.exact && !tokens_.empty()) {
       const std::size_t seen = std::max(matches_.empty() ? 0 : matches_.front().shared, disk.shared);
       const Landmarks at{wish_.block_end, wish_.prompt.history_end, out.resume, seen,

@@ -1,6 +1,19 @@
 #include "router/router.hpp"
 
+#include "router/hold.hpp"
+
 namespace warmline::router {
+namespace {
+
+// The engine moves a slot to its RAM cache on the same condition: less than half of it would stay.
+bool evicts(const Wish& wish, const Frontier& frontier) {
+  if (frontier.size() <= trifle) return false;
+  const bool comparable = wish.prompt.tokens && frontier.scope == wish.scope;
+  const std::size_t shared = comparable ? common_prefix(*frontier.tokens, *wish.prompt.tokens) : 0;
+  return shared * 2 < frontier.size() && (frontier.prompt == 0 || shared < frontier.prompt);
+}
+
+}  // namespace
 
 Router::Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog)
     : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), habits_(rules_.size()) {}
@@ -31,6 +44,7 @@ void Router::start_worker(std::size_t worker, const WorkerShape& shape, std::vec
   workers_[worker].shape = shape;
   workers_[worker].up = true;
   workers_[worker].pace.live = workers_[worker].pace.restored = {};
+  if (shape.pinning == Pinning::never) return;
   workers_[worker].slots.resize(shape.slots);
   frontiers.resize(shape.slots);
   for (std::size_t slot = 0; slot < shape.slots; ++slot) set_frontier(worker, slot, std::move(frontiers[slot]));
@@ -75,6 +89,9 @@ void Router::set_frontier(std::size_t worker, std::size_t slot, Frontier frontie
     frontiers_.insert(slot_state(worker, slot), frontier.scope, frontier.tokens);
   }
   held = std::move(frontier);
+  const std::size_t dropped =
+      held.checkpoints.size() - std::min(held.checkpoints.size(), workers_[worker].shape.checkpoints);
+  held.checkpoints.erase(held.checkpoints.begin(), held.checkpoints.begin() + static_cast<std::ptrdiff_t>(dropped));
   recount(worker);
 }
 
@@ -96,14 +113,10 @@ std::size_t Router::held_tokens(const Wish& wish, Seconds now) const {
 Grant Router::grant(const Wish& wish, Choice choice, Seconds now) {
   Worker& worker = workers_[choice.worker];
   last_grants_[wish.tenant] = worker.last_grant = ++grants_;
-  // A pinned request bypasses the engine's RAM cache, which is all that an evicted frontier has without snapshots.
-  if (choice.slot && worker.shape.may_unpin && !worker.shape.identity) {
-    const Frontier& frontier = worker.slots[*choice.slot].frontier;
-    if (choice.plan.resume * 2 < frontier.size() && frontier.size() >= policy_.min_tokens && worker.load() == 0) {
-      drop_slots(choice.worker);
-      choice = {.worker = choice.worker, .plan = {.source = Source::cold}, .estimate = choice.estimate};
-      choice.estimate.resume = 0;
-    }
+  if (choice.slot && worker.shape.pinning == Pinning::until_full && evicts(wish, worker.slots[*choice.slot].frontier)) {
+    drop_slots(choice.worker);
+    choice = {.worker = choice.worker, .plan = {.source = Source::cold}, .estimate = choice.estimate};
+    choice.estimate.resume = 0;
   }
   Grant out{.worker = choice.worker, .epoch = worker.epoch, .source = choice.plan.source, .loss = choice.plan.loss};
   out.id = grants_;
@@ -123,6 +136,9 @@ Grant Router::grant(const Wish& wish, Choice choice, Seconds now) {
           .saves_block = std::ranges::count(out.lease->plan.marks, MarkKind::shared_block, &Mark::kind) > 0,
           .leased = now,
           .ending = slot.ending};
+  for (std::size_t other = 0; other < worker.slots.size() && !worker.shape.keeps_idle_slots; ++other) {
+    if (worker.slots[other].phase == Phase::idle) set_frontier(choice.worker, other, {});
+  }
   recount(choice.worker);
   if (slot.phase == Phase::serving && wish.prompt.tokens) {
     Frontier coming = slot.frontier;

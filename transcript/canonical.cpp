@@ -8,24 +8,10 @@
 
 #include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
+#include "transcript/option_rules.hpp"
 
 namespace warmline {
 namespace {
-
-// Request fields that a template or the weights answer to. Sampling fields change no prompt and stay out.
-constexpr std::array<std::string_view, 13> template_options{"add_generation_prompt",
-                                                            "chat_template",
-                                                            "chat_template_kwargs",
-                                                            "continue_final_message",
-                                                            "documents",
-                                                            "enable_thinking",
-                                                            "functions",
-                                                            "lora",
-                                                            "reasoning",
-                                                            "reasoning_effort",
-                                                            "reasoning_format",
-                                                            "think",
-                                                            "thinking"};
 
 // Members that are keyed in their own way, or that no model reads. Any other member counts as it stands.
 constexpr std::array<std::string_view, 19> accounted_members{"role",
@@ -48,10 +34,6 @@ constexpr std::array<std::string_view, 19> accounted_members{"role",
                                                              "status",
                                                              "prompt_cache_breakpoint"};
 
-bool is_blank(json::Value value) {
-  return !value || value.raw() == "\"\"" || ((value.is_array() || value.is_object()) && value.empty());
-}
-
 Key digest_except(const Hasher& hasher, json::Value object, std::string_view ignored) {
   if (!object.is_object()) return json::digest(hasher, object);
   Key sum;
@@ -64,7 +46,8 @@ Key digest_except(const Hasher& hasher, json::Value object, std::string_view ign
 Key other_members(const Hasher& hasher, const Message& message, std::string_view implied_name = {}) {
   Key sum;
   for (const json::Value member : message.value) {
-    if (is_blank(member) || std::ranges::find(accounted_members, member.name()) != accounted_members.end()) continue;
+    if (json::is_blank(member) || std::ranges::find(accounted_members, member.name()) != accounted_members.end())
+      continue;
     if (member.name() != "name" || member.escaped() != implied_name || !member.is_string())
       sum += json::member_digest(hasher, member);
   }
@@ -111,6 +94,10 @@ void key_reply(Link& link, const AssistantTurn& turn, Key members, ToolDefaults&
   link.digest = out.key();
   link.media = !turn.others.empty();
   if (!turn.reasoning.empty()) link.reasoning = hasher(turn.reasoning);
+}
+
+Key root_key(const Canonical& keys, const Hasher& hasher) {
+  return Digest(hasher).add(keys.scope).add(keys.tools).add(keys.options).key();
 }
 
 class Linker {
@@ -275,11 +262,8 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
                        std::string_view tenant, std::string_view model, Earlier earlier) {
   Canonical out{.scope = Digest(hasher).add(tenant).add(model).key()};
   for (const json::Value tool : transcript.tools()) out.tools += digest_except(hasher, tool, "cache_control");
-  for (const json::Value member : transcript.request()) {
-    if (is_blank(member) || std::ranges::find(template_options, member.name()) == template_options.end()) continue;
-    out.options += json::member_digest(hasher, member);
-  }
-  out.root = Digest(hasher).add(out.scope).add(out.tools).add(out.options).key();
+  out.options = OptionRules().digest(transcript.request(), hasher);
+  out.root = root_key(out, hasher);
   std::span<const Link> known;
   if (earlier.canonical != nullptr && earlier.canonical->root == out.root) {
     // Where a link ends depends on the message after it.
@@ -289,6 +273,12 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
   }
   out.links = Linker(transcript, hasher, rules).run(out.root, known);
   return out;
+}
+
+void rekey(Canonical& canonical, Key options, const Hasher& hasher) {
+  canonical.options = options;
+  Key key = canonical.root = root_key(canonical, hasher);
+  for (Link& link : canonical.links) key = link.key = chain(hasher, key, link.digest);
 }
 
 }  // namespace warmline

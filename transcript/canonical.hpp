@@ -45,6 +45,9 @@ struct Earlier {
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
                        std::string_view tenant, std::string_view model, Earlier earlier = {});
 
+// Gives the transcript the keys that it has under these options.
+void rekey(Canonical& canonical, Key options, const Hasher& hasher);
+
 // The digest and reasoning that an assistant message gets as a link.
 Link reply_link(const Message& message, ToolDefaults& defaults, const Hasher& hasher);
 

@@ -3,7 +3,7 @@
 #include <charconv>
 #include <cstring>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #define XXH_STATIC_LINKING_ONLY
 #include <xxhash.h>

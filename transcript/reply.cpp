@@ -50,7 +50,29 @@ void absorb_call(std::vector<ReplyCall>& calls, json::Value part, bool whole) {
   call.arguments += arguments.is_object() ? json::escape(arguments.raw()) : std::string(arguments.escaped());
 }
 
+// A model writes a string into its call either as it is, or as JSON.
+bool has_values(std::string_view sampled, json::Value value) {
+  if (value.is_string()) {
+    const std::string_view text = json::trim(value.escaped());
+    return sampled.find(text) != std::string_view::npos || sampled.find(json::escape(text)) != std::string_view::npos;
+  }
+  if (value.number()) return sampled.find(value.raw()) != std::string_view::npos;
+  if (value.kind() == json::Kind::boolean) return sampled.find(value.raw().substr(1)) != std::string_view::npos;
+  bool all = true;
+  for (const json::Value child : value) all = all && has_values(sampled, child);
+  return all;
+}
+
 }  // namespace
+
+bool Reply::is_in(std::string_view sampled) const {
+  const auto has = [&](std::string_view text) { return sampled.find(json::trim(text)) != std::string_view::npos; };
+  return has(reasoning) && has(content) && std::ranges::all_of(calls, [&](const ReplyCall& call) {
+           const std::string arguments = json::unescape(call.arguments);
+           const json::Outline parsed = json::Outline::lenient(arguments);
+           return has(call.name) && (parsed.root() ? has_values(sampled, parsed.root()) : has(call.arguments));
+         });
+}
 
 bool Reply::absorb(json::Value response) {
   absorb_usage(usage, response);

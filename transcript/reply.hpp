@@ -39,6 +39,8 @@ struct Reply {
   bool absorb(json::Value response);
   // The model ended its turn by itself.
   [[nodiscard]] bool complete() const { return finish_reason == "stop" || finish_reason == "tool_calls"; }
+  // Whether an engine could have parsed this reply from that raw text: all its words and arguments are there.
+  [[nodiscard]] bool is_in(std::string_view sampled) const;
   // The assistant message that a perfect client would replay.
   [[nodiscard]] std::string message() const;
 };

@@ -1,6 +1,6 @@
 #include "transcript/transcript.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transcript/error.hpp"
 #include "transcript/json/text.hpp"

@@ -35,6 +35,12 @@ std::string joined_content(std::span<const Message> messages) {
 
 }  // namespace
 
+void BodyEdits::fit_effort(json::Value request, const OptionRules& rules) {
+  const std::string_view asked = request["reasoning_effort"].escaped();
+  const std::string_view taken = rules.effort_to_send(asked);
+  if (taken != asked) fields.emplace_back("reasoning_effort", json::quote_escaped(taken));
+}
+
 Rope worker_body(json::Value request, const BodyEdits& edits) {
   Rope out;
   const char* separator = "{\"";

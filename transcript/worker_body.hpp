@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transcript/json/outline.hpp"
+#include "transcript/option_rules.hpp"
 #include "transcript/rope.hpp"
 
 namespace warmline {
@@ -16,6 +17,9 @@ struct BodyEdits {
   std::span<const std::string_view> messages;  // runs of messages, without brackets; none: the client's own
   std::string_view tools;                      // empty: the client's own
   std::vector<std::pair<std::string_view, std::string>> fields;  // JSON values; an empty one removes the field
+
+  // Replaces an effort that the template refuses.
+  void fit_effort(json::Value request, const OptionRules& rules);
 };
 
 // The fields that warmline owns are never taken from the client. The rope refers to `request` and to the messages and

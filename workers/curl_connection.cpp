@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <new>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "workers/http_client.hpp"
 

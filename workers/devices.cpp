@@ -5,7 +5,10 @@
 #include <sstream>
 #include <thread>
 
+#include <re2/re2.h>
+
 #include "workers/child_process.hpp"
+#include "workers/engine_rules.hpp"
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -51,26 +54,62 @@ std::optional<std::size_t> quota_cores() {
   return static_cast<std::size_t>(quota / period);
 }
 
-}  // namespace
+struct Device {
+  std::string back_end;
+  std::string name;
+  bool integrated = false;
+};
+
+// The list does not tell, but Vulkan's log does. For other back ends there are only the makers' names.
+bool is_integrated(const std::string& listing, const std::string& name, const std::string& description) {
+  static const RE2 intel_card(R"((?i)Arc.* [AB]\d\d|Data Center|DG[12]|BMG)");
+  static const RE2 shares_memory(
+      R"((?i)Intel|llvmpipe|Ryzen|AMD Custom GPU|Radeon(\(TM\))? ((RX )?Vega( \d+)? Graphics|Graphics|\d{3}M|\d{4}S)\b)");
+  if (name.starts_with("Vulkan")) {
+    const std::size_t line = listing.find("ggml_vulkan: " + name.substr(6) + " = ");
+    const std::size_t flag = line == npos ? npos : listing.find("| uma: ", line);
+    if (flag != npos && listing.compare(flag + 7, 1, "1") == 0) return true;
+  }
+  return RE2::PartialMatch(description, shares_memory) && !RE2::PartialMatch(description, intel_card);
+}
 
 // A line reads "  CUDA0: NVIDIA L4 (22478 MiB, 22200 MiB free)". Maths libraries are listed too, with no memory.
-std::vector<std::string> parse_gpus(std::string_view listing) {
-  const auto start = listing.find("Available devices:");
-  if (start == npos) return {};
-  std::vector<std::string> gpus;
-  std::istringstream lines{std::string(listing.substr(start))};
+std::vector<Device> read_devices(const std::string& listing) {
+  static const RE2 entry(R"(  (([A-Za-z]+)\d*): (.*) \([1-9]\d* MiB, \d+ MiB free\)\s*)", RE2::Latin1);
+  std::vector<Device> devices;
+  std::istringstream lines(listing.substr(std::min(listing.find("Available devices:"), listing.size())));
   for (std::string line; std::getline(lines, line);) {
-    const auto colon = line.find(':');
-    if (!line.starts_with("  ") || colon == npos || line.find(" MiB free)") == npos) continue;
-    auto name = line.substr(2, colon - 2);
-    if (line.find("(0 MiB,") == npos && name != "BLAS" && name != "CPU") gpus.push_back(std::move(name));
+    Device device;
+    std::string description;
+    if (!RE2::FullMatch(line, entry, &device.name, &device.back_end, &description)) continue;
+    device.integrated = is_integrated(listing, device.name, description);
+    if (device.name != "BLAS" && device.name != "CPU") devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<std::string> parse_gpus(std::string_view listing) {
+  const std::vector<Device> devices = read_devices(std::string(listing));
+  const auto rank = [](const Device& device) {
+    const bool generic = device.back_end == "Vulkan" || device.back_end == "GPUOpenCL" || device.back_end == "WebGPU";
+    return std::pair(device.integrated, generic);
+  };
+  const auto best = std::ranges::min_element(devices, {}, rank);
+  std::vector<std::string> gpus;
+  for (const Device& device : devices) {
+    if (device.back_end == best->back_end && device.integrated == best->integrated) gpus.push_back(device.name);
   }
   return gpus;
 }
 
 std::vector<std::string> list_gpus(const std::filesystem::path& binary, const std::function<bool()>& cancelled) {
   try {
-    ChildProcess child({{binary.string(), "--list-devices"}, current_environment()});
+    std::vector<std::string> environment = without_engine_settings(current_environment());
+    // For Vulkan's log, under the old name and the new.
+    environment.insert(environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
+    ChildProcess child({{binary.string(), "--list-devices"}, std::move(environment)});
     const auto deadline = std::chrono::steady_clock::now() + listing_timeout;
     std::string listing;
     while (!cancelled() && std::chrono::steady_clock::now() < deadline && listing.size() < largest_listing) {

@@ -10,7 +10,9 @@
 
 namespace warmline::workers {
 
-// The GPUs in the output of `llama-server --list-devices`, by the names that --device takes.
+// The GPUs to use among those of `llama-server --list-devices`, by the names that --device takes. A card is listed once
+// for each back end, so all are of one: its maker's own if there is one. Integrated GPUs count only if there is no
+// other.
 [[nodiscard]] std::vector<std::string> parse_gpus(std::string_view listing);
 
 // Asks the engine, which can take seconds. Empty if it fails or `cancelled` turns true.

@@ -1,6 +1,6 @@
 #include "workers/driver.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace warmline::workers {
 

@@ -1,68 +1,48 @@
 #include "workers/engine_command.hpp"
 
 #include <algorithm>
-#include <array>
-#include <stdexcept>
+#include <charconv>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+
+#include "workers/engine_rules.hpp"
 
 namespace warmline::workers {
 namespace {
 
-struct Refusal {
-  std::string_view flags;
-  std::string_view reason;
-};
+// Current builds write a slot's checkpoints into its file, each a whole recurrent or sliding state. A turn makes two
+// or three.
+constexpr std::size_t checkpoints_with_snapshots = 8;
+constexpr std::string_view checkpoint_flags = "--ctx-checkpoints -ctxcp --swa-checkpoints";
 
-constexpr auto refusals = std::to_array<Refusal>({
-    {"--host --port --reuse-port --api-prefix --ssl-key-file --ssl-cert-file", "warmline picks the engine's address"},
-    {"--api-key --api-key-file", "warmline gives the engine a random key; list tenants to protect the proxy"},
-    {"-np --parallel", "set launch.slots instead"},
-    {"-c --ctx-size", "set launch.context instead"},
-    {"-m --model -mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo --models-dir --models-preset",
-     "set launch.model instead"},
-    {"--slot-save-path", "set snapshots.dir instead"},
-    {"-kvu --kv-unified --cache-idle-slots --sleep-idle-seconds", "it lets the engine empty a slot unnoticed"},
-    {"--no-slots --no-cache-prompt", "warmline depends on what it turns off"},
-});
-
-// Returns the first of the space-separated `flags` that the arguments use, or nothing.
-std::string find_flag(const std::vector<std::string>& args, std::string_view flags) {
-  const auto padded = fmt::format(" {} ", flags);
-  for (const auto& arg : args) {
-    auto flag = arg.substr(0, arg.find_first_of("= "));
-    if (flag.starts_with("--")) std::ranges::replace(flag, '_', '-');  // as the engine does
-    if (padded.find(fmt::format(" {} ", flag)) != std::string::npos) return flag;
-  }
-  return {};
+bool has_flag(const std::vector<std::string>& args, std::string_view flags) {
+  return find_flag(args, flags).has_value();
 }
-
-bool has_flag(const std::vector<std::string>& args, std::string_view flags) { return !find_flag(args, flags).empty(); }
 
 std::size_t thread_share(std::size_t cores, std::size_t replicas, std::size_t replica) {
   return std::max<std::size_t>(cores / replicas + (replica < cores % replicas ? 1 : 0), 1);
 }
 
-// LLAMA_ARG_* variables are arguments by another road, past both the refusals and the identity.
-std::vector<std::string> engine_environment(std::vector<std::string> entries, const std::string& api_key) {
-  std::erase_if(entries, [](const std::string& entry) {
-    return entry.starts_with("LLAMA_ARG_") || entry.starts_with("LLAMA_API_KEY=") ||
-           entry.starts_with("LLAMA_SERVER_SLOTS_DEBUG=");
-  });
+std::vector<std::string> engine_environment(const LaunchSpec& spec, const Host& host, const std::string& api_key) {
+  std::vector<std::string> entries = without_engine_settings(host.environment);
   entries.push_back("LLAMA_API_KEY=" + api_key);
   entries.emplace_back("LLAMA_SERVER_SLOTS_DEBUG=1");  // makes /slots give each slot's text
+  // A full list loses the checkpoints that lie within this many tokens of an earlier one. At the default of 8,192, a
+  // short list would keep none for a retry. It is a variable because older builds refuse the flag.
+  if (kept_checkpoints(spec) < default_checkpoints) entries.emplace_back("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT=512");
   return entries;
 }
 
 }  // namespace
 
-void check_engine_args(const std::vector<std::string>& args) {
-  for (const auto& refusal : refusals) {
-    if (const auto flag = find_flag(args, refusal.flags); !flag.empty()) {
-      throw std::runtime_error(fmt::format("launch.args must not hold {}: {}", flag, refusal.reason));
-    }
+std::size_t kept_checkpoints(const LaunchSpec& spec) {
+  std::size_t count = spec.snapshot_dir.empty() ? default_checkpoints : checkpoints_with_snapshots;
+  if (const auto at = find_flag(spec.args, checkpoint_flags); at && *at + 1 < spec.args.size()) {
+    const std::string& value = spec.args[*at + 1];
+    std::from_chars(value.data(), value.data() + value.size(), count);
   }
+  return count;
 }
 
 bool chooses_devices(const std::vector<std::string>& args) {
@@ -71,7 +51,8 @@ bool chooses_devices(const std::vector<std::string>& args) {
 
 Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t replica, std::uint16_t port,
                        const std::string& api_key) {
-  std::vector<std::string> argv{spec.binary.string(), "--no-kv-unified", "--no-webui", "--offline", "--metrics"};
+  std::vector<std::string> argv{spec.binary.string(), "--no-kv-unified", "--no-webui",
+                                "--offline",          "--metrics",       "--slots"};
   const auto add = [&](const char* flag, const std::string& value) { argv.insert(argv.end(), {flag, value}); };
   const auto add_default = [&](const char* flag, std::string_view other_names, const std::string& value) {
     if (!has_flag(spec.args, fmt::format("{} {}", flag, other_names))) add(flag, value);
@@ -86,14 +67,14 @@ Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t rep
   add_default("-t", "--threads", std::to_string(thread_share(host.cores, spec.replicas, replica)));
   if (!spec.snapshot_dir.empty()) {
     add("--slot-save-path", spec.snapshot_dir.string());
-    add_default("--cache-ram", "-cram", "0");
+    add_default("--ctx-checkpoints", checkpoint_flags, std::to_string(checkpoints_with_snapshots));
   }
-  if (!host.gpus.empty() && !chooses_devices(spec.args)) {
-    add("--device", host.gpus[replica % host.gpus.size()]);
-    add_default("-ngl", "--gpu-layers --n-gpu-layers", "999");
-  }
+  // Snapshots do the RAM cache's job, and it cannot be used for tenants.
+  if (!spec.snapshot_dir.empty() || spec.has_tenants) add_default("--cache-ram", "-cram", "0");
+  // With no count of layers, the engine fits them to the device's free memory.
+  if (!host.gpus.empty() && !chooses_devices(spec.args)) add("--device", host.gpus[replica % host.gpus.size()]);
   argv.insert(argv.end(), spec.args.begin(), spec.args.end());
-  return {std::move(argv), engine_environment(host.environment, api_key)};
+  return {std::move(argv), engine_environment(spec, host, api_key)};
 }
 
 }  // namespace warmline::workers

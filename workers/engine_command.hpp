@@ -16,8 +16,8 @@ struct Host {
   std::vector<std::string> environment;
 };
 
-// Throws std::runtime_error for an argument that would break what the proxy relies on.
-void check_engine_args(const std::vector<std::string>& args);
+// The most checkpoints that a slot of the launched engine has.
+[[nodiscard]] std::size_t kept_checkpoints(const LaunchSpec& spec);
 
 // Whether the user's arguments pick devices, in which case warmline does not.
 [[nodiscard]] bool chooses_devices(const std::vector<std::string>& args);

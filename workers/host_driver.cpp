@@ -1,6 +1,6 @@
 #include <mutex>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transcript/json/text.hpp"
 #include "workers/driver.hpp"

@@ -17,7 +17,12 @@ struct LaunchSpec {
   std::size_t slots = 1;
   std::size_t context = 0;  // tokens per slot
   std::vector<std::string> args;
+  bool has_tenants = false;
+  std::filesystem::path system_config = "/etc/llama.cpp/config.ini";  // which current builds read unasked
 };
+
+// The checkpoints that llama-server keeps for each slot, unless it is told otherwise.
+inline constexpr std::size_t default_checkpoints = 32;
 
 // The configured path or PATH name. If that is empty: the bundled engine, else llama-server on PATH.
 // Throws std::runtime_error that says how to get one.

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "transcript/key.hpp"
 #include "workers/driver.hpp"
+#include "workers/llama/option_probe.hpp"
+#include "workers/llama/slot_probe.hpp"
 #include "workers/llama_engine.hpp"
-#include "workers/snapshot_files.hpp"
 #include "workers/template_probe.hpp"
 
 namespace warmline::workers {
@@ -32,11 +34,12 @@ class LlamaDriver final : public Driver {
     profile.slots = props["total_slots"].count().value_or(1);
     profile.context = props["default_generation_settings"]["n_ctx"].count().value_or(0);
     profile.chat = probe_template(engine_, inputs.options);
+    profile.chat.options = probe_options(engine_, inputs.options);
     profile.chat.id = short_hash(fmt::format("{} {} {} {}", props["chat_template"].raw(), meta["n_vocab"].raw(),
                                              fmt::join(sample, ","), profile.chat.after_answer.text));
     const bool known =
         !instance.empty() && inputs.earlier.instance == instance && inputs.earlier.folder == inputs.folder;
-    profile.slot = known ? inputs.earlier : probe_slot(sample, inputs);
+    profile.slot = known ? inputs.earlier : probe_slots(engine_, profile, sample, inputs);
     profile.slot.instance = instance;
     profile.slot.folder = inputs.folder;
     if (!profile.slot.fingerprint.empty()) {
@@ -48,82 +51,12 @@ class LlamaDriver final : public Driver {
   }
 
  private:
-  // Runs one step that some engines do not support: an embedding server, or one without --slot-save-path.
-  template <typename Step>
-  static bool supports(Step step) {
-    try {
-      return step();
-    } catch (const EngineError&) {
-      return false;
-    }
-  }
-
   [[nodiscard]] std::string adapters(const CallOptions& options) const {
-    std::string list;
-    supports([&] { return !(list = engine_.get("/lora-adapters", options).root().raw()).empty(); });
-    return list;
-  }
-
-  // A slot that nobody has used, if there is one.
-  [[nodiscard]] SlotRef spare_slot(const CallOptions& options) const {
-    SlotRef spare;
-    supports([&] {
-      const JsonReply slots = engine_.get("/slots", options);
-      for (const json::Value state : slots.root()) {
-        if (!state["id_task"].count()) spare.index = state["id"].count().value_or(0);
-      }
-      return true;
-    });
-    return spare;
-  }
-
-  [[nodiscard]] SlotProfile probe_slot(Tokens tokens, const ProbeInputs& inputs) const {
-    const CallOptions& options = inputs.options;
-    const SlotRef slot = spare_slot(options);
-    SlotProfile found;
-    supports([&] { return !(found.fingerprint = fingerprint(slot, tokens, options)).empty(); });
-    found.rewinds_freely = supports([&] {
-      const std::size_t kept = tokens.size() / 2;
-      tokens.resize(kept);
-      tokens.push_back(LlamaEngine::scrub_token);
-      return engine_.prefill(slot, tokens, options).cached == kept;
-    });
-    found.exposes_text = supports(
-        [&] { return keeps_text(slot, TokenSpan(tokens).last(std::min<std::size_t>(tokens.size(), 3)), options); });
-    found.sees_folder = inputs.files != nullptr && supports([&] {
-                          const std::string name = inputs.files->staging_name();
-                          engine_.scrub(slot, options);
-                          engine_.save(slot.index, name, 1, options);
-                          const bool seen = inputs.files->exists(name);
-                          inputs.files->remove(name);
-                          return seen;
-                        });
-    return found;
-  }
-
-  // Some builds have the field in /slots, but empty it when a reply ends.
-  [[nodiscard]] bool keeps_text(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
-    json::Object body = LlamaEngine::completion_body(slot, tokens);
-    body.raw("logit_bias", R"([["a",1000]])");  // left to itself, a model may end at once, which leaves no text
-    body.number("n_predict", 4).number("temperature", 0).flag("ignore_eos", true).flag("cache_prompt", false);
-    static_cast<void>(engine_.post("/completion", body.str(), options));
-    const JsonReply slots = engine_.get("/slots", options);
-    for (const json::Value state : slots.root()) {
-      if (state["id"].count() == slot.index) return !state["generated"].escaped().empty();
+    try {
+      return std::string(engine_.get("/lora-adapters", options).root().raw());
+    } catch (const EngineError&) {
+      return "";
     }
-    return false;
-  }
-
-  // Nothing that the engine reports names its weights, but their logprobs do. They show the KV types too.
-  [[nodiscard]] std::string fingerprint(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
-    json::Object body = LlamaEngine::completion_body(slot, tokens);
-    body.number("n_predict", 1).number("n_probs", 16).number("temperature", 0).flag("cache_prompt", false);
-    const JsonReply reply = engine_.post("/completion", body.str(), options);
-    std::string print;
-    for (const json::Value token : reply["completion_probabilities"].first()["top_logprobs"]) {
-      print += fmt::format("{}:{:.5f} ", token["id"].raw(), token["logprob"].number().value_or(0));
-    }
-    return print;
   }
 
   LlamaEngine engine_;

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "transcript/json/text.hpp"
 #include "transcript/sse.hpp"
@@ -87,16 +88,17 @@ splice::Seam LlamaEngine::seam(std::string_view text, const CallOptions& options
 
 json::Object LlamaEngine::completion_body(SlotRef slot, TokenSpan tokens) {
   json::Object body;
-  body.raw("prompt", fmt::format("[{}]", fmt::join(tokens, ","))).number("id_slot", slot.index);
+  body.raw("prompt", fmt::format("[{}]", fmt::join(tokens, ",")));
+  if (slot.index != SlotRef::any) body.number("id_slot", slot.index);
   body.raw("response_fields", R"(["timings","completion_probabilities"])");
   if (!slot.adapters.empty()) body.raw("lora", slot.adapters);
   return body;
 }
 
 // Streamed with progress, because only then does the engine notice at once that a caller has left.
-Prefilled LlamaEngine::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+Prefilled LlamaEngine::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const {
   json::Object body = completion_body(slot, tokens);
-  body.number("n_predict", 0).flag("cache_prompt", true).flag("stream", true).flag("return_progress", true);
+  body.number("n_predict", 0).flag("cache_prompt", reuses).flag("stream", true).flag("return_progress", true);
   EventReader events;
   events.feed(body_of(http_.post("/completion", body.str(), options), "/completion"));
   std::string last;
@@ -106,6 +108,29 @@ Prefilled LlamaEngine::prefill(SlotRef slot, TokenSpan tokens, const CallOptions
   const auto evaluated = timings["prompt_n"].count();
   if (!evaluated || *evaluated > tokens.size()) throw EngineError("/completion did not finish a prefill");
   return {tokens.size() - *evaluated, *evaluated};
+}
+
+Prefilled LlamaEngine::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+  return evaluate(slot, tokens, true, options);
+}
+
+Prefilled LlamaEngine::prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+  return evaluate(slot, tokens, false, options);
+}
+
+// The counts come from the progress reports, since a reply of one token may not parse.
+Prefilled LlamaEngine::prefill_chat(SlotRef slot, json::Object chat, const CallOptions& options) const {
+  constexpr std::string_view path = "/v1/chat/completions";
+  chat.number("id_slot", slot.index).number("max_tokens", 1).flag("cache_prompt", true).number("n_cache_reuse", 0);
+  EventReader events;
+  events.feed(body_of(http_.post(path, chat.flag("stream", true).flag("return_progress", true).str(), options), path));
+  while (const auto event = events.next()) {
+    const JsonReply chunk{std::string(event->data)};
+    const auto total = chunk["prompt_progress"]["total"].count();
+    const auto cached = chunk["prompt_progress"]["cache"].count();
+    if (total && cached && *cached <= *total) return {*cached, *total - *cached};
+  }
+  throw EngineError("/v1/chat/completions reported no progress");
 }
 
 void LlamaEngine::scrub(SlotRef slot, const CallOptions& options) const {
@@ -134,18 +159,23 @@ Moved LlamaEngine::restore(std::size_t slot, const std::string& file, std::size_
   return {reply["n_read"].count().value_or(0), waited_s(asked, reply["timings"]["restore_ms"])};
 }
 
-std::optional<std::string> LlamaEngine::generated(std::optional<std::size_t> slot, std::string_view prompt,
-                                                  std::size_t sampled, const CallOptions& options) const {
+std::optional<std::string> LlamaEngine::generated(SlotRef slot, std::string_view prompt, const Reply& reply,
+                                                  const CallOptions& options) const {
   const JsonReply slots = get("/slots", options);
+  const bool leased = slot.index != SlotRef::any;
+  const std::size_t sampled = reply.usage.completion.value_or(0);
   std::optional<std::string> text;
   for (const json::Value state : slots.root()) {
+    if ((leased && state["id"].count() != slot.index) || state["is_processing"].is_true()) continue;
     const json::Value next = state["next_token"].is_array() ? state["next_token"].first() : state["next_token"];
-    if ((slot && state["id"].count() != slot) || state["is_processing"].is_true()) continue;
-    // Newer builds zero the count when a request ends. A leased slot can have served no other request since.
-    const auto decoded = next["n_decoded"].count();
-    if ((decoded != sampled && !(slot && decoded == 0U)) || !decodes_to(state["prompt"].escaped(), prompt)) continue;
-    if (text) return std::nullopt;  // two slots fit, and either could be another request's
-    text = state["generated"].escaped();
+    const auto decoded = next["n_decoded"].count();  // newer builds zero it when a request ends
+    if ((decoded != sampled && decoded != 0U) || !decodes_to(state["prompt"].escaped(), prompt)) continue;
+    // A leased slot can have served no other request since. Any other may have answered the same prompt in other words.
+    const std::string_view found = state["generated"].escaped();
+    if (!leased && (!reply.is_in(found) || (decoded == 0U && tokenize(found, false, options).size() + 1 != sampled)))
+      continue;
+    if (text && *text != found) return std::nullopt;
+    text = found;
   }
   return text;
 }

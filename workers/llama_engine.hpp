@@ -9,6 +9,7 @@
 
 #include "transcript/json/outline.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/reply.hpp"
 #include "transcript/splice.hpp"
 #include "transcript/tokens.hpp"
 #include "workers/http_client.hpp"
@@ -34,6 +35,8 @@ class JsonReply {
 };
 
 struct SlotRef {
+  static constexpr std::size_t any = SIZE_MAX;  // the engine picks one
+
   std::size_t index = 0;
   std::string_view adapters;  // a `lora` field, or empty
 };
@@ -67,7 +70,11 @@ class LlamaEngine {
 
   // Leaves exactly `tokens` in the slot.
   Prefilled prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
-  // Leaves only scrub_token. Unlike an erase or a restore, this also drops the slot's checkpoints.
+  // The same, but nothing is reused. Unlike an erase or a restore, this also drops the slot's checkpoints.
+  Prefilled prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
+  // Prefills what the engine makes of a chat request.
+  [[nodiscard]] Prefilled prefill_chat(SlotRef slot, json::Object chat, const CallOptions& options) const;
+  // Leaves only scrub_token.
   void scrub(SlotRef slot, const CallOptions& options) const;
   static constexpr Token scrub_token = 0;
 
@@ -75,13 +82,15 @@ class LlamaEngine {
   Moved save(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
   Moved restore(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const;
 
-  // The raw text that a slot sampled last, if it did so for `prompt` and took `sampled` tokens.
-  [[nodiscard]] std::optional<std::string> generated(std::optional<std::size_t> slot, std::string_view prompt,
-                                                     std::size_t sampled, const CallOptions& options) const;
+  // The raw text of a reply to `prompt`, if a slot still has it. The reply must have its count of tokens.
+  [[nodiscard]] std::optional<std::string> generated(SlotRef slot, std::string_view prompt, const Reply& reply,
+                                                     const CallOptions& options) const;
 
   static json::Object completion_body(SlotRef slot, TokenSpan tokens);
 
  private:
+  Prefilled evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const;
+
   HttpClient http_;
 };
 

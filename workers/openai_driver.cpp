@@ -3,6 +3,7 @@
 #include <map>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "transcript/json/text.hpp"
 #include "workers/driver.hpp"

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
+#include "transcript/option_rules.hpp"
 #include "transcript/splice.hpp"
 #include "workers/engine_table.hpp"
 
@@ -17,6 +19,16 @@ struct TemplateProfile {
   bool splices_calls = false;    // and after tool calls
   splice::Seam after_answer;
   splice::Seam after_calls;
+  OptionRules options;
+};
+
+// When an engine looks in its own RAM cache, which has the earlier prompts of every tenant. Stored by number.
+enum class RamCache : std::uint8_t {
+  unknown,  // taken for at_fork
+  none,
+  unpinned,  // for a request that names no slot
+  at_fork,   // also for one that parts from its slot's tokens, but not for one that extends or only shortens them
+  always,
 };
 
 // What only a slot can show. It is kept for as long as the engine's process lives.
@@ -26,7 +38,15 @@ struct SlotProfile {
   bool rewinds_freely = false;
   bool exposes_text = false;
   bool sees_folder = false;
-  std::string fingerprint;  // logprobs on a fixed prompt; empty if the engine gave none
+  std::string fingerprint;       // logprobs on a fixed prompt; empty if the engine gave none
+  bool reads_carrier = true;     // the special tokens in a message's text stay special
+  bool keeps_idle_slots = true;  // a task in one slot does not empty the others
+  RamCache ram_cache = RamCache::unknown;
+  std::uint64_t state_bytes = 0;  // of a slot file with one token
+  std::uint64_t token_bytes = 0;  // that each further token adds
+
+  // Whether a pinned request can resume from a prompt that its slot does not hold.
+  [[nodiscard]] bool recalls() const { return ram_cache != RamCache::none && ram_cache != RamCache::unpinned; }
 
   [[nodiscard]] std::string serialize() const;
   static SlotProfile parse(const std::string& serialized);
@@ -52,7 +72,7 @@ struct Profile {
 
   [[nodiscard]] bool is_host() const { return !host.empty(); }
   [[nodiscard]] bool splices(bool with_tools) const {
-    return slot.exposes_text && chat.splices_answers && (chat.splices_calls || !with_tools);
+    return slot.exposes_text && slot.reads_carrier && chat.splices_answers && (chat.splices_calls || !with_tools);
   }
 };
 

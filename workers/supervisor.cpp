@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
+#include <deque>
+#include <fstream>
 #include <mutex>
+#include <sstream>
 #include <thread>
 #include <utility>
 
@@ -13,6 +16,7 @@
 #include "workers/devices.hpp"
 #include "workers/engine_command.hpp"
 #include "workers/engine_log.hpp"
+#include "workers/engine_rules.hpp"
 #include "workers/http_client.hpp"
 #include "workers/private_dir.hpp"
 #include "workers/random_hex.hpp"
@@ -44,6 +48,14 @@ bool is_healthy(const HttpClient& client) {
   }
 }
 
+// What decides whether a saved state fits. Throws if the system's config file breaks the launcher's rules.
+std::string checked_identity(const LaunchSpec& spec) {
+  std::ostringstream config;
+  config << std::ifstream(spec.system_config).rdbuf();
+  check_engine_config(config.str(), spec.system_config.string());
+  return launch_identity(spec) + config.str();
+}
+
 // Bounded, since a grandchild may still be writing.
 void drain(ChildProcess& child, EngineLog& log) {
   for (int reads = 0; reads < 64; ++reads) {
@@ -72,7 +84,7 @@ class Supervisor::Fleet {
   };
 
   explicit Fleet(LaunchSpec spec) : spec_(std::move(spec)), ports_(spec_.replicas) {
-    statuses_.assign(spec_.replicas, {.identity = launch_identity(spec_)});
+    statuses_.assign(spec_.replicas, {.identity = checked_identity(spec_)});
     for (const auto& port : ports_) {
       replicas_.push_back({fmt::format("{}-{}", spec_.name, replicas_.size()), port.number(), random_hex(key_bytes)});
     }
@@ -120,22 +132,30 @@ class Supervisor::Fleet {
     host_ = {.cores = usable_cores(), .environment = current_environment()};
     if (chooses_devices(spec_.args)) return;
     host_.gpus = list_gpus(spec_.binary, [this] { return stopping_.load(); });
+    loading_.resize(host_.gpus.size());
     if (const auto gpu = host_gpu(); gpu && host_.gpus.empty() && !stopping_) {
       spdlog::warn(
-          "RUNNING ON THE CPU: this host has {}, but {} lists no GPU. Run scripts/install-engine.sh, or set "
+          "RUNNING ON THE CPU: this host has {}, but {} lists no GPU. Run warmline engine install --upgrade, or set "
           "engine.binary to a build for this GPU",
           *gpu, spec_.binary.string());
     }
   }
 
+  // An engine fits its layers to the memory that is free when it starts, so those that share a device load in turn.
+  std::unique_lock<std::mutex> wait_for_device(std::size_t replica) {
+    return loading_.empty() ? std::unique_lock<std::mutex>() : std::unique_lock(loading_[replica % loading_.size()]);
+  }
+
   Run run_engine(std::size_t replica, EngineLog& log) {
     const Replica& self = replicas_[replica];
     try {
-      auto identity = launch_identity(spec_);
+      std::unique_lock loading = wait_for_device(replica);
+      if (stopping_) return {};
+      auto identity = checked_identity(spec_);
       update(replica, [&](Status& status) { status.identity = std::move(identity); });
       ChildProcess child(engine_command(spec_, host_, replica, self.port, self.api_key));
       spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_file(replica).string());
-      const auto healthy_since = watch(replica, child, log);
+      const auto healthy_since = watch(replica, child, log, std::move(loading));
       if (!child.ending()) stop_gently(child, log);
       drain(child, log);
       return {child.ending().value_or("was killed"), healthy_since};
@@ -145,7 +165,8 @@ class Supervisor::Fleet {
   }
 
   // Returns when the engine has ended or must stop, with the time at which it became healthy.
-  std::optional<Clock::time_point> watch(std::size_t replica, ChildProcess& child, EngineLog& log) {
+  std::optional<Clock::time_point> watch(std::size_t replica, ChildProcess& child, EngineLog& log,
+                                         std::unique_lock<std::mutex> loading) {
     const Replica& self = replicas_[replica];
     const HttpClient client(fmt::format("http://127.0.0.1:{}", self.port), self.api_key, 500ms);
     std::optional<Clock::time_point> healthy_since;
@@ -154,6 +175,7 @@ class Supervisor::Fleet {
       if (healthy_since || Clock::now() < next_probe) continue;
       if (is_healthy(client)) {
         healthy_since = Clock::now();
+        loading = {};
         update(replica, [](Status& status) {
           status.has_started = true;
           status.failure.reset();
@@ -192,6 +214,7 @@ class Supervisor::Fleet {
   std::vector<Replica> replicas_;
   std::once_flag surveyed_;
   Host host_;
+  std::deque<std::mutex> loading_;  // by device
 
   mutable std::mutex mutex_;
   std::vector<Status> statuses_;
@@ -200,7 +223,7 @@ class Supervisor::Fleet {
   std::vector<std::thread> threads_;
 };
 
-Supervisor::Supervisor(LaunchSpec spec) {
+Supervisor::Supervisor(LaunchSpec spec) : checkpoints_(kept_checkpoints(spec)) {
   check_model(spec.model);
   check_engine_args(spec.args);
   spec.binary = find_engine(spec.binary);

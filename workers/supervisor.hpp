@@ -38,8 +38,12 @@ class Supervisor {
   // launch_identity as of the replica's latest launch: a running engine keeps its weights when the file is replaced.
   [[nodiscard]] std::string identity(std::size_t replica) const;
 
+  // The most that a slot keeps.
+  [[nodiscard]] std::size_t checkpoints() const { return checkpoints_; }
+
  private:
   class Fleet;
+  std::size_t checkpoints_;
   std::unique_ptr<Fleet> fleet_;
 };
 

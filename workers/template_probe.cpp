@@ -1,6 +1,6 @@
 #include "workers/template_probe.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "workers/driver.hpp"
 

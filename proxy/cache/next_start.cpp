@@ -19,10 +19,9 @@ class NextStart {
         composed_(turn.composed),
         renderer_(core, request_, *turn.probed, options) {}
 
-  std::optional<PromptStart> sampled(std::optional<std::size_t> slot) {
-    const auto count = turn_.reply.usage.completion;
-    const auto generated =
-        count ? turn_.probed->engine()->generated(slot, composed_.text, *count, options) : std::nullopt;
+  std::optional<PromptStart> sampled(workers::SlotRef slot) {
+    if (!turn_.reply.usage.completion) return std::nullopt;
+    const auto generated = turn_.probed->engine()->generated(slot, composed_.text, turn_.reply, options);
     const splice::Seam& seam = turn_.reply.calls.empty() ? renderer_.chat().after_answer : renderer_.chat().after_calls;
     const auto end_of_turn = generated ? seam.end_of_turn(*generated) : std::nullopt;
     if (!end_of_turn) return std::nullopt;
@@ -132,7 +131,7 @@ void learn_next_start(Core& core, const Answered& turn, Lease& lease) {
     if (!turn.reply.complete()) return keep_cut_reply(core, next, lease);
     std::optional<PromptStart> start;
     if (turn.request->live) {
-      start = next.sampled(slot ? std::optional(slot->slot) : std::nullopt);
+      start = next.sampled({.index = slot ? slot->slot : workers::SlotRef::any});
       if (!start) core.metrics.add(metric::cache_failures, {"sampled_text"});
     }
     if (!start && slot) start = next.predicted();

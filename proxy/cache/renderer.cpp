@@ -26,8 +26,9 @@ std::string Renderer::render(const Runs& runs) const {
   const std::optional<std::string> joined = folded(runs);
   const Runs messages = joined ? Runs{*joined} : runs;
   // These change no prompt, and the engine refuses some of their combinations.
-  const BodyEdits edits{
+  BodyEdits edits{
       messages, history_.tools(), {{"stream", ""}, {"stream_options", ""}, {"logprobs", ""}, {"top_logprobs", ""}}};
+  edits.fit_effort(request_.chat, chat().options);
   return probed_.engine()->render(worker_body(request_.chat, edits).str(), options_);
 }
 

@@ -22,6 +22,46 @@ constexpr std::size_t max_unsettled = 1024;
 
 bool is_fragile(const Probed& probed) { return !probed.profile.slot.rewinds_freely; }
 
+// The engine's RAM cache knows neither tenants nor resume rules.
+bool must_not_recall(const Core& core, const Backend& backend, const Probed& probed) {
+  return probed.profile.slot.recalls() && (!core.live->tenants.empty() || backend.model.rules.restrictive());
+}
+
+// An engine that cannot rewind aborts on a prompt that ends where its slot or a checkpoint does. Prefilling the prompt
+// with another ending first makes it part from the slot one token before its end.
+SharedTokens guard_for(TokenSpan prompt) {
+  static std::atomic<unsigned> guards = 0;  // two guards in a row must differ too
+  Tokens bent(prompt.begin(), prompt.end());
+  bent.back() = bent.back() == 1 ? 2 : 1;
+  bent.push_back(static_cast<Token>(3 + (guards++ % 200)));
+  return std::make_shared<const Tokens>(std::move(bent));
+}
+
+// Any slot of an engine that picks its own may hold a prompt that has been sent before.
+bool may_trap_unleased(const Probed& probed, const Occupant& occupant) {
+  return probed.engine() != nullptr && is_fragile(probed) && occupant.may_repeat;
+}
+
+bool guards_unleased(const Backend& backend, const Probed& probed, const Occupant& occupant) {
+  return may_trap_unleased(probed, occupant) && !backend.contested && !occupant.whole_worker &&
+         occupant.prompt.tokens && occupant.prompt.exact;
+}
+
+Prepared guard_unleased(Core& core, const Backend& backend, const Probed& probed, const Occupant& occupant,
+                        const std::function<bool()>& cancelled) {
+  try {
+    const workers::Prefilled result =
+        probed.engine()->prefill({workers::SlotRef::any, occupant.adapters}, *guard_for(*occupant.prompt.tokens),
+                                 {core.live->timeouts.worker_first_token, cancelled});
+    core.metrics.add(metric::ordered_tokens, {backend.model.config.name, "guard"},
+                     static_cast<double>(result.evaluated));
+    return {.reported = result.cached, .guarded = true, .ordered = result.evaluated};
+  } catch (const EngineError&) {
+    core.metrics.add(metric::cache_failures, {"prepare"});
+    return {};
+  }
+}
+
 class SlotWork {
  public:
   SlotWork(Core& core, std::size_t worker, router::SlotLease& slot)
@@ -61,7 +101,7 @@ class SlotWork {
   }
 
   void save(std::size_t position, router::MarkKind kind) {
-    if (!core_.vault.has_room(backend_, position)) return;
+    if (!core_.vault.has_room(*probed_, position)) return;
     hold(frontier_.tokens, position, "save");
     core_.vault.save(backend_, *probed_, slot_, position, kind);
   }
@@ -119,11 +159,12 @@ class SlotWork {
       reported_.reset();
     }
     for (const router::Mark& mark : slot_.plan.marks) {
-      if (!core_.vault.has_room(backend_, mark.position)) break;
+      if (!core_.vault.has_room(*probed_, mark.position)) break;
       hold(prompt.tokens, mark.position, "mark");
       core_.vault.save(backend_, *probed_, slot_, mark.position, mark.kind);
     }
-    if (!is_fragile(*probed_) || !frontier_.may_trap(prompt)) return;
+    if (prompt.exact) go_to_fork(prompt.tokens, prompt.size() - 1);
+    if (!is_fragile(*probed_) || !frontier_.may_trap(prompt) || !may_reuse(prompt)) return;
     prompt.exact ? guard(*prompt.tokens) : clear(occupant);
   }
 
@@ -141,9 +182,29 @@ class SlotWork {
     frontier_ = {.scope = occupant.scope, .length = 1, .tenant = occupant.tenant, .adapters = occupant.adapters};
   }
 
+  [[nodiscard]] bool may_reuse(const router::Prompt& prompt) const {
+    return may_reuse_slot(core_, backend_, *probed_, frontier_, prompt);
+  }
+
+  // Takes the slot back to where it parts from `tokens`, if the engine must not look in its RAM cache. A prompt that
+  // only shortens a slot, or only extends it, is matched by no entry there better than by the slot.
+  void go_to_fork(const SharedTokens& tokens, std::size_t count) {
+    if (!must_not_recall(core_, backend_, *probed_) || !frontier_.scope || count == 0) return;
+    if (probed_->profile.slot.ram_cache == workers::RamCache::always) return;
+    const TokenSpan wanted = TokenSpan(*tokens).first(count);
+    if (frontier_.leads_to(wanted)) return;
+    const std::size_t fork = frontier_.fork(wanted);
+    if (fork > 0 || !backend_.model.rules.restrictive()) fill(tokens, std::max<std::size_t>(fork, 1), "rewind");
+  }
+
   // Leaves exactly the first `count` of `tokens` in the slot.
   void hold(SharedTokens tokens, std::size_t count,
             std::string_view purpose) {  // NOLINT(*-value-param): may be the frontier's own
+    go_to_fork(tokens, count);
+    fill(tokens, count, purpose);
+  }
+
+  void fill(const SharedTokens& tokens, std::size_t count, std::string_view purpose) {
     if (!frontier_.scope) throw EngineError("its content is unknown");
     const TokenSpan wanted = TokenSpan(*tokens).first(count);
     const Frontier before = frontier_;
@@ -157,8 +218,11 @@ class SlotWork {
       return;
     }
     try {
-      if (is_fragile(*probed_) && frontier_.may_trap(wanted)) guard(wanted);
-      prefill(tokens, count, purpose);
+      const bool safe = frontier_.leads_to(wanted) || frontier_.fork(wanted) == count;
+      const bool reuses = !must_not_recall(core_, backend_, *probed_) ||
+                          (safe && probed_->profile.slot.ram_cache != workers::RamCache::always);
+      if (reuses && is_fragile(*probed_) && frontier_.may_trap(wanted)) guard(wanted);
+      prefill(tokens, count, purpose, reuses);
       restore_marks();
     } catch (const std::runtime_error&) {
       frontier_.tokens = tokens;
@@ -168,21 +232,15 @@ class SlotWork {
     }
   }
 
-  // An engine that cannot rewind aborts on a prompt that ends where its slot or a checkpoint does. Prefilling the
-  // prompt with another ending first makes it part from the slot one token before its end.
-  void guard(TokenSpan prompt) {
-    static std::atomic<unsigned> guards = 0;  // two guards in a row must differ too
-    Tokens bent(prompt.begin(), prompt.end());
-    bent.back() = bent.back() == 1 ? 2 : 1;
-    bent.push_back(static_cast<Token>(3 + (guards++ % 200)));
-    const std::size_t count = bent.size();
-    prefill(std::make_shared<const Tokens>(std::move(bent)), count, "guard");
-  }
+  void guard(TokenSpan prompt) { prefill(guard_for(prompt), prompt.size() + 1, "guard", true); }
 
-  void prefill(const SharedTokens& tokens, std::size_t count, std::string_view purpose) {
+  void prefill(const SharedTokens& tokens, std::size_t count, std::string_view purpose, bool reuses) {
+    const workers::LlamaEngine& engine = *probed_->engine();
+    const TokenSpan wanted = TokenSpan(*tokens).first(count);
     workers::Prefilled result;
+    if (!reuses) frontier_.held = 0;
     try {
-      result = probed_->engine()->prefill(ref(), TokenSpan(*tokens).first(count), options_);
+      result = reuses ? engine.prefill(ref(), wanted, options_) : engine.prefill_afresh(ref(), wanted, options_);
     } catch (const std::runtime_error&) {
       // It got somewhere between the shared prefix and the end.
       const std::size_t shared = frontier_.tokens ? common_prefix(*frontier_.tokens, *tokens) : 0;
@@ -215,16 +273,37 @@ class SlotWork {
 
 }  // namespace
 
-bool needs_preparing(const Lease& lease, const Backend& backend, const Probed& probed, const Occupant& occupant) {
-  if (!lease.grant.lease) return !lease.grant.evicted.empty();
-  const router::Plan& plan = lease.grant.lease->plan;
+bool may_reuse_slot(const Core& core, const Backend& backend, const Probed& probed, const Frontier& frontier,
+                    const router::Prompt& prompt) {
+  if (!frontier.scope || !must_not_recall(core, backend, probed)) return static_cast<bool>(frontier.scope);
+  return probed.profile.slot.ram_cache != workers::RamCache::always && prompt.tokens && prompt.exact &&
+         frontier.leads_to(TokenSpan(*prompt.tokens).first(prompt.size() - 1));
+}
+
+bool may_reuse_unleased(const Core& core, const Backend& backend, const Probed& probed, const Occupant& occupant,
+                        const Prepared& prepared) {
+  // No slot is cleared between tenants, or kept on a grid.
+  return !occupant.whole_worker && core.live->tenants.empty() && !backend.model.rules.restrictive() &&
+         (prepared.guarded || !may_trap_unleased(probed, occupant));
+}
+
+bool needs_preparing(const Core& core, const Lease& lease, const Backend& backend, const Probed& probed,
+                     const Occupant& occupant) {
+  if (!lease.grant.lease) return !lease.grant.evicted.empty() || guards_unleased(backend, probed, occupant);
+  const auto& [slot, frontier, plan] = *lease.grant.lease;
   return plan.save || plan.clear || plan.restore || !plan.marks.empty() || backend.model.rules.restrictive() ||
-         (is_fragile(probed) && occupant.prompt.tokens && lease.grant.lease->frontier.may_trap(occupant.prompt));
+         !may_reuse_slot(core, backend, probed, frontier, occupant.prompt) ||
+         (is_fragile(probed) && occupant.prompt.tokens && frontier.may_trap(occupant.prompt));
 }
 
 Prepared prepare_slot(Core& core, Lease& lease, const Occupant& occupant, const std::function<bool()>& cancelled) {
   for (router::SlotLease& slot : lease.grant.evicted) SlotWork(core, lease.grant.worker, slot).evict();
-  if (!lease.grant.lease) return {};
+  if (!lease.grant.lease) {
+    const Backend& backend = core.fleet.backend(lease.grant.worker);
+    const std::shared_ptr<const Probed> probed = backend.probed();
+    return guards_unleased(backend, *probed, occupant) ? guard_unleased(core, backend, *probed, occupant, cancelled)
+                                                       : Prepared();
+  }
   SlotWork work(core, lease.grant.worker, *lease.grant.lease);
   work.evict();
   Frontier coming{.scope = occupant.scope, .tenant = occupant.tenant};

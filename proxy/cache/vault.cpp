@@ -58,13 +58,24 @@ void Vault::load(const config::Config& config) {
   if (strays > 0) log::info("removed {} stray snapshot files", strays);
 }
 
-bool Vault::has_room(const Backend& backend, std::size_t tokens) {
-  const std::uint64_t estimate = backend.snapshot_bytes_per_token * tokens;
-  if (estimate > max_bytes_) {
+workers::SnapshotSizes& Vault::sizes_of(const Probed& probed) {
+  const workers::SlotProfile& slot = probed.profile.slot;
+  return sizes_.try_emplace(probed.identity, slot.state_bytes, slot.token_bytes, probed.checkpoints).first->second;
+}
+
+bool Vault::has_room(const Probed& probed, std::size_t tokens) {
+  const std::scoped_lock lock(mutex_);
+  return fits(sizes_of(probed), tokens);
+}
+
+bool Vault::fits(const workers::SnapshotSizes& sizes, std::size_t tokens) {
+  if (sizes.least(tokens) > max_bytes_) {
     report_failed_save("too_large", "one is larger than snapshots.max_size");
     return false;
   }
-  if (files_->free_bytes() >= estimate + disk_reserve) return true;
+  std::uint64_t needed = sizes.most(tokens) + disk_reserve;
+  for (const auto& [key, bytes] : saving_) needed += bytes;
+  if (files_->free_bytes() >= needed) return true;
   report_failed_save("disk_full", "the disk is full");
   return false;
 }
@@ -74,7 +85,7 @@ void Vault::report_failed_save(std::string_view outcome, std::string_view cause)
   if (!failing_.exchange(true)) log::warn("snapshots are not being saved: {}", cause);
 }
 
-void Vault::save(Backend& backend, const Probed& probed, const router::SlotLease& slot, std::size_t position,
+void Vault::save(const Backend& backend, const Probed& probed, const router::SlotLease& slot, std::size_t position,
                  router::MarkKind kind) {
   const router::Frontier& frontier = slot.frontier;
   const TokenSpan tokens = TokenSpan(*frontier.tokens).first(position + backend.model.rules.lookahead());
@@ -87,7 +98,8 @@ void Vault::save(Backend& backend, const Probed& probed, const router::SlotLease
   {
     const std::scoped_lock lock(mutex_);
     const bool present = dispatcher_.with_router([&](Router& router) { return router.catalog().find(key) != nullptr; });
-    if (present || !saving_.insert(key).second) return;
+    if (present || saving_.contains(key) || !fits(sizes_of(probed), position)) return;
+    saving_.emplace(key, sizes_of(probed).most(position));
   }
   const std::shared_ptr<void> done(nullptr, [&](void*) {
     const std::scoped_lock lock(mutex_);
@@ -105,7 +117,7 @@ void Vault::save(Backend& backend, const Probed& probed, const router::SlotLease
          .used = unix_now()});
 }
 
-void Vault::write(Backend& backend, const Probed& probed, std::size_t slot, Snapshot snapshot) {
+void Vault::write(const Backend& backend, const Probed& probed, std::size_t slot, Snapshot snapshot) {
   const Stopwatch watch;
   const std::string staging = files_->staging_name();
   workers::Moved moved;
@@ -121,10 +133,15 @@ void Vault::write(Backend& backend, const Probed& probed, std::size_t slot, Snap
     if (dynamic_cast<const workers::TransportError*>(&error) != nullptr) throw;
     return;
   }
-  // A recurrent state has a fixed part, so the smallest ratio is the best guess for a long one.
-  const std::uint64_t ratio = snapshot.bytes / snapshot.position;
-  if (const std::uint64_t known = backend.snapshot_bytes_per_token; known == 0 || ratio < known)
-    backend.snapshot_bytes_per_token = ratio;
+  {
+    const std::scoped_lock lock(mutex_);
+    sizes_of(probed).observe(snapshot.position, snapshot.bytes);
+  }
+  if (files_->free_bytes() < disk_reserve) {
+    files_->remove(files_->file_name(snapshot.key.hex()));
+    report_failed_save("disk_full", "the disk is full");
+    return;
+  }
 
   store_.put_snapshot(snapshot);
   const bool added = dispatcher_.with_router([&](Router& router) {

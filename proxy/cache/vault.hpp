@@ -1,12 +1,13 @@
 #pragma once
 
+#include <map>
 #include <mutex>
-#include <set>
 
 #include "proxy/fleet/backend.hpp"
 #include "proxy/fleet/dispatcher.hpp"
 #include "proxy/report/metrics.hpp"
 #include "router/store/index.hpp"
+#include "workers/llama/snapshot_sizes.hpp"
 #include "workers/snapshot_files.hpp"
 
 namespace warmline::proxy {
@@ -22,10 +23,10 @@ class Vault {
   [[nodiscard]] const workers::SnapshotFiles* files() const { return files_ ? &*files_ : nullptr; }
 
   // Whether a state of this many tokens is likely to fit the budget and the disk.
-  [[nodiscard]] bool has_room(const Backend& backend, std::size_t tokens);
+  [[nodiscard]] bool has_room(const Probed& probed, std::size_t tokens);
   // The slot must hold exactly the frontier's first `position` tokens. A failure is counted, and not thrown, unless
   // the engine could not be reached.
-  void save(Backend& backend, const Probed& probed, const router::SlotLease& slot, std::size_t position,
+  void save(const Backend& backend, const Probed& probed, const router::SlotLease& slot, std::size_t position,
             router::MarkKind kind);
   // Checks the file, runs `scrub`, and restores. Returns why that failed, if it did; the snapshot is then deleted.
   // Throws if the engine could not be reached, or is no longer the one that was probed.
@@ -40,7 +41,10 @@ class Vault {
 
  private:
   void load(const config::Config& config);
-  void write(Backend& backend, const Probed& probed, std::size_t slot, router::Snapshot snapshot);
+  // These two need the lock.
+  workers::SnapshotSizes& sizes_of(const Probed& probed);
+  bool fits(const workers::SnapshotSizes& sizes, std::size_t tokens);
+  void write(const Backend& backend, const Probed& probed, std::size_t slot, router::Snapshot snapshot);
   void report_failed_save(std::string_view outcome, std::string_view cause);
 
   const Hasher& hasher_;
@@ -50,7 +54,8 @@ class Vault {
   std::uint64_t max_bytes_;
   std::optional<workers::SnapshotFiles> files_;
   std::mutex mutex_;
-  std::set<Key> saving_;
+  std::map<Key, std::uint64_t> saving_;          // with the most bytes that each may take
+  std::map<Key, workers::SnapshotSizes> sizes_;  // by identity
   std::atomic<bool> failing_ = false;
 };
 

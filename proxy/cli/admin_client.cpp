@@ -1,6 +1,6 @@
 #include "proxy/cli/admin_client.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/load.hpp"
 #include "proxy/cli/format.hpp"

@@ -1,6 +1,6 @@
 #include "proxy/cli/bench_client.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proxy/cli/format.hpp"
 #include "proxy/clock.hpp"

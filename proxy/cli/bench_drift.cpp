@@ -3,7 +3,7 @@
 #include <bit>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transcript/json/text.hpp"
 

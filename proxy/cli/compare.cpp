@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/load.hpp"
 #include "proxy/cli/format.hpp"

@@ -29,9 +29,10 @@ return redis.call('EXISTS', KEYS[2]))";
 bool Rivals::update(const Probed& probed) {
   // Nothing else has the key of a launched engine.
   if (probed.engine() == nullptr || backend_.launched.supervisor != nullptr) return backend_.contested.exchange(false);
-  std::size_t found = backend_.surprises.exchange(0);
-  if (++checks_ % checks_per_look == 0) found += count_foreign_tasks(probed);
+  const std::size_t foreign = ++checks_ % checks_per_look == 0 ? count_foreign_tasks(probed) : 0;
+  const std::size_t found = foreign + backend_.surprises.exchange(0);
   const router::Seconds now = unix_now();
+  if (foreign > 0) foreign_task_seen_ = now;
   traces_.insert(traces_.end(), std::min(found, convincing_traces), now);
   while (!traces_.empty() && (traces_.size() > convincing_traces || now - traces_.front() > trace_memory))
     traces_.pop_front();
@@ -45,6 +46,11 @@ bool Rivals::update(const Probed& probed) {
   if (backend_.contested.exchange(contested) == contested) return false;
   if (!contested) {
     log::info("worker {} leaves safe mode", backend_.name);
+  } else if (now >= declared_until_ && now - foreign_task_seen_ > trace_memory) {
+    log::warn(
+        "worker {} is in safe mode, without slot leases or snapshots: its slots lose what they hold. Either something "
+        "else uses its slots, or it empties them itself, as with --kv-unified or --sleep-idle-seconds",
+        backend_.name);
   } else {
     log::warn(
         "worker {} is in safe mode, without slot leases or snapshots: {} uses its slots too. Give it one warmline, and "
@@ -104,13 +110,6 @@ void Rivals::declare(const Probed& probed, router::Seconds now) {
       {"EVAL", declare_script, "2", key, key + ":rival", core_.cluster.id, std::to_string(life.count())});
   // A rival does not go away because Valkey does.
   if (reply ? *reply == std::vector<std::string>{"1"} : now < declared_until_) declared_until_ = now + life;
-}
-
-bool may_reuse_unleased(const Core& core, const Probed& probed, const Request& request) {
-  const bool repeated = !request.history || request.history->links().back().record;
-  // No slot is cleared between tenants, kept on a grid, or guarded against the prompt that aborts a hybrid model.
-  return core.live->tenants.empty() && !request.model->rules.restrictive() &&
-         (probed.profile.slot.rewinds_freely || !repeated);
 }
 
 }  // namespace warmline::proxy

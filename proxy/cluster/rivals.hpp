@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "proxy/core.hpp"
-#include "proxy/turn/request.hpp"
 
 namespace warmline::proxy {
 
@@ -35,11 +34,9 @@ class Rivals {
   Stamps stamps_;
   std::vector<std::optional<std::size_t>> tasks_;
   std::deque<router::Seconds> traces_;
+  router::Seconds foreign_task_seen_{};
   router::Seconds seen_until_{};
   router::Seconds declared_until_{};
 };
-
-// Whether a turn may reuse what a contested engine happens to hold.
-bool may_reuse_unleased(const Core& core, const Probed& probed, const Request& request);
 
 }  // namespace warmline::proxy

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "config/text.hpp"
 #include "proxy/cluster/ask.hpp"

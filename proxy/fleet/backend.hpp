@@ -23,6 +23,7 @@ struct Probed {
   Key identity;                // none: it gets no snapshots
   std::uint64_t launches = 0;  // the supervisor's count of restarts
   std::uint32_t process = 0;   // a short name for it, which stays over restarts of the proxy
+  std::size_t checkpoints = workers::default_checkpoints;  // the most that a slot keeps
 
   [[nodiscard]] const workers::LlamaEngine* engine() const { return driver->engine(); }
 };
@@ -68,7 +69,6 @@ class Backend {
   std::atomic<bool> checked = false;           // at least once, whatever came of it
   std::atomic<bool> asked_for_counts = false;  // the log has named the flag that makes it report cached tokens
   std::atomic<double> prefill_seconds_per_token = 0;
-  std::atomic<std::uint64_t> snapshot_bytes_per_token = 0;
   std::atomic<int> failed_rewinds = 0;  // in a row
   // Rises while its engine hangs, which ends the calls that wait for a first answer from it.
   std::atomic<std::uint64_t> stalls = 0;

@@ -41,6 +41,7 @@ void Fleet::launch(Model& model, const config::Config& config) {
       .slots = launch.slots,
       .context = launch.context,
       .args = launch.args,
+      .has_tenants = !config.tenants.empty(),
   });
   for (std::size_t i = 0; i < supervisor.replicas().size(); ++i) {
     const workers::Supervisor::Replica& replica = supervisor.replicas()[i];

@@ -41,19 +41,46 @@ std::string own_cache_notes(const Backend& backend, const workers::Profile& prof
   return notes;
 }
 
+std::string_view why_not_live(const workers::SlotProfile& slot) {
+  if (!slot.exposes_text) return "it hides its slots' text (set LLAMA_SERVER_SLOTS_DEBUG=1, on a recent build)";
+  if (!slot.reads_carrier) return "it reads the special tokens in a message as plain text, so no splice works";
+  return "the live splice could not be verified for its template";
+}
+
+// Only a pinned slot can be cleared between tenants, or kept on a grid.
+router::Pinning pinning_of(const Backend& backend, const Probed& probed, bool has_tenants) {
+  const workers::SlotProfile& slot = probed.profile.slot;
+  if (has_tenants || backend.model.rules.restrictive()) return router::Pinning::always;
+  if (!slot.keeps_idle_slots) return router::Pinning::never;
+  return probed.identity || slot.ram_cache == workers::RamCache::none ? router::Pinning::always
+                                                                      : router::Pinning::until_full;
+}
+
+std::string ram_cache_notes(const Backend& backend, const Probed& probed, bool has_tenants) {
+  const workers::SlotProfile& slot = probed.profile.slot;
+  if (!slot.keeps_idle_slots) {
+    const bool aside = pinning_of(backend, probed, has_tenants) == router::Pinning::never;
+    return fmt::format(
+        " It empties its idle slots at each request, so {}. It would do better with --no-cache-idle-slots, and best "
+        "with -np N --no-kv-unified --cache-ram 0 --slot-save-path DIR.",
+        aside ? "it picks its slots itself, and gets no settling or snapshots"
+              : "a conversation is cold after any other, as its RAM cache knows neither tenants nor resume rules");
+  }
+  if (!has_tenants || !slot.recalls() || slot.ram_cache == workers::RamCache::unknown) return "";
+  return fmt::format(" Its RAM cache would mix tenants, so {}. It would do better with --cache-ram 0.",
+                     slot.ram_cache == workers::RamCache::always ? "every turn is cold" : "warmline steers round it");
+}
+
 // What an operator would want to change about this worker.
 std::string shortcomings(const Backend& backend, const Probed& probed, const config::Config& config) {
   const workers::Profile& profile = probed.profile;
   if (probed.engine() == nullptr) return own_cache_notes(backend, profile, config.tenants.size() > 1);
-  std::string notes;
+  std::string notes = ram_cache_notes(backend, probed, !config.tenants.empty());
   if (backend.model.tuning->continuation == config::Continuation::live && !profile.splices(true)) {
-    notes += profile.splices(false) ? " Conversations with tools get" : " Conversations get";
-    notes +=
-        profile.slot.exposes_text
-            ? " faithful continuation: the live splice could not be verified for its template."
-            : " faithful continuation: it hides its slots' text (set LLAMA_SERVER_SLOTS_DEBUG=1, on a recent build).";
+    notes += fmt::format(" Conversations {}get faithful continuation: {}.", profile.splices(false) ? "with tools " : "",
+                         why_not_live(profile.slot));
   }
-  if (config.snapshots.enabled && !probed.identity)
+  if (config.snapshots.enabled && !probed.identity && profile.slot.keeps_idle_slots)
     notes += fmt::format(" It gets no snapshots: {}.", why_no_snapshots(profile));
   return notes;
 }
@@ -120,6 +147,7 @@ void Health::ask() {
     log::info("worker {} is up again", backend_.name);
   } else if ((!shared_ && !core_.live->tenants.empty() && !probed->identity) || rivals_.update(*probed)) {
     start(*probed, false);  // new tenants, or a rival that came or went, change whether its slots are pinned
+    warn_of_shortcomings(*probed);
   } else if (doubts_folder_ && !backend_.contested && !is_disk_full() && withdraw_if_idle()) {
     started_ = false;  // this is no restart
     probe();
@@ -173,7 +201,9 @@ void Health::probe() {
 
   // An identity holds only for as long as a restart would be noticed.
   const workers::Supervisor* supervisor = backend_.launched.supervisor;
-  if (slot.sees_folder && !probed.profile.identity.empty() && (supervisor != nullptr || !slot.instance.empty())) {
+  if (supervisor != nullptr) probed.checkpoints = supervisor->checkpoints();
+  if (slot.sees_folder && slot.keeps_idle_slots && !probed.profile.identity.empty() &&
+      (supervisor != nullptr || !slot.instance.empty())) {
     const std::string files = supervisor == nullptr ? "" : supervisor->identity(backend_.launched.replica);
     probed.identity = Digest(core_.hasher).add(probed.profile.identity).add(files).key();
   }
@@ -190,14 +220,15 @@ void Health::start(const Probed& probed, bool same_process) {
   const workers::Profile& profile = probed.profile;
   const bool shared = shared_ = !core_.live->tenants.empty();
   const router::Rewind rewind = profile.slot.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints;
-  const router::WorkerShape shape{
+  router::WorkerShape shape{
       .slots = backend_.contested ? 0 : profile.slots,
       .context = profile.context,
       .rewind = rewind,
       .restored_rewind = rewind,
       .identity = backend_.contested ? Key{} : probed.identity,
-      // Only a pinned slot can be cleared between tenants, kept on a grid, or guarded against the equal-prompt trap.
-      .may_unpin = !shared && profile.slot.rewinds_freely && !backend_.model.rules.restrictive(),
+      .pinning = pinning_of(backend_, probed, shared),
+      .keeps_idle_slots = profile.slot.keeps_idle_slots,
+      .checkpoints = probed.checkpoints,
   };
   const Key instance = profile.slot.instance.empty() ? Key{} : core_.hasher(profile.slot.instance);
   // After a crash, a slot may have moved on from what was stored.
@@ -206,6 +237,10 @@ void Health::start(const Probed& probed, bool same_process) {
     frontiers.push_back(core_.fleet_store.frontier(backend_.id, slot, instance));
     if (!core_.stopped_cleanly) frontiers.back().length.reset();
   }
+  // It was not pinned before warmline restarted, so its conversations are where only the engine finds them.
+  const auto is_known = [](const router::Frontier& frontier) { return static_cast<bool>(frontier.scope); };
+  if (shape.pinning == router::Pinning::until_full && same_process && std::ranges::none_of(frontiers, is_known))
+    shape.pinning = router::Pinning::never;
   core_.dispatcher.start_worker(backend_.index, shape, instance, std::move(frontiers));
   // What was stored of its slots must not be trusted after a restart either.
   for (std::size_t slot = shape.slots; slot < profile.slots; ++slot)
@@ -219,16 +254,21 @@ void Health::update_model() const {
   bool others = false;
   bool answers = true;
   bool calls = true;
+  std::optional<OptionRules> options;
   static std::mutex mutex;  // two workers' probes may end at once
   const std::scoped_lock lock(mutex);
   for (const Backend* sibling : core_.fleet.backends(backend_.model)) {
     const std::shared_ptr<const Probed> probed = sibling->probed();
-    if (probed) (probed->profile.is_host() ? hosts : others) = true;
-    if (!probed || probed->engine() == nullptr) continue;
+    if (!probed) continue;
+    (probed->profile.is_host() ? hosts : others) = true;
+    const OptionRules& own = probed->profile.chat.options;
+    options = options.value_or(own) == own ? own : OptionRules();
+    if (probed->engine() == nullptr) continue;
     engines = true;
     answers = answers && probed->profile.splices(false);
     calls = calls && probed->profile.splices(true);
   }
+  if (options && *options != *backend_.model.options) backend_.model.options.replace(*options);
   backend_.model.has_engine = engines;
   backend_.model.only_hosts = hosts && !others;
   backend_.model.splices_answers = answers;
@@ -244,6 +284,10 @@ void Health::announce(const Probed& probed) {
     log::info("worker {} is up: {}, {} slots of {} tokens, rewinds {}", backend_.name, profile.engine, profile.slots,
               profile.context, profile.slot.rewinds_freely ? "freely" : "to checkpoints");
   }
+  warn_of_shortcomings(probed);
+}
+
+void Health::warn_of_shortcomings(const Probed& probed) {
   const std::string notes =
       doubts_folder_ ? " It gets no snapshots until the disk has room." : shortcomings(backend_, probed, *core_.live);
   if (std::exchange(announced_, notes) != notes && !notes.empty()) log::warn("worker {}:{}", backend_.name, notes);

@@ -30,6 +30,7 @@ class Health {
   void probe();
   void start(const Probed& probed, bool same_process);
   void announce(const Probed& probed);
+  void warn_of_shortcomings(const Probed& probed);
 
   Core& core_;
   Backend& backend_;

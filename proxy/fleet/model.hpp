@@ -6,6 +6,7 @@
 #include "proxy/live.hpp"
 #include "router/resume_rules.hpp"
 #include "transcript/drift_rules.hpp"
+#include "transcript/option_rules.hpp"
 
 namespace warmline::proxy {
 
@@ -26,8 +27,9 @@ struct Model {
   const config::Model config;  // as it was at the start
   Live<Tuning> tuning;
   const router::ResumeRules rules;
-  std::atomic<bool> has_engine = false;  // some worker's slots are warmline's to manage
-  std::atomic<bool> only_hosts = false;  // every worker is another warmline
+  Live<OptionRules> options{OptionRules()};  // if all its workers agree
+  std::atomic<bool> has_engine = false;      // some worker's slots are warmline's to manage
+  std::atomic<bool> only_hosts = false;      // every worker is another warmline
   // False while some engine cannot continue sampled text, without and with tools.
   std::atomic<bool> splices_answers = true;
   std::atomic<bool> splices_calls = true;

@@ -7,7 +7,7 @@
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proxy/http/connection.hpp"
 

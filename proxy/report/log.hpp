@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 // The operator's log, on standard error. It keeps spdlog's headers out of the proxy's files.
 namespace warmline::log {

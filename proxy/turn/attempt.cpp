@@ -1,7 +1,6 @@
 #include "proxy/turn/attempt.hpp"
 
 #include "proxy/cache/next_start.hpp"
-#include "proxy/cluster/rivals.hpp"
 #include "proxy/report/log.hpp"
 #include "transcript/dialects/callable_tools.hpp"
 #include "transcript/json/text.hpp"
@@ -14,10 +13,15 @@ namespace {
 
 using router::Reason;
 
+constexpr std::string_view thinking_budget_field = "thinking_budget_tokens";
 constexpr std::size_t min_timed_prefill = 64;  // tokens; a shorter one is mostly fixed cost
 constexpr double rate_smoothing = 0.2;
 // Someone else's request in the slot also looks like a failed rewind, so it takes a few.
 constexpr int tolerated_failed_rewinds = 2;
+
+bool may_repeat(const Request& request) {
+  return !request.history || request.history->ends_in_prefill() || request.history->links().back().record;
+}
 
 }  // namespace
 
@@ -28,8 +32,12 @@ Attempt::Attempt(Core& core, std::shared_ptr<Request> request, Wanted wanted, Sh
       lease_(std::move(lease)),
       backend_(core.fleet.backend(lease_->grant.worker)),
       probed_(backend_.probed()),
-      occupant_{request_->scope, request_->tenant,
-                std::string(request_->chat["lora"] ? request_->chat["lora"].raw() : ""), wanted_.wish.prompt},
+      occupant_{request_->scope,
+                request_->tenant,
+                std::string(request_->chat["lora"] ? request_->chat["lora"].raw() : ""),
+                wanted_.wish.prompt,
+                wanted_.wish.whole_worker,
+                may_repeat(*request_)},
       forecast_(forecast()) {
   lease_->refused = true;  // until something is sent
   if (const router::SlotLease* leased = slot()) {
@@ -77,7 +85,7 @@ Reason Attempt::shortfall(const router::Record& reply) const {
   return Reason::worker_lost;
 }
 
-bool Attempt::needs_preparing() const { return proxy::needs_preparing(*lease_, backend_, *probed_, occupant_); }
+bool Attempt::needs_preparing() const { return proxy::needs_preparing(core_, *lease_, backend_, *probed_, occupant_); }
 
 void Attempt::prepare(const std::function<bool()>& cancelled) {
   try {
@@ -89,6 +97,7 @@ void Attempt::prepare(const std::function<bool()>& cancelled) {
     throw Error(502, died ? "worker_failed" : "worker_unreachable",
                 std::string("the worker's slot could not be prepared: ") + error.what());
   }
+  before_.ordered = prepared_.ordered;
   if (!prepared_.failure) return;
   forecast_.failure = prepared_.failure;
   forecast_.source = router::Source::cold;
@@ -119,6 +128,10 @@ Rope Attempt::start(bool without_output_limit) {
   if (profile.traits.takes_salt && !core_.live->tenants.empty())
     set("cache_salt", json::quote(core_.cluster.cache_salt(request_->tenant)));
   if (!request_->loaded_tools.empty()) set(loaded_tools_field, is_on_host() ? request_->loaded_tools : "");
+  // llama-server reads it as a 32-bit number.
+  if (request_->thinking_budget && (is_engine || is_on_host()) && !chat[thinking_budget_field])
+    set(thinking_budget_field, std::to_string(std::min<std::size_t>(*request_->thinking_budget, INT32_MAX)));
+  if (request_->from_front && !is_engine && !is_on_host()) set(thinking_budget_field, "");
   if (streams()) set("stream", "true");
   // llama-server's last chunk has the counts in any case.
   if (streams() && !(is_engine && request_->streams) && !chat["stream_options"]["include_usage"].is_true()) {
@@ -133,8 +146,9 @@ Rope Attempt::start(bool without_output_limit) {
   if (!is_engine) return worker_body(chat, edits);
 
   router::SlotLease* leased = slot();
-  bool reuses = leased != nullptr ? static_cast<bool>(leased->frontier.scope) : !wanted_.wish.whole_worker;
-  if (backend_.contested) reuses = reuses && may_reuse_unleased(core_, *probed_, *request_);
+  const bool reuses = leased != nullptr ? may_reuse_slot(core_, backend_, *probed_, leased->frontier, occupant_.prompt)
+                                        : may_reuse_unleased(core_, backend_, *probed_, occupant_, prepared_);
+  edits.fit_effort(chat, profile.chat.options);
   set("cache_prompt", reuses ? "true" : "false");
   set("n_cache_reuse", "0");  // shifted chunks are close to a prefill, but not equal to one
   if (streams() && request_->history) set("return_progress", "true");
@@ -143,6 +157,7 @@ Rope Attempt::start(bool without_output_limit) {
     before_ = leased->frontier;
     if (!before_.scope)
       leased->frontier = {.scope = occupant_.scope, .tenant = occupant_.tenant, .adapters = occupant_.adapters};
+    if (!reuses) leased->frontier.held = 0;
     leased->frontier.started(occupant_.prompt);
     leased->frontier.ordered = 0;
   }
@@ -210,6 +225,7 @@ void Attempt::finish(Reply reply, TurnReport& report) {
     if (prompt.exact && reply.usage.prompt != prompt.size()) {
       leased->frontier.length.reset();
       leased->frontier.stable = 0;
+      core_.metrics.add(metric::cache_failures, {"prompt"});
       wanted_.composed.prompt.tokens = nullptr;
     }
   }
@@ -253,7 +269,7 @@ void Attempt::learn_from(const Usage& usage, TurnReport& report) {
 void Attempt::correct_plan(const router::Verdict& verdict) {
   const bool fell_short = verdict.fell_short;
   const std::optional<router::Snapshot>& restored = slot()->plan.restore;
-  if (!forecast_.exact || prepared_.failure) return;
+  if (!forecast_.exact || prepared_.failure || !probed_->profile.slot.keeps_idle_slots) return;
   if (rewinds_ && !restored) backend_.failed_rewinds = fell_short ? backend_.failed_rewinds + 1 : 0;
   if (!fell_short) return;
   // Some builds take a hybrid model back to a checkpoint for no reason, but not far.

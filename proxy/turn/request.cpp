@@ -43,7 +43,8 @@ void log_left_out(const std::vector<std::string>& types) {
 }
 
 void read_messages(Request& request) {
-  MessagesRequest translated = translate_messages(request.sent->outline().root());
+  MessagesRequest translated = translate_messages(request.sent->outline().root(), *request.model->options);
+  request.thinking_budget = translated.thinking_budget;
   log_left_out(translated.left_out_tools);
   request.writer = messages_writer(translated, request.id);
   request.translated = std::move(translated.chat_body);
@@ -54,7 +55,8 @@ void read_responses(Core& core, Request& request) {
   StoredResponses stored(core, request.tenant, request.shared);
   const json::Value sent = request.sent->outline().root();
   const std::vector<json::Value> earlier = stored.items_up_to(sent["previous_response_id"]);
-  ResponsesRequest translated = translate_responses(sent, earlier, stored.outputs_of(referenced_responses(sent)));
+  ResponsesRequest translated =
+      translate_responses(sent, earlier, stored.outputs_of(referenced_responses(sent)), *request.model->options);
   stored.keep_fetched(*request.model);
   log_left_out(translated.left_out_tools);
   request.writer_bytes = translated.echo.size() + (translated.store ? translated.input_items.size() : 0);
@@ -140,6 +142,8 @@ void Request::key(Core& core) {
   if (model->only_hosts && !viewed) return reading.remember();
   canonical = reading.canonicalize(*transcript, tuning->drift, tenant, name);
   records.emplace(core.index, tenant, name, unix_now());
+  if (canonical.options)
+    router::key_by_meaning(canonical, model->options->digest(chat, core.hasher), core.hasher, *records);
   keeps_sampled = live = model->is_live(!transcript->tools().empty() || !loaded_tools.empty());
   history.emplace(*transcript, canonical, core.hasher, *records,
                   router::History::Policy{keeps_sampled, tuning->drift.tidied_calls()});

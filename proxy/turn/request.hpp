@@ -42,6 +42,7 @@ struct Request {
   std::optional<Recognizer::Reading> translation;
   json::Value chat;  // in the form that a worker takes
   std::string loaded_tools;
+  std::optional<std::size_t> thinking_budget;
   Model* model = nullptr;
   const Tuning* tuning = nullptr;
   bool streams = false;

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "proxy/clock.hpp"
 #include "proxy/cluster/shared_responses.hpp"

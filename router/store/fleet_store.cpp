@@ -1,6 +1,6 @@
 #include "router/store/fleet_store.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "router/store/codec.hpp"
 

@@ -1,7 +1,7 @@
 #include <random>
 
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transcript/paging/pager.hpp"
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "router/history.hpp"
 #include "router/store/index.hpp"

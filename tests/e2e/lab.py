@@ -51,14 +51,17 @@ class Service:
 
 
 class Engine(Service):
+    """With `slots` of None it has the engine's own slots, KV layout and RAM cache, unless `args` set them."""
+
     def __init__(self, folder, model, *, slots=1, context=16384, snapshots=None, exposes_text=True, args=()):
         port = web.unused_port()
         super().__init__(folder, f"engine-{port}")
         self.port, self.model = port, model
         self.url = f"http://127.0.0.1:{port}"
         self.env = {"LLAMA_SERVER_SLOTS_DEBUG": str(int(exposes_text))}
-        self.args = ["--host", "127.0.0.1", "--port", port, "--parallel", slots, "--ctx-size", slots * context]
-        self.args += ["--threads", 1, "--no-kv-unified", "--cache-ram", 0, "--metrics", "--offline", "--no-warmup"]
+        self.args = ["--host", "127.0.0.1", "--port", port, "--ctx-size", (slots or 1) * context]
+        self.args += ["--parallel", slots, "--no-kv-unified", "--cache-ram", 0] if slots else []
+        self.args += ["--threads", 1, "--metrics", "--offline", "--no-warmup"]
         # Flash attention rounds differently for each batch size, which would blur the comparison of states.
         self.args += ["--flash-attn", "off", *(["--slot-save-path", snapshots] if snapshots else []), *args]
 

@@ -2,7 +2,7 @@
 // and the "next" question. Each output line has the lines kept, what the gate sees, and the lines recalled.
 #include <iostream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "transcript/json/writer.hpp"
 #include "transcript/paging/pager.hpp"

@@ -13,6 +13,7 @@
 #include "transcript/json/text.hpp"
 #include "transcript/key.hpp"
 #include "workers/devices.hpp"
+#include "workers/engine_rules.hpp"
 #include "workers/profile.hpp"
 
 namespace warmline::fuzz {
@@ -118,8 +119,13 @@ void trace_file(std::string_view input) {
   }
 }
 
-// A rendering of a template, or a list of devices.
+// A rendering of a template, a list of devices, or an engine's config file.
 void engine_text(std::string_view input) {
+  try {
+    workers::check_engine_config(input, "config.ini");
+  } catch (const std::runtime_error& error) {
+    promise(std::string_view(error.what()).find("must not set") != std::string_view::npos, "a refusal names its key");
+  }
   for (const std::string& gpu : workers::parse_gpus(input)) promise(!gpu.empty(), "a device has a name");
   const std::string text = json::escape(input);
   static_cast<void>(splice::looks_special(text));

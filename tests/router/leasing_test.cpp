@@ -153,6 +153,30 @@ TEST_F(Leasing, AFrontierIsSavedBeforeItsSlotIsGivenAwayAndRestoredLater) {
   EXPECT_EQ(router.catalog().trim(now).size(), 1);
 }
 
+TEST_F(Leasing, AnEngineWithARamCacheIsPinnedUntilAConversationWouldLoseItsSlot) {
+  add_worker({.slots = 2, .rewind = Rewind::checkpoints, .pinning = Pinning::until_full});
+  EXPECT_TRUE(turn(wish_for(runs_of({{1, 100}}))).lease);
+  const Grant running = take(opening(2));
+  EXPECT_TRUE(running.lease);
+  EXPECT_FALSE(turn(opening(3)).lease);
+  finish(running, opening(2));
+  EXPECT_FALSE(turn(sequel(2)).lease);
+}
+
+TEST_F(Leasing, AnEngineThatEmptiesItsIdleSlotsIsNotExpectedToHoldThem) {
+  add_worker({.slots = 2, .keeps_idle_slots = false});
+  turn(opening(1));
+  EXPECT_EQ(turn(sequel(1)).source, Source::live);
+  turn(opening(2));
+  EXPECT_EQ(turn(sequel(1)).source, Source::cold);
+}
+
+TEST_F(Leasing, NoMoreCheckpointsAreCountedOnThanTheEngineKeeps) {
+  add_worker({.slots = 1, .rewind = Rewind::checkpoints, .checkpoints = 1});
+  turn(opening(1));
+  EXPECT_EQ(router.workers()[0].slots[0].frontier.checkpoints, std::vector<std::size_t>{1996});
+}
+
 TEST_F(Leasing, LeavingSavesEachUnsavedFrontierOnce) {
   add_worker({.slots = 2, .identity = weights});
   turn(opening(1));

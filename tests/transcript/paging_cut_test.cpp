@@ -1,6 +1,7 @@
 #include <random>
 #include <sstream>
 
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include "tests/transcript/paging_support.hpp"

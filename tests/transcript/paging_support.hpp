@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"

@@ -11,7 +11,6 @@
 #include "tests/workers/scratch.hpp"
 #include "workers/backoff.hpp"
 #include "workers/devices.hpp"
-#include "workers/engine_command.hpp"
 #include "workers/engine_log.hpp"
 
 namespace warmline::workers {
@@ -21,7 +20,6 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::Not;
 
 auto throws(const std::string& part) { return testing::ThrowsMessage<std::runtime_error>(HasSubstr(part)); }
 
@@ -118,6 +116,32 @@ TEST_F(Supervising, ABadModelOrArgumentIsRefusedAtOnce) {
   EXPECT_THAT(launch, throws("cannot read the model"));
 }
 
+TEST_F(Supervising, TheSystemsConfigFileObeysTheSameRulesAndCountsInTheIdentity) {
+  auto spec = spec_for("exec sleep 60");
+  spec.system_config = scratch / "config.ini";
+  EXPECT_EQ(Supervisor(spec).identity(0), launch_identity(spec));
+  scratch.write("config.ini", "cache-type-k = q8_0\n");
+  EXPECT_NE(Supervisor(spec).identity(0), launch_identity(spec));
+  scratch.write("config.ini", "tools = all\n");
+  EXPECT_THAT([&] { const Supervisor supervisor(spec); }, throws("config.ini, which must not set tools"));
+}
+
+TEST_F(Supervising, ReplicasThatShareADeviceLoadInTurn) {
+  auto spec = spec_for("");
+  spec.replicas = 2;
+  scratch.write("engine", R"sh(#!/bin/sh
+[ "$1" = --list-devices ] && printf 'Available devices:\n  CUDA0: L4 (9 MiB, 9 MiB free)\n' && exit
+cd "${0%/*}"
+mkdir loading || echo > overlapped
+echo "$LLAMA_API_KEY" >> started
+sleep 0.2
+rmdir loading)sh");
+  const Supervisor supervisor(spec);
+  for (const auto& replica : supervisor.replicas())
+    ASSERT_TRUE(eventually([&] { return scratch.read("started").find(replica.api_key) != std::string::npos; }));
+  EXPECT_FALSE(fs::exists(scratch / "overlapped"));
+}
+
 TEST_F(Supervising, IdentityFollowsEveryFileThatShapesAState) {
   auto spec = spec_for("");
   spec.model = scratch / "m-00001-of-00002.gguf";
@@ -166,7 +190,7 @@ Available devices:
   Vulkan1: Radeon (RADV) (8192 MiB, 0 MiB free)
   BLAS: MKL (0 MiB, 0 MiB free)')");
   fs::permissions(scratch / "lister", fs::perms::owner_all);
-  EXPECT_THAT(list_gpus(scratch / "lister", [] { return false; }), ElementsAre("CUDA0", "Vulkan1"));
+  EXPECT_THAT(list_gpus(scratch / "lister", [] { return false; }), ElementsAre("CUDA0"));
 }
 
 TEST_F(Supervising, TheLogIsBoundedAndItsTailQuotesNoPrompt) {
@@ -176,32 +200,6 @@ TEST_F(Supervising, TheLogIsBoundedAndItsTailQuotesNoPrompt) {
   log.append("id 0 | task 2 |   114   101\nid 0 | task 2 |   114   102\nassertion failed");
   EXPECT_LE(fs::file_size(scratch / "log") + fs::file_size(scratch / "log.1"), 2000U);
   EXPECT_THAT(log.tail(), testing::EndsWith("routine line\n  assertion failed"));
-}
-
-std::string command_line(const LaunchSpec& spec, std::size_t replica) {
-  std::string line;
-  for (const auto& arg : engine_command(spec, {{"G0", "G1"}, 8, {}}, replica, 9, "secret").argv) line += arg + " ";
-  return line;
-}
-
-TEST(EngineCommand, ReplicasShareCoresAndTakeGpusInTurn) {
-  const LaunchSpec spec{"e", "m.gguf", "kv", "logs", "m", 3, 2, 512, {}};
-  EXPECT_EQ(command_line(spec, 1),
-            "e --no-kv-unified --no-webui --offline --metrics -m m.gguf --host 127.0.0.1 --port 9 -np 2 -c 1024 "
-            "--alias m -t 3 --slot-save-path kv --cache-ram 0 --device G1 -ngl 999 ");
-  EXPECT_THAT(command_line(spec, 2), testing::ContainsRegex("-t 2 .*--device G0"));
-}
-
-TEST(EngineCommand, TheUsersChoicesWinAndWithoutSnapshotsTheRamCacheStays) {
-  const auto line = command_line({"e", "m.gguf", "", "logs", "m", 1, 2, 512, {"--threads", "5", "-dev", "none"}}, 0);
-  EXPECT_THAT(line, testing::EndsWith("--threads 5 -dev none "));
-  EXPECT_THAT(line, Not(testing::ContainsRegex(" -t |--device|--cache-ram|--slot-save-path")));
-}
-
-TEST(EngineCommand, InheritedVariablesCannotSetArguments) {
-  const Host host{{}, 1, {"LLAMA_ARG_API_PREFIX=/x", "LLAMA_API_KEY=old", "PATH=/bin"}};
-  EXPECT_THAT(engine_command({}, host, 0, 9, "new").environment,
-              ElementsAre("PATH=/bin", "LLAMA_API_KEY=new", "LLAMA_SERVER_SLOTS_DEBUG=1"));
 }
 
 TEST(Backoff, DoublesUpToHalfAMinute) {

@@ -47,7 +47,8 @@ void add_labelled(Content& content, const char* label, const Field& text) {
 
 class Translator {
  public:
-  explicit Translator(const Field& request) : request_(request), effort_(request["output_config"]["effort"]) {}
+  Translator(const Field& request, const OptionRules& rules)
+      : request_(request), rules_(rules), effort_(request["output_config"]["effort"]) {}
 
   MessagesRequest run() {
     for (const char* name : {"thread", "compaction"}) {
@@ -237,11 +238,12 @@ class Translator {
     if (!stops.empty()) body.set("stop", stops.str());
     const Field format = request_["output_config"]["format"];
     body.schema(format ? format : request_["output_format"]);
-    body.effort(effort_);
+    body.effort(effort_, rules_);
     if (const Field thinking = request_["thinking"]) body.thinking(thinking.type() != "disabled");
   }
 
   Field request_;
+  const OptionRules& rules_;
   Field effort_;
   std::map<std::string_view, translation::Function> functions_;
   translation::Toolbox toolbox_;
@@ -250,8 +252,11 @@ class Translator {
 
 }  // namespace
 
-MessagesRequest translate_messages(json::Value request) {
-  return Translator(translation::request_field(request)).run();
+MessagesRequest translate_messages(json::Value request, const OptionRules& rules) {
+  MessagesRequest translated = Translator(translation::request_field(request), rules).run();
+  const json::Value thinking = request["thinking"];
+  if (thinking["type"].escaped() != "disabled") translated.thinking_budget = thinking["budget_tokens"].count();
+  return translated;
 }
 
 }  // namespace warmline

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "transcript/json/outline.hpp"
+#include "transcript/option_rules.hpp"
 
 namespace warmline {
 
@@ -14,10 +16,11 @@ struct MessagesRequest {
   std::vector<std::string> left_out_tools;  // the types of hosted tools, each once
   std::string model;                        // escaped
   std::string prefill;                      // escaped: the text of a final assistant message, which the reply continues
+  std::optional<std::size_t> thinking_budget;  // in tokens; not in the body, since few workers take it
 };
 
 // A history that grows or is respelled keeps its earlier chat messages and its tools. `max_tokens` may be absent, as
 // it is for count_tokens. Throws Error (400) with the path of a field that cannot be translated.
-MessagesRequest translate_messages(json::Value request);
+MessagesRequest translate_messages(json::Value request, const OptionRules& rules = {});
 
 }  // namespace warmline

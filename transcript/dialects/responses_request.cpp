@@ -101,13 +101,13 @@ std::string echo(const Field& request) {
 }
 
 std::string chat_body(const Field& request, std::string_view messages, const translation::ResponsesToolbox& tools,
-                      const translation::ItemReader& reader) {
+                      const translation::ItemReader& reader, const OptionRules& rules) {
   translation::WorkerBody body(request);
   const Field choice = request["tool_choice"];
   body.tools(tools.toolbox(), tools.choice(choice), choice, request["parallel_tool_calls"].flag_or(true));
   body.limit("max_tokens", request["max_output_tokens"]);
   body.schema(reader.format());
-  body.effort(reader.effort());
+  body.effort(reader.effort(), rules);
   if (wants_logprobs(request)) {
     body.set("logprobs", "true");
     body.limit("top_logprobs", request["top_logprobs"]);
@@ -149,7 +149,7 @@ std::string chat_body(const Field& request, std::string_view messages, const tra
 }  // namespace
 
 ResponsesRequest translate_responses(json::Value request, const std::vector<json::Value>& earlier_items,
-                                     const std::vector<json::Value>& referable_items) {
+                                     const std::vector<json::Value>& referable_items, const OptionRules& rules) {
   const Field root = translation::request_field(request);
   refuse_hosted_state(root);
   translation::History history;
@@ -164,7 +164,7 @@ ResponsesRequest translate_responses(json::Value request, const std::vector<json
   reader.end_reply();
   const std::string messages = history.finish();
   if (messages == "[]") root["input"].refuse("must hold at least one message");
-  out.chat_body = chat_body(root, messages, tools, reader);
+  out.chat_body = chat_body(root, messages, tools, reader, rules);
   out.loaded_tools = tools.toolbox().loaded();
   out.store = root["store"].flag_or(true);
   out.left_out_tools = tools.toolbox().left_out();

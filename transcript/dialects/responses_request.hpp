@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "transcript/json/outline.hpp"
+#include "transcript/option_rules.hpp"
 
 namespace warmline {
 
@@ -41,7 +42,8 @@ struct ResponsesRequest {
 // A history that grows or is respelled keeps its earlier chat messages and its tools. Throws Error (400) with the
 // path of a field that cannot be translated.
 ResponsesRequest translate_responses(json::Value request, const std::vector<json::Value>& earlier_items,
-                                     const std::vector<json::Value>& referable_items = {});
+                                     const std::vector<json::Value>& referable_items = {},
+                                     const OptionRules& rules = {});
 
 // The ids of the responses whose output items `request` refers to, each once.
 std::vector<std::string> referenced_responses(json::Value request);

@@ -48,12 +48,14 @@ void WorkerBody::schema(const Field& format) {
   set("response_format", out.str());
 }
 
-// Workers and templates know three levels, and some refuse any other.
-void WorkerBody::effort(const Field& level) {
+// Most workers and templates know three levels, and some refuse any other.
+void WorkerBody::effort(const Field& level, const OptionRules& rules) {
   if (!level) return;
   const std::string_view name = level.string();
   if (name == "none") {
     thinking(false);
+  } else if (rules.knows_effort(name)) {
+    set("reasoning_effort", json::quote_escaped(name));
   } else if (name == "minimal" || name == "low") {
     set("reasoning_effort", R"("low")");
   } else {

@@ -9,6 +9,7 @@
 #include "transcript/dialects/field.hpp"
 #include "transcript/dialects/toolbox.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/option_rules.hpp"
 
 namespace warmline::translation {
 
@@ -23,7 +24,7 @@ class WorkerBody {
   // `choice` is in the chat form, or empty. `field` is where it came from.
   void tools(const Toolbox& toolbox, std::string_view choice, const Field& field, bool parallel);
   void schema(const Field& format);
-  void effort(const Field& level);
+  void effort(const Field& level, const OptionRules& rules);
   void thinking(bool enabled) { thinking_ = enabled; }
 
   // Adds the request's members that its vendor does not define, and the ones that chat completions share.

@@ -1,6 +1,6 @@
 #include "transcript/paging/view.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace warmline::paging {
 namespace {

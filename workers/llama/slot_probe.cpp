@@ -1,0 +1,180 @@
+#include "workers/llama/slot_probe.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include <fmt/format.h>
+
+#include "workers/snapshot_files.hpp"
+
+namespace warmline::workers {
+namespace {
+
+// The tokens of a trial prompt, and how many of them its rival shares. An engine sends the rival to the same slot if
+// that is over a tenth, and moves the slot to its RAM cache if it is under a half.
+constexpr std::size_t trial_tokens = 12;
+constexpr std::size_t shared_tokens = 4;
+
+// Runs one step that some engines do not support: an embedding server, or one without --slot-save-path.
+template <typename Step>
+void if_supported(Step step) {
+  try {
+    step();
+  } catch (const EngineError&) {
+    return;
+  }
+}
+
+class SlotProbe {
+ public:
+  SlotProbe(const LlamaEngine& engine, const Profile& profile, const Tokens& sample, const ProbeInputs& inputs)
+      : engine_(engine), profile_(profile), sample_(sample), files_(inputs.files), options_(inputs.options) {}
+
+  SlotProfile run() {
+    choose_slots();
+    SlotProfile found;
+    if_supported([&] { found.fingerprint = fingerprint(); });
+    if_supported([&] { found.rewinds_freely = rewinds_freely(); });
+    if_supported([&] { found.exposes_text = keeps_text(); });
+    if_supported([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
+    if_supported([&] { found.keeps_idle_slots = profile_.slots < 2 || keeps_idle_slots(); });
+    if_supported([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
+    if (files_ != nullptr) if_supported([&] { measure_files(found); });
+    return found;
+  }
+
+ private:
+  void choose_slots() {
+    std::vector<std::size_t> order(std::max<std::size_t>(profile_.slots, 2));
+    std::iota(order.begin(), order.end(), 0);
+    if_supported([&] {
+      const JsonReply slots = engine_.get("/slots", options_);
+      std::vector<std::optional<std::size_t>> unused;
+      for (const json::Value state : slots.root()) {
+        if (!state["id_task"].count()) unused.push_back(state["id"].count());
+      }
+      std::ranges::stable_partition(order, [&](std::size_t id) { return std::ranges::count(unused, id) > 0; });
+    });
+    slot_.index = order[0];
+    other_slot_.index = order[1];
+  }
+
+  // Nothing that the engine reports names its weights, but their logprobs do. They show the KV types too.
+  [[nodiscard]] std::string fingerprint() const {
+    json::Object body = LlamaEngine::completion_body(slot_, sample_);
+    body.number("n_predict", 1).number("n_probs", 16).number("temperature", 0).flag("cache_prompt", false);
+    const JsonReply reply = engine_.post("/completion", body.str(), options_);
+    std::string print;
+    for (const json::Value token : reply["completion_probabilities"].first()["top_logprobs"]) {
+      print += fmt::format("{}:{:.5f} ", token["id"].raw(), token["logprob"].number().value_or(0));
+    }
+    return print;
+  }
+
+  // The slot holds the sample.
+  [[nodiscard]] bool rewinds_freely() const {
+    const std::size_t kept = sample_.size() / 2;
+    Tokens tokens(sample_.begin(), sample_.begin() + static_cast<std::ptrdiff_t>(kept));
+    tokens.push_back(LlamaEngine::scrub_token);
+    return engine_.prefill(slot_, tokens, options_).cached == kept;
+  }
+
+  // Some builds have the field in /slots, but empty it when a reply ends.
+  [[nodiscard]] bool keeps_text() const {
+    json::Object body = LlamaEngine::completion_body(slot_, TokenSpan(sample_).last(3));
+    body.raw("logit_bias", R"([["a",1000]])");  // left to itself, a model may end at once, which leaves no text
+    body.number("n_predict", 4).number("temperature", 0).flag("ignore_eos", true).flag("cache_prompt", false);
+    static_cast<void>(engine_.post("/completion", body.str(), options_));
+    const JsonReply slots = engine_.get("/slots", options_);
+    for (const json::Value state : slots.root()) {
+      if (state["id"].count() == slot_.index) return !state["generated"].escaped().empty();
+    }
+    return false;
+  }
+
+  // Equal text is not enough: an engine may read the special tokens in a message as plain text. So the wanted tokens
+  // go into the slot, and a chat request with a carrier must continue them.
+  [[nodiscard]] bool reads_carrier(bool rewinds) const {
+    json::Object chat;
+    chat.raw("messages", fmt::format("[{}]", splice::message("user", "a" + profile_.chat.after_answer.text + "b")));
+    const Tokens wanted = engine_.tokenize(engine_.render(chat.str(), options_), true, options_);
+    if (wanted.size() < 2) return false;
+    engine_.prefill_afresh(slot_, TokenSpan(wanted).first(wanted.size() - 1), options_);
+    const Prefilled read = engine_.prefill_chat(slot_, std::move(chat), options_);
+    // Some builds take a model that cannot rewind back to a checkpoint for no reason.
+    return read.cached + read.evaluated == wanted.size() && (read.evaluated == 1 || !rewinds);
+  }
+
+  // Leaves a new trial prompt in the slot. It is random, since the RAM cache may still have an earlier probe's.
+  [[nodiscard]] Tokens start_trial() {
+    Tokens tokens(trial_tokens);
+    std::ranges::generate(tokens, [this] { return draw(); });
+    engine_.prefill_afresh(slot_, tokens, options_);
+    return tokens;
+  }
+
+  // Whether the engine still has `tokens`, which grow by one.
+  [[nodiscard]] bool finds(SlotRef slot, Tokens& tokens) {
+    tokens.push_back(draw());
+    return engine_.prefill(slot, tokens, options_).cached > shared_tokens;
+  }
+
+  [[nodiscard]] bool keeps_idle_slots() {
+    Tokens tokens = start_trial();
+    engine_.scrub(other_slot_, options_);
+    return finds(slot_, tokens);
+  }
+
+  [[nodiscard]] RamCache ram_cache(bool keeps_slots) {
+    Tokens tokens = start_trial();
+    engine_.scrub(slot_, options_);
+    if (finds(slot_, tokens)) {
+      engine_.prefill_afresh(slot_, TokenSpan(tokens).first(1), options_);
+      return finds(slot_, tokens) ? RamCache::always : RamCache::at_fork;
+    }
+    if (!keeps_slots) return RamCache::unpinned;  // that is where the slots go
+    Tokens rival = tokens;
+    rival[shared_tokens] = LlamaEngine::scrub_token;
+    engine_.prefill({.index = SlotRef::any}, rival, options_);
+    return finds({.index = SlotRef::any}, tokens) ? RamCache::unpinned : RamCache::none;
+  }
+
+  // Prompts this short have no checkpoints, so two files give the size of a state and of a token.
+  void measure_files(SlotProfile& found) const {
+    const auto size_with = [&](std::size_t tokens) {
+      const std::string name = files_->staging_name();
+      engine_.prefill_afresh(slot_, Tokens(tokens, LlamaEngine::scrub_token), options_);
+      const std::shared_ptr<void> removal(nullptr, [&](void*) { files_->remove(name); });
+      const std::uint64_t bytes = engine_.save(slot_.index, name, tokens, options_).bytes;
+      found.sees_folder = files_->exists(name);
+      return bytes;
+    };
+    found.state_bytes = size_with(1);
+    if (found.sees_folder) found.token_bytes = std::max(size_with(2), found.state_bytes) - found.state_bytes;
+  }
+
+  // The sample's first token may be a start token.
+  [[nodiscard]] Token draw() {
+    return sample_[std::uniform_int_distribution<std::size_t>(1, sample_.size() - 1)(random_)];
+  }
+
+  const LlamaEngine& engine_;
+  const Profile& profile_;
+  const Tokens& sample_;
+  const SnapshotFiles* files_;
+  const CallOptions& options_;
+  SlotRef slot_;
+  SlotRef other_slot_;
+  std::minstd_rand random_{std::random_device()()};
+};
+
+}  // namespace
+
+SlotProfile probe_slots(const LlamaEngine& engine, const Profile& profile, const Tokens& sample,
+                        const ProbeInputs& inputs) {
+  if (sample.size() < trial_tokens) throw EngineError("/tokenize gave too few tokens");
+  return SlotProbe(engine, profile, sample, inputs).run();
+}
+
+}  // namespace warmline::workers
