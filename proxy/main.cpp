@@ -8,6 +8,7 @@
 #include "proxy/cli/admin_commands.hpp"
 #include "proxy/cli/bench.hpp"
 #include "proxy/cli/compare.hpp"
+#include "proxy/cli/engine_command.hpp"
 #include "proxy/cli/serve_options.hpp"
 #include "proxy/cli/simulate.hpp"
 #include "proxy/report/log.hpp"
@@ -164,6 +165,7 @@ int run(int argc, char** argv) {
   add_explain_command(app);
   add_cache_commands(app);
   add_workers_commands(app);
+  add_engine_commands(app);
   add_simulate_command(app);
   add_bench_command(app);
   try {

@@ -158,6 +158,7 @@ const std::optional<std::string>& ChildProcess::ending() {
   if (reaped < 0 && errno == ECHILD) {
     ending_ = "ended";  // with SIGCHLD ignored, the kernel keeps no status
   } else if (reaped == pid_) {
+    if (WIFEXITED(status)) exit_status_ = WEXITSTATUS(status);
     ending_ = WIFEXITED(status) ? fmt::format("exited with status {}", WEXITSTATUS(status))
                                 : fmt::format("was killed by signal {}", WTERMSIG(status));
   }

@@ -33,6 +33,9 @@ class ChildProcess {
   // Once it has ended, how: "exited with status 1".
   [[nodiscard]] const std::optional<std::string>& ending();
 
+  // Once ending() has a value: the status that it exited with, unless it was killed.
+  [[nodiscard]] std::optional<int> exit_status() const { return exit_status_; }
+
   void terminate() const;  // sends SIGTERM and returns
 
  private:
@@ -43,6 +46,7 @@ class ChildProcess {
   pid_t guard_ = -1;  // leads the group
   pid_t pid_ = -1;
   std::optional<std::string> ending_;
+  std::optional<int> exit_status_;
 };
 
 }  // namespace warmline::workers

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <stdexcept>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include "workers/descriptor.hpp"
@@ -17,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* engine_name = "llama-server";
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
 
 std::vector<std::string> split(const std::string& text, char separator) {
   std::vector<std::string> parts;
@@ -37,26 +32,10 @@ bool is_program(const fs::path& file) {
   return fs::is_regular_file(file, ignored) && ::access(file.c_str(), X_OK) == 0;
 }
 
-std::optional<fs::path> find_program(const fs::path& name) {
-  if (name.has_parent_path()) return is_program(name) ? std::optional(fs::absolute(name)) : std::nullopt;
-  for (const auto& folder : split(variable("PATH"), ':')) {
-    if (is_program(folder / name)) return fs::absolute(folder / name);
-  }
-  return std::nullopt;
-}
-
-fs::path cache_dir() {
-  if (const auto own = variable("WARMLINE_CACHE"); !own.empty()) return own;
-  if (const auto shared = variable("XDG_CACHE_HOME"); !shared.empty()) return fs::path(shared) / "warmline";
-  return variable("HOME") + "/.cache/warmline";
-}
-
-// A package has the script under another name, and a service has a cache other than its operator's.
+// A service has a cache other than its operator's.
 std::string install_command() {
   const auto cache = variable("WARMLINE_CACHE");
-  const char* installed = "warmline-install-engine";
-  return fmt::format("{}{}", cache.empty() ? "" : "WARMLINE_CACHE=" + cache + " ",
-                     find_program(installed) ? installed : "scripts/install-engine.sh");
+  return fmt::format("{}warmline engine install", cache.empty() ? "" : "WARMLINE_CACHE=" + cache + " ");
 }
 
 // Empty for anything but a file.
@@ -89,6 +68,25 @@ std::string argument_stamp(const std::string& arg) {
 }
 
 }  // namespace
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::optional<fs::path> find_program(const fs::path& name) {
+  if (name.has_parent_path()) return is_program(name) ? std::optional(fs::absolute(name)) : std::nullopt;
+  for (const auto& folder : split(variable("PATH"), ':')) {
+    if (is_program(folder / name)) return fs::absolute(folder / name);
+  }
+  return std::nullopt;
+}
+
+fs::path cache_dir() {
+  if (const auto own = variable("WARMLINE_CACHE"); !own.empty()) return own;
+  if (const auto shared = variable("XDG_CACHE_HOME"); !shared.empty()) return fs::path(shared) / "warmline";
+  return variable("HOME") + "/.cache/warmline";
+}
 
 fs::path find_engine(const fs::path& configured) {
   if (!configured.empty()) {

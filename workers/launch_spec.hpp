@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,15 @@ struct LaunchSpec {
   std::size_t context = 0;  // tokens per slot
   std::vector<std::string> args;
 };
+
+// A variable of the environment; empty if it is not set.
+[[nodiscard]] std::string variable(const char* name);
+
+// The executable file at this path, or for a bare name the first on PATH.
+[[nodiscard]] std::optional<std::filesystem::path> find_program(const std::filesystem::path& name);
+
+// Where the bundled engine is kept: $WARMLINE_CACHE, or warmline in the user's cache folder.
+[[nodiscard]] std::filesystem::path cache_dir();
 
 // The configured path or PATH name. If that is empty: the bundled engine, else llama-server on PATH.
 // Throws std::runtime_error that says how to get one.

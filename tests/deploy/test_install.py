@@ -23,7 +23,7 @@ def test_the_installed_program_names_the_installed_way_to_an_engine(prefix, tmp_
     command = ["warmline", "serve", "--model", models("attention"), "--listen", "0", "--admin-listen", "0"]
     result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
-    assert f"run WARMLINE_CACHE={tmp_path} warmline-install-engine" in result.stderr
+    assert f"run WARMLINE_CACHE={tmp_path} warmline engine install" in result.stderr
     assert "--backend" in run(prefix / "bin/warmline-install-engine", "--help")
 
 

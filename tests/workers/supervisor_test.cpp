@@ -154,7 +154,7 @@ TEST_F(Supervising, TheConfiguredEngineWinsOverTheBundledOne) {
   EXPECT_EQ(find_engine({}), bundled);
   EXPECT_EQ(find_engine(own), own);
   EXPECT_EQ(find_engine("sh").filename(), "sh");
-  EXPECT_THAT([&] { return find_engine(scratch / "absent"); }, throws("scripts/install-engine.sh"));
+  EXPECT_THAT([&] { return find_engine(scratch / "absent"); }, throws("warmline engine install"));
   ::unsetenv("WARMLINE_CACHE");
 }
 

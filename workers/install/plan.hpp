@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "workers/install/build.hpp"
+
+// Whether to change the engine, and which builds to try for that. No I/O.
+namespace warmline::workers::install {
+
+struct Request {
+  std::optional<Backend> backend;  // empty: suit the machine
+  std::string version;             // a tag to pin
+  std::string source;              // a folder or a tag to compile
+  bool upgrade = false;
+  bool retry = false;
+};
+
+// The engine in use.
+struct Current {
+  std::optional<Build> build;  // empty for one that warmline did not install
+  bool starts = true;
+  bool uses_gpu = false;
+};
+
+struct Attempt {
+  std::optional<Origin> origin;  // empty: a build that is in the cache already
+  Backend backend = Backend::cpu;
+  bool needs_gpu = false;  // it must list a device to be accepted
+  bool operator==(const Attempt&) const = default;
+};
+
+struct Plan {
+  std::vector<Attempt> attempts;  // the first that works is taken; with none, the current engine stays
+  std::string version;            // every attempt must give this one, unless it is empty
+  bool may_fail = false;          // if none works, the current engine stays and that is no error
+};
+
+// Throws std::runtime_error for a back end that this system cannot have.
+[[nodiscard]] Plan plan_install(const Request& request, const Machine& machine, const std::optional<Current>& current);
+
+}  // namespace warmline::workers::install

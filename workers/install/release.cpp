@@ -1,0 +1,103 @@
+#include "workers/install/release.hpp"
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+
+#include <fmt/format.h>
+#include <re2/re2.h>
+
+#include "transcript/json/outline.hpp"
+
+namespace warmline::workers::install {
+namespace {
+
+using ByToolkit = std::map<Toolkit, const Asset*>;
+
+ByToolkit archives_by_toolkit(const Release& release, const std::string& before, const std::string& after) {
+  const RE2 pattern(RE2::QuoteMeta(before) + R"((\d+)\.(\d+)(?:\.\d+)?)" + RE2::QuoteMeta(after));
+  ByToolkit found;
+  for (const Asset& asset : release.assets) {
+    if (Toolkit kit; RE2::FullMatch(asset.name, pattern, &kit.major, &kit.minor)) found[kit] = &asset;
+  }
+  return found;
+}
+
+// A driver runs any older toolkit's code in full. Of a later toolkit with its own major version, it runs only the code
+// that was compiled for the very card, so that is the second choice. Without a driver, the oldest suits the most hosts.
+const Asset* suited_to_driver(const ByToolkit& offered, const std::optional<Toolkit>& driver) {
+  if (offered.empty()) return nullptr;
+  if (!driver) return offered.begin()->second;
+  const auto later = offered.upper_bound(*driver);
+  if (later != offered.begin()) return std::prev(later)->second;
+  if (later->first.major == driver->major) return later->second;
+  throw std::runtime_error(fmt::format("it needs a driver for CUDA {}, and this one is for CUDA {}.{}",
+                                       later->first.major, driver->major, driver->minor));
+}
+
+const Asset* engine_archive(const Release& release, Backend backend, const Machine& machine) {
+  if (machine.system == System::other || machine.processor == Processor::other) return nullptr;
+  const std::string start = fmt::format("llama-{}-bin-", release.tag);
+  const std::string end = machine.processor == Processor::x64 ? "-x64.tar.gz" : "-arm64.tar.gz";
+  if (machine.system == System::macos) {
+    return backend == Backend::cpu || backend == Backend::metal ? release.find(start + "macos" + end) : nullptr;
+  }
+  switch (backend) {
+    case Backend::cpu:
+      return release.find(start + "ubuntu" + end);
+    case Backend::vulkan:
+      return release.find(start + "ubuntu-vulkan" + end);
+    case Backend::cuda:
+      return suited_to_driver(archives_by_toolkit(release, start + "ubuntu-cuda-", end), machine.cuda);
+    case Backend::hip: {
+      const ByToolkit offered = archives_by_toolkit(release, start + "ubuntu-rocm-", end);
+      return offered.empty() ? nullptr : offered.rbegin()->second;
+    }
+    case Backend::metal:
+      break;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+const Asset* Release::find(std::string_view name) const {
+  const auto found = std::ranges::find(assets, name, &Asset::name);
+  return found == assets.end() ? nullptr : &*found;
+}
+
+Release parse_release(std::string_view text) {
+  const auto answer = json::Outline::lenient(text);
+  Release release{.tag = answer["tag_name"].text()};
+  if (!RE2::FullMatch(release.tag, R"(\w[\w.-]{0,63})") || !answer["assets"].is_array()) {
+    throw std::runtime_error("the release API's answer is not a release");
+  }
+  RE2::PartialMatch(answer["published_at"].text(), R"(^(\d{4}-\d\d-\d\d)T)", &release.date);
+  for (const json::Value item : answer["assets"]) {
+    Asset asset{.name = item["name"].text(),
+                .url = item["browser_download_url"].text(),
+                .size_bytes = item["size"].count().value_or(0)};
+    RE2::FullMatch(item["digest"].text(), "sha256:([0-9a-f]{64})", &asset.sha256);
+    release.assets.push_back(std::move(asset));
+  }
+  return release;
+}
+
+std::optional<std::string> parse_tag(std::string_view text) {
+  const std::string whole(text);
+  std::string number;
+  if (RE2::FullMatch(whole, R"(b?(\d{1,9})\s*)", &number)) return "b" + number;
+  if (RE2::FullMatch(whole, R"(v?(\d{1,9}\.\d{1,9}\.\d{1,9})\s*)", &number)) return "v" + number;
+  return std::nullopt;
+}
+
+std::vector<Asset> choose_archives(const Release& release, Backend backend, const Machine& machine) {
+  const Asset* engine = engine_archive(release, backend, machine);
+  if (engine == nullptr) throw std::runtime_error(fmt::format("{} has none for this system", release.tag));
+  if (backend != Backend::cuda) return {*engine};
+  const Asset* libraries = release.find("cudart-" + engine->name);
+  if (libraries == nullptr) throw std::runtime_error(fmt::format("{} lacks cudart-{}", release.tag, engine->name));
+  return {*engine, *libraries};
+}
+
+}  // namespace warmline::workers::install
