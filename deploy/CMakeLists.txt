@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 set(data ${CMAKE_INSTALL_DATADIR}/warmline)
 
 install(TARGETS warmline)
-install(PROGRAMS ../scripts/install-engine.sh TYPE BIN RENAME warmline-install-engine)
+install(PROGRAMS warmline-install-engine.sh TYPE BIN RENAME warmline-install-engine)
 install(FILES warmline.service DESTINATION lib/systemd/system)
 install(DIRECTORY ../config/examples ../dashboards/grafana ../dashboards/prometheus DESTINATION ${data})
 install(FILES warmline.yaml DESTINATION ${data}/examples RENAME service.yaml)
@@ -23,7 +23,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "It sends each turn of a conversation to the worker or the snapshot that holds its
 KV cache, so that only new tokens are prefilled.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, curl, passwd") # for warmline-install-engine and postinst
+# The engine's download needs the certificates, the makers' build of it libgomp1, and postinst passwd.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, curl, libgomp1, passwd")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA debian/*)
 include(CPack)

@@ -12,7 +12,7 @@ timeouts:
 
 models:
   - name: local
-    # Needs the engine: sudo WARMLINE_CACHE=/opt/warmline warmline-install-engine
+    # Needs the engine: sudo WARMLINE_CACHE=/opt/warmline warmline engine install
     launch:
       model: /var/lib/warmline/model.gguf
       replicas: 1

@@ -18,6 +18,6 @@ install_packages build
 # shellcheck disable=SC2119 # the default options
 configure
 compile --target warmline
-if $with_engine && ! "$scripts/install-engine.sh" >/dev/null; then
+if $with_engine && ! "$BUILD/warmline" engine install >/dev/null; then
   warn "build/warmline is built, but has no bundled engine: give it --worker URL or --engine FILE."
 fi

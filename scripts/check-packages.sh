@@ -51,7 +51,7 @@ make_system() {
 
 check_package() {
   inside apt-get install -qy --no-install-recommends /srv/warmline.deb >/dev/null
-  inside WARMLINE_CACHE=/opt/warmline warmline-install-engine --backend cpu
+  inside WARMLINE_CACHE=/opt/warmline warmline engine install --backend cpu
   inside WARMLINE_CACHE=/opt/warmline setpriv --reuid warmline --regid warmline --init-groups \
     /srv/converse.sh warmline /etc/warmline/warmline.yaml /srv/model.gguf
 

@@ -32,7 +32,7 @@ config_launches_bundled_engine() {
   [[ $settings == *launch* && $settings != *binary:* ]]
 }
 
-fetch_engine() { given --engine || "$scripts/install-engine.sh" >/dev/null; }
+fetch_engine() { given --engine || "$ROOT/build/warmline" engine install >/dev/null; }
 
 "$scripts/build.sh" --no-engine
 

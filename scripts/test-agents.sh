@@ -15,7 +15,7 @@ PATH=$PATH:/usr/sbin:/sbin
 { have unshare && have ip; } || die "This needs Linux, with unshare (util-linux) and ip (iproute2)."
 WARMLINE=${WARMLINE:-$ROOT/build/warmline}
 [[ -x $WARMLINE ]] || die "There is no $WARMLINE. Run scripts/build.sh first."
-LLAMA_SERVER=${LLAMA_SERVER:-$("$scripts/install-engine.sh")}
+LLAMA_SERVER=${LLAMA_SERVER:-$("$WARMLINE" engine install)}
 install_python_packages test
 install_node_packages agents
 

@@ -13,13 +13,14 @@ case ${1:-} in -h | --help) usage && exit ;; esac
 
 install_packages build test
 install_python_packages test
-LLAMA_SERVER=${LLAMA_SERVER:-$("$scripts/install-engine.sh")}
-export LLAMA_SERVER
-install_node_packages sdks
-"$scripts/install-tools.sh"
 
 configure WARMLINE_TESTS=ON WARMLINE_WERROR=ON
 compile --target all
+
+LLAMA_SERVER=${LLAMA_SERVER:-$("$BUILD/warmline" engine install)}
+export LLAMA_SERVER
+install_node_packages sdks
+"$scripts/install-tools.sh"
 
 cd "$ROOT"
 ctest --test-dir "$BUILD" --parallel "$JOBS" --timeout 300 --output-on-failure --no-tests=error

@@ -20,14 +20,17 @@ die() {
 # Prints the comment that opens the running script.
 usage() { sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"; }
 
-# conda_create FOLDER PACKAGE: installs it from conda-forge. Fails if that does, or if there is no conda tool.
+# run_warmline ARGUMENT...: runs $WARMLINE, or else build/warmline, which is brought up to date first.
+run_warmline() {
+  [[ -n ${WARMLINE:-} ]] || "$ROOT/scripts/build.sh" --no-engine >&2 || return
+  "${WARMLINE:-$ROOT/build/warmline}" "$@"
+}
+
+# conda_create FOLDER PACKAGE: installs it from conda-forge. If there is no conda tool, warmline fetches micromamba.
 conda_create() {
   local conda
   conda=$(type -P micromamba mamba conda "$CACHE/bin/micromamba" | sed -n 1p) || true
-  if [[ -z $conda ]]; then
-    warn "$2 comes from conda-forge, which needs micromamba. scripts/install-engine.sh fetches that."
-    return 1
-  fi
+  [[ -n $conda ]] || conda=$(run_warmline engine conda-tool) || return
   if [[ $conda == "$CACHE"/* ]]; then export MAMBA_ROOT_PREFIX=$CACHE/mamba; fi
   "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
 }

@@ -42,8 +42,28 @@ def test_macos_installs_what_homebrew_lacks(machine):
     assert "cmake" not in installed
 
 
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_build_installs_the_engine_and_only_warns_if_that_fails(machine, status):
+    machine.stub(machine.root / "build/warmline", f"exit {status}")
+    assert ("has no bundled engine" in machine.run("build.sh").stderr) == bool(status)
+    assert machine.calls("warmline") == ["engine install"]
+
+
+def test_the_engines_script_builds_the_program_and_prints_only_what_that_prints(machine):
+    machine.stub("cmake", "echo compiling")
+    machine.stub(machine.root / "build/warmline", "echo path")
+    assert machine.run("install-engine.sh", "--backend", "cpu", "--retry").stdout == "path\n"
+    assert machine.calls("warmline") == ["engine install --backend cpu --retry"]
+    machine.stub("cmake", "exit 1")
+    machine.run("install-engine.sh", status=1)
+    assert machine.calls("warmline") == []
+
+
 def test_the_tests_get_the_engine_and_a_failure_is_passed_on(machine):
-    machine.stub(machine.root / "scripts/install-engine.sh", "echo bundled")
+    # The program that installs the engine is there only once it has been compiled.
+    machine.stub(machine.root / "compiled", "echo bundled")
+    compiles = "if [[ $1 == --build ]]; then cp compiled build/warmline; fi"
+    machine.stub("cmake", f"mkdir -p build && touch build/build.ninja; {compiles}")
     machine.stub(machine.cache / "venv/bin/pip")
     machine.stub(machine.cache / "venv/bin/python", 'if [[ $2 == pytest ]]; then echo "$LLAMA_SERVER"; exit 3; fi')
     machine.stub(machine.root / "scripts/install-tools.sh")

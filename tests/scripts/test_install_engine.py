@@ -1,119 +1,483 @@
-import tarfile
+"""`warmline engine install`, run through scripts/install-engine.sh, against a local server and stub commands."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.e2e.lab import ROOT, WARMLINE
+from tests.scripts.engine_sources import REPOSITORY, GitHub, engine, offer_conda
+
 LOUD = "THIS MACHINE HAS A GPU"
+CPU_ARCHIVE = "llama-b200-bin-ubuntu-x64.tar.gz"
+NEEDS_GLIBC = '#!/usr/bin/env bash\necho "version \\`GLIBC_2.38\' not found" >&2; exit 1\n'
 
 
-def offer(machine, *, devices="", refuses="nothing", tool="micromamba"):
-    """A conda tool that installs an engine which lists `devices`."""
-    engine = machine.root / "llama-b9222/llama-server"
-    machine.stub(engine, f'echo "Available devices:"; echo "  BLAS: MKL"; echo "  {devices}"')
-    machine.stub(tool, f'[[ $* != *{refuses}* ]] && mkdir -p "$5/bin" && cp "{engine}" "$5/bin/"')
+@pytest.fixture(autouse=True)
+def github(machine):
+    with GitHub() as server:
+        server.publish("v1.0.0", "b100")
+        server.publish("v2.0.0", "b200")
+        machine.env |= {"WARMLINE": str(WARMLINE), "WARMLINE_GITHUB_API": server.url}
+        yield server
+        server.shutdown()
 
 
-def serve(machine, file):
-    machine.stub("curl", f'while [[ $1 != --output ]]; do shift; done; cp "{file}" "$2"')
+@pytest.fixture
+def go_offline(machine):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield lambda: machine.env.update(WARMLINE_GITHUB_API=f"http://127.0.0.1:{closed.getsockname()[1]}")
+
+
+def install(machine, *arguments, status=0):
+    """Returns what it told the user. Whatever happens, stdout has only the path, and no unfinished work stays."""
+    result = machine.run("install-engine.sh", *arguments, status=status)
+    assert result.stdout == ("" if status else f"{machine.cache}/engine/bin/llama-server\n")
+    assert [*machine.cache.glob("engines/*.part"), *machine.cache.glob("engines/.work")] == []
+    return result.stderr
 
 
 def active(machine):
-    assert (machine.cache / "engine/bin/llama-server").is_file()
-    return (machine.cache / "engine").readlink().name
+    return subprocess.check_output([machine.cache / "engine/bin/llama-server", "--name"], text=True).strip()
+
+
+def stamp(machine):
+    """What a snapshot's launch identity takes from the engine."""
+    file = (machine.cache / "engine/bin/llama-server").resolve()
+    return file, file.stat().st_size, file.stat().st_mtime_ns
+
+
+def record(machine):
+    return json.loads((machine.cache / "engine/warmline-engine.json").read_text())
+
+
+def folders(machine):
+    return [each for each in (machine.cache / "engines").iterdir() if each.is_dir()]
 
 
 def specs(machine, tool="micromamba"):
     return [call.split()[-1] for call in machine.calls(tool)]
 
 
-def add_nvidia(machine):
-    machine.stub("nvidia-smi", "echo 'GPU 0: NVIDIA L4'")
+def plug_in(machine, device):
+    (machine.cache.parent / device).touch()
+
+
+def add_nvidia(machine, cuda="12.9", *, works=True):
+    machine.stub("nvidia-smi", f"if (($#)); then echo 'GPU 0: NVIDIA L4'; else echo '| CUDA Version: {cuda} |'; fi")
+    if works:
+        plug_in(machine, "CUDA0")
+
+
+def start_install(machine):
+    command = [WARMLINE, "engine", "install"]
+    return subprocess.Popen(command, env=machine.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def hold_downloads(github):
+    reached, released = threading.Event(), threading.Event()
+
+    def wait(path):
+        if path.endswith(CPU_ARCHIVE):
+            reached.set()
+            released.wait(60)
+
+    github.before = wait
+    return reached, released
+
+
+def test_the_makers_newest_release_is_installed_and_recorded(machine, github):
+    said = install(machine)
+    assert active(machine) == "b200 ubuntu-x64"
+    assert "This engine" not in said
+    assert record(machine).items() >= {"origin": "makers", "release": "v2.0.0", "tag": "b200", "pinned": False}.items()
+    assert github.downloads() == [CPU_ARCHIVE]
+
+
+def test_the_packaged_command_runs_the_program_beside_it(machine, tmp_path):
+    for name, file in (("warmline", WARMLINE), ("realpath", shutil.which("realpath"))):
+        (machine.bin / name).symlink_to(file)
+    shutil.copy(ROOT / "deploy/warmline-install-engine.sh", machine.bin / "warmline-install-engine")
+    env = machine.env | {"WARMLINE_CACHE": machine.cache.name}
+    path = subprocess.check_output(["warmline-install-engine", "--backend=vulkan"], env=env, cwd=tmp_path, text=True)
+    assert (path, active(machine)) == (f"{machine.cache}/engine/bin/llama-server\n", "b200 ubuntu-vulkan-x64")
+
+
+@pytest.mark.parametrize(("driver", "toolkit"), [("12.4", "12.8"), ("13.0", "12.8"), ("13.6", "13.5")])
+def test_an_nvidia_machine_gets_the_cuda_build_for_its_driver_with_its_libraries(machine, driver, toolkit):
+    add_nvidia(machine, driver)
+    assert LOUD not in install(machine)
+    assert active(machine) == f"b200 ubuntu-cuda-{toolkit}-x64"
+    assert (machine.cache / "engine/bin/libcudart.so").read_text() == f"ubuntu-cuda-{toolkit}-x64"
+
+
+@pytest.mark.parametrize(
+    ("command", "answer", "device", "kind"),
+    [
+        ("uname", "", "MTL0", "macos-arm64"),
+        ("rocminfo", "  Name:      gfx1100", "ROCm0", "ubuntu-rocm-10.0-x64"),
+        ("rocminfo", "  Name:      gfx1100", "Vulkan0", "ubuntu-vulkan-x64"),
+        ("vulkaninfo", "deviceType = PHYSICAL_DEVICE_TYPE_DISCRETE_GPU", "Vulkan0", "ubuntu-vulkan-x64"),
+        ("lspci", "03:00.0 VGA compatible controller: [AMD/ATI] Navi 31", "Vulkan0", "ubuntu-vulkan-x64"),
+        ("lspci", "03:00.0 VGA compatible controller: [AMD/ATI] Navi 31", "nothing", "ubuntu-x64"),
+    ],
+)
+def test_another_gpu_gets_the_best_build_that_finds_it(machine, command, answer, device, kind):
+    if command == "uname":
+        machine.platform("Darwin", "arm64")
+    else:
+        machine.stub(command, f"echo '{answer}'")
+    plug_in(machine, device)
+    assert (LOUD in install(machine)) == (device == "nothing")
+    assert active(machine) == f"b200 {kind}"
+
+
+def test_a_gpu_that_is_not_found_warns_on_every_run_and_is_retried_on_request(machine, github):
+    add_nvidia(machine, works=False)
+    assert LOUD in install(machine)
+    assert active(machine) == "b200 ubuntu-x64"
+    github.asked.clear()
+    assert "Cause: the makers' cuda build: it finds no device" in install(machine)
+    assert github.asked == []
+    before = stamp(machine)
+    assert LOUD in install(machine, "--retry")
+    plug_in(machine, "CUDA0")
+    assert LOUD in install(machine)
+    assert stamp(machine) == before
+    assert LOUD not in install(machine, "--retry")
+    assert (active(machine), github.downloads()) == ("b200 ubuntu-cuda-12.8-x64", [])
+
+
+def test_a_named_backend_needs_no_gpu_and_the_way_back_keeps_snapshots(machine, go_offline):
+    install(machine)
+    before = stamp(machine)
+    install(machine, "--backend", "cuda")
+    assert active(machine) == "b200 ubuntu-cuda-12.8-x64"
+    go_offline()
+    add_nvidia(machine)
+    machine.env["WARMLINE_BACKEND"] = "cpu"
+    assert LOUD not in install(machine)
+    assert stamp(machine) == before
+
+
+def test_a_cuda_build_that_lacks_only_the_driver_is_taken_for_an_image(machine, go_offline):
+    go_offline()
+    offer_conda(machine, program="#!/usr/bin/env bash\necho 'libcuda.so.1: cannot open shared object file'; exit 127")
+    add_nvidia(machine)
+    assert "does not start" in install(machine, "--backend=cuda", status=1)
+    machine.stub("nvidia-smi", "exit 1")
+    assert "no NVIDIA driver" in install(machine, "--backend=cuda")
+    assert record(machine)["backend"] == "cuda"
 
 
 @pytest.mark.parametrize("tool", ["micromamba", "mamba", "conda"])
-def test_a_machine_without_a_gpu_gets_the_cpu_build_once(machine, tool):
-    offer(machine, tool=tool)
-    result = machine.run("install-engine.sh")
-    assert result.stdout == f"{machine.cache}/engine/bin/llama-server\n"
-    assert LOUD not in result.stderr
-    assert specs(machine, tool) == ["llama.cpp=9222=cpu*"]
-    machine.run("install-engine.sh")
+def test_without_github_conda_forges_newest_is_taken_and_one_line_says_what_it_lacks(machine, go_offline, tool):
+    go_offline()
+    offer_conda(machine, tool=tool)
+    assert "out of reach" in install(machine)
+    assert specs(machine, tool) == ["llama.cpp=*=cpu*"]
+    assert (active(machine), record(machine)["tag"]) == ("conda 9222 cpu", "b9222")
+    (line,) = install(machine).splitlines()
+    assert all(words in line for words in ("is old", "no vector code", "--upgrade", "--source"))
     assert specs(machine, tool) == []
 
 
-def test_an_nvidia_machine_gets_the_cuda_build(machine):
-    add_nvidia(machine)
-    offer(machine, devices="CUDA0: L4")
-    assert LOUD not in machine.run("install-engine.sh").stderr
-    assert specs(machine) == ["llama.cpp=9222=cuda*"]
-    assert active(machine) == "9222-cuda"
+@pytest.mark.parametrize(("per_second", "age_days"), [(1, 1), (1000, 1), (1, 200), (1000, 200)])
+def test_a_packages_age_is_read_in_seconds_or_milliseconds(machine, go_offline, per_second, age_days):
+    go_offline()
+    built = datetime.now(UTC) - timedelta(days=age_days)
+    offer_conda(machine, version="12767", time=int(built.timestamp()) * per_second)
+    assert ("is old" in install(machine)) == (age_days == 200)
+    assert record(machine)["date"] == f"{built:%F}"
 
 
-def test_apple_silicon_gets_the_metal_build(machine):
-    machine.platform("Darwin", "arm64")
-    offer(machine, devices="MTL0: Apple M2")
-    machine.run("install-engine.sh")
-    assert active(machine) == "9222-metal"
+@pytest.mark.parametrize(("device", "name"), [("CUDA0", "conda 9222 cuda"), ("Vulkan0", "conda 9222 cpu")])
+def test_conda_forge_drives_a_gpu_too_and_github_is_asked_only_once(machine, github, device, name):
+    github.status = 429
+    offer_conda(machine)
+    add_nvidia(machine, works=False)
+    plug_in(machine, device)
+    said = install(machine)
+    assert ("rate limit" in said, LOUD in said, active(machine), len(github.asked)) == (True, False, name, 1)
 
 
-def test_a_rocm_machine_gets_the_hip_release(machine):
-    machine.stub("rocminfo", "echo '  Name:      gfx1100'")
-    offer(machine, devices="ROCm0: Radeon")
-    with tarfile.open(machine.root / "hip.tar.gz", "w:gz") as archive:
-        archive.add(machine.root / "llama-b9222", "llama-b9222")
-    serve(machine, machine.root / "hip.tar.gz")
-    machine.run("install-engine.sh")
-    assert machine.calls("curl")[0].endswith("/b9222/llama-b9222-bin-ubuntu-rocm-7.2-x64.tar.gz")
-    assert active(machine) == "9222-hip"
+def spoil(github, fault):
+    release, stored = github.pages[f"{REPOSITORY}/releases/tags/b200"], f"/storage/b200/{CPU_ARCHIVE}"
+    match fault:
+        case "should have":
+            github.pages[stored] = github.pages[stored][::-1]
+        case "nightly-tag.txt has the SHA-256":
+            github.pages["/storage/v2.0.0/nightly-tag.txt"] = b"b100\n"
+        case "is larger than":
+            github.pages[stored] += b"more"
+        case "has no SHA-256 digest":
+            release["assets"][0]["digest"] = None
+        case "404":
+            del github.pages[stored]
+        case "has none for this system":
+            del release["assets"][0]
+        case "not a release":
+            github.pages[f"{REPOSITORY}/releases/latest"] = b"<html>"
+        case "gave b100 when asked for b200":
+            release["tag_name"] = "b100"
+        case "names no build":
+            github.release("v2.0.0", {"nightly-tag.txt": b"../latest\n"}, latest=True)
+        case "tar exited":
+            github.release("b200", {CPU_ARCHIVE: b"no archive"})
+        case "GLIBC_2.38":
+            github.publish("v2.0.0", "b200", NEEDS_GLIBC)
+        case "killed by signal 4":
+            github.publish("v2.0.0", "b200", "#!/usr/bin/env bash\n[[ $1 == --version ]] || kill -ILL $$\n")
 
 
-def test_a_missing_gpu_build_warns_on_every_run_and_is_retried_on_request(machine):
-    add_nvidia(machine)
-    offer(machine, refuses="=cuda")
-    assert LOUD in machine.run("install-engine.sh").stderr
-    assert active(machine) == "9222-cpu"
-    offer(machine, devices="CUDA0: L4")
-    assert LOUD in machine.run("install-engine.sh").stderr
-    assert specs(machine) == []
-    assert LOUD not in machine.run("install-engine.sh", "--retry").stderr
-    assert active(machine) == "9222-cuda"
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *("should have", "nightly-tag.txt has the SHA-256", "is larger than", "has no SHA-256 digest", "404"),
+        *("has none for this system", "not a release", "gave b100 when asked for b200", "names no build"),
+        *("tar exited", "GLIBC_2.38", "killed by signal 4"),
+    ],
+)
+def test_a_bad_release_harms_no_installed_engine_and_a_first_install_falls_back(machine, github, fault):
+    offer_conda(machine)
+    install(machine, "--version", "v1.0.0")
+    before = stamp(machine)
+    spoil(github, fault)
+    assert fault in install(machine, "--upgrade", status=1)
+    assert (stamp(machine), len(folders(machine))) == (before, 1)
+    shutil.rmtree(machine.cache)
+    assert fault in install(machine)
+    assert (active(machine), len(folders(machine))) == ("conda 9222 cpu", 1)
 
 
-def test_a_gpu_build_that_finds_no_device_gives_way_to_the_cpu_build(machine):
-    add_nvidia(machine)
-    offer(machine)
-    assert "finds no device" in machine.run("install-engine.sh").stderr
-    assert active(machine) == "9222-cpu"
+def test_a_download_that_breaks_off_is_tried_again(machine, github):
+    github.breaks_once.add(f"/storage/b200/{CPU_ARCHIVE}")
+    install(machine)
+    assert (active(machine), github.downloads()) == ("b200 ubuntu-x64", [CPU_ARCHIVE] * 2)
 
 
-@pytest.mark.parametrize(("devices", "warns"), [("", True), ("Vulkan0: Radeon", False)])
-def test_a_card_without_its_driver_warns_unless_vulkan_drives_it(machine, devices, warns):
-    machine.stub("lspci", "echo '03:00.0 VGA compatible controller: [AMD/ATI] Navi 31'")
-    offer(machine, devices=devices)
-    assert (LOUD in machine.run("install-engine.sh").stderr) == warns
+def test_only_an_upgrade_replaces_the_engine_and_only_with_another_build(machine, github):
+    install(machine)
+    before = stamp(machine)
+    install(machine, "--upgrade")
+    assert (stamp(machine), github.downloads()) == (before, [CPU_ARCHIVE])
+    github.publish("v3.0.0", "b300")
+    github.asked.clear()
+    for arguments in ([], ["--retry"], ["--backend", "cpu"]):
+        assert install(machine, *arguments) == ""
+    assert (stamp(machine), github.asked) == (before, [])
+    assert "snapshots" in install(machine, "--upgrade")
+    assert active(machine) == "b300 ubuntu-x64"
+    assert stamp(machine)[0] != before[0]
+    install(machine, "--version", "v2.0.0")
+    assert stamp(machine) == before
 
 
-def test_a_named_backend_needs_no_gpu(machine):
-    offer(machine)
-    machine.run("install-engine.sh", "--backend", "cuda")
-    assert active(machine) == "9222-cuda"
+def test_an_upgrade_mends_a_damaged_engine_in_a_new_folder(machine):
+    install(machine)
+    damaged = stamp(machine)[0]
+    damaged.write_text(NEEDS_GLIBC)
+    install(machine, "--upgrade")
+    assert (active(machine), damaged.read_text()) == ("b200 ubuntu-x64", NEEDS_GLIBC)
 
 
-def test_a_named_backend_that_fails_leaves_the_working_engine(machine):
-    offer(machine, refuses="=cuda")
-    machine.run("install-engine.sh")
-    machine.run("install-engine.sh", "--backend=cuda", status=1)
-    assert active(machine) == "9222-cpu"
+@pytest.mark.parametrize("version", ["v1.0.0", "1.0.0", "b100", "100"])
+def test_a_pin_is_installed_and_holds_for_another_backend(machine, version):
+    install(machine, "--version", version)
+    assert active(machine) == "b100 ubuntu-x64"
+    install(machine, "--backend", "vulkan")
+    assert active(machine) == "b100 ubuntu-vulkan-x64"
 
 
-def test_micromamba_is_fetched_when_no_conda_tool_is_there(machine):
-    offer(machine, tool=machine.root / "download")
-    serve(machine, machine.root / "download")
+def test_pinning_the_installed_version_needs_no_network_and_holds(machine, github):
+    install(machine)
+    github.publish("v3.0.0", "b300")
+    github.asked.clear()
+    install(machine, "--version", "v2.0.0")
+    assert github.asked == []
+    install(machine, "--backend", "vulkan")
+    assert active(machine) == "b200 ubuntu-vulkan-x64"
+
+
+def test_a_pin_never_becomes_another_version(machine, github):
+    offer_conda(machine, version="300")
+    github.publish("v2.0.0", "b200", NEEDS_GLIBC)
+    for version, asked in (("v9.9.9", []), ("b999", ["llama.cpp=999=cpu*"]), ("v2.0.0", ["llama.cpp=200=cpu*"])):
+        assert f"could not install llama.cpp {version}" in install(machine, "--version", version, status=1)
+        assert (specs(machine), folders(machine)) == (asked, [])
+    offer_conda(machine, version="200")
+    install(machine, "--version", "v2.0.0")
+    assert (active(machine), record(machine)["release"]) == ("conda 200 cpu", "v2.0.0")
+
+
+def test_the_cache_of_the_first_release_counts_as_installed(machine, github):
+    offer_conda(machine)
+    folder = machine.cache / "engines/9222-cpu"
+    create = [machine.bin / "micromamba", "create", "--yes", "--quiet", "--prefix", folder, "llama.cpp=9222=cpu*"]
+    subprocess.run(create, check=True, capture_output=True)
+    (folder / ".complete").touch()
+    (machine.cache / "engine").symlink_to("engines/9222-cpu")
+    before, files = stamp(machine), set(machine.cache.rglob("*"))
+    for arguments in ([], ["--backend", "cpu"]):
+        assert "is old" in install(machine, *arguments)
+    assert (github.asked, specs(machine), set(machine.cache.rglob("*"))) == ([], [], files)
+
+    github.status = 503
+    assert "is still" in install(machine, "--upgrade")
+    assert (stamp(machine), folders(machine)) == (before, [folder])
+    github.status = None
+    install(machine, "--upgrade")
+    assert active(machine) == "b200 ubuntu-x64"
+    install(machine, "--version", "9222")
+    assert stamp(machine) == before
+
+
+def test_an_engine_that_was_put_there_by_hand_stays_and_is_never_deleted(machine):
+    machine.stub(machine.cache / "engine/bin/llama-server", "echo mine")
+    install(machine)
+    assert active(machine) == "mine"
+    install(machine, "--upgrade")
+    assert active(machine) == "b200 ubuntu-x64"
+    (moved,) = machine.cache.glob("engines/own-*/bin/llama-server")
+    assert "echo mine" in moved.read_text()
+
+
+def test_a_second_install_waits_for_the_first_and_takes_its_engine(machine, github):
+    reached, released = hold_downloads(github)
+    with start_install(machine) as first:
+        assert reached.wait(60)
+        with start_install(machine) as second:
+            waiting = second.stderr.readline()
+            released.set()
+            assert first.communicate(timeout=60)[0] == second.communicate(timeout=60)[0] != ""
+    assert ("Waiting" in waiting, github.downloads(), len(folders(machine))) == (True, [CPU_ARCHIVE], 1)
+
+
+def test_what_a_killed_install_leaves_is_cleared_away(machine, github):
+    reached, released = hold_downloads(github)
+    with start_install(machine) as killed:
+        assert reached.wait(60)
+        killed.kill()
+    released.set()
+    assert not (machine.cache / "engine").exists()
+    install(machine)
+    assert (active(machine), len(folders(machine))) == ("b200 ubuntu-x64", 1)
+
+
+def offer_micromamba(machine, github):
+    offer_conda(machine, tool=machine.root / "download")
+    files = {"micromamba-linux-aarch64": (machine.root / "download").read_bytes()}
+    github.release("2.9.0-0", files, repository="/repos/mamba-org/micromamba-releases", latest=True)
     machine.platform("Linux", "aarch64")
-    machine.run("install-engine.sh")
-    assert machine.calls("curl")[0].endswith("/micromamba-linux-aarch64")
-    assert active(machine) == "9222-cpu"
 
 
-@pytest.mark.parametrize("arguments", [["--backend"], ["--backend", "tpu"], ["--backend", "metal"], ["--frob"]])
-def test_bad_arguments_are_refused(machine, arguments):
-    assert machine.run("install-engine.sh", *arguments, status=1).stderr.startswith("error: ")
+def test_micromamba_is_fetched_and_verified_when_no_conda_tool_is_there(machine, github):
+    github.publish("v2.0.0", "b200", NEEDS_GLIBC)
+    offer_micromamba(machine, github)
+    github.pages["/storage/2.9.0-0/micromamba-linux-aarch64"] = b"#!/bin/sh\n"
+    assert "micromamba cannot be fetched" in install(machine, status=1)
+    assert not (machine.cache / "bin/micromamba").exists()
+    offer_micromamba(machine, github)
+    install(machine)
+    assert active(machine) == "conda 9222 cpu"
+
+
+def test_the_scripts_get_micromamba_for_other_packages_too(machine, github):
+    offer_micromamba(machine, github)
+    uses_conda = 'source scripts/lib/common.sh && conda_create "$CACHE/other" "llama.cpp=9222=cpu*"'
+    machine.stub(machine.root / "scripts/other.sh", uses_conda)
+    machine.run("other.sh")
+    assert (machine.cache / "other/conda-meta").is_dir()
+
+
+@pytest.fixture
+def tree(machine):
+    """A CMake project that makes a stand-in llama-server, and the real cmake and git behind stubs."""
+    for tool in ("cmake", "git"):
+        machine.stub(tool, f'PATH="{os.environ["PATH"]}" exec {tool} "$@"')
+    folder = machine.root / "my $ource"
+    folder.mkdir()
+    (folder / "server").write_text(engine("compiled", "CUDA0"))
+    (folder / "server").chmod(0o755)
+    (folder / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.14)\nproject(stand_in NONE)\nfile(COPY server DESTINATION .)\n"
+        "add_custom_target(llama-server COMMAND mkdir -p bin COMMAND cp server bin/llama-server)\n"
+    )
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("backend", "option"),
+    [("auto", ""), ("cuda", " -DGGML_CUDA=ON"), ("hip", " -DGGML_HIP=ON"), ("vulkan", " -DGGML_VULKAN=ON")],
+)
+def test_a_folder_of_source_is_compiled_natively_with_no_network(machine, github, tree, backend, option):
+    install(machine, "--source", tree.name, "--backend", backend)
+    build = machine.cache / "engines/.work/build"
+    assert machine.calls("cmake") == [
+        f"-S {tree} -B {build} -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF -DGGML_NATIVE=ON "
+        "-DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF "
+        f"-DLLAMA_OPENSSL=OFF -DLLAMA_CURL=OFF{option}",
+        f"--build {build} --target llama-server --parallel 2",
+    ]
+    assert (active(machine), github.asked) == ("compiled", [])
+
+
+def test_compiling_again_changes_the_engine_only_if_it_gives_another_that_works(machine, tree):
+    add_nvidia(machine)
+    install(machine, "--source", tree)
+    before = stamp(machine)
+    assert record(machine)["backend"] == "cuda"
+    install(machine, "--source", tree)
+    for program, cause in ((NEEDS_GLIBC, "does not start"), (engine("blind"), "finds no device")):
+        (tree / "server").write_text(program)
+        assert cause in install(machine, "--source", tree, status=1)
+    assert stamp(machine) == before
+    (tree / "server").write_text(engine("changed", "CUDA0"))
+    install(machine, "--source", tree)
+    assert (active(machine), before[0].read_text()) == ("changed", engine("compiled", "CUDA0"))
+    (tree / "CMakeLists.txt").write_text("message(FATAL_ERROR unfit)")
+    assert "cmake exited with status 1" in install(machine, "--source", tree, status=1)
+    assert active(machine) == "changed"
+
+
+@pytest.mark.parametrize("source", ["v2.0.0", "latest"])
+def test_a_tag_is_compiled_if_its_clone_is_the_commit_that_the_api_names(machine, github, tree, source):
+    def git(*arguments):
+        command = [machine.bin / "git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments]
+        return subprocess.check_output(command, cwd=tree, env=machine.env, text=True).strip()
+
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "all"], ["tag", "-a", "v2.0.0", "-m", "release"]):
+        git(*arguments)
+    github.pages[REPOSITORY] = {"clone_url": tree.as_uri()}
+    commit = github.pages[f"{REPOSITORY}/commits/tags/v2.0.0"] = {"sha": "0" * 40}
+    assert "is not the commit" in install(machine, "--source", source, status=1)
+    assert machine.calls("cmake") == []
+    commit["sha"] = git("rev-parse", "HEAD")
+    install(machine, "--source", source)
+    assert (active(machine), record(machine)["tag"]) == ("compiled", "v2.0.0")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "cause"),
+    [
+        (["--backend"], 2, "--backend"),
+        (["--backend", "tpu"], 2, "unknown backend 'tpu'"),
+        (["--backend", "metal"], 1, "Apple silicon only"),
+        (["--frob"], 2, "--frob"),
+        (["--version", "../latest"], 2, "is no tag"),
+        (["--version", ""], 2, "is no tag"),
+        (["--source", ""], 2, "a folder or a tag"),
+        (["--source", "no such folder"], 1, "neither a folder nor a tag"),
+        (["--source", "scripts"], 1, "has no CMakeLists.txt"),
+        (["--source", "b1", "--version", "b2"], 2, "excludes"),
+    ],
+)
+def test_bad_arguments_are_refused_with_their_cause(machine, github, arguments, status, cause):
+    assert cause in install(machine, *arguments, status=status)
+    assert github.asked == []

@@ -4,7 +4,6 @@ import pytest
 @pytest.fixture(autouse=True)
 def stub_the_steps(machine):
     machine.stub(machine.root / "scripts/build.sh")
-    machine.stub(machine.root / "scripts/install-engine.sh")
     machine.stub(machine.root / "scripts/fetch-model.sh", "echo default.gguf")
     machine.stub(machine.root / "build/warmline")
     (machine.root / "launched.yaml").write_text("models: [{name: m, launch: {model: m.gguf}}]\n")
@@ -30,13 +29,14 @@ def stub_the_steps(machine):
 )
 def test_only_what_the_arguments_leave_open_is_fetched_and_set(machine, arguments, defaults, installs_engine):
     machine.run("run.sh", *arguments.split())
-    assert machine.calls("warmline")[0].split() == f"serve {defaults} {arguments}".split()
-    assert bool(machine.calls("install-engine.sh")) == installs_engine
+    *before, serve = machine.calls("warmline")
+    assert serve.split() == f"serve {defaults} {arguments}".split()
+    assert before == (["engine install"] if installs_engine else [])
     assert bool(machine.calls("fetch-model.sh")) == ("default.gguf" in defaults)
 
 
-@pytest.mark.parametrize("step", ["build.sh", "install-engine.sh", "fetch-model.sh"])
+@pytest.mark.parametrize("step", ["scripts/build.sh", "build/warmline", "scripts/fetch-model.sh"])
 def test_a_failed_step_stops_the_run(machine, step):
-    machine.stub(machine.root / "scripts" / step, "exit 1")
+    machine.stub(machine.root / step, "exit 1")
     machine.run("run.sh", status=1)
-    assert machine.calls("warmline") == []
+    assert not any(call.startswith("serve") for call in machine.calls("warmline"))
