@@ -9,7 +9,11 @@ x-service: &service
 
 x-worker: &worker
   <<: *service
-  build: {context: ., dockerfile: deploy/Dockerfile, target: engine}
+  build:
+    context: .
+    dockerfile: deploy/Dockerfile
+    target: engine
+    args: {ENGINE_VERSION: "${ENGINE_VERSION:-}"}
   init: true
   # warmline's own user, because each of the two reads and deletes the snapshots that the other wrote.
   user: "10001:10001"

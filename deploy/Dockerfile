@@ -1,5 +1,9 @@
 # Built from the repository's root: docker build -f deploy/Dockerfile .
 
+# These two choose the `engine` stage: cpu, cuda, hip or vulkan, and a tag of llama.cpp, or nothing for the newest.
+ARG BACKEND=cpu
+ARG ENGINE_VERSION=
+
 FROM debian:12.12-slim AS base
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates curl \
@@ -20,16 +24,20 @@ ARG WARMLINE_JOBS=4
 RUN --mount=type=cache,target=/root/.cache/ccache scripts/package.sh
 
 
-# The bundled llama-server, for the workers of docker-compose.yml.
-FROM base AS engine
-ARG BACKEND=cpu
-COPY scripts/install-engine.sh /usr/local/bin/warmline-install-engine
-RUN WARMLINE_CACHE=/opt/warmline warmline-install-engine --backend "$BACKEND" \
-    && rm -rf /opt/warmline/mamba /opt/warmline/bin
+# llama-server, for the workers of docker-compose.yml and for Kubernetes. Its makers' images have the libraries that
+# each back end needs, which their archives do not. Only the chosen one is pulled.
+FROM ghcr.io/ggml-org/llama.cpp:server${ENGINE_VERSION:+-$ENGINE_VERSION} AS engine-cpu
+FROM ghcr.io/ggml-org/llama.cpp:server-cuda${ENGINE_VERSION:+-$ENGINE_VERSION} AS engine-cuda
+FROM ghcr.io/ggml-org/llama.cpp:server-rocm${ENGINE_VERSION:+-$ENGINE_VERSION} AS engine-hip
+FROM ghcr.io/ggml-org/llama.cpp:server-vulkan${ENGINE_VERSION:+-$ENGINE_VERSION} AS engine-vulkan
+
+FROM engine-${BACKEND} AS engine
+# The GPU libraries keep their caches there, and this user has no other home.
+ENV HOME=/tmp
 USER 10001:10001
 EXPOSE 8080
 HEALTHCHECK --start-period=15m CMD ["curl", "-fsS", "http://127.0.0.1:8080/health"]
-ENTRYPOINT ["/opt/warmline/engine/bin/llama-server"]
+ENTRYPOINT ["/app/llama-server"]
 
 
 FROM base AS warmline

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.deploy.native_stack import NativeStack
-from tests.deploy.tools import alert_rules, compose_config, query
+from tests.deploy.tools import alert_rules, compose_config, query, run
 from tests.e2e import web
 from tests.e2e.agent import FRAMING, Agent
 from tests.e2e.lab import ROOT
@@ -65,11 +65,24 @@ def test_a_gpu_override_gives_both_workers_a_device_and_keeps_their_settings(var
         assert all(worker[key] == plain[key] for key in ("command", "user", "volumes"))
         assert worker["environment"].items() > plain["environment"].items()
         if variant == "cuda":
-            assert worker["build"]["args"] == {"BACKEND": "cuda"}
             assert worker["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
         else:
-            assert "build" not in worker
             assert ("/dev/kfd" in str(worker["devices"]), worker["group_add"]) == (True, ["110"])
+
+
+@pytest.mark.parametrize(("variant", "tag"), [("cpu", "server"), ("cuda", "server-cuda"), ("rocm", "server-rocm")])
+@pytest.mark.parametrize(("version", "suffix"), [("", ""), ("v1.0.0", "-v1.0.0")])
+def test_one_variable_sets_the_engines_version_for_every_backend(variant, tag, version, suffix):
+    project = compose_config(*VARIANTS[variant], RENDER_GID="110", ENGINE_VERSION=version)["services"]
+    assert project["worker-1"]["build"] == project["worker-2"]["build"]
+    defaults = dict(re.findall(r"^ARG (\w+)=(.*)", DOCKERFILE.split("\nFROM ")[0], re.MULTILINE))
+    arguments = defaults | project["worker-1"]["build"]["args"]
+    bases = {name: base for base, name in re.findall(r"^FROM (\S+) AS (\S+)", DOCKERFILE, re.MULTILINE)}
+
+    def base_of(name):  # a Dockerfile expands variables as a shell does
+        return run("/bin/sh", "-c", f'printf %s "{bases[name]}"', env=arguments)
+
+    assert base_of(base_of(project["worker-1"]["build"]["target"])) == f"ghcr.io/ggml-org/llama.cpp:{tag}{suffix}"
 
 
 def test_those_who_share_volumes_are_one_user_who_is_not_root():
