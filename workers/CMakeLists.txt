@@ -1,2 +1,3 @@
-find_package(CURL REQUIRED)
-warmline_library(workers warmline_transcript CURL::libcurl spdlog::spdlog OpenSSL::Crypto PkgConfig::xxhash PkgConfig::re2)
+find_package(CURL 7.87 REQUIRED)
+warmline_library(workers warmline_transcript CURL::libcurl spdlog::spdlog OpenSSL::Crypto PkgConfig::xxhash
+  PkgConfig::re2)
