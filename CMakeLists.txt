@@ -35,6 +35,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED COMPONENTS url)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
@@ -54,7 +55,7 @@ function(warmline_library name)
   endif()
 endfunction()
 
-foreach(folder IN ITEMS transcript config router workers proxy deploy)
+foreach(folder IN ITEMS transcript config telemetry router workers proxy deploy)
   add_subdirectory(${folder})
 endforeach()
 

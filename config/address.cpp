@@ -1,7 +1,5 @@
-#include <algorithm>
-#include <charconv>
-
 #include <arpa/inet.h>
+#include <boost/url/parse.hpp>
 
 #include "config/load.hpp"
 #include "config/text.hpp"
@@ -12,38 +10,31 @@ namespace {
 
 constexpr auto npos = std::string_view::npos;
 
-bool is_https(std::string_view text) { return lowercase(trim(text)).starts_with("https://"); }
-
-std::string_view without_scheme(std::string_view text) {
-  const auto end = text.find("://");
-  if (end == npos) return text;
-  const auto scheme = lowercase(text.substr(0, end));
+// The scheme may be left out.
+std::string with_scheme(std::string_view text) {
+  const std::size_t end = text.find("://");
+  const std::string scheme = end == npos ? "http" : lowercase(text.substr(0, end));
   if (scheme != "http" && scheme != "https") throw ConfigError("only http:// and https:// are supported");
-  return text.substr(end + 3);
+  return scheme + "://" + std::string(end == npos ? text : text.substr(end + 3));
 }
 
-std::uint16_t parse_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (error != std::errc{} || end != text.data() + text.size()) {
-    throw ConfigError("the port must be a number up to 65535");
-  }
-  return port;
+boost::urls::url_view read_url(const std::string& text) {
+  if (const auto url = boost::urls::parse_uri(text)) return *url;
+  throw ConfigError("expected host:port, as in 127.0.0.1:8080 or [::1]:8080, with any path percent-encoded");
 }
 
-Address parse_authority(std::string_view text, std::optional<std::uint16_t> default_port) {
-  if (text.find('@') != npos) throw ConfigError("a user name or password is not supported here; use api_key");
-  const bool bracketed = text.starts_with('[');
-  if (bracketed ? text.find(']') == npos : std::ranges::count(text, ':') > 1) {
-    throw ConfigError("write an IPv6 address in brackets, as in [::1]:8080");
-  }
-  const auto host = bracketed ? text.substr(1, text.find(']') - 1) : text.substr(0, text.find(':'));
-  const auto rest = text.substr(host.size() + (bracketed ? 2 : 0));
+Address address_of(const boost::urls::url_view& url, std::optional<std::uint16_t> default_port) {
+  if (url.has_userinfo()) throw ConfigError("a user name or password is not supported here; use api_key");
+  const std::string host = lowercase(url.encoded_host_address());
   if (host.empty()) throw ConfigError("the host is missing: 127.0.0.1 is this machine, 0.0.0.0 every interface");
-  if (!is_word(host, bracketed ? ":." : "._-")) throw ConfigError("the host is neither a name nor an IP address");
-  if (rest.empty() && default_port) return {lowercase(host), *default_port};
-  if (!rest.starts_with(':')) throw ConfigError("expected host:port, as in 127.0.0.1:8080");
-  return {lowercase(host), parse_port(rest.substr(1))};
+  if (!is_word(host, ":._-")) throw ConfigError("the host is neither a name nor an IP address");
+  if (!url.has_port() && default_port) return {host, *default_port};
+  if (!url.has_port()) throw ConfigError("expected host:port, as in 127.0.0.1:8080");
+  // Boost reads an empty port as 0, and one that is too large as 0 or as its low bits.
+  const std::string_view digits = url.port();
+  if (digits.empty() || digits.size() > 9 || std::stoul(std::string(digits)) > UINT16_MAX)
+    throw ConfigError("the port must be a number up to 65535");
+  return {host, url.port_number()};
 }
 
 std::string_view without_trailing_slashes(std::string_view text) {
@@ -69,16 +60,15 @@ std::string Url::authority() const {
 std::string Url::text() const { return (https ? "https://" : "http://") + authority() + base_path; }
 
 Url parse_url(std::string_view text) {
-  const bool https = is_https(text);
-  text = without_trailing_slashes(without_scheme(trim(text)));
-  if (text.find_first_of("?#") != npos) throw ConfigError("a worker URL takes no query or fragment");
-  const auto slash = std::min(text.find('/'), text.size());
-  if (is_digits(text.substr(0, slash))) throw ConfigError("the host is missing, as in http://127.0.0.1:8001");
-  const auto address = parse_authority(text.substr(0, slash), https ? 443 : 80);
+  const std::string whole = with_scheme(trim(text));
+  const boost::urls::url_view url = read_url(whole);
+  if (url.has_query() || url.has_fragment()) throw ConfigError("a worker URL takes no query or fragment");
+  if (is_digits(url.encoded_authority())) throw ConfigError("the host is missing, as in http://127.0.0.1:8001");
+  const bool https = url.scheme_id() == boost::urls::scheme::https;
+  const Address address = address_of(url, https ? 443 : 80);
   if (address.port == 0) throw ConfigError("a worker's port cannot be 0");
 
-  auto path = text.substr(slash);
-  if (!path.empty() && !is_word(path, "/._~%:@+=,-")) throw ConfigError("the URL's path needs percent-encoding");
+  std::string_view path = without_trailing_slashes(url.encoded_path());
   for (const std::string_view route : {"/v1/chat/completions", "/v1"}) {
     if (path.ends_with(route)) path.remove_suffix(route.size());
   }
@@ -86,10 +76,13 @@ Url parse_url(std::string_view text) {
 }
 
 Address parse_address(std::string_view text) {
-  if (is_https(text)) throw ConfigError("give host:port alone; tls.certificate and tls.key turn on HTTPS");
-  text = without_trailing_slashes(without_scheme(trim(text)));
-  if (is_digits(text)) return {"127.0.0.1", parse_port(text)};
-  return parse_authority(text, std::nullopt);
+  std::string whole = with_scheme(without_trailing_slashes(trim(text)));
+  if (whole.starts_with("https:")) throw ConfigError("give host:port alone; tls.certificate and tls.key turn on HTTPS");
+  constexpr std::string_view scheme = "http://";
+  if (is_digits(std::string_view(whole).substr(scheme.size()))) whole.insert(scheme.size(), "127.0.0.1:");
+  const boost::urls::url_view url = read_url(whole);
+  if (!url.encoded_resource().empty()) throw ConfigError("expected host:port, as in 127.0.0.1:8080");
+  return address_of(url, std::nullopt);
 }
 
 }  // namespace warmline::config

@@ -34,25 +34,14 @@ struct Url {
   bool operator==(const Url&) const = default;
 };
 
-enum class EngineKind : std::uint8_t {
-  detect,
-  llama,
-  vllm,
-  sglang,
-  ds4,
-  lucebox,
-  tensorfold,
-  ollama,
-  openai,
-  warmline
-};
 enum class Continuation : std::uint8_t { live, faithful };
 
-[[nodiscard]] std::string engine_name(EngineKind kind);
+// The `engine` of a worker that is asked what it is.
+inline constexpr const char* detect_engine = "detect";
 
 struct Worker {
   Url url;
-  EngineKind engine = EngineKind::detect;
+  std::string engine = detect_engine;
   std::string api_key;
   std::string model;              // its name for the model; empty: found from its list
   std::filesystem::path ca_file;  // empty: the system's roots
@@ -64,7 +53,7 @@ struct Discovery {
   Url dns;
   std::filesystem::path file;
   Duration interval = std::chrono::seconds(2);
-  EngineKind engine = EngineKind::detect;
+  std::string engine = detect_engine;
   std::string api_key;
   std::string model;
   std::filesystem::path ca_file;

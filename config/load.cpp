@@ -45,10 +45,10 @@ std::optional<std::string> process_env(const std::string& name) {
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }
 
-Config load(const fs::path& file) { return parse(read_file(file), file); }
+Config load(const fs::path& file, EngineNames engines) { return parse(read_file(file), file, process_env, engines); }
 
-Config parse(std::string_view yaml, const fs::path& name, const EnvLookup& env) {
-  Source source{name.string(), folder_of(name), env, {}};
+Config parse(std::string_view yaml, const fs::path& name, const EnvLookup& env, EngineNames engines) {
+  Source source{name.string(), folder_of(name), env, engines, {}};
   Config config;
   config.data_dir = source.folder / config.data_dir;
   read_settings(parse_document(yaml, source), config);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -20,11 +21,15 @@ struct ConfigError : std::runtime_error {
 using EnvLookup = std::function<std::optional<std::string>(const std::string& name)>;
 [[nodiscard]] std::optional<std::string> process_env(const std::string& name);
 
-// Both return a finished Config with absolute paths. `name` labels errors, and its folder anchors relative paths.
-[[nodiscard]] Config load(const std::filesystem::path& file);
-[[nodiscard]] Config parse(std::string_view yaml, const std::filesystem::path& name = "config",
-                           const EnvLookup& env = process_env);
+// What a worker's `engine` may be. With none, any name passes.
+using EngineNames = std::span<const std::string_view>;
 
+// Both return a finished Config with absolute paths. `name` labels errors, and its folder anchors relative paths.
+[[nodiscard]] Config load(const std::filesystem::path& file, EngineNames engines = {});
+[[nodiscard]] Config parse(std::string_view yaml, const std::filesystem::path& name = "config",
+                           const EnvLookup& env = process_env, EngineNames engines = {});
+
+[[nodiscard]] std::string parse_engine(std::string_view text, EngineNames engines);
 [[nodiscard]] Url parse_url(std::string_view text);
 
 // "redis://[[user:]password@]host[:port][/database]", or the same with valkey://.

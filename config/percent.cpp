@@ -1,33 +1,36 @@
 #include "config/percent.hpp"
 
-#include <cctype>
-#include <charconv>
-
-#include <fmt/format.h>
+#include <boost/url/encode.hpp>
+#include <boost/url/parse_query.hpp>
+#include <boost/url/pct_string_view.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 
 namespace warmline::config {
 
 std::string percent_encoded(std::string_view text) {
-  std::string out;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    const bool plain = std::isalnum(byte) != 0 || std::string_view("-._~:").find(c) != std::string_view::npos;
-    out += plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
-  }
-  return out;
+  return boost::urls::encode(text, boost::urls::unreserved_chars + ':');
 }
 
 std::string percent_decoded(std::string_view text) {
-  std::string out;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned char byte = 0;
-    const std::string_view digits = text.substr(at + 1, 2);
-    const bool escape = text[at] == '%' && digits.size() == 2 &&
-                        std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end();
-    out += escape ? static_cast<char>(byte) : text[at];
-    if (escape) at += 2;
+  const auto escaped = boost::urls::make_pct_string_view(text);
+  return escaped ? escaped->decode() : std::string(text);
+}
+
+std::vector<QueryParameter> query_of(std::string_view target) {
+  const std::size_t mark = target.find('?');
+  if (mark == std::string_view::npos) return {};
+  const std::string query(target.substr(mark + 1));
+  const auto parameters = boost::urls::parse_query(query);
+  if (!parameters) return {{query, std::nullopt}};
+  std::vector<QueryParameter> all;
+  for (const auto parameter : *parameters) {
+    boost::urls::encoding_opts form;
+    form.space_as_plus = true;
+    if (!parameter.key.empty() || parameter.has_value)
+      all.push_back({parameter.key.decode(form),
+                     parameter.has_value ? std::optional(parameter.value.decode(form)) : std::nullopt});
   }
-  return out;
+  return all;
 }
 
 }  // namespace warmline::config

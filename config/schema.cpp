@@ -35,13 +35,13 @@ auto positive(const Value& value) {
 
 std::string parse_text(std::string_view text) { return std::string(trim(text)); }
 
-constexpr std::array<std::string_view, 10> engine_names{"detect",  "llama",      "vllm",   "sglang", "ds4",
-                                                        "lucebox", "tensorfold", "ollama", "openai", "warmline"};
-
-EngineKind parse_engine_kind(std::string_view text) {
-  const auto found = std::ranges::find(engine_names, lowercase(trim(text)));
-  if (found == engine_names.end()) throw ConfigError(fmt::format("expected one of {}", fmt::join(engine_names, ", ")));
-  return static_cast<EngineKind>(found - engine_names.begin());
+std::string read_engine(const Value& value) {
+  const std::string written = value.text();
+  try {
+    return parse_engine(written, value.source().engines);
+  } catch (const ConfigError& error) {
+    value.fail(error.what());
+  }
 }
 
 Continuation parse_continuation(std::string_view text) {
@@ -98,7 +98,7 @@ std::string show_bool(const bool& on) { return on ? "true" : "false"; }
 std::string show_path(const Path& file) { return file.string(); }
 std::string show_address(const Address& where) { return Url{where, ""}.authority(); }
 std::string show_continuation(const Continuation& mode) { return mode == Continuation::live ? "live" : "faithful"; }
-std::string show_engine_kind(const EngineKind& kind) { return engine_name(kind); }
+std::string show_engine(const std::string& name) { return name; }
 
 namespace type {
 constexpr Type<bool> flag{parsed<parse_bool>, show_bool};
@@ -119,7 +119,7 @@ constexpr Type<Path> program{read_program, show_path};
 constexpr Type<Address> address{parsed<parse_address>, show_address};
 constexpr Type<Url> url{parsed<parse_url>, show_nothing};
 constexpr Type<std::optional<Valkey>> valkey{read_valkey, show_nothing};
-constexpr Type<EngineKind> engine_kind{parsed<parse_engine_kind>, show_engine_kind};
+constexpr Type<std::string> engine_kind{read_engine, show_engine};
 constexpr Type<Continuation> continuation{parsed<parse_continuation>, show_continuation};
 }  // namespace type
 
@@ -321,15 +321,17 @@ Table<Config> config_keys() {
 
 }  // namespace
 
-std::string engine_name(EngineKind kind) { return std::string(engine_names.at(static_cast<std::size_t>(kind))); }
-
 std::vector<KeyInfo> describe_keys() {
   std::vector<KeyInfo> keys;
   describe_table(config_keys(), "", keys);
   return keys;
 }
 
-EngineKind engine_kind_named(std::string_view text) { return parse_engine_kind(text); }
+std::string parse_engine(std::string_view text, EngineNames engines) {
+  std::string name = lowercase(trim(text));
+  if (engines.empty() || name == detect_engine || std::ranges::count(engines, name) > 0) return name;
+  throw ConfigError(fmt::format("expected one of {}, {}", detect_engine, fmt::join(engines, ", ")));
+}
 
 std::vector<std::string> changed_keys(const Config& before, const Config& after) {
   std::vector<std::string> paths;

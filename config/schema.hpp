@@ -17,9 +17,6 @@ struct KeyInfo {
 // Every key that takes a value.
 [[nodiscard]] std::vector<KeyInfo> describe_keys();
 
-// Reads a worker's `engine`. Throws ConfigError.
-[[nodiscard]] EngineKind engine_kind_named(std::string_view text);
-
 // The paths of the keys that differ, such as "models[0].launch.slots". A list whose length differs counts as one key.
 [[nodiscard]] std::vector<std::string> changed_keys(const Config& before, const Config& after);
 

@@ -17,6 +17,7 @@ struct Source {
   std::string name;
   std::filesystem::path folder;
   EnvLookup env;
+  EngineNames engines;
   std::map<std::string, int> lines;  // by key path, such as "models[0].name"
 
   [[noreturn]] void fail(int line, std::string_view cause) const;
@@ -33,6 +34,7 @@ class Value {
   Value& operator=(const Value&) = delete;  // assigning a YAML::Node rewrites the document
   ~Value() = default;
 
+  [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_null() const { return node_.IsNull(); }
   [[nodiscard]] bool is_scalar() const { return node_.IsScalar(); }

@@ -1,13 +1,6 @@
-find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
-find_package(prometheus-cpp CONFIG QUIET)
-if(NOT TARGET prometheus-cpp::core)
-  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-  add_library(prometheus-cpp::core ALIAS PkgConfig::prometheus)
-endif()
 
-warmline_library(proxy warmline_config warmline_router warmline_workers Boost::headers CLI11::CLI11
-  prometheus-cpp::core OpenSSL::SSL)
+warmline_library(proxy warmline_workers CLI11::CLI11 OpenSSL::SSL)
 target_compile_definitions(warmline_proxy PUBLIC WARMLINE_VERSION="${PROJECT_VERSION}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC misreads the frames of Asio's coroutines.

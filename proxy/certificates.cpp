@@ -2,7 +2,7 @@
 
 #include "config/load.hpp"
 #include "proxy/http/tls.hpp"
-#include "proxy/report/log.hpp"
+#include "telemetry/log.hpp"
 
 namespace warmline::proxy {
 

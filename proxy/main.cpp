@@ -11,9 +11,10 @@
 #include "proxy/cli/engine_command.hpp"
 #include "proxy/cli/serve_options.hpp"
 #include "proxy/cli/simulate.hpp"
-#include "proxy/report/log.hpp"
 #include "proxy/serve.hpp"
-#include "workers/engine_rules.hpp"
+#include "telemetry/log.hpp"
+#include "workers/engine_names.hpp"
+#include "workers/launch/engine_rules.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -37,7 +38,7 @@ void add_serve_command(CLI::App& app) {
   serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N")->needs(model);
   serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N")->needs(model);
   serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N")->needs(model);
-  serve.add_option("--engine", options->engine, "The llama-server to launch [the bundled one]")->type_name("FILE");
+  serve.add_option("--engine", options->engine, "The engine to launch [the bundled one]")->type_name("FILE");
   serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
   serve
       .add_option("--admin-listen", options->admin_listen, "Address of the metrics and the admin API [127.0.0.1:9464]")
@@ -48,7 +49,7 @@ void add_serve_command(CLI::App& app) {
 }
 
 void check_config(const std::string& file) {
-  const config::Config settings = config::load(file);
+  const config::Config settings = config::load(file, workers::engine_names());
   proxy::load_certificates(settings);
   for (const config::Model& model : settings.models) {
     try {

@@ -6,37 +6,37 @@
 
 #include "config/reload.hpp"
 #include "proxy/certificates.hpp"
-#include "proxy/report/log.hpp"
-#include "proxy/report/metric_names.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
 
 namespace warmline::proxy {
 
 void Reloader::reload(const std::function<config::Config()>& read) {
   try {
-    const config::Reload plan = config::plan_reload(*core_.live, read());
+    const config::Reload plan = config::plan_reload(*settings_, read());
     if (!plan.applied.empty()) apply(plan.next);
-    core_.metrics.add(metric::reloads, {"ok"});
+    metrics_.add(metric::reloads, {"ok"});
     if (!plan.need_restart.empty()) log::warn("these changes need a restart: {}", fmt::join(plan.need_restart, ", "));
     log::info("reloaded the config: {}{}", plan.applied.empty() ? "nothing to apply" : "",
               fmt::join(plan.applied, ", "));
   } catch (const std::exception& error) {
-    core_.metrics.add(metric::reloads, {"failed"});
+    metrics_.add(metric::reloads, {"failed"});
     log::error("the reload failed, so the old config stays: {}", error.what());
   }
 }
 
 void Reloader::apply(const config::Config& next) {
   // Whatever can throw comes before the first change.
-  std::vector<Tuning> tunings(next.models.begin(), next.models.end());
+  std::vector<workers::Tuning> tunings(next.models.begin(), next.models.end());
   check_ca_files(next);
 
-  const config::Config& running = *core_.live;
-  core_.live.replace(next);
+  const config::Config& running = *settings_;
+  settings_.replace(next);
   tenants_.replace(next.tenants);
   if (next.tenants.empty() && !running.tenants.empty()) log::warn("no tenant is left, so no request needs a key");
   for (std::size_t i = 0; i < next.models.size(); ++i) {
-    Model* model = core_.fleet.find_model(next.models[i].name);
-    model->tuning.replace(std::move(tunings[i]));
+    const SharedModel model = fleet_.find_model(next.models[i].name);
+    model->settings->tuning.replace(std::move(tunings[i]));
     // A change that undoes one which still waits just cancels it.
     const auto queue = [&](const config::Model& from, const config::Model& to, auto& changes, auto& opposite) {
       for (const config::Worker& worker : to.workers) {
@@ -57,12 +57,11 @@ void Reloader::tick() {
 
 bool Reloader::try_join(const Member& member) {
   // Its address may be held by its own earlier entry, until that has drained.
-  const bool may_come_free =
-      !leaving_.empty() || std::ranges::any_of(core_.fleet.backends(), [](const Backend* backend) {
-        return backend->membership == Membership::leaving;
-      });
+  const bool may_come_free = !leaving_.empty() || std::ranges::any_of(fleet_.workers(), [](const SharedWorker& worker) {
+    return worker->membership == Membership::leaving;
+  });
   try {
-    core_.fleet.attach(*member.model, member.worker);
+    fleet_.attach(*member.model, member.worker);
   } catch (const std::runtime_error& error) {
     if (may_come_free) return false;
     log::error("worker {} cannot join: {}", member.worker.url.authority(), error.what());
@@ -71,14 +70,14 @@ bool Reloader::try_join(const Member& member) {
 }
 
 bool Reloader::try_leave(const Member& member) {
-  const std::vector<Backend*> backends = core_.fleet.backends(*member.model);
+  const Model::Workers members = member.model->workers();
   // It serves on while a newcomer is probed, which may be the model's only other worker.
-  const auto is_probing = [](const Backend* backend) {
-    return !backend->checked && backend->launched.supervisor == nullptr && backend->membership == Membership::member;
+  const auto is_probing = [](const SharedWorker& worker) {
+    return !worker->checked && !worker->is_launched() && worker->membership == Membership::member;
   };
-  if (std::ranges::any_of(backends, is_probing)) return false;
-  for (Backend* backend : backends) {
-    if (backend->launched.supervisor == nullptr && backend->config == member.worker) core_.fleet.remove(*backend);
+  if (std::ranges::any_of(*members, is_probing)) return false;
+  for (const SharedWorker& worker : *members) {
+    if (!worker->is_launched() && worker->endpoint->config == member.worker) fleet_.remove(*worker);
   }
   return true;
 }

@@ -3,15 +3,16 @@
 #include <functional>
 #include <vector>
 
-#include "proxy/core.hpp"
-#include "proxy/tenants.hpp"
+#include "proxy/access/tenants.hpp"
+#include "proxy/fleet/fleet.hpp"
 
 namespace warmline::proxy {
 
 // Takes over what a running process can of a changed config. Requests under way go on. For one thread.
 class Reloader {
  public:
-  Reloader(Core& core, Tenants& tenants) : core_(core), tenants_(tenants) {}
+  Reloader(Settings& settings, Tenants& tenants, Fleet& fleet, Metrics& metrics)
+      : settings_(settings), tenants_(tenants), fleet_(fleet), metrics_(metrics) {}
 
   // Logs what it applied and what needs a restart. If `read` throws, nothing changes.
   void reload(const std::function<config::Config()>& read);
@@ -20,7 +21,7 @@ class Reloader {
 
  private:
   struct Member {
-    Model* model = nullptr;
+    SharedModel model;
     config::Worker worker;
     bool operator==(const Member&) const = default;
   };
@@ -29,8 +30,10 @@ class Reloader {
   bool try_join(const Member& member);
   bool try_leave(const Member& member);
 
-  Core& core_;
+  Settings& settings_;
   Tenants& tenants_;
+  Fleet& fleet_;
+  Metrics& metrics_;
   std::vector<Member> joining_;
   std::vector<Member> leaving_;
 };

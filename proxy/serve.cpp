@@ -7,15 +7,11 @@
 #include <malloc.h>
 #endif
 
-#include "proxy/admin/admin.hpp"
-#include "proxy/api.hpp"
+#include "proxy/application.hpp"
 #include "proxy/certificates.hpp"
-#include "proxy/clock.hpp"
-#include "proxy/fleet/monitor.hpp"
-#include "proxy/http/server.hpp"
-#include "proxy/reload.hpp"
-#include "proxy/report/log.hpp"
 #include "proxy/signals.hpp"
+#include "router/clock.hpp"
+#include "telemetry/log.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {
@@ -42,11 +38,11 @@ std::string url_of(config::Address address, bool https = false) {
   return config::Url{address, "", https}.text();
 }
 
-void greet(const Core& core, const std::string& url, const std::string& admin_url) {
+void greet(const config::Config& config, const std::string& url, const std::string& admin_url) {
   std::string body = fmt::format(R"({{"model": {}, "messages": [{{"role": "user", "content": "Hello!"}}]}})",
-                                 json::quote(core.config.models.front().name));
+                                 json::quote(config.models.front().name));
   for (auto at = body.find('\''); at != std::string::npos; at = body.find('\'', at + 1)) body.replace(at, 1, "\\u0027");
-  const char* key = core.config.tenants.empty() ? "" : " -H \"Authorization: Bearer $API_KEY\"";
+  const char* key = config.tenants.empty() ? "" : " -H \"Authorization: Bearer $API_KEY\"";
   const std::string greeting = fmt::format(
       "\nwarmline is ready.\n  API:    {0}/v1\n  Admin:  {1}/\n\n"
       "  curl -i {0}/v1/chat/completions -H 'Content-Type: application/json'{2} -d '{3}'\n\n",
@@ -55,13 +51,14 @@ void greet(const Core& core, const std::string& url, const std::string& admin_ur
 }
 
 // A second signal ends the wait.
-void drain(Core& core, Monitor& monitor, const http::Server& server) {
-  core.draining = true;
-  log::info("draining {} requests", core.open_turns.load());
+void drain(Application& app) {
+  app.activity.draining = true;
+  log::info("draining {} requests", app.activity.open_turns.load());
   const Stopwatch watch;
-  while ((core.open_turns > 0 || server.sending()) && router::Seconds(watch.seconds()) < core.live->timeouts.drain) {
+  while ((app.activity.open_turns > 0 || app.server.sending()) &&
+         router::Seconds(watch.seconds()) < app.settings->timeouts.drain) {
     if (wait_for_signal(tick) == Signal::stop) return;
-    monitor.tick();
+    app.monitor.tick();
   }
 }
 
@@ -72,36 +69,30 @@ void serve(const std::function<config::Config()>& read_config) {
   tune_process();
   catch_signals();
   const auto tls = load_certificates(config);
-  Core core(std::move(config));
-  Tenants tenants(core.config.tenants);
-  Api api(core, tenants);
-  Admin admin(core);
-  http::Server server(core.live);
-  Monitor monitor(core);
-  Reloader reloader(core, tenants);
-  const std::string url = url_of(server.listen(core.config.listen, api, tls), tls != nullptr);
-  const std::string admin_url = url_of(server.listen(core.config.admin_listen, admin));
+  Application app(std::move(config));
+  http::Server& server = app.server;
+  const std::string url = url_of(server.listen(app.config.listen, app.api, tls), tls != nullptr);
+  const std::string admin_url = url_of(server.listen(app.config.admin_listen, app.admin));
   server.start();
   log::info("listening on {}, admin on {}", url, admin_url);
 
   bool greeted = false;
   for (Signal signal = Signal::none; signal != Signal::stop; signal = wait_for_signal(tick)) {
-    monitor.tick();
-    if (signal == Signal::reload && tls) renew_certificate(server, core.config.tls);
-    if (signal == Signal::reload) reloader.reload(read_config);
-    reloader.tick();
+    app.monitor.tick();
+    if (signal == Signal::reload && tls) renew_certificate(server, app.config.tls);
+    if (signal == Signal::reload) app.reloader.reload(read_config);
+    app.reloader.tick();
     if (greeted) continue;
-    if (const auto failure = core.fleet.launch_failure()) {
+    if (const auto failure = app.fleet.launch_failure()) {
       server.stop();
       throw std::runtime_error(*failure);
     }
-    greeted = core.fleet.ready();
-    if (greeted) greet(core, url, admin_url);
+    greeted = app.fleet.ready();
+    if (greeted) greet(app.config, url, admin_url);
   }
-  drain(core, monitor, server);
+  drain(app);
   server.stop();
-  monitor.leave();
-  core.record_clean_stop();
+  app.leave();
   log::info("stopped");
 }
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "router/pace.hpp"
+#include "router/speeds.hpp"
 #include "transcript/key.hpp"
 
 namespace warmline::router {
@@ -24,8 +24,8 @@ struct Holding {
   double chance = 1;    // that it still has them
 };
 
-// What workers that manage their own cache probably hold. Their capacity is never asked for: reported usage shows at
-// what age a prefix stops being a hit. The table is bounded, and forgets the least recently used half.
+// What workers that manage their own cache probably deferral. Their capacity is never asked for: reported usage shows
+// at what age a prefix stops being a hit. The table is bounded, and forgets the least recently used half.
 class CacheModel {
  public:
   static constexpr std::size_t oldest = 31;
@@ -52,7 +52,7 @@ class CacheModel {
   struct Cache {
     std::uint64_t written = 1;
     std::uint64_t void_before = 0;
-    std::array<Trust, ages> hits;
+    std::array<HitChance, ages> hits;
   };
   struct Table;
 

@@ -48,7 +48,7 @@ class Catalog {
  public:
   Catalog(std::uint64_t max_bytes, Seconds ttl) : max_bytes_(max_bytes), ttl_(ttl) {}
 
-  // False for a state off the grid, or one that the budget could never hold.
+  // False for a state off the grid, or one that the budget could never deferral.
   bool add(Snapshot snapshot, const ResumeRules& rules);
   // A snapshot in use is hidden at once, and given up by the first trim after its last unpin.
   void discard(Key key);

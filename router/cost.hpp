@@ -33,12 +33,12 @@ inline double return_chance(Seconds used, Seconds now) {
 // Prices the options on one worker.
 class Prices {
  public:
-  Prices(const Worker& worker, const CostTerms& terms, const Habits& habits, Seconds now)
-      : worker_(worker), terms_(terms), habits_(habits), now_(now) {}
+  Prices(const Worker& worker, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
+      : worker_(worker), terms_(terms), arrivals_(arrivals), now_(now) {}
 
   // Prefill of a prompt whose first `resume` tokens are cached with the given chance.
   [[nodiscard]] Seconds prefill(std::size_t resume, std::size_t length, double chance) const {
-    const PrefillCurve& curve = worker_.pace.prefill;
+    const PrefillCurve& curve = worker_.speeds.prefill;
     const Seconds warm = curve.time(resume, length);
     return chance < 1 ? warm + (1 - chance) * curve.time(0, std::min(resume, length)) : warm;
   }
@@ -49,9 +49,9 @@ class Prices {
     // Where the capacity is not known, only the ratio between loads says anything.
     const double fill = worker_.shape.slots == 0 ? std::log1p(demand / assumed_slots)
                                                  : demand / static_cast<double>(worker_.shape.slots);
-    const Seconds crowding(terms_.crowding * habits_.further_turns() * std::max(worker_.pace.reply.value(), 1.0) *
+    const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
                            fill);
-    return terms_.backlog ? crowding + worker_.ledger.backlog(now_) + worker_.claims.work : crowding;
+    return terms_.backlog ? crowding + worker_.workload.backlog(now_) + worker_.claims.work : crowding;
   }
 
   // Work delays the request itself, those that are running, and those that come while the engine is busy with it.
@@ -62,16 +62,16 @@ class Prices {
 
   // Until the first of `slots` replies ends, after earlier claims. One that has run long will probably run longer.
   [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const {
-    const Seconds reply = std::max(Seconds(worker_.pace.reply.value()), (now_ - since) / 2);
+    const Seconds reply = std::max(Seconds(worker_.speeds.reply.value()), (now_ - since) / 2);
     return reply * static_cast<double>(1 + worker_.claims.ahead) / static_cast<double>(slots);
   }
 
   // Of overwriting a frontier from `kept` on. With snapshots, its conversation only has to be restored.
   [[nodiscard]] Seconds eviction(std::size_t kept, std::size_t size, Seconds used) const {
     if (kept >= size) return {};
-    Seconds again = (1 + terms_.later_work) * worker_.pace.prefill.time(kept, size);
-    if (worker_.shape.identity) again = std::min(again, 2 * worker_.pace.file_time(size));
-    return terms_.eviction * habits_.lasting() * return_chance(used, now_) * again;
+    Seconds again = (1 + terms_.later_work) * worker_.speeds.prefill.time(kept, size);
+    if (worker_.shape.identity) again = std::min(again, 2 * worker_.speeds.file_time(size));
+    return terms_.eviction * arrivals_.lasting() * return_chance(used, now_) * again;
   }
 
  private:
@@ -80,7 +80,7 @@ class Prices {
 
   const Worker& worker_;
   const CostTerms& terms_;
-  const Habits& habits_;
+  const Arrivals& arrivals_;
   Seconds now_;
 };
 

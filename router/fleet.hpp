@@ -8,10 +8,10 @@
 #include "router/cache_model.hpp"
 #include "router/catalog.hpp"
 #include "router/frontier.hpp"
-#include "router/ledger.hpp"
 #include "router/marks.hpp"
 #include "router/miss.hpp"
-#include "router/pace.hpp"
+#include "router/speeds.hpp"
+#include "router/workload.hpp"
 
 // The values that routing works on.
 namespace warmline::router {
@@ -38,7 +38,7 @@ struct WorkerShape {
 enum class Phase : std::uint8_t {
   idle,
   serving,
-  tending,  // leased, but its frontier is about to be free or saved, and is worth waiting for
+  upkeep,  // leased, but its frontier is about to be free or saved, and is worth waiting for
 };
 
 // The end of a request, by which the next turn of its conversation is known even after the slot has moved on.
@@ -54,7 +54,7 @@ struct Ending {
 struct Slot {
   Frontier frontier;
   Phase phase = Phase::idle;
-  bool tended = false;  // idle work has run since the last turn
+  bool had_upkeep = false;  // idle work has run since the last turn
   bool idle_saved = false;
   bool saved = false;        // idle work was told to save this frontier
   bool saves_block = false;  // its request has yet to save its system block
@@ -92,15 +92,15 @@ struct Worker {
   std::uint64_t last_grant = 0;
   Tally tally;
   Claims claims;
-  Ledger ledger;
-  Pace pace;
+  Workload workload;
+  Speeds speeds;
 
   [[nodiscard]] bool pinned() const { return !slots.empty(); }
   [[nodiscard]] std::size_t load() const;
 };
 
 // What a request needs.
-struct Wish {
+struct RouteRequest {
   std::size_t model = 0;
   std::uint64_t tenant = 0;  // a number for it; tenants take turns in the queue
   Key scope;
@@ -129,7 +129,7 @@ struct Plan {
 };
 
 struct SlotLease {
-  std::size_t slot = 0;
+  std::size_t index = 0;
   Frontier frontier;  // as it was when leased
   Plan plan;
 };
@@ -140,7 +140,7 @@ struct Grant {
   std::uint64_t epoch = 0;
   Source source = Source::cold;
   std::optional<Reason> loss;
-  std::optional<SlotLease> lease;  // none: the engine picks its own slots
+  std::optional<SlotLease> slot;   // none: the engine picks its own slots
   std::vector<SlotLease> evicted;  // of a whole-worker request: frontiers to save first
   std::uint64_t id = 0;
 };

@@ -25,7 +25,7 @@ struct ServedLink : Link {
   bool stored = false;           // the index holds this spelling
 };
 
-struct Placement {
+struct ServedBy {
   std::uint64_t worker = 0;
   std::uint32_t slot = 0;
   std::uint32_t process = 0;
@@ -61,8 +61,9 @@ class History {
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
   // Stores the new links. Call it once a worker has taken the request, so that a refused spelling is never kept.
-  // Returns nothing if the request ends in a prefill, whose reply is never stored.
-  std::optional<PendingReply> commit(Placement placement);
+  // Returns nothing if the request ends in a prefill, whose reply is never stored. If a read throws, it may be
+  // repeated.
+  std::optional<PendingReply> commit(ServedBy served_by);
 
  private:
   struct Renaming;
@@ -76,7 +77,7 @@ class History {
   void spell_as_stored(ServedLink& link, Key at, const Record& record, Key parent_kv);
   [[nodiscard]] Renaming renaming_of(const ServedLink& reply) const;
   void align_call_ids(ServedLink& link, Renaming& renaming);
-  [[nodiscard]] PendingReply pending_reply(Placement placement) const;
+  [[nodiscard]] PendingReply pending_reply(ServedBy served_by) const;
   [[nodiscard]] std::optional<Miss> find_departure() const;
   [[nodiscard]] AssistantTurn sent_turn(const Link& link) const;
 
@@ -89,7 +90,8 @@ class History {
   std::uint64_t options_;
   ServedLink root_;  // its json is the tools
   std::vector<ServedLink> links_;
-  std::size_t known_ = 0;  // leading links that have a record
+  std::size_t known_ = 0;     // leading links that have a record
+  bool has_adopted_ = false;  // a rival's spelling, so the links must be chained again
   std::optional<Miss> departure_;
   std::forward_list<std::string> owned_;
   std::vector<std::shared_ptr<const std::string>> fetched_;

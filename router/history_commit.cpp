@@ -36,21 +36,20 @@ void store(Records& records, const ServedLink& link, Key at) {
 
 }  // namespace
 
-std::optional<PendingReply> History::commit(Placement placement) {
+std::optional<PendingReply> History::commit(ServedBy served_by) {
   // Conversations that start together may each be the first to bring their tools and system text. A second spelling
   // of those would void the chain of the one that was quicker.
-  bool adopted = false;
   const auto follow = [&](ServedLink& link, Key parent_kv, bool shared) {
     if (std::optional<std::string> rival = shared ? rival_spelling(records_, link) : std::nullopt) {
       link.json = owned_.emplace_front(std::move(*rival));
       link.spelling = hasher_(link.json);
       link.verbatim = false;
-      adopted = true;
+      has_adopted_ = true;
     }
-    return adopted ? link.kv = chain(hasher_, parent_kv, link.spelling) : link.kv;
+    return has_adopted_ ? link.kv = chain(hasher_, parent_kv, link.spelling) : link.kv;
   };
   Key kv = follow(root_, root_.key, true);
-  for (std::size_t i = 0, head = head_size(); i < (adopted ? links_.size() : head); ++i)
+  for (std::size_t i = 0, head = head_size(); i < (has_adopted_ ? links_.size() : head); ++i)
     kv = follow(links_[i], kv, i < head);
 
   if (!root_.stored) store(records_, root_, root_.key);
@@ -66,8 +65,8 @@ std::optional<PendingReply> History::commit(Placement placement) {
     record.continued = record.continued || !last;
     record.cut = last || record.cut;
     if (last || (record.worker == 0 && link.role == Role::system)) {
-      record.worker = placement.worker;
-      record.slot = placement.slot;
+      record.worker = served_by.worker;
+      record.slot = served_by.slot;
     }
     if (!link.stored && !link.masked) {
       record.kv = link.kv;
@@ -81,10 +80,10 @@ std::optional<PendingReply> History::commit(Placement placement) {
     records_.put(link.key, record);
     link.record = record;
   }
-  return ends_in_prefill() ? std::nullopt : std::optional(pending_reply(placement));
+  return ends_in_prefill() ? std::nullopt : std::optional(pending_reply(served_by));
 }
 
-PendingReply History::pending_reply(Placement placement) const {
+PendingReply History::pending_reply(ServedBy served_by) const {
   PendingReply pending{.hasher = &hasher_,
                        .records = &records_,
                        .defaults = {transcript_.tools(), hasher_},
@@ -93,11 +92,11 @@ PendingReply History::pending_reply(Placement placement) const {
                        .parent_kv = links_.back().kv,
                        .parent = *links_.back().record,
                        .parent_is_new = known_ < links_.size(),
-                       .origin = {.worker = placement.worker,
+                       .origin = {.worker = served_by.worker,
                                   .tools = tools_,
                                   .options = options_,
-                                  .slot = placement.slot,
-                                  .process = placement.process,
+                                  .slot = served_by.slot,
+                                  .process = served_by.process,
                                   .depth = static_cast<std::uint32_t>(links_.size())}};
   for (std::size_t i = links_.size(); i-- > 0 && links_[i].role != Role::assistant;) {
     if (links_[i].masked) pending.masked.push_back({i, spelled_as(links_[i]), std::string(links_[i].json)});

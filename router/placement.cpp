@@ -3,7 +3,7 @@
 #include <map>
 #include <tuple>
 
-#include "router/hold.hpp"
+#include "router/deferral.hpp"
 
 namespace warmline::router {
 namespace {
@@ -51,33 +51,33 @@ bool follows(const Frontier& frontier, std::size_t shared) { return frontier.pro
 bool has_room(const Worker& worker) { return worker.shape.slots == 0 || worker.unslotted < worker.shape.slots; }
 
 // The engine picks the slots, so nothing is reused, and all leases on the worker must end first.
-std::optional<Choice> place_whole(const Wish& wish, const FleetView& fleet) {
+std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& fleet) {
   std::optional<std::size_t> lightest;
   bool known = false;
   const auto rank = [&](std::size_t i) { return std::pair(fleet.workers[i].tally.load, fleet.workers[i].last_grant); };
   for (std::size_t i = 0; i < fleet.workers.size(); ++i) {
-    if (!is_eligible(wish, fleet.workers, i)) continue;
-    known = known || fleet.workers[i].id == wish.affinity;
+    if (!is_eligible(request, fleet.workers, i)) continue;
+    known = known || fleet.workers[i].id == request.affinity;
     if (has_room(fleet.workers[i]) && (!lightest || rank(i) < rank(*lightest))) lightest = i;
   }
   if (!lightest) return std::nullopt;
   const Worker& worker = fleet.workers[*lightest];
   Choice choice{.worker = *lightest, .wait = worker.tally.idle < worker.slots.size()};
-  choice.estimate = {.work = worker.pace.prefill.time(0, wish.length()), .length = wish.length()};
-  if (wish.continues) choice.plan.loss = known ? Reason::slot_busy : Reason::worker_lost;
+  choice.estimate = {.work = worker.speeds.prefill.time(0, request.length()), .length = request.length()};
+  if (request.continues) choice.plan.loss = known ? Reason::slot_busy : Reason::worker_lost;
   return choice;
 }
 
 class Decision {
  public:
-  Decision(const Wish& wish, const FleetView& fleet, Seconds waited)
-      : wish_(wish),
+  Decision(const RouteRequest& request, const FleetView& fleet, Seconds waited)
+      : request_(request),
         fleet_(fleet),
-        length_(wish.length() == 0 ? assumed_tokens : wish.length()),
+        length_(request.length() == 0 ? assumed_tokens : request.length()),
         waited_(waited),
-        holdings_(fleet.caches.holdings(wish.prefixes, fleet.workers.size())) {
-    if (wish.prompt.tokens) tokens_ = *wish.prompt.tokens;
-    matches_ = fleet.frontiers.matches(wish.scope, tokens_, partial_matches);
+        holdings_(fleet.caches.holdings(request.prefixes, fleet.workers.size())) {
+    if (request.prompt.tokens) tokens_ = *request.prompt.tokens;
+    matches_ = fleet.frontiers.matches(request.scope, tokens_, partial_matches);
   }
 
   std::optional<Choice> choose() {
@@ -96,12 +96,12 @@ class Decision {
 
  private:
   [[nodiscard]] Prices prices(std::size_t w) const {
-    return {fleet_.workers[w], fleet_.terms, fleet_.habits, fleet_.now};
+    return {fleet_.workers[w], fleet_.terms, fleet_.arrivals, fleet_.now};
   }
 
   [[nodiscard]] bool usable(std::size_t w) const {
     const Worker& worker = fleet_.workers[w];
-    return is_eligible(wish_, fleet_.workers, w) && (worker.unslotted == 0 || !worker.pinned());
+    return is_eligible(request_, fleet_.workers, w) && (worker.unslotted == 0 || !worker.pinned());
   }
 
   const Restorable& restorable(std::size_t w) {
@@ -110,8 +110,8 @@ class Decision {
     if (latest_ != nullptr && latest_->first == kind) return latest_->second;
     const auto [found, fresh] = restorable_.try_emplace(kind);
     if (fresh && shape.identity) {
-      found->second =
-          fleet_.catalog.lookup(wish_.scope, shape.identity, tokens_, fleet_.rules, shape.restored_rewind, fleet_.now);
+      found->second = fleet_.catalog.lookup(request_.scope, shape.identity, tokens_, fleet_.rules,
+                                            shape.restored_rewind, fleet_.now);
     }
     latest_ = &*found;
     return found->second;
@@ -125,21 +125,21 @@ class Decision {
   }
 
   Start start(std::size_t w, std::size_t resume) {
-    const Pace& pace = fleet_.workers[w].pace;
-    const Seconds cold = pace.prefill.time(0, length_);
-    const Seconds held = pace.prefill.time(0, resume);
-    const Start own{resume, cold - pace.live.value() * held};
+    const Speeds& speeds = fleet_.workers[w].speeds;
+    const Seconds cold = speeds.prefill.time(0, length_);
+    const Seconds held = speeds.prefill.time(0, resume);
+    const Start own{resume, cold - speeds.live.value() * held};
     const Restorable& disk = restorable(w);
     if (disk.resume <= resume) return own;
-    const Seconds reading = pace.file_time(disk.best->position);
-    const Seconds restored = pace.prefill.time(0, disk.resume);
+    const Seconds reading = speeds.file_time(disk.best->position);
+    const Seconds restored = speeds.prefill.time(0, disk.resume);
     // Timings of small files are mostly noise, so one that is mostly of use gets the benefit of the doubt. Distrust
     // only steers a turn to other workers: here the restore is still tried, or trust could never return.
     const Seconds doubt = (disk.resume - resume) * 2 >= disk.best->position ? hesitation : 4 * tolerance;
     // A few tokens are worth a restore only on an engine so slow that the gain is beyond doubt.
     const bool slight = disk.resume <= resume + trifle;
     if (reading > restored - held + (slight ? -4 * tolerance : doubt)) return own;
-    const Seconds work = reading + cold - pace.restored.value() * restored;
+    const Seconds work = reading + cold - speeds.restored.value() * restored;
     return {disk.resume, std::min(work, own.work), true};
   }
 
@@ -176,13 +176,13 @@ class Decision {
     if (with.resume <= with.destroyed) return false;
     if (!vacancy_) return true;
     const std::size_t elsewhere = restorable(*vacancy_).resume;
-    if (wish_.continues) return with.resume > std::max(elsewhere, wish_.block_end) + trifle;
+    if (request_.continues) return with.resume > std::max(elsewhere, request_.block_end) + trifle;
     return with.resume >= elsewhere + fleet_.policy.mark_gap;
   }
 
   [[nodiscard]] Seconds saving(const Worker& worker, std::size_t tokens, bool saved) const {
     return saved || !worker.shape.identity || tokens < fleet_.policy.min_tokens ? Seconds{}
-                                                                                : worker.pace.file_time(tokens);
+                                                                                : worker.speeds.file_time(tokens);
   }
 
   void offer_frontier(Match match) {
@@ -203,7 +203,7 @@ class Decision {
     }
     const Seconds wait = slot.phase == Phase::serving ? price.wait(1, slot.leased) : Seconds{};
     // An empty slot shows that the fleet has time to spare, so a wait must pay for the request itself.
-    if (vacancy_ && wait > worker.pace.prefill.time(0, with.shared)) return;
+    if (vacancy_ && wait > worker.speeds.prefill.time(0, with.shared)) return;
     option.cost += wait;
     offer(option);
   }
@@ -237,16 +237,16 @@ class Decision {
     option.wait = true;
     option.destroyed = tally.leased_tokens;
     option.cost += saving(worker, tally.leased_tokens, false) + price.eviction(0, tally.leased_tokens, fleet_.now);
-    const bool tending = tally.load + tally.idle < worker.slots.size();
-    if (!tending) option.cost += price.wait(tally.load, worker.ledger.busy_until());
+    const bool in_upkeep = tally.load + tally.idle < worker.slots.size();
+    if (!in_upkeep) option.cost += price.wait(tally.load, worker.workload.busy_until());
     offer(option);
   }
 
   // The index outlives the cache model, so after a restart of the proxy it alone says where a conversation was.
   [[nodiscard]] Holding holding(std::size_t w) const {
     if (!holdings_.empty() && holdings_[w].tokens > 0) return holdings_[w];
-    if (fleet_.workers[w].id != wish_.affinity) return {};
-    return {.tokens = wish_.continues ? length_ * 3 / 4 : std::max(wish_.block_end, length_ / 4),
+    if (fleet_.workers[w].id != request_.affinity) return {};
+    return {.tokens = request_.continues ? length_ * 3 / 4 : std::max(request_.block_end, length_ / 4),
             .age = CacheModel::oldest};
   }
 
@@ -258,16 +258,17 @@ class Decision {
     Option option{.worker = w, .wait = !has_room(worker), .resume = resume};
     option.work = price.prefill(resume, length_, held.chance);
     option.cost = price.entry() + price.work(option.work);
-    if (wish_.continues && worker.id == wish_.affinity) option.cost -= held.chance * hesitation;
-    if (option.wait) option.cost += price.wait(worker.shape.slots, worker.ledger.busy_until());
+    if (request_.continues && worker.id == request_.affinity) option.cost -= held.chance * hesitation;
+    if (option.wait) option.cost += price.wait(worker.shape.slots, worker.workload.busy_until());
     offer(option);
   }
 
   // Conversations that start together on a fleet with empty slots would each prefill their system block in one of them.
   [[nodiscard]] bool expects_siblings(const Choice& choice) const {
     const Worker& worker = fleet_.workers[choice.worker];
-    if (!vacancy_ || wish_.continues || wish_.block_end < fleet_.policy.min_tokens) return false;
-    if (worker.pace.file_time(wish_.block_end) > speculative_share * worker.pace.prefill.time(0, wish_.block_end))
+    if (!vacancy_ || request_.continues || request_.block_end < fleet_.policy.min_tokens) return false;
+    if (worker.speeds.file_time(request_.block_end) >
+        speculative_share * worker.speeds.prefill.time(0, request_.block_end))
       return false;
     const auto is_empty = [](const Slot& slot) { return slot.phase == Phase::idle && slot.frontier.size() == 0; };
     std::ptrdiff_t empty = 0;
@@ -280,20 +281,21 @@ class Decision {
   }
 
   Choice finish(const Option& option) {
-    const Hold hold{wish_, fleet_, waited_};
+    const Deferral deferral{request_, fleet_, waited_};
     Choice choice{.worker = option.worker, .slot = option.slot, .wait = option.wait};
     choice.estimate = {.work = option.work, .length = length_, .resume = option.resume};
-    if (!option.wait && !option.own && (hold.behind_prefill(choice) || hold.for_return(choice, option.destroyed))) {
+    if (!option.wait && !option.own &&
+        (deferral.behind_prefill(choice) || deferral.for_return(choice, option.destroyed))) {
       choice.wait = true;
       choice.slot.reset();
     }
     if (choice.wait) return choice;
     if (option.slot) {
       plan_slot(choice);
-      if (hold.for_block(choice, matches_))
+      if (deferral.for_block(choice, matches_))
         return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
     } else {
-      const bool home = wish_.continues && fleet_.workers[option.worker].id == wish_.affinity;
+      const bool home = request_.continues && fleet_.workers[option.worker].id == request_.affinity;
       choice.estimate.age = holding(option.worker).age;
       choice.plan.source = home ? Source::live : option.resume > 0 ? Source::prefix : Source::cold;
     }
@@ -306,7 +308,7 @@ class Decision {
     const Frontier& frontier = worker.slots[*choice.slot].frontier;
     const auto match = std::ranges::find(matches_, slot_state(choice.worker, *choice.slot), &Match::state);
     std::size_t shared = match == matches_.end() ? 0 : match->shared;
-    if (shared == 0 && frontier.tokens && frontier.scope == wish_.scope) {
+    if (shared == 0 && frontier.tokens && frontier.scope == request_.scope) {
       shared = common_prefix(TokenSpan(*frontier.tokens), tokens_);
     }
     const Overlap with = overlap(worker, frontier, shared);
@@ -326,16 +328,16 @@ class Decision {
     // An engine may have checkpoints that are not known, as at the start of a user's message.
     const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= trifle;
     const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
-    out.clear = !out.restore && (frontier.scope != wish_.scope || useless);
-    if (worker.shape.identity && wish_.prompt.exact && !tokens_.empty()) {
+    out.clear = !out.restore && (frontier.scope != request_.scope || useless);
+    if (worker.shape.identity && request_.prompt.exact && !tokens_.empty()) {
       const std::size_t seen = std::max(matches_.empty() ? 0 : matches_.front().shared, disk.shared);
-      const Landmarks at{wish_.block_end, wish_.prompt.history_end, out.resume, seen,
-                         disk.marks,      expects_siblings(choice)};
+      const Landmarks at{request_.block_end, request_.prompt.history_end, out.resume, seen,
+                         disk.marks,         expects_siblings(choice)};
       out.marks = plan_marks(at, fleet_.policy, fleet_.rules, worker.shape.rewind);
     }
     std::size_t written = out.save.value_or(0);
     for (const Mark& mark : out.marks) written += mark.position;
-    choice.estimate = {begin.work + worker.pace.file_time(written), length_, out.resume};
+    choice.estimate = {begin.work + worker.speeds.file_time(written), length_, out.resume};
   }
 
   // Why a deeper state than the chosen one goes unused.
@@ -349,17 +351,18 @@ class Decision {
       if (match.shared <= choice.estimate.resume + trifle) break;
       if (w == choice.worker && s == choice.slot) continue;
       const bool out_of_reach = !usable(w) || slot.phase == Phase::serving;
-      if (follows(slot.frontier, match.shared) || (wish_.continues && out_of_reach)) return reason(fleet_.workers[w]);
+      if (follows(slot.frontier, match.shared) || (request_.continues && out_of_reach))
+        return reason(fleet_.workers[w]);
     }
-    if (!wish_.continues) return std::nullopt;
-    const Worker* home = find_worker(fleet_.workers, wish_.affinity);
+    if (!request_.continues) return std::nullopt;
+    const Worker* home = find_worker(fleet_.workers, request_.affinity);
     if (home == nullptr) return choice.slot ? std::nullopt : std::optional(Reason::worker_lost);
     return choice.slot && home->pinned() ? std::nullopt : std::optional(reason(*home));
   }
 
   using Restorables = std::map<std::pair<Key, Rewind>, Restorable>;
 
-  const Wish& wish_;
+  const RouteRequest& request_;
   const FleetView& fleet_;
   std::size_t length_;
   Seconds waited_;
@@ -375,11 +378,12 @@ class Decision {
 
 }  // namespace
 
-bool is_eligible(const Wish& wish, std::span<const Worker> workers, std::size_t index) {
+bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
   const Worker& worker = workers[index];
-  const bool fits = worker.shape.context == 0 || !wish.prompt.exact || wish.prompt.size() < worker.shape.context;
-  return worker.model == wish.model && worker.up && !worker.draining && fits && wish.only.value_or(index) == index &&
-         (wish.avoid.empty() || std::ranges::find(wish.avoid, index) == wish.avoid.end());
+  const bool fits = worker.shape.context == 0 || !request.prompt.exact || request.prompt.size() < worker.shape.context;
+  return worker.model == request.model && worker.up && !worker.draining && fits &&
+         request.only.value_or(index) == index &&
+         (request.avoid.empty() || std::ranges::find(request.avoid, index) == request.avoid.end());
 }
 
 const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id) {
@@ -390,8 +394,8 @@ const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id) {
   return found;
 }
 
-std::optional<Choice> place(const Wish& wish, const FleetView& fleet, Seconds waited) {
-  return wish.whole_worker ? place_whole(wish, fleet) : Decision(wish, fleet, waited).choose();
+std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited) {
+  return request.whole_worker ? place_whole(request, fleet) : Decision(request, fleet, waited).choose();
 }
 
 }  // namespace warmline::router

@@ -20,7 +20,7 @@ struct FleetView {
   Seconds now;
   const CacheModel& caches;
   const CostTerms& terms;
-  const Habits& habits;
+  const Arrivals& arrivals;
 };
 
 struct Choice {
@@ -33,7 +33,7 @@ struct Choice {
 
 // The option that costs the fewest expected seconds, for a request that has been queued for `waited`. Nothing if no
 // worker can take it now or is worth waiting for.
-std::optional<Choice> place(const Wish& wish, const FleetView& fleet, Seconds waited = {});
+std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited = {});
 
 Tally count_slots(const Worker& worker);
 
@@ -44,6 +44,6 @@ std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerS
 // A worker that has joined again with other settings has two entries, of which this prefers the one that is up.
 const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id);
 
-bool is_eligible(const Wish& wish, std::span<const Worker> workers, std::size_t index);
+bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index);
 
 }  // namespace warmline::router

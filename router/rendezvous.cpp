@@ -42,18 +42,18 @@ bool is_swamped(const Site& site, const Site& all) {
 
 }  // namespace
 
-Destination rendezvous(std::span<const Site> sites, const Traveller& traveller) {
+Destination rendezvous(std::span<const Site> sites, const Placeable& placeable) {
   Site all{.capacity = 0};
   for (const Site& site : sites) {
     all.load += site.load;
     all.capacity += site.capacity;
   }
   std::optional<Reason> loss;
-  if (traveller.home != 0 || traveller.continues) {
+  if (placeable.home != 0 || placeable.continues) {
     const std::size_t home =
-        traveller.home != 0
-            ? static_cast<std::size_t>(std::ranges::find(sites, traveller.home, &Site::place) - sites.begin())
-            : highest(sites, traveller.conversation, [](const Site&) { return true; });
+        placeable.home != 0
+            ? static_cast<std::size_t>(std::ranges::find(sites, placeable.home, &Site::place) - sites.begin())
+            : highest(sites, placeable.conversation, [](const Site&) { return true; });
     if (home < sites.size() && !is_swamped(sites[home], all)) return {home, std::nullopt};
     loss = home < sites.size() ? Reason::slot_busy : Reason::worker_lost;
   }
@@ -61,7 +61,7 @@ Destination rendezvous(std::span<const Site> sites, const Traveller& traveller) 
   const auto has_room = [&](const Site& site) {
     return site.load < site.capacity || fullness(site.load, site.capacity) <= limit;
   };
-  return {highest(sites, traveller.conversation, has_room), loss};
+  return {highest(sites, placeable.conversation, has_room), loss};
 }
 
 }  // namespace warmline::router

@@ -19,7 +19,7 @@ struct Site {
   std::size_t capacity = assumed_capacity;  // not zero
 };
 
-struct Traveller {
+struct Placeable {
   std::uint64_t conversation = 0;  // the same on all its turns
   std::uint64_t home = 0;          // the place that served it last, if that is known
   bool continues = false;          // some worker has served it, known or not
@@ -32,6 +32,6 @@ struct Destination {
 
 // A conversation stays at home unless that is swamped. Any other goes to the site with room that ranks highest for it
 // by rendezvous hashing, so a site that joins or leaves moves only its own share. `sites` must not be empty.
-Destination rendezvous(std::span<const Site> sites, const Traveller& traveller);
+Destination rendezvous(std::span<const Site> sites, const Placeable& placeable);
 
 }  // namespace warmline::router

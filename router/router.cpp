@@ -1,34 +1,51 @@
 #include "router/router.hpp"
 
-#include "router/hold.hpp"
+#include "router/deferral.hpp"
 
 namespace warmline::router {
 namespace {
 
 // The engine moves a slot to its RAM cache on the same condition: less than half of it would stay.
-bool evicts(const Wish& wish, const Frontier& frontier) {
+bool evicts(const RouteRequest& request, const Frontier& frontier) {
   if (frontier.size() <= trifle) return false;
-  const bool comparable = wish.prompt.tokens && frontier.scope == wish.scope;
-  const std::size_t shared = comparable ? common_prefix(*frontier.tokens, *wish.prompt.tokens) : 0;
+  const bool comparable = request.prompt.tokens && frontier.scope == request.scope;
+  const std::size_t shared = comparable ? common_prefix(*frontier.tokens, *request.prompt.tokens) : 0;
   return shared * 2 < frontier.size() && (frontier.prompt == 0 || shared < frontier.prompt);
 }
 
 }  // namespace
 
 Router::Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog)
-    : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), habits_(rules_.size()) {}
+    : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), arrivals_(rules_.size()) {}
 
 FleetView Router::view(std::size_t model, Seconds now) const {
-  return {workers_, frontiers_, catalog_, rules_[model], policy_, now, caches_, terms_, habits_[model]};
+  return {workers_, frontiers_, catalog_, rules_[model], policy_, now, caches_, terms_, arrivals_[model]};
 }
 
-std::optional<Choice> Router::preview(const Wish& wish, Seconds now) const {
-  return place(wish, view(wish.model, now));
+std::optional<Choice> Router::preview(const RouteRequest& request, Seconds now) const {
+  return place(request, view(request.model, now));
+}
+
+std::size_t Router::add_model(ResumeRules rules) {
+  rules_.push_back(rules);
+  arrivals_.emplace_back();
+  return rules_.size() - 1;
 }
 
 std::size_t Router::add_worker(std::uint64_t id, std::size_t model) {
-  workers_.push_back({.id = id, .model = model});
-  return workers_.size() - 1;
+  if (free_indices_.empty()) {
+    free_indices_.push_back(workers_.size());
+    workers_.emplace_back();
+  }
+  const std::size_t index = free_indices_.back();
+  free_indices_.pop_back();
+  workers_[index] = {.id = id, .model = model};
+  return index;
+}
+
+void Router::forget_worker(std::size_t worker) {
+  workers_[worker] = {.model = SIZE_MAX};
+  free_indices_.push_back(worker);
 }
 
 void Router::drop_slots(std::size_t worker) {
@@ -43,7 +60,7 @@ void Router::start_worker(std::size_t worker, const WorkerShape& shape, std::vec
   drop_slots(worker);
   workers_[worker].shape = shape;
   workers_[worker].up = true;
-  workers_[worker].pace.live = workers_[worker].pace.restored = {};
+  workers_[worker].speeds.live = workers_[worker].speeds.restored = {};
   if (shape.pinning == Pinning::never) return;
   workers_[worker].slots.resize(shape.slots);
   frontiers.resize(shape.slots);
@@ -62,15 +79,15 @@ bool Router::is_drained(std::size_t worker) const {
 }
 
 // The slot of a draining worker that is about to save this conversation, which is quicker than a prefill elsewhere.
-std::optional<StateId> Router::handover(const Wish& wish) const {
-  for (std::size_t w = 0; w < workers_.size() && wish.continues && wish.prompt.tokens; ++w) {
+std::optional<StateId> Router::handover(const RouteRequest& request) const {
+  for (std::size_t w = 0; w < workers_.size() && request.continues && request.prompt.tokens; ++w) {
     const Worker& worker = workers_[w];
     if (!worker.draining || !worker.up || !worker.shape.identity || worker.unslotted > 0) continue;
     for (std::size_t s = 0; s < worker.slots.size(); ++s) {
       const Slot& slot = worker.slots[s];
-      const bool saving = slot.phase == Phase::tending || (slot.phase == Phase::idle && !slot.idle_saved);
-      if (!saving || slot.frontier.scope != wish.scope || !slot.frontier.tokens) continue;
-      const std::size_t shared = common_prefix(*slot.frontier.tokens, *wish.prompt.tokens);
+      const bool saving = slot.phase == Phase::upkeep || (slot.phase == Phase::idle && !slot.idle_saved);
+      if (!saving || slot.frontier.scope != request.scope || !slot.frontier.tokens) continue;
+      const std::size_t shared = common_prefix(*slot.frontier.tokens, *request.prompt.tokens);
       if (shared >= policy_.min_tokens && shared * 2 > slot.frontier.size()) return slot_state(w, s);
     }
   }
@@ -95,55 +112,56 @@ void Router::set_frontier(std::size_t worker, std::size_t slot, Frontier frontie
   recount(worker);
 }
 
-std::size_t Router::held_tokens(const Wish& wish, Seconds now) const {
-  if (!wish.prompt.tokens) return 0;
-  const TokenSpan tokens = *wish.prompt.tokens;
-  const std::vector<Match> live = frontiers_.matches(wish.scope, tokens, 1);
+std::size_t Router::held_tokens(const RouteRequest& request, Seconds now) const {
+  if (!request.prompt.tokens) return 0;
+  const TokenSpan tokens = *request.prompt.tokens;
+  const std::vector<Match> live = frontiers_.matches(request.scope, tokens, 1);
   std::size_t held = live.empty() ? 0 : live.front().shared;
   for (const Worker& worker : workers_) {
     const WorkerShape& shape = worker.shape;
-    if (worker.model != wish.model || !shape.identity) continue;
-    const ResumeRules& rules = rules_[wish.model];
-    held =
-        std::max(held, catalog_.lookup(wish.scope, shape.identity, tokens, rules, shape.restored_rewind, now).shared);
+    if (worker.model != request.model || !shape.identity) continue;
+    const ResumeRules& rules = rules_[request.model];
+    held = std::max(held,
+                    catalog_.lookup(request.scope, shape.identity, tokens, rules, shape.restored_rewind, now).shared);
   }
   return held;
 }
 
-Grant Router::grant(const Wish& wish, Choice choice, Seconds now) {
+Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now) {
   Worker& worker = workers_[choice.worker];
-  last_grants_[wish.tenant] = worker.last_grant = ++grants_;
-  if (choice.slot && worker.shape.pinning == Pinning::until_full && evicts(wish, worker.slots[*choice.slot].frontier)) {
+  last_grants_[request.tenant] = worker.last_grant = ++grants_;
+  if (choice.slot && worker.shape.pinning == Pinning::until_full &&
+      evicts(request, worker.slots[*choice.slot].frontier)) {
     drop_slots(choice.worker);
     choice = {.worker = choice.worker, .plan = {.source = Source::cold}, .estimate = choice.estimate};
     choice.estimate.resume = 0;
   }
   Grant out{.worker = choice.worker, .epoch = worker.epoch, .source = choice.plan.source, .loss = choice.plan.loss};
   out.id = grants_;
-  worker.ledger.book(out.id, choice.estimate, now);
+  worker.workload.book(out.id, choice.estimate, now);
   if (!choice.slot) {
     if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
-    if (!worker.pinned()) caches_.served(choice.worker, wish.prefixes, estimate.length - estimate.resume);
+    if (!worker.pinned()) caches_.served(choice.worker, request.prefixes, estimate.length - estimate.resume);
     recount(choice.worker);
     return out;
   }
   Slot& slot = worker.slots[*choice.slot];
   if (choice.plan.restore) catalog_.pin(choice.plan.restore->key);
-  out.lease = SlotLease{*choice.slot, slot.frontier, std::move(choice.plan)};
+  out.slot = SlotLease{*choice.slot, slot.frontier, std::move(choice.plan)};
   slot = {.frontier = std::move(slot.frontier),
-          .phase = out.lease->plan.save ? Phase::tending : Phase::serving,
-          .saves_block = std::ranges::count(out.lease->plan.marks, MarkKind::shared_block, &Mark::kind) > 0,
+          .phase = out.slot->plan.save ? Phase::upkeep : Phase::serving,
+          .saves_block = std::ranges::count(out.slot->plan.marks, MarkKind::shared_block, &Mark::kind) > 0,
           .leased = now,
           .ending = slot.ending};
   for (std::size_t other = 0; other < worker.slots.size() && !worker.shape.keeps_idle_slots; ++other) {
     if (worker.slots[other].phase == Phase::idle) set_frontier(choice.worker, other, {});
   }
   recount(choice.worker);
-  if (slot.phase == Phase::serving && wish.prompt.tokens) {
+  if (slot.phase == Phase::serving && request.prompt.tokens) {
     Frontier coming = slot.frontier;
-    coming.scope = wish.scope;
-    coming.started(wish.prompt);
+    coming.scope = request.scope;
+    coming.started(request.prompt);
     set_frontier(choice.worker, *choice.slot, std::move(coming));
   }
   return out;
@@ -154,7 +172,7 @@ void Router::lease_whole(Grant& grant, Seconds now) {
   for (std::size_t index = 0; index < worker.slots.size(); ++index) {
     Slot& slot = worker.slots[index];
     if (const auto position = unsaved_point(slot.frontier, worker.shape, view(worker.model, now), 1)) {
-      slot.phase = Phase::tending;
+      slot.phase = Phase::upkeep;
       grant.evicted.push_back({index, slot.frontier, {.save = position}});
     }
   }
@@ -162,30 +180,30 @@ void Router::lease_whole(Grant& grant, Seconds now) {
 
 void Router::update(const Grant& grant, const Frontier& frontier, Phase phase) {
   if (grant.epoch != workers_[grant.worker].epoch) return;
-  workers_[grant.worker].slots[grant.lease->slot].phase = phase;
-  set_frontier(grant.worker, grant.lease->slot, frontier);
+  workers_[grant.worker].slots[grant.slot->index].phase = phase;
+  set_frontier(grant.worker, grant.slot->index, frontier);
 }
 
 void Router::prefilled(const Grant& grant, Seconds now) {
   Worker& worker = workers_[grant.worker];
-  worker.ledger.prefilled(grant.id, now);
-  if (grant.lease && grant.epoch == worker.epoch) worker.slots[grant.lease->slot].saves_block = false;
+  worker.workload.prefilled(grant.id, now);
+  if (grant.slot && grant.epoch == worker.epoch) worker.slots[grant.slot->index].saves_block = false;
 }
 
 void Router::release(const Grant& grant, Seconds now, bool refused) {
   Worker& worker = workers_[grant.worker];
-  if (!grant.lease) --worker.unslotted;
+  if (!grant.slot) --worker.unslotted;
   recount(grant.worker);
-  const std::optional<Booking> booking = worker.ledger.close(grant.id, now);
+  const std::optional<Booking> booking = worker.workload.close(grant.id, now);
   if (booking && booking->estimate.length > 0 && !refused) {
-    worker.pace.reply.add(std::max(now - booking->ready, Seconds{}).count());
+    worker.speeds.reply.add(std::max(now - booking->ready, Seconds{}).count());
   }
-  if (grant.lease && grant.lease->plan.restore) catalog_.unpin(grant.lease->plan.restore->key);
+  if (grant.slot && grant.slot->plan.restore) catalog_.unpin(grant.slot->plan.restore->key);
   if (grant.epoch != worker.epoch) return;
-  if (grant.lease) {
-    Slot& slot = worker.slots[grant.lease->slot];
+  if (grant.slot) {
+    Slot& slot = worker.slots[grant.slot->index];
     slot.phase = Phase::idle;
-    if (!slot.tended) {
+    if (!slot.had_upkeep) {
       slot.frontier.used = now;
       slot.ending = Ending::of(slot.frontier, now);
     }
@@ -193,8 +211,8 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
     return;
   }
   for (const SlotLease& evicted : grant.evicted) {
-    worker.slots[evicted.slot].phase = Phase::idle;
-    set_frontier(grant.worker, evicted.slot, evicted.frontier);
+    worker.slots[evicted.index].phase = Phase::idle;
+    set_frontier(grant.worker, evicted.index, evicted.frontier);
   }
   for (std::size_t slot = 0; slot < worker.slots.size() && !refused; ++slot) set_frontier(grant.worker, slot, {});
 }
@@ -208,21 +226,21 @@ std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
     for (std::size_t s = 0; s < worker.slots.size() && worker.up && worker.unslotted == 0; ++s) {
       Slot& slot = worker.slots[s];
       const bool quiet = last_call || now - slot.frontier.used >= policy_.idle;
-      if (slot.phase != Phase::idle || (quiet ? slot.idle_saved : slot.tended)) continue;
+      if (slot.phase != Phase::idle || (quiet ? slot.idle_saved : slot.had_upkeep)) continue;
       const auto save = unsaved_point(slot.frontier, worker.shape, view(worker.model, now), quiet ? 1 : policy_.growth);
-      slot.tended = true;
+      slot.had_upkeep = true;
       slot.idle_saved = quiet;
       // One token short is settled enough: only the end of the turn is missing.
       const bool behind = slot.frontier.unsettled() && !slot.frontier.is_exactly(slot.frontier.size() - 1);
       if (!save && (last_call || !behind)) continue;
-      slot.phase = Phase::tending;
+      slot.phase = Phase::upkeep;
       slot.saved = slot.saved || save;
       slot.leased = now;
       recount(w);
       const SlotLease lease{s, slot.frontier, {.save = save}};
-      work.push_back({.worker = w, .epoch = worker.epoch, .lease = lease, .id = ++grants_});
-      const Seconds settling = worker.pace.prefill.time(slot.frontier.held, slot.frontier.stable);
-      worker.ledger.book(grants_, {.work = settling + worker.pace.file_time(save.value_or(0))}, now);
+      work.push_back({.worker = w, .epoch = worker.epoch, .slot = lease, .id = ++grants_});
+      const Seconds settling = worker.speeds.prefill.time(slot.frontier.held, slot.frontier.stable);
+      worker.workload.book(grants_, {.work = settling + worker.speeds.file_time(save.value_or(0))}, now);
     }
   }
   return work;
@@ -231,10 +249,10 @@ std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
 std::optional<Grant> Router::lease_idle(std::size_t worker, std::size_t slot) {
   Worker& state = workers_[worker];
   if (state.unslotted > 0 || state.slots[slot].phase != Phase::idle) return std::nullopt;
-  state.slots[slot].phase = Phase::tending;
-  state.slots[slot].tended = true;
+  state.slots[slot].phase = Phase::upkeep;
+  state.slots[slot].had_upkeep = true;
   recount(worker);
-  return Grant{.worker = worker, .epoch = state.epoch, .lease = SlotLease{slot, state.slots[slot].frontier, {}}};
+  return Grant{.worker = worker, .epoch = state.epoch, .slot = SlotLease{slot, state.slots[slot].frontier, {}}};
 }
 
 }  // namespace warmline::router

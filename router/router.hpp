@@ -21,24 +21,29 @@ class Router {
   // `rules` has one entry for each model.
   Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog);
 
-  // The new worker is down until it is started. Returns its index.
+  // Both return an index. The new worker is down until it is started.
+  std::size_t add_model(ResumeRules rules);
   std::size_t add_worker(std::uint64_t id, std::size_t model);
+  // Frees the index of a stopped worker, for which no grant may be out.
+  void forget_worker(std::size_t worker);
   // A new engine process answers: all that its slots held is void, and so are the leases on them.
   void start_worker(std::size_t worker, const WorkerShape& shape, std::vector<Frontier> frontiers = {});
   void set_up(std::size_t worker, bool up) { workers_[worker].up = up; }
   void set_draining(std::size_t worker, bool draining) { workers_[worker].draining = draining; }
   // Whether a draining worker has nothing left to serve or to save.
   [[nodiscard]] bool is_drained(std::size_t worker) const;
-  // Takes it down and voids its frontiers. Its index stays, for start_worker to use again.
+  // Takes it down and voids its frontiers.
   void stop_worker(std::size_t worker);
   // A rewind that was counted on did not happen.
   void distrust_rewind(std::size_t worker, bool after_restore);
 
   // Whether some worker could take the request, now or later.
-  [[nodiscard]] bool can_serve(const Wish& wish) const;
+  [[nodiscard]] bool can_serve(const RouteRequest& request) const;
+  // Whether some worker of its model has a place free.
+  [[nodiscard]] bool has_room(const RouteRequest& request) const;
   // The longest start of its prompt that a slot or a snapshot has.
-  [[nodiscard]] std::size_t held_tokens(const Wish& wish, Seconds now) const;
-  Ticket enqueue(Wish wish);
+  [[nodiscard]] std::size_t held_tokens(const RouteRequest& request, Seconds now) const;
+  Ticket enqueue(RouteRequest request);
   void cancel(Ticket ticket);
   // Serves the queue, short work first within a bound. A request that no worker can serve any more leaves it without a
   // grant. Call it after each change, and about once a second while requests are queued: one that waits for a busy
@@ -59,7 +64,7 @@ class Router {
   // The worker has saved or restored a snapshot.
   void observe_file(std::size_t worker, Timed moved);
   // Where a request would go now. Nothing is leased.
-  [[nodiscard]] std::optional<Choice> preview(const Wish& wish, Seconds now) const;
+  [[nodiscard]] std::optional<Choice> preview(const RouteRequest& request, Seconds now) const;
   void set_terms(const CostTerms& terms) { terms_ = terms; }
 
   // Leases the idle slots that have something to settle or save. With `leaving`, and on a draining worker, every
@@ -71,13 +76,14 @@ class Router {
   [[nodiscard]] const std::vector<Worker>& workers() const { return workers_; }
   [[nodiscard]] const ResumeRules& rules(std::size_t model) const { return rules_[model]; }
   [[nodiscard]] Catalog& catalog() { return catalog_; }
+  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
   [[nodiscard]] std::size_t queued() const { return queue_.size(); }
   [[nodiscard]] std::size_t queued(std::uint64_t tenant) const;
 
  private:
   struct Waiter {
     Ticket ticket = 0;
-    Wish wish;
+    RouteRequest request;
     std::optional<StateId> awaited;
     std::optional<Seconds> since;
     std::optional<Seconds> rank;   // its arrival, put back for its work
@@ -86,27 +92,27 @@ class Router {
   };
 
   [[nodiscard]] FleetView view(std::size_t model, Seconds now) const;
-  [[nodiscard]] std::optional<StateId> handover(const Wish& wish) const;
+  [[nodiscard]] std::optional<StateId> handover(const RouteRequest& request) const;
   void rank_queue(Seconds now);
-  [[nodiscard]] bool has_room(const Wish& wish) const;
   [[nodiscard]] bool keeps_waiting(const Waiter& waiter, Seconds now) const;
-  Grant grant(const Wish& wish, Choice choice, Seconds now);
+  Grant grant(const RouteRequest& request, Choice choice, Seconds now);
   void take_turns();
   void lease_whole(Grant& grant, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);
   void drop_slots(std::size_t worker);
   void recount(std::size_t worker) { workers_[worker].tally = count_slots(workers_[worker]); }
-  void note_arrival(const Wish& wish, Seconds now);
-  void share_pace(const Worker& measured);
+  void note_arrival(const RouteRequest& request, Seconds now);
+  void share_speeds(const Worker& measured);
 
   std::vector<ResumeRules> rules_;
   SavePolicy policy_;
   Catalog catalog_;
   std::vector<Worker> workers_;
+  std::vector<std::size_t> free_indices_;
   PrefixTree frontiers_;
   CacheModel caches_;
   CostTerms terms_;
-  std::vector<Habits> habits_;  // by model
+  std::vector<Arrivals> arrivals_;  // by model
   std::list<Waiter> queue_;
   Ticket last_ticket_ = 0;
   std::uint64_t grants_ = 0;

@@ -9,15 +9,15 @@ constexpr Seconds review{1};
 
 }  // namespace
 
-bool Router::can_serve(const Wish& wish) const {
+bool Router::can_serve(const RouteRequest& request) const {
   for (std::size_t worker = 0; worker < workers_.size(); ++worker) {
-    if (is_eligible(wish, workers_, worker)) return true;
+    if (is_eligible(request, workers_, worker)) return true;
   }
   return false;
 }
 
-Ticket Router::enqueue(Wish wish) {
-  queue_.push_back({++last_ticket_, std::move(wish)});
+Ticket Router::enqueue(RouteRequest request) {
+  queue_.push_back({++last_ticket_, std::move(request)});
   return last_ticket_;
 }
 
@@ -25,26 +25,26 @@ void Router::cancel(Ticket ticket) {
   queue_.remove_if([&](const Waiter& waiter) { return waiter.ticket == ticket; });
 }
 
-bool Router::has_room(const Wish& wish) const {
-  return wish.whole_worker || std::ranges::any_of(workers_, [&](const Worker& worker) {
-           return worker.model == wish.model && worker.up &&
+bool Router::has_room(const RouteRequest& request) const {
+  return request.whole_worker || std::ranges::any_of(workers_, [&](const Worker& worker) {
+           return worker.model == request.model && worker.up &&
                   (worker.shape.slots == 0 || worker.tally.load < worker.shape.slots);
          });
 }
 
 // A conversation that waits for its full worker is not priced anew at every change elsewhere in the fleet.
 bool Router::keeps_waiting(const Waiter& waiter, Seconds now) const {
-  if (!waiter.choice || !waiter.wish.continues || now - waiter.chosen >= review) return false;
+  if (!waiter.choice || !waiter.request.continues || now - waiter.chosen >= review) return false;
   const Worker& worker = workers_[waiter.choice->worker];
-  const bool blocked = worker.tally.load >= worker.shape.slots || worker.ledger.backlog(now) > review;
-  return blocked && waiter.choice->estimate.resume > 0 && is_eligible(waiter.wish, workers_, waiter.choice->worker);
+  const bool blocked = worker.tally.load >= worker.shape.slots || worker.workload.backlog(now) > review;
+  return blocked && waiter.choice->estimate.resume > 0 && is_eligible(waiter.request, workers_, waiter.choice->worker);
 }
 
 void Router::rank_queue(Seconds now) {
   for (Waiter& waiter : queue_) {
-    if (!waiter.since) note_arrival(waiter.wish, waiter.since.emplace(now));
+    if (!waiter.since) note_arrival(waiter.request, waiter.since.emplace(now));
     if (waiter.rank || queue_.size() == 1) continue;
-    const std::optional<Choice> choice = preview(waiter.wish, now);
+    const std::optional<Choice> choice = preview(waiter.request, now);
     if (choice && choice->wait) waiter.choice = choice;
     // Whole seconds, so that requests of about one size keep their order.
     const Seconds yield(choice ? std::floor(terms_.ordering * choice->estimate.work.count()) : 0);
@@ -64,40 +64,40 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
     if (waiter.choice) ++workers_[waiter.choice->worker].claims.count;
   }
   for (auto waiter = queue_.begin(); waiter != queue_.end();) {
-    Wish& wish = waiter->wish;
+    RouteRequest& request = waiter->request;
     std::optional<Choice>& choice = waiter->choice;
     if (choice) --workers_[choice->worker].claims.count;
-    if (!can_serve(wish)) {
+    if (!can_serve(request)) {
       served.emplace_back(waiter->ticket, std::nullopt);
       waiter = queue_.erase(waiter);
       continue;
     }
-    waiter->awaited = handover(wish);
+    waiter->awaited = handover(request);
     if (waiter->awaited) {
       choice.reset();
       ++waiter;
       continue;
     }
-    wish.avoid.insert(wish.avoid.end(), reserved.begin(), reserved.end());
-    if (has_room(wish) && !keeps_waiting(*waiter, now)) {
-      choice = place(wish, view(wish.model, now), now - *waiter->since);
+    request.avoid.insert(request.avoid.end(), reserved.begin(), reserved.end());
+    if (has_room(request) && !keeps_waiting(*waiter, now)) {
+      choice = place(request, view(request.model, now), now - *waiter->since);
       waiter->chosen = now;
     }
-    wish.avoid.resize(wish.avoid.size() - reserved.size());
+    request.avoid.resize(request.avoid.size() - reserved.size());
     if (choice && !choice->wait) {
-      served.emplace_back(waiter->ticket, grant(wish, std::move(*choice), now));
+      served.emplace_back(waiter->ticket, grant(request, std::move(*choice), now));
       waiter = queue_.erase(waiter);
       continue;
     }
     if (choice && choice->slot) waiter->awaited = slot_state(choice->worker, *choice->slot);
-    if (choice && wish.whole_worker) reserved.push_back(choice->worker);
+    if (choice && request.whole_worker) reserved.push_back(choice->worker);
     if (choice) {
       Claims& claims = workers_[choice->worker].claims;
       claims = {claims.count + 1, claims.ahead + 1, claims.work + choice->estimate.work};
     }
     // Requests without a slot can overlap for ever, so the next ones wait their turn.
-    for (std::size_t w = 0; !(choice && wish.whole_worker) && w < workers_.size(); ++w) {
-      const bool shared = workers_[w].pinned() && workers_[w].unslotted > 0 && is_eligible(wish, workers_, w);
+    for (std::size_t w = 0; !(choice && request.whole_worker) && w < workers_.size(); ++w) {
+      const bool shared = workers_[w].pinned() && workers_[w].unslotted > 0 && is_eligible(request, workers_, w);
       if (shared && std::ranges::find(reserved, w) == reserved.end()) reserved.push_back(w);
     }
     ++waiter;
@@ -109,7 +109,7 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
 bool Router::is_wanted(const Grant& grant) const {
   return std::ranges::any_of(queue_, [&](const Waiter& waiter) {
     const bool elsewhere = waiter.choice && waiter.choice->worker != grant.worker;
-    return !waiter.awaited && !elsewhere && is_eligible(waiter.wish, workers_, grant.worker);
+    return !waiter.awaited && !elsewhere && is_eligible(waiter.request, workers_, grant.worker);
   });
 }
 

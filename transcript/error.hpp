@@ -1,23 +1,57 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 namespace warmline {
 
-// A refusal or failure that the client is told about. Each dialect writes it in its own shape.
+enum class Blame : std::uint8_t { client, worker, warmline };
+
+// What went wrong, as far as that tells who is to blame and whether another attempt could do better.
+enum class Fault : std::uint8_t {
+  // The client's.
+  request,
+  overflow,   // the prompt does not fit the context
+  cancelled,  // no one waits for the answer any more
+  // warmline's.
+  own,      // a limit, a shortage or a bug
+  changed,  // the worker's engine is no longer the one that was planned for
+  // The worker's.
+  declined,     // it answered, but not as asked, and would do so again
+  unreachable,  // the request never got there
+  busy,
+  erred,  // a server error or a broken reply, which may be the request's doing
+  died,   // it went away with the request in hand
+  silent,
+};
+
+// Any refusal or failure. If the client is told about it, each dialect writes it in its own shape.
 class Error : public std::runtime_error {
  public:
   // `code` is a fixed snake_case name that labels a counter; `param` names the offending field, if there is one.
+  Error(Fault fault, int status, std::string code, const std::string& message, std::string param = {})
+      : std::runtime_error(message), fault_(fault), status_(status), code_(std::move(code)), param_(std::move(param)) {}
+  // The client's fault below status 500, and otherwise warmline's.
   Error(int status, std::string code, const std::string& message, std::string param = {})
-      : std::runtime_error(message), status_(status), code_(std::move(code)), param_(std::move(param)) {}
+      : Error(status < 500 ? Fault::request : Fault::own, status, std::move(code), message, std::move(param)) {}
+
+  [[nodiscard]] Fault fault() const { return fault_; }
+  [[nodiscard]] Blame blame() const {
+    if (fault_ >= Fault::declined) return Blame::worker;
+    return fault_ >= Fault::own ? Blame::warmline : Blame::client;
+  }
+  [[nodiscard]] bool is_worth_retrying() const { return fault_ == Fault::changed || fault_ > Fault::declined; }
+  // No answer came, so the worker is out of service until it passes a check.
+  [[nodiscard]] bool is_outage() const { return fault_ == Fault::unreachable || fault_ >= Fault::died; }
 
   [[nodiscard]] int status() const { return status_; }
   [[nodiscard]] const std::string& code() const { return code_; }
   [[nodiscard]] const std::string& param() const { return param_; }
 
  private:
+  Fault fault_;
   int status_;
   std::string code_;
   std::string param_;
@@ -28,12 +62,24 @@ inline Error bad_field(const std::string& field, const std::string& complaint) {
   return {400, "invalid_request", "'" + field + "' " + complaint, field};
 }
 
-inline Error client_gone() { return {499, "client_gone", "the client closed its connection"}; }
+inline Error context_overflow(const std::string& message) {
+  return {Fault::overflow, 400, "context_length_exceeded", message, "messages"};
+}
+
+inline Error client_gone() { return {Fault::cancelled, 499, "client_gone", "the client closed its connection"}; }
 inline Error no_worker() { return {503, "no_worker", "no worker of this model is up"}; }
 inline Error out_of_descriptors() {
   return {503, "out_of_descriptors", "warmline has reached its limit on open files (ulimit -n)"};
 }
 
-inline constexpr const char* context_overflow = "context_length_exceeded";
+inline Error worker_unreachable(const std::string& why) { return {Fault::unreachable, 502, "worker_unreachable", why}; }
+inline Error worker_died(const std::string& why) { return {Fault::died, 502, "worker_failed", why}; }
+inline Error worker_silent(const std::string& why) { return {Fault::silent, 504, "worker_timeout", why}; }
+inline Error worker_changed() {
+  return {Fault::changed, 503, "worker_changed", "the worker's model changed while the request waited"};
+}
+inline Error kills_workers() {
+  return {502, "request_kills_workers", "workers have died on this request twice, so it is refused for a while"};
+}
 
 }  // namespace warmline

@@ -18,6 +18,7 @@ void absorb_usage(Usage& usage, json::Value response) {
     take(usage.completion, timings["predicted_n"]);
     if (const auto fresh = timings["prompt_n"].count(); fresh && usage.cached) usage.prompt = *fresh + *usage.cached;
     if (const auto ms = timings["prompt_ms"].number()) usage.prefill_seconds = *ms / 1000;
+    usage.drafted = timings["draft_n"].count() > 0U;
   }
   if (const json::Value counts = response["usage"]) {
     take(usage.prompt, counts["prompt_tokens"]);

@@ -16,6 +16,10 @@ struct Usage {
   std::optional<std::size_t> completion;
   std::optional<std::size_t> reasoning;
   std::optional<double> prefill_seconds;
+  bool drafted = false;  // it was decoded speculatively
+
+  // 0 if that is unknown.
+  [[nodiscard]] std::size_t prefilled() const { return prompt && cached && *prompt > *cached ? *prompt - *cached : 0; }
 };
 
 struct ReplyCall {

@@ -21,9 +21,9 @@ std::size_t common_suffix(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::optional<Frame> Frame::of(std::string_view rendering) {
-  const std::size_t at = rendering.find(first_mark);
-  if (at == std::string_view::npos || at != rendering.rfind(first_mark)) return std::nullopt;
-  return Frame{std::string(rendering.substr(0, at)), std::string(rendering.substr(at + first_mark.size()))};
+  const std::size_t at = rendering.find(first_sentinel);
+  if (at == std::string_view::npos || at != rendering.rfind(first_sentinel)) return std::nullopt;
+  return Frame{std::string(rendering.substr(0, at)), std::string(rendering.substr(at + first_sentinel.size()))};
 }
 
 std::optional<std::string_view> Frame::carrier(std::string_view wanted) const {
@@ -60,9 +60,9 @@ std::optional<std::string_view> after(std::string_view rendering, std::string_vi
   return at == std::string_view::npos ? std::nullopt : std::optional(rendering.substr(at + mark.size()));
 }
 
-std::optional<std::string_view> between_marks(std::string_view rendering) {
-  const auto rest = after(rendering, first_mark);
-  const std::size_t end = rest ? rest->find(second_mark) : std::string_view::npos;
+std::optional<std::string_view> between_sentinels(std::string_view rendering) {
+  const auto rest = after(rendering, first_sentinel);
+  const std::size_t end = rest ? rest->find(second_sentinel) : std::string_view::npos;
   return end == std::string_view::npos ? std::nullopt : std::optional(rest->substr(0, end));
 }
 
@@ -75,10 +75,10 @@ std::string stand_in(std::string_view reply_messages) {
   const json::Outline outline(list);
   const AssistantTurn turn = read_assistant_turn(outline.root());
   json::Object reply;
-  reply.text("role", "assistant").text("content", turn.calls.empty() ? first_mark : "");
+  reply.text("role", "assistant").text("content", turn.calls.empty() ? first_sentinel : "");
   json::Array calls;
   for (const json::Value& call : turn.calls) {
-    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? first_mark : "a").str();
+    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? first_sentinel : "a").str();
     const std::string function =
         json::Object().copy("name", call["function"]["name"]).text("arguments", arguments).str();
     calls.add(json::Object().copy("id", call["id"]).text("type", "function").raw("function", function));

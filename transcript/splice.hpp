@@ -13,15 +13,15 @@
 // are taken apart at marks that stand in for content. All text is escaped.
 namespace warmline::splice {
 
-inline constexpr std::string_view first_mark = "WarmlineMarkQx7A";
-inline constexpr std::string_view second_mark = "WarmlineMarkQx7B";
+inline constexpr std::string_view first_sentinel = "WarmlineMarkQx7A";
+inline constexpr std::string_view second_sentinel = "WarmlineMarkQx7B";
 
 // What a template puts before and after a lone user message.
 struct Frame {
   std::string head;
   std::string tail;
 
-  // From a rendering whose user message was first_mark.
+  // From a rendering whose user message was first_sentinel.
   static std::optional<Frame> of(std::string_view rendering);
   // The content that renders as `wanted`, if any does.
   [[nodiscard]] std::optional<std::string_view> carrier(std::string_view wanted) const;
@@ -48,10 +48,10 @@ bool looks_special(std::string_view piece);
 
 // The text after the first occurrence of `mark`, and between two marks.
 std::optional<std::string_view> after(std::string_view rendering, std::string_view mark);
-std::optional<std::string_view> between_marks(std::string_view rendering);
+std::optional<std::string_view> between_sentinels(std::string_view rendering);
 
-// The messages that stand in for a history which ends in `reply`: a short question, and the reply with first_mark as
-// its last text. Ids and names of calls stay, as templates repeat them in results.
+// The messages that stand in for a history which ends in `reply`: a short question, and the reply with first_sentinel
+// as its last text. Ids and names of calls stay, as templates repeat them in results.
 std::string stand_in(std::string_view reply_messages);
 
 std::string message(std::string_view role, std::string_view escaped_content);

@@ -35,10 +35,19 @@ std::string joined_content(std::span<const Message> messages) {
 
 }  // namespace
 
+void BodyEdits::keep(std::string_view name) {
+  std::erase_if(fields, [&](const auto& field) { return field.first == name; });
+}
+
+void BodyEdits::set(std::string_view name, std::string json) {
+  keep(name);
+  fields.emplace_back(name, std::move(json));
+}
+
 void BodyEdits::fit_effort(json::Value request, const OptionRules& rules) {
   const std::string_view asked = request["reasoning_effort"].escaped();
   const std::string_view taken = rules.effort_to_send(asked);
-  if (taken != asked) fields.emplace_back("reasoning_effort", json::quote_escaped(taken));
+  if (taken != asked) set("reasoning_effort", json::quote_escaped(taken));
 }
 
 Rope worker_body(json::Value request, const BodyEdits& edits) {

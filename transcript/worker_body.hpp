@@ -18,6 +18,11 @@ struct BodyEdits {
   std::string_view tools;                      // empty: the client's own
   std::vector<std::pair<std::string_view, std::string>> fields;  // JSON values; an empty one removes the field
 
+  // The last edit of a field counts.
+  void set(std::string_view name, std::string json);
+  void remove(std::string_view name) { set(name, ""); }
+  // Takes back any edit of the field.
+  void keep(std::string_view name);
   // Replaces an effort that the template refuses.
   void fit_effort(json::Value request, const OptionRules& rules);
 };

@@ -1,3 +1,3 @@
 find_package(CURL 7.87 REQUIRED)
-warmline_library(workers warmline_transcript CURL::libcurl spdlog::spdlog OpenSSL::Crypto PkgConfig::xxhash
-  PkgConfig::re2)
+warmline_library(workers warmline_config warmline_router warmline_telemetry CURL::libcurl OpenSSL::Crypto
+  PkgConfig::xxhash PkgConfig::re2)

@@ -7,12 +7,11 @@
 
 #include <fmt/format.h>
 
-#include "workers/http_client.hpp"
+#include "transcript/error.hpp"
+#include "workers/descriptor.hpp"
 
 namespace warmline::workers::curl {
 namespace {
-
-using Kind = TransportError::Kind;
 
 constexpr std::size_t largest_reply = std::size_t{512} << 20;
 constexpr int cancel_poll_ms = 25;
@@ -80,11 +79,13 @@ void set_method(CURL* easy, std::string_view method, std::string_view json) {
 }
 
 [[noreturn]] void throw_failure(CURLcode code, bool was_sent, std::string_view call, std::string_view detail) {
-  if (code == CURLE_ABORTED_BY_CALLBACK) throw TransportError(Kind::cancelled, fmt::format("{}: cancelled", call));
+  if (code == CURLE_ABORTED_BY_CALLBACK) throw client_gone();
+  if (!was_sent && lacks_descriptors()) throw out_of_descriptors();
   if (detail.empty()) detail = curl_easy_strerror(code);
   if (code == CURLE_WRITE_ERROR || code == CURLE_FILESIZE_EXCEEDED) detail = "the reply is larger than 512 MiB";
-  const auto kind = code == CURLE_OPERATION_TIMEDOUT && was_sent ? Kind::timed_out : Kind::unreachable;
-  throw TransportError(kind, fmt::format("{}: {}", call, detail), was_sent);
+  const std::string cause = fmt::format("{}: {}", call, detail);
+  if (!was_sent) throw worker_unreachable(cause);
+  throw code == CURLE_OPERATION_TIMEDOUT ? worker_silent(cause) : worker_died(cause);
 }
 
 }  // namespace
@@ -107,7 +108,7 @@ Connection::Connection() {
   initialize();
   multi_.reset(curl_multi_init());
   easy_.reset(curl_easy_init());
-  if (!multi_ || !easy_) throw std::bad_alloc();
+  if (!multi_ || !easy_) throw out_of_descriptors();  // a multi handle takes two
 }
 
 Connection::~Connection() { curl_multi_remove_handle(multi_.get(), easy_.get()); }

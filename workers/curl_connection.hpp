@@ -44,7 +44,7 @@ class Connection {
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
 
-  // Returns the HTTP status, or throws TransportError.
+  // Returns the HTTP status, or throws Error.
   int perform(const Call& call);
 
  private:

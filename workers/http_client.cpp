@@ -21,10 +21,6 @@ constexpr auto longest_idle = std::chrono::seconds(3);  // engines close idle co
 
 class HttpClient::Pool {
  public:
-  explicit Pool(std::string api_key) : headers_(std::move(api_key)) {}
-
-  [[nodiscard]] const curl::Headers& headers() const { return headers_; }
-
   // Ages connections itself, since libcurl counts idle time in whole seconds.
   std::unique_ptr<Connection> take() {
     {
@@ -50,7 +46,6 @@ class HttpClient::Pool {
     Clock::time_point since;
   };
 
-  curl::Headers headers_;
   std::mutex mutex_;
   std::vector<Idle> idle_;
 };
@@ -58,10 +53,11 @@ class HttpClient::Pool {
 HttpClient::HttpClient(std::string base_url, std::string api_key, std::chrono::milliseconds connect_timeout,
                        std::string ca_file, const std::atomic<std::uint64_t>* stalls)
     : base_url_(std::move(base_url)),
+      api_key_(std::move(api_key)),
       ca_file_(std::move(ca_file)),
       connect_timeout_(connect_timeout),
       stalls_(stalls),
-      pool_(std::make_unique<Pool>(std::move(api_key))) {}
+      pool_(std::make_unique<Pool>()) {}
 
 HttpClient::HttpClient(HttpClient&&) noexcept = default;
 HttpClient& HttpClient::operator=(HttpClient&&) noexcept = default;
@@ -82,24 +78,32 @@ HttpReply HttpClient::request(std::string_view method, std::string_view path, st
   const std::uint64_t stalls_before = stalls_ == nullptr ? 0 : stalls_->load();
   const auto hangs = [&] { return stalls_ != nullptr && *stalls_ != stalls_before; };
   HttpReply reply;
+  const curl::Headers headers(api_key_, options.headers);
   auto connection = pool_->take();
   try {
     reply.status =
         connection->perform({.method = method,
                              .url = url,
                              .json = json,
-                             .headers = pool_->headers(),
+                             .headers = headers,
                              .ca_file = ca_file_,
                              .connect_timeout = connect_timeout_,
                              .timeout = options.timeout,
                              .cancelled = [&] { return hangs() || (options.cancelled && options.cancelled()); },
                              .received = [&](std::string_view bytes) { reply.body += bytes; }});
-  } catch (const TransportError&) {
+  } catch (const Error&) {
     if (!hangs()) throw;
-    throw TransportError(TransportError::Kind::timed_out, fmt::format("{} {}: the engine hangs", method, url));
+    throw worker_silent(fmt::format("{} {}: the engine hangs", method, url));
   }
   pool_->give_back(std::move(connection));
   return reply;
+}
+
+std::string body_of(HttpReply reply, std::string_view path) {
+  if (reply.status == 200) return std::move(reply.body);
+  const bool denied = reply.status == 401 || reply.status == 403;
+  throw declined(fmt::format("{} answered {}{}", path, reply.status, denied ? ": check the worker's api_key" : ""),
+                 reply.status);
 }
 
 }  // namespace warmline::workers

@@ -5,9 +5,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <stdexcept>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "transcript/error.hpp"
 
 namespace warmline::workers {
 
@@ -16,25 +19,14 @@ struct HttpReply {
   std::string body;
 };
 
-// No whole reply arrived. `unreachable` also covers a connect timeout and a broken or oversized reply.
-struct TransportError : std::runtime_error {
-  enum class Kind : std::uint8_t { unreachable, timed_out, cancelled };
-  TransportError(Kind cause, const std::string& message, bool sent = false)
-      : std::runtime_error(message), kind(cause), was_sent(sent) {}
-  // The worker had the request in hand when it went away.
-  [[nodiscard]] bool is_death() const { return kind == Kind::unreachable && was_sent; }
-
-  Kind kind;
-  bool was_sent;
-};
-
 struct CallOptions {
   std::chrono::milliseconds timeout{30'000};  // for the whole call
   std::function<bool()> cancelled;            // optional; polled at least every 50 ms, and true closes the connection
+  std::vector<std::string> headers;           // each as "Name: value"
 };
 
 // Blocking control calls to one worker, over pooled connections. Thread-safe.
-// Any HTTP status is a reply; everything else throws TransportError.
+// Any HTTP status is a reply; everything else throws Error. A connect timeout counts as unreachable.
 class HttpClient {
  public:
   // An HTTPS worker is verified against `ca_file`, or against the system's roots if that is empty. When `stalls`
@@ -55,10 +47,31 @@ class HttpClient {
   class Pool;
 
   std::string base_url_;
+  std::string api_key_;
   std::string ca_file_;
   std::chrono::milliseconds connect_timeout_;
   const std::atomic<std::uint64_t>* stalls_;
   std::unique_ptr<Pool> pool_;
 };
+
+// The worker answered a control call, but not as asked.
+inline Error declined(const std::string& message, int status = 502) {
+  return {Fault::declined, status, "worker_error", message};
+}
+
+// The body of a 200 reply. Otherwise it is declined, with the status but without the text, which may quote a prompt.
+std::string body_of(HttpReply reply, std::string_view path);
+
+// Runs `step`, and returns the error if the worker declines a call. Any other is thrown on.
+template <typename Step>
+std::optional<Error> if_declined(Step step) {
+  try {
+    step();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::declined) throw;
+    return error;
+  }
+}
 
 }  // namespace warmline::workers

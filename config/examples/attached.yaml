@@ -1,5 +1,5 @@
 # Engines that you run yourself. For snapshots, start each llama-server with
-#   -np 2 --no-kv-unified --cache-ram 0 --slot-save-path /var/lib/warmline/kv
+#   -np 2 --no-kv-unified --cache-ram 0 --slot-save-path /var/lib/warmline/kv --ctx-checkpoints 8
 snapshots:
   dir: /var/lib/warmline/kv
 

@@ -2,8 +2,7 @@
 
 #include "proxy/admin/guard.hpp"
 #include "proxy/admin/page.hpp"
-#include "proxy/admin/routes.hpp"
-#include "proxy/api.hpp"
+#include "proxy/api/api.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/waiting.hpp"
 
@@ -11,14 +10,14 @@ namespace warmline::proxy {
 
 http::Task<> Admin::handle(http::Exchange& exchange) {
   const http::Head& head = exchange.head();
-  std::optional<http::Response> response = answer_probe(core_, head);
+  std::optional<http::Response> response = answer_probe(routes_.fleet, activity_, head);
   // The page holds no data, and has to load before it can ask for the token.
   if (!response && (head.method == "GET" || head.method == "HEAD")) response = page_file(head.path());
   if (!response) {
-    authorize_admin(head, core_.config.admin_token);
+    authorize_admin(head, token_);
     const http::Body body = co_await exchange.read_body();
-    Waiting waiting(core_, exchange);
-    const auto job = [&] { response = answer_admin(core_, head, body.bytes, uptime_.seconds()); };
+    Waiting waiting(pool_, exchange);
+    const auto job = [&] { response = routes_.answer(head, body.bytes); };
     co_await waiting.offload(job);
   }
   add_browser_policy(response->fields);

@@ -1,22 +1,24 @@
 #pragma once
 
-#include "proxy/clock.hpp"
-#include "proxy/core.hpp"
+#include "proxy/admin/routes.hpp"
 #include "proxy/http/exchange.hpp"
 
 namespace warmline::proxy {
 
-// The routes of the admin listener.
+// The admin listener: its page, its guard, and the way to its routes.
 class Admin final : public http::Handler {
  public:
-  explicit Admin(Core& core) : core_(core) {}
+  Admin(std::string token, AdminRoutes admin_routes, const Activity& activity, workers::Pool& pool)
+      : token_(std::move(token)), routes_(std::move(admin_routes)), activity_(activity), pool_(pool) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
   http::Response refuse(const http::Head& head, const Error& error) override;
 
  private:
-  Core& core_;
-  Stopwatch uptime_;
+  std::string token_;
+  AdminRoutes routes_;
+  const Activity& activity_;
+  workers::Pool& pool_;
 };
 
 }  // namespace warmline::proxy

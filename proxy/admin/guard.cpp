@@ -2,7 +2,7 @@
 
 #include "config/load.hpp"
 #include "config/text.hpp"
-#include "proxy/secret.hpp"
+#include "proxy/access/secret.hpp"
 #include "transcript/error.hpp"
 
 namespace warmline::proxy {

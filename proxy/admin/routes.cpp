@@ -7,13 +7,9 @@
 
 #include "config/load.hpp"
 #include "config/percent.hpp"
-#include "config/schema.hpp"
 #include "config/units.hpp"
-#include "proxy/admin/scrape.hpp"
-#include "proxy/admin/status.hpp"
-#include "proxy/admin/stock.hpp"
-#include "proxy/clock.hpp"
-#include "proxy/report/log.hpp"
+#include "router/clock.hpp"
+#include "telemetry/log.hpp"
 #include "transcript/error.hpp"
 #include "transcript/json/writer.hpp"
 
@@ -34,14 +30,9 @@ class Arguments {
                         fmt::format("is not known; valid here: {}", fmt::join(known, ", ")));
       if (!values_.emplace(name, std::move(value)).second) throw bad_field(name, "is given twice");
     };
-    for (std::string_view rest = std::string_view(head.target).substr(head.path().size()); rest.size() > 1;) {
-      const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
-      rest.remove_prefix(1 + pair.size());
-      const std::string name(pair.substr(0, pair.find('=')));
-      if (name.size() == pair.size()) throw bad_field(name.substr(0, max_shown_name), "needs a value after '='");
-      std::string value(pair.substr(name.size() + 1));
-      std::ranges::replace(value, '+', ' ');
-      add(name, config::percent_decoded(value));
+    for (auto& [name, value] : config::query_of(head.target)) {
+      if (!value) throw bad_field(name.substr(0, max_shown_name), "needs a percent-encoded value after '='");
+      add(name, std::move(*value));
     }
     if (body.empty()) return;
     const json::Outline outline(body);
@@ -80,50 +71,51 @@ router::Selection selection_of(const Arguments& arguments) {
   return selection;
 }
 
-std::string purge(Core& core, const Arguments& arguments) {
+std::string purge(const CacheRoutes& cache, const Arguments& arguments) {
   const router::Selection selection = selection_of(arguments);
   const bool filtered = selection.tenant || selection.model || selection.used_before;
   if (filtered == arguments.parsed("all", config::parse_bool).value_or(false))
     throw Error(400, "invalid_request", "give either 'all', or some of 'tenant', 'model' and 'older_than'");
-  return purge_cache(core, selection);
+  return cache.purge(selection);
 }
 
-std::string recent_turns(Core& core, const Arguments& arguments) {
+std::string recent_turns(RequestLog& requests, const Arguments& arguments) {
   json::Array list;
   const std::size_t limit = arguments.parsed("limit", config::parse_count).value_or(default_turns);
-  for (const TurnReport& turn : core.journal.recent(limit)) list.raw(turn.json());
+  for (const TurnReport& turn : requests.recent(limit)) list.raw(turn.json());
   return json::Object().raw("turns", list.str()).str();
 }
 
-std::string one_turn(Core& core, std::string_view id) {
-  if (const std::optional<TurnReport> turn = core.journal.find(id)) return turn->json();
+std::string one_turn(RequestLog& requests, std::string_view id) {
+  if (const std::optional<TurnReport> turn = requests.find(id)) return turn->json();
   throw Error(404, "turn_not_found",
               fmt::format("'{}' is not among the recent requests that have ended; the request log has older ones",
                           id.substr(0, max_shown_name)));
 }
 
-std::string add_worker(Core& core, const Arguments& arguments) {
+std::string parse_known_engine(std::string_view text) { return config::parse_engine(text, workers::engine_names()); }
+
+SharedWorker add_worker(Fleet& fleet, const Arguments& arguments) {
   const std::optional<config::Url> url = arguments.parsed("url", config::parse_url);
   if (!url) throw bad_field("url", "is required");
-  const config::Worker worker{
-      .url = *url,
-      .engine = arguments.parsed("engine", config::engine_kind_named).value_or(config::EngineKind::detect),
-      .api_key = arguments.text("api_key").value_or(""),
-      .model = arguments.text("worker_model").value_or(""),
-      .ca_file = arguments.text("ca_file").value_or("")};
+  const config::Worker worker{.url = *url,
+                              .engine = arguments.parsed("engine", parse_known_engine).value_or(config::detect_engine),
+                              .api_key = arguments.text("api_key").value_or(""),
+                              .model = arguments.text("worker_model").value_or(""),
+                              .ca_file = arguments.text("ca_file").value_or("")};
   if (!std::ranges::all_of(worker.api_key, [](char c) { return c >= ' ' && c <= '~'; }))
     throw bad_field("api_key", "must be printable ASCII");
   const std::optional<std::string> name = arguments.text("model");
-  Model* model = core.fleet.find_model(name.value_or(""));
+  const SharedModel model = fleet.find_model(name.value_or(""));
   if (model == nullptr && !name) throw bad_field("model", "is required where there are several");
   // A sole model answers to any name, but a worker of another model would answer wrongly.
-  if (model == nullptr || (name && *name != model->config.name))
+  if (model == nullptr || (name && *name != model->name()))
     throw Error(404, "model_not_found", fmt::format("there is no model '{}'", name->substr(0, max_shown_name)),
                 "model");
   try {
-    const Backend& backend = core.fleet.attach(*model, worker);
-    log::info("worker {} has joined", backend.name);
-    return worker_json(core, backend);
+    SharedWorker joined = fleet.attach(*model, worker);
+    log::info("worker {} has joined", joined->name());
+    return joined;
   } catch (const Error&) {
     throw;
   } catch (const std::runtime_error& error) {  // its certificates could not be loaded
@@ -131,9 +123,11 @@ std::string add_worker(Core& core, const Arguments& arguments) {
   }
 }
 
-Backend& worker_named(Core& core, std::string_view encoded) {
+SharedWorker worker_named(const Fleet& fleet, std::string_view encoded) {
   const std::string name = config::percent_decoded(encoded);
-  if (Backend* backend = core.fleet.find_backend(name)) return *backend;
+  for (const SharedWorker& worker : fleet.workers()) {
+    if (worker->name() == name) return worker;
+  }
   throw Error(404, "worker_not_found", fmt::format("there is no worker '{}'", name.substr(0, max_shown_name)));
 }
 
@@ -173,29 +167,31 @@ class Match {
 
 }  // namespace
 
-http::Response answer_admin(Core& core, const http::Head& head, std::string_view body, double uptime_s) {
+http::Response AdminRoutes::answer(const http::Head& head, std::string_view body) const {
   Match is(head);
-  const auto change_worker = [&](void (Fleet::*change)(Backend&)) {
-    Backend& backend = worker_named(core, is.segment());
-    (core.fleet.*change)(backend);
-    return http::Response{.status = 202, .body = worker_json(core, backend)};
+  const auto change_worker = [&](void (Fleet::*change)(Worker&)) {
+    const SharedWorker worker = worker_named(fleet, is.segment());
+    (fleet.*change)(*worker);
+    return http::Response{.status = 202, .body = status.worker_json(*worker)};
   };
-  if (is("GET", "/metrics")) return {.body = scrape(core), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
-  if (is("GET", "/api/status")) return {.body = status_json(core, uptime_s)};
-  if (is("GET", "/api/turns")) return {.body = recent_turns(core, {head, body, {"limit"}})};
-  if (is("GET", "/api/turns/*")) return {.body = one_turn(core, is.segment())};
-  if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", workers_json(core)).str()};
+  if (is("GET", "/metrics"))
+    return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
+  if (is("GET", "/api/status")) return {.body = status.json()};
+  if (is("GET", "/api/turns")) return {.body = recent_turns(requests, {head, body, {"limit"}})};
+  if (is("GET", "/api/turns/*")) return {.body = one_turn(requests, is.segment())};
+  if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", status.workers_json()).str()};
   if (is("POST", "/api/workers"))
     return {.status = 202,
-            .body = add_worker(core, {head, body, {"url", "model", "engine", "api_key", "worker_model", "ca_file"}})};
-  if (is("GET", "/api/workers/*")) return {.body = worker_json(core, worker_named(core, is.segment()))};
+            .body = status.worker_json(
+                *add_worker(fleet, {head, body, {"url", "model", "engine", "api_key", "worker_model", "ca_file"}}))};
+  if (is("GET", "/api/workers/*")) return {.body = status.worker_json(*worker_named(fleet, is.segment()))};
   if (is("DELETE", "/api/workers/*")) return change_worker(&Fleet::remove);
   if (is("POST", "/api/workers/*/drain")) return change_worker(&Fleet::drain);
   if (is("POST", "/api/workers/*/resume")) return change_worker(&Fleet::resume);
   if (is("GET", "/api/cache"))
-    return {.body = list_cache(core, selection_of({head, body, {"tenant", "model", "older_than"}}))};
+    return {.body = cache.list(selection_of({head, body, {"tenant", "model", "older_than"}}))};
   if (is("POST", "/api/cache/purge"))
-    return {.body = purge(core, {head, body, {"tenant", "model", "older_than", "all"}})};
+    return {.body = purge(cache, {head, body, {"tenant", "model", "older_than", "all"}})};
   throw is.refusal();
 }
 

@@ -1,13 +1,21 @@
 #pragma once
 
-#include <string_view>
-
-#include "proxy/core.hpp"
-#include "proxy/http/message.hpp"
+#include "proxy/admin/cache_routes.hpp"
+#include "proxy/admin/scrape.hpp"
+#include "proxy/admin/status.hpp"
 
 namespace warmline::proxy {
 
-// Answers an authorized request for /metrics or /api/. It blocks. Throws Error.
-http::Response answer_admin(Core& core, const http::Head& head, std::string_view body, double uptime_s);
+// /metrics and the admin API.
+struct AdminRoutes {
+  // Blocks, and throws Error.
+  [[nodiscard]] http::Response answer(const http::Head& head, std::string_view body) const;
+
+  Fleet& fleet;
+  RequestLog& requests;
+  Scraper scraper;
+  StatusReport status;
+  CacheRoutes cache;
+};
 
 }  // namespace warmline::proxy

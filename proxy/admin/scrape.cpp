@@ -2,23 +2,24 @@
 
 #include <span>
 
-#include "proxy/report/metric_names.hpp"
 #include "proxy/turn/route.hpp"
+#include "telemetry/metric_names.hpp"
 #include "transcript/paging/pager.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-void add_worker_gauges(Metrics& gauges, const Backend& backend, const router::Worker& worker) {
-  const std::string_view model = backend.model.config.name;
-  gauges.add(metric::worker_up, {model, backend.name}, worker.up ? 1 : 0);
-  gauges.add(metric::worker_load, {model, backend.name}, static_cast<double>(worker.load()));
-  gauges.add(metric::worker_restarts, {model, backend.name}, static_cast<double>(backend.restarts));
-  gauges.add(metric::worker_contested, {model, backend.name}, backend.contested ? 1 : 0);
+void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Worker& worker) {
+  const std::string_view model = member.endpoint->model->config.name;
+  const std::shared_ptr<const workers::Engine> engine = member.engine();
+  gauges.add(metric::worker_up, {model, member.name()}, worker.up ? 1 : 0);
+  gauges.add(metric::worker_load, {model, member.name()}, static_cast<double>(worker.load()));
+  gauges.add(metric::worker_restarts, {model, member.name()}, static_cast<double>(member.restarts));
+  gauges.add(metric::worker_contested, {model, member.name()}, engine && engine->is_contested() ? 1 : 0);
   if (!worker.pinned()) return;
   for (const char* state : {"empty", "warm", "serving", "tending"})
-    gauges.add(metric::slots, {model, backend.name, state}, 0);
-  for (const router::Slot& slot : worker.slots) gauges.add(metric::slots, {model, backend.name, slot_state(slot)});
+    gauges.add(metric::slots, {model, member.name(), state}, 0);
+  for (const router::Slot& slot : worker.slots) gauges.add(metric::slots, {model, member.name(), slot_state(slot)});
 }
 
 // So that the boards show the very first turns. Series with open-ended labels appear with their first event.
@@ -54,30 +55,29 @@ std::string_view slot_state(const router::Slot& slot) {
   return slot.phase == router::Phase::serving ? "serving" : "tending";
 }
 
-std::string scrape(Core& core) {
-  core.journal.book();
-  for (const Model& model : core.fleet.models()) {
-    add_zeros(core.metrics, model.config.name);
-    if (model.tuning->paging.enabled) add_paging_zeros(core.metrics, model.config.name);
+std::string Scraper::exposition() const {
+  requests.book();
+  metrics.declare(metric::index_waits);
+  for (const SharedModel& model : fleet.models()) {
+    add_zeros(metrics, model->name());
+    if (model->settings->tuning->paging.enabled) add_paging_zeros(metrics, model->name());
   }
   Metrics gauges;
-  const std::vector<Backend*> backends = core.fleet.backends();
-  const std::vector<router::Worker> workers = core.dispatcher.with_router([&](router::Router& router) {
-    gauges.add(metric::queue_depth, {}, static_cast<double>(router.queued()));
-    gauges.add(metric::snapshots, {}, static_cast<double>(router.catalog().size()));
-    gauges.add(metric::snapshot_bytes, {}, static_cast<double>(router.catalog().bytes()));
-    gauges.add(metric::snapshot_budget, {}, static_cast<double>(router.catalog().max_bytes()));
-    return router.workers();
-  });
-  for (const Backend* backend : backends) add_worker_gauges(gauges, *backend, workers[backend->index]);
-  gauges.add(metric::index_bytes, {}, static_cast<double>(core.database.size_bytes()));
-  gauges.add(metric::index_errors, {}, static_cast<double>(core.database.errors()));
-  if (const Cluster& cluster = core.cluster; cluster.placements) {
+  const router::SnapshotUsage snapshots = scheduler.snapshot_usage();
+  gauges.add(metric::queue_depth, {}, static_cast<double>(scheduler.queued()));
+  gauges.add(metric::snapshots, {}, static_cast<double>(snapshots.count));
+  gauges.add(metric::snapshot_bytes, {}, static_cast<double>(snapshots.bytes));
+  gauges.add(metric::snapshot_budget, {}, static_cast<double>(snapshots.max_bytes));
+  for (const SharedWorker& worker : fleet.workers())
+    add_worker_gauges(gauges, *worker, scheduler.worker(worker->endpoint->index));
+  gauges.add(metric::index_bytes, {}, static_cast<double>(database.size_bytes()));
+  gauges.add(metric::index_errors, {}, static_cast<double>(database.errors()));
+  if (cluster.placements) {
     gauges.add(metric::valkey_up, {}, cluster.placements->responsive() && cluster.responses->responsive() ? 1 : 0);
     gauges.add(metric::valkey_errors, {},
                static_cast<double>(cluster.placements->errors() + cluster.responses->errors()));
   }
-  return core.metrics.exposition() + gauges.exposition();
+  return metrics.exposition() + gauges.exposition();
 }
 
 }  // namespace warmline::proxy

@@ -1,14 +1,24 @@
 #pragma once
 
-#include <string>
-
-#include "proxy/core.hpp"
+#include "proxy/cluster/cluster.hpp"
+#include "proxy/fleet/fleet.hpp"
+#include "proxy/report/request_log.hpp"
 
 namespace warmline::proxy {
 
-// Every metric, in Prometheus's text format.
-std::string scrape(Core& core);
+struct Scraper {
+  // Every metric, with the gauges as they stand now.
+  [[nodiscard]] std::string exposition() const;
 
+  Metrics& metrics;
+  RequestLog& requests;
+  const Fleet& fleet;
+  const router::Scheduler& scheduler;
+  const router::Database& database;
+  const Cluster& cluster;
+};
+
+// "empty", "warm", "serving" or "tending".
 std::string_view slot_state(const router::Slot& slot);
 
 }  // namespace warmline::proxy

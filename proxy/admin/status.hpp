@@ -1,15 +1,25 @@
 #pragma once
 
-#include <string>
+#include "proxy/fleet/fleet.hpp"
+#include "proxy/report/activity.hpp"
+#include "proxy/report/request_log.hpp"
+#include "router/clock.hpp"
 
-#include "proxy/core.hpp"
-
-// The state of the process, as the admin API's JSON.
 namespace warmline::proxy {
 
-std::string status_json(Core& core, double uptime_s);
-// An array.
-std::string workers_json(Core& core);
-std::string worker_json(Core& core, const Backend& backend);
+// What the status page and the CLI show, as JSON.
+struct StatusReport {
+  [[nodiscard]] std::string json() const;
+  [[nodiscard]] std::string workers_json() const;
+  [[nodiscard]] std::string worker_json(const Worker& member) const;
+
+  const config::Config& config;
+  Fleet& fleet;
+  const router::Scheduler& scheduler;
+  const router::Database& database;
+  RequestLog& requests;
+  const Activity& activity;
+  Stopwatch uptime;
+};
 
 }  // namespace warmline::proxy

@@ -35,7 +35,7 @@ std::string AdminClient::call(std::string_view method, std::string_view path, st
   workers::HttpReply reply;
   try {
     reply = http_.request(method, path, json, {.timeout = method == "GET" ? read_timeout : change_timeout});
-  } catch (const workers::TransportError& error) {
+  } catch (const Error& error) {
     throw std::runtime_error(
         fmt::format("no answer from {}: is warmline running there? Name its admin address with "
                     "--admin or --config.\n{}",

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "proxy/cli/format.hpp"
-#include "proxy/clock.hpp"
+#include "router/clock.hpp"
 #include "transcript/sse.hpp"
 #include "workers/curl_connection.hpp"
 #include "workers/http_client.hpp"
@@ -54,7 +54,7 @@ class Stream {
 
  private:
   Reply& reply_;
-  proxy::Stopwatch watch_;
+  Stopwatch watch_;
   EventReader events_;
   std::string start_;
   std::string error_;
@@ -67,7 +67,7 @@ std::string first_model(const Target& target) {
   workers::HttpReply reply;
   try {
     reply = workers::HttpClient(target.url, target.api_key, connect_timeout, target.ca_file).get("/v1/models", {});
-  } catch (const workers::TransportError& error) {
+  } catch (const Error& error) {
     throw std::runtime_error(fmt::format("no answer to {}", error.what()));
   }
   const std::string name = json::Outline::lenient(reply.body)["data"].first()["id"].text();
@@ -95,7 +95,7 @@ Sample Client::ask(const std::string& body, const std::string& conversation, Rep
                                             .connect_timeout = connect_timeout,
                                             .timeout = target_.timeout,
                                             .received = [&](std::string_view bytes) { stream.feed(bytes); }}));
-  } catch (const workers::TransportError& error) {
+  } catch (const Error& error) {
     return {.error = fmt::format("no answer to {}", error.what())};
   }
 }

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "proxy/cli/format.hpp"
-#include "proxy/clock.hpp"
+#include "router/clock.hpp"
 
 namespace warmline::bench {
 namespace {
@@ -31,7 +31,7 @@ class Player {
   Run play() {
     if (conduct_.midway) {
       play_until(workload_.turns / 2);
-      const proxy::Stopwatch watch;
+      const Stopwatch watch;
       conduct_.midway();
       run_.midway_s = watch.seconds();
     }
@@ -44,7 +44,7 @@ class Player {
 
  private:
   void play_until(std::size_t turn) {
-    const proxy::Stopwatch watch;
+    const Stopwatch watch;
     last_turn_ = turn;
     for (std::size_t number = 0; number < talks_.size(); ++number) schedule(number);
     std::vector<std::future<void>> lanes;

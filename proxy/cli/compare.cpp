@@ -7,12 +7,12 @@
 #include "config/load.hpp"
 #include "proxy/cli/format.hpp"
 #include "proxy/cli/request_file.hpp"
-#include "proxy/fleet/model.hpp"
 #include "proxy/report/reasons.hpp"
 #include "router/miss.hpp"
 #include "transcript/canonical.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
+#include "workers/model_settings.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -177,7 +177,7 @@ class Comparison {
 DriftRules rules_for(const config::Config& settings, const std::string& name) {
   if (settings.models.empty()) return {};
   for (const config::Model& model : settings.models) {
-    if (settings.models.size() == 1 || model.name == name) return proxy::Tuning(model).drift;
+    if (settings.models.size() == 1 || model.name == name) return workers::Tuning(model).drift;
   }
   throw config::ConfigError(fmt::format("the config has no model '{}'", printable(name)));
 }

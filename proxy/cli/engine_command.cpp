@@ -7,7 +7,7 @@
 
 #include "workers/install/install.hpp"
 #include "workers/install/release.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -49,7 +49,7 @@ install::Request install_request(const InstallOptions& options) {
 void add_engine_commands(CLI::App& app) {
   const auto options = std::make_shared<InstallOptions>();
   CLI::App& engine = *app.add_subcommand("engine", "Install the bundled engine")->require_subcommand(1);
-  CLI::App& command = *engine.add_subcommand("install", "Install llama.cpp's llama-server, and print its path");
+  CLI::App& command = *engine.add_subcommand("install", "Install the bundled engine, and print its path");
   const auto add_text = [&](const char* name, const char* type, std::optional<std::string>& text, const char* purpose) {
     const auto store = [&text](const std::string& given) { text = given; };
     return command.add_option_function<std::string>(name, store, purpose)->type_name(type);

@@ -2,6 +2,7 @@
 
 #include "config/load.hpp"
 #include "config/units.hpp"
+#include "workers/engine_names.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -31,7 +32,8 @@ config::Model model_of(const ServeOptions& options) {
 }  // namespace
 
 config::Config ServeOptions::to_config() const {
-  config::Config out = config.empty() ? config::Config{.models = {model_of(*this)}} : config::load(config);
+  config::Config out =
+      config.empty() ? config::Config{.models = {model_of(*this)}} : config::load(config, workers::engine_names());
   if (!listen.empty()) out.listen = config::parse_address(listen);
   if (!admin_listen.empty()) out.admin_listen = config::parse_address(admin_listen);
   // A flag would show the token in the process list.

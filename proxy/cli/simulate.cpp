@@ -94,7 +94,8 @@ void add_fleet_flags(CLI::App& command, Options& options) {
       add("--ssd-speed", options.ssd_speed, "Size read or written per second")->delimiter(',')->get_group();
   command.add_flag("--shared-ssd", fleet.shared_ssd, "Pool that space in one folder that every worker sees")
       ->group(group);
-  command.add_flag("--self-managed", fleet.self_managed, "Workers manage their own cache, as vLLM does")->group(group);
+  command.add_flag("--self-managed", fleet.self_managed, "Workers manage their own cache, as batching engines do")
+      ->group(group);
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "proxy/cluster/cluster.hpp"
 
-#include "proxy/report/log.hpp"
+#include "telemetry/log.hpp"
 #include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
@@ -28,12 +28,9 @@ Cluster::Cluster(const config::Cluster& settings, const Hasher& own)
       placements(connect(settings, settings.timeout, "placements")),
       responses(connect(settings, settings.response_timeout, "stored responses")) {}
 
-std::string Cluster::cache_salt(std::string_view tenant) const {
-  return Digest(salter).add("cache_salt").add(tenant).key().hex();
-}
-
-std::uint64_t place_of(const Cluster& cluster, std::string_view worker, const workers::Profile& profile) {
-  return cluster.hasher(profile.is_host() ? profile.host : worker).low;
+std::uint64_t place_of(const Cluster& cluster, const workers::Engine& engine) {
+  const std::string& lasting_name = engine.profile().lasting_name;
+  return cluster.hasher(lasting_name.empty() ? engine.endpoint->name : lasting_name).low;
 }
 
 std::string key_prefix(std::string_view kind, std::string_view tenant) {

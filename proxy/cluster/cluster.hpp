@@ -6,7 +6,7 @@
 #include "config/config.hpp"
 #include "router/store/valkey.hpp"
 #include "transcript/key.hpp"
-#include "workers/profile.hpp"
+#include "workers/engine.hpp"
 
 namespace warmline::proxy {
 
@@ -15,8 +15,7 @@ struct Cluster {
   // `own` is the hasher under this process's own secret.
   Cluster(const config::Cluster& settings, const Hasher& own);
 
-  // Replicas give a tenant the same salt, or none would find what a worker has cached for another.
-  [[nodiscard]] std::string cache_salt(std::string_view tenant) const;
+  [[nodiscard]] workers::Replicas for_engines() const { return {hasher, salter, id, placements.get()}; }
 
   const bool has_replicas;
   const Hasher hasher;  // gives every replica the same keys. They never choose what a worker reads
@@ -29,7 +28,7 @@ struct Cluster {
 };
 
 // A worker's name among replicas. A host keeps it when its address changes.
-std::uint64_t place_of(const Cluster& cluster, std::string_view worker, const workers::Profile& profile);
+std::uint64_t place_of(const Cluster& cluster, const workers::Engine& engine);
 
 // The start of a tenant's keys of one kind in Valkey.
 std::string key_prefix(std::string_view kind, std::string_view tenant);

@@ -6,7 +6,7 @@
 
 #include "config/text.hpp"
 #include "proxy/cluster/ask.hpp"
-#include "proxy/report/metric_names.hpp"
+#include "telemetry/metric_names.hpp"
 #include "transcript/dialects/responses_request.hpp"
 #include "transcript/error.hpp"
 
@@ -48,7 +48,7 @@ Error unreachable(std::string_view consequence) {
 }  // namespace
 
 http::Task<> SharedResponses::fetch_for(std::string& body) {
-  const json::Outline request = json::Outline::repairing(body, core_.live->limits.json_depth);
+  const json::Outline request = json::Outline::repairing(body, config_.limits.json_depth);
   return fetch(std::string(request["previous_response_id"].escaped()), referenced_responses(request.root()));
 }
 
@@ -62,14 +62,14 @@ http::Task<> SharedResponses::fetch(std::string chain, std::vector<std::string> 
                                   fetch_script,
                                   "0",
                                   prefix_,
-                                  std::to_string(core_.config.index.ttl.count()),
-                                  std::to_string(8 * core_.live->limits.body),
+                                  std::to_string(config_.index.ttl.count()),
+                                  std::to_string(8 * config_.limits.body),
                                   std::move(chain)};
   command.insert(command.end(), ids.rbegin(), ids.rend());
   asked_ = true;
-  router::Valkey::Reply reply = co_await ask(*core_.cluster.responses, std::move(command));
+  router::Valkey::Reply reply = co_await ask(valkey_, std::move(command));
   unanswered_ = !reply;
-  if (unanswered_) core_.metrics.add(metric::cache_failures, {"valkey"});
+  if (unanswered_) metrics_.add(metric::cache_failures, {"valkey"});
   for (std::size_t i = 0; reply && i + 1 < reply->size(); i += 2) {
     std::string& value = (*reply)[i + 1];
     if (place_ == 0) std::from_chars(value.data(), value.data() + value.size(), place_);
@@ -90,8 +90,7 @@ void SharedResponses::put(std::string_view id, std::string_view previous_id, std
 void SharedResponses::erase(std::string_view id) { changes_ = {{std::string(id), {}}}; }
 
 http::Task<> SharedResponses::flush(std::uint64_t place) {
-  router::Valkey& valkey = *core_.cluster.responses;
-  const std::string ttl = std::to_string(core_.config.index.ttl.count());
+  const std::string ttl = std::to_string(config_.index.ttl.count());
   for (Change& change : changes_) {
     const bool deletes = change.value.empty();
     router::Valkey::Command command{"SET", prefix_ + change.id, tombstone, "PX", ttl};
@@ -100,27 +99,28 @@ http::Task<> SharedResponses::flush(std::uint64_t place) {
       command.emplace_back("NX");
     }
     // Commands run in order, so the last one's answer stands for all.
-    if (!deletes && (&change != &changes_.back() || !valkey.responsive())) {
-      valkey.send(std::move(command));
+    if (!deletes && (&change != &changes_.back() || !valkey_.responsive())) {
+      valkey_.send(std::move(command));
       continue;
     }
-    const router::Valkey::Reply reply = co_await ask(valkey, std::move(command));
+    const router::Valkey::Reply reply = co_await ask(valkey_, std::move(command));
     if (!reply && deletes) throw unreachable("other replicas still have the response");
   }
   changes_.clear();
 }
 
-std::size_t purge_shared_responses(Core& core, const std::optional<std::string>& tenant) {
+std::size_t purge_shared_responses(router::Valkey& valkey, const std::optional<std::string>& tenant,
+                                   const std::function<bool()>& stopping) {
   if (tenant && !tenant->empty() && !config::is_word(*tenant, "_.-")) return 0;  // no such name, but a pattern
   const std::string pattern = key_prefix("response", tenant.value_or("*")) + "*";
   std::size_t deleted = 0;
   std::string cursor = "0";
   do {
-    const router::Valkey::Reply step = core.cluster.responses->call({"EVAL", purge_script, "0", cursor, pattern});
+    const router::Valkey::Reply step = valkey.call({"EVAL", purge_script, "0", cursor, pattern});
     if (!step || step->size() != 2) throw unreachable("its stored responses were not purged");
     cursor = step->front();
     deleted += std::stoul(step->back());
-  } while (cursor != "0" && !core.stopping);
+  } while (cursor != "0" && !stopping());
   return deleted;
 }
 

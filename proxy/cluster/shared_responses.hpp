@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "proxy/core.hpp"
+#include "proxy/cluster/cluster.hpp"
 #include "proxy/http/async.hpp"
 
 namespace warmline::proxy {
@@ -15,7 +15,8 @@ class SharedResponses {
   // By id. A text is what StoredResponses keeps, or empty if the response was deleted.
   using Fetched = std::map<std::string, std::string, std::less<>>;
 
-  SharedResponses(Core& core, std::string_view tenant) : core_(core), prefix_(key_prefix("response", tenant)) {}
+  SharedResponses(router::Valkey& valkey, const config::Config& config, Metrics& metrics, std::string_view tenant)
+      : valkey_(valkey), config_(config), metrics_(metrics), prefix_(key_prefix("response", tenant)) {}
 
   // All that a Responses request refers to, in at most one round trip. Throws Error for a body that is not JSON.
   http::Task<> fetch_for(std::string& body);
@@ -46,7 +47,9 @@ class SharedResponses {
 
   http::Task<> fetch(std::string chain, std::vector<std::string> ids);
 
-  Core& core_;
+  router::Valkey& valkey_;
+  const config::Config& config_;
+  Metrics& metrics_;
   std::string prefix_;
   Fetched fetched_;
   std::vector<Change> changes_;
@@ -56,6 +59,7 @@ class SharedResponses {
 };
 
 // Deletes the stored responses of one tenant, or of all, from Valkey, and returns how many. Blocks. Throws Error (503).
-std::size_t purge_shared_responses(Core& core, const std::optional<std::string>& tenant);
+std::size_t purge_shared_responses(router::Valkey& valkey, const std::optional<std::string>& tenant,
+                                   const std::function<bool()>& stopping);
 
 }  // namespace warmline::proxy

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
-#include "proxy/report/log.hpp"
-#include "transcript/error.hpp"
+#include "telemetry/log.hpp"
 
 namespace warmline::proxy {
 namespace {
-
-constexpr std::size_t max_backends = 4096;  // removed ones included
 
 bool is_same_engine(config::Url a, config::Url b) {
   for (config::Url* url : {&a, &b}) {
@@ -18,178 +15,163 @@ bool is_same_engine(config::Url a, config::Url b) {
   return a == b;
 }
 
-}  // namespace
-
-Fleet::Fleet(const config::Config& config, const Hasher& hasher, Dispatcher& dispatcher)
-    : hasher_(hasher), dispatcher_(dispatcher) {
-  for (const config::Model& settings : config.models) {
-    Model& model = models_.emplace_back(models_.size(), settings);
-    if (settings.launch) launch(model, config);
-    for (const config::Worker& worker : settings.workers) attach(model, worker);
-  }
+void set_membership(Worker& worker, Membership membership) {
+  worker.endpoint->set_draining(membership != Membership::member);
+  worker.membership = membership;
 }
 
-void Fleet::launch(Model& model, const config::Config& config) {
-  const config::Launch& launch = *model.config.launch;
-  const workers::Supervisor& supervisor = supervisors_.emplace_back(workers::LaunchSpec{
-      .binary = workers::find_engine(config.engine.binary),
+void take_out(Model& model, Worker& worker) {
+  worker.membership = Membership::removed;
+  model.remove(worker);
+  worker.endpoint->retire();
+}
+
+}  // namespace
+
+Fleet::Fleet(const config::Config& config, const Hasher& hasher, router::Scheduler& scheduler)
+    : config_(config), hasher_(hasher), scheduler_(scheduler) {
+  for (const config::Model& settings : config.models) add_model(settings);
+}
+
+SharedModel Fleet::add_model(const config::Model& settings) {
+  auto shared = std::make_shared<workers::ModelSettings>(settings);
+  auto model = std::make_shared<Model>(shared, scheduler_.add_model(shared->rules));
+  {
+    const std::scoped_lock lock(mutex_);
+    models_.push_back(model);
+  }
+  try {
+    if (settings.launch) launch(*model, *settings.launch);
+    for (const config::Worker& worker : settings.workers) attach(*model, worker);
+  } catch (const std::exception&) {
+    drop_model(*model);
+    throw;
+  }
+  return model;
+}
+
+void Fleet::drop_model(const Model& model) {
+  const std::scoped_lock membership(membership_mutex_);
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(models_, &model, &SharedModel::get);
+  if (found == models_.end()) return;
+  const Model::Workers members = model.workers();
+  for (const SharedWorker& worker : *members) take_out(**found, *worker);
+  models_.erase(found);
+}
+
+void Fleet::launch(Model& model, const config::Launch& launch) {
+  const auto supervisor = std::make_shared<const workers::Supervisor>(workers::LaunchSpec{
+      .binary = workers::find_engine(config_.engine.binary),
       .model = launch.model,
-      .snapshot_dir = config.snapshots.enabled ? config.snapshots.dir : std::filesystem::path(),
-      .log_dir = config.data_dir / "logs",
-      .name = model.config.name,
+      .snapshot_dir = config_.snapshots.enabled ? config_.snapshots.dir : std::filesystem::path(),
+      .log_dir = config_.data_dir / "logs",
+      .name = model.name(),
       .replicas = launch.replicas,
       .slots = launch.slots,
       .context = launch.context,
       .args = launch.args,
-      .has_tenants = !config.tenants.empty(),
+      .has_tenants = !config_.tenants.empty(),
   });
-  for (std::size_t i = 0; i < supervisor.replicas().size(); ++i) {
-    const workers::Supervisor::Replica& replica = supervisor.replicas()[i];
+  for (std::size_t i = 0; i < supervisor->replicas().size(); ++i) {
+    const workers::Supervisor::Replica& replica = supervisor->replicas()[i];
     const config::Url url{{"127.0.0.1", replica.port}};
-    add(model, replica.name, {.url = url, .engine = config::EngineKind::llama, .api_key = replica.api_key},
-        {&supervisor, i});
+    add_worker(model, replica.name, {url, workers::launched_engine, replica.api_key}, {supervisor, i});
   }
 }
 
-Backend& Fleet::attach(Model& model, const config::Worker& worker) {
+SharedWorker Fleet::add_worker(Model& model, std::string name, const config::Worker& settings,
+                               workers::Launched launched) {
+  const std::uint64_t id = Digest(hasher_).add(model.name()).add(name).key().low;
+  // First, since it can throw, and the scheduler must not have a worker that the fleet lacks.
+  auto trust = settings.url.https ? http::TlsContext::for_workers(settings.ca_file) : nullptr;
+  auto worker =
+      std::make_shared<Worker>(std::make_shared<workers::Endpoint>(scheduler_, id, std::move(name), model.settings,
+                                                                   model.index, settings, std::move(launched)),
+                               std::move(trust));
+  model.add(worker);
+  return worker;
+}
+
+SharedWorker Fleet::attach(Model& model, const config::Worker& settings) {
   const std::scoped_lock lock(membership_mutex_);
-  Backend* former = nullptr;
-  for (Backend& known : backends_) {
-    const Membership membership = known.membership;
-    if (membership >= Membership::leaving && &known.model == &model && known.config == worker) {
-      former = &known;
-    } else if (membership != Membership::removed && is_same_engine(known.config.url, worker.url)) {
-      // Two entries for one engine would lease each of its slots twice.
-      throw Error(409, "worker_exists", "the worker " + known.name + " has that address already");
+  for (const SharedWorker& known : workers()) {
+    const workers::Endpoint& endpoint = *known->endpoint;
+    if (known->membership == Membership::leaving && endpoint.model == model.settings && endpoint.config == settings) {
+      set_membership(*known, Membership::member);
+      return known;
     }
+    // Two entries for one engine would lease each of its slots twice.
+    if (is_same_engine(endpoint.config.url, settings.url))
+      throw Error(409, "worker_exists", "the worker " + known->name() + " has that address already");
   }
-  if (former != nullptr) {
-    set_membership(*former, Membership::member);
-    return *former;
-  }
-  if (backends_.size() >= max_backends) {
-    throw Error(409, "too_many_workers", "too many different workers have joined since warmline started");
-  }
-  return add(model, worker.url.authority() + worker.url.base_path, worker, {});
+  return add_worker(model, settings.url.authority() + settings.url.base_path, settings, {});
 }
 
-void Fleet::set_membership(Backend& backend, Membership membership) {
-  dispatcher_.change([&](router::Router& router) {
-    backend.membership = membership;
-    router.set_draining(backend.index, membership != Membership::member);
-  });
-}
-
-void Fleet::drain(Backend& backend) {
+void Fleet::drain(Worker& worker) {
   const std::scoped_lock lock(membership_mutex_);
-  if (backend.membership != Membership::member) return;
-  set_membership(backend, Membership::draining);
-  log::info("worker {} is draining", backend.name);
+  if (worker.membership != Membership::member) return;
+  set_membership(worker, Membership::draining);
+  log::info("worker {} is draining", worker.name());
 }
 
-void Fleet::resume(Backend& backend) {
+void Fleet::resume(Worker& worker) {
   const std::scoped_lock lock(membership_mutex_);
-  if (backend.membership == Membership::member || backend.membership == Membership::removed) return;
-  set_membership(backend, Membership::member);
-  log::info("worker {} takes turns again", backend.name);
+  if (worker.membership == Membership::member || worker.membership == Membership::removed) return;
+  set_membership(worker, Membership::member);
+  log::info("worker {} takes turns again", worker.name());
 }
 
-void Fleet::remove(Backend& backend) {
-  if (backend.launched.supervisor != nullptr) {
+void Fleet::remove(Worker& worker) {
+  if (worker.is_launched()) {
     throw Error(409, "worker_is_launched",
-                "warmline launched " + backend.name + ": drain it, or lower launch.replicas and restart");
+                "warmline launched " + worker.name() + ": drain it, or lower launch.replicas and restart");
   }
   const std::scoped_lock lock(membership_mutex_);
-  if (backend.membership != Membership::removed) set_membership(backend, Membership::leaving);
+  if (worker.membership != Membership::removed) set_membership(worker, Membership::leaving);
 }
 
-bool Fleet::finish_removal(Backend& backend) {
-  if (backend.membership != Membership::leaving) return false;
+bool Fleet::finish_removal(Model& model, Worker& worker) {
+  if (worker.membership != Membership::leaving) return false;
   const std::scoped_lock lock(membership_mutex_);
-  const auto is_drained = [&](const router::Router& router) { return router.is_drained(backend.index); };
-  if (backend.membership != Membership::leaving || !dispatcher_.with_router(is_drained)) return false;
-  backend.membership = Membership::removed;
-  backend.up = false;
-  backend.checked = false;
-  dispatcher_.stop_worker(backend.index);
-  log::info("worker {} has left", backend.name);
+  if (worker.membership != Membership::leaving || !scheduler_.is_drained(worker.endpoint->index)) return false;
+  take_out(model, worker);
+  log::info("worker {} has left", worker.name());
   return true;
 }
 
-Backend& Fleet::add(Model& model, std::string name, config::Worker worker, Backend::Launched launched) {
-  const std::uint64_t id = Digest(hasher_).add(model.config.name).add(name).key().low;
-  // First, since it can throw, and the router must not have a worker that the fleet lacks.
-  auto trust = worker.url.https ? http::TlsContext::for_workers(worker.ca_file) : nullptr;
-  const std::scoped_lock lock(mutex_);
-  const std::size_t index =
-      dispatcher_.with_router([&](router::Router& router) { return router.add_worker(id, model.index); });
-  return backends_.emplace_back(index, id, std::move(name), model, std::move(worker), launched, std::move(trust));
-}
-
-Model* Fleet::find_model(std::string_view name) {
-  for (Model& model : models_) {
-    if (models_.size() == 1 || model.config.name == name) return &model;
+SharedModel Fleet::find_model(std::string_view name) const {
+  const std::shared_lock lock(mutex_);
+  for (const SharedModel& model : models_) {
+    if (models_.size() == 1 || model->name() == name) return model;
   }
   return nullptr;
 }
 
-Backend& Fleet::backend(std::size_t index) {
+std::vector<SharedModel> Fleet::models() const {
   const std::shared_lock lock(mutex_);
-  return backends_[index];
+  return models_;
 }
 
-Backend* Fleet::find_backend(std::string_view name) {
-  for (Backend* backend : backends()) {
-    if (backend->name == name) return backend;
-  }
-  return nullptr;
-}
-
-std::vector<Backend*> Fleet::backends() {
-  std::vector<Backend*> all;
-  const std::shared_lock lock(mutex_);
-  all.reserve(backends_.size());
-  for (Backend& backend : backends_) {
-    if (backend.membership != Membership::removed) all.push_back(&backend);
-  }
+std::vector<SharedWorker> Fleet::workers() const {
+  std::vector<SharedWorker> all;
+  for (const SharedModel& model : models()) std::ranges::copy(*model->workers(), std::back_inserter(all));
   return all;
 }
 
-std::vector<Backend*> Fleet::backends(const Model& model) {
-  std::vector<Backend*> found = backends();
-  std::erase_if(found, [&](const Backend* backend) { return &backend->model != &model; });
-  return found;
-}
-
-void Fleet::mark_down(Backend& backend, std::string_view cause) {
-  bool was_up = false;
-  dispatcher_.change([&](router::Router& router) {
-    was_up = backend.up.exchange(false);
-    router.set_up(backend.index, false);
-  });
-  if (was_up) log::warn("worker {} is down: {}", backend.name, cause);
-}
-
-void Fleet::mark_up(Backend& backend) {
-  dispatcher_.change([&](router::Router& router) {
-    backend.up = true;
-    router.set_up(backend.index, true);
-  });
-}
-
 bool Fleet::ready() {
-  std::vector<bool> served(models_.size());
-  for (const Backend* backend : backends()) {
-    if (!backend->checked && !all_checked_) return false;
-    if (backend->up && backend->membership == Membership::member) served[backend->model.index] = true;
-  }
-  all_checked_ = true;  // a worker that joins later does not take the proxy out of service
-  return std::find(served.begin(), served.end(), false) == served.end();
+  // A worker that joins later does not take the proxy out of service.
+  if (!all_checked_ && !std::ranges::all_of(workers(), [](const SharedWorker& w) { return w->checked.load(); }))
+    return false;
+  all_checked_ = true;
+  return std::ranges::all_of(
+      models(), [](const SharedModel& model) { return std::ranges::any_of(*model->workers(), &Worker::takes_turns); });
 }
 
 std::optional<std::string> Fleet::launch_failure() const {
-  for (const workers::Supervisor& supervisor : supervisors_) {
-    if (auto failure = supervisor.failure()) return failure;
+  for (const SharedWorker& worker : workers()) {
+    if (auto failure = worker->is_launched() ? worker->endpoint->launched.supervisor->failure() : std::nullopt)
+      return failure;
   }
   return std::nullopt;
 }

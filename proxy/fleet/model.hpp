@@ -1,42 +1,54 @@
 #pragma once
 
-#include <atomic>
+#include <vector>
 
-#include "config/config.hpp"
-#include "proxy/live.hpp"
-#include "router/resume_rules.hpp"
-#include "transcript/drift_rules.hpp"
-#include "transcript/option_rules.hpp"
+#include "proxy/fleet/worker.hpp"
 
 namespace warmline::proxy {
 
-// The settings of a model that a reload changes. A request keeps those that it began with.
-struct Tuning {
-  explicit Tuning(const config::Model& settings);
+// What a model's workers can all do, as far as they have been probed.
+struct Abilities {
+  bool composes = false;          // some engine knows a prompt's tokens
+  bool keyed_by_workers = false;  // every worker repairs histories itself
+  bool continues_answers = true;
+  bool continues_calls = true;
+  OptionRules options;
 
-  config::Continuation continuation;
-  DriftRules drift;
-  config::Paging paging;
+  bool operator==(const Abilities&) const = default;
 };
 
-// A configured model, with what the probes of its workers have shown.
-struct Model {
-  Model(std::size_t position, config::Model settings);
+// A model's runtime: its settings and its workers. Whoever serves one of its turns holds it, so it can be dropped
+// from the fleet at any time. Thread-safe.
+class Model {
+ public:
+  using Workers = std::shared_ptr<const std::vector<SharedWorker>>;
 
-  const std::size_t index;
-  const config::Model config;  // as it was at the start
-  Live<Tuning> tuning;
-  const router::ResumeRules rules;
-  Live<OptionRules> options{OptionRules()};  // if all its workers agree
-  std::atomic<bool> has_engine = false;      // some worker's slots are warmline's to manage
-  std::atomic<bool> only_hosts = false;      // every worker is another warmline
-  // False while some engine cannot continue sampled text, without and with tools.
-  std::atomic<bool> splices_answers = true;
-  std::atomic<bool> splices_calls = true;
+  Model(std::shared_ptr<workers::ModelSettings> its_settings, std::size_t its_index)
+      : settings(std::move(its_settings)), index(its_index) {}
 
-  [[nodiscard]] bool is_live(bool with_tools) const {
-    return tuning->continuation == config::Continuation::live && (with_tools ? splices_calls : splices_answers);
-  }
+  [[nodiscard]] const std::string& name() const { return settings->config.name; }
+  [[nodiscard]] const Abilities& abilities() const { return *abilities_; }
+  // As they are now.
+  [[nodiscard]] Workers workers() const;
+  // The one that a lease is for. Null if it has been removed since.
+  [[nodiscard]] SharedWorker worker_at(std::size_t worker_index) const;
+  // Whether another worker could take this one's turns.
+  [[nodiscard]] bool has_substitute(const Worker& worker) const;
+
+  void add(SharedWorker worker);
+  void remove(const Worker& worker);
+  // To be called when a worker has a new engine.
+  void update_abilities();
+
+  const std::shared_ptr<workers::ModelSettings> settings;
+  const std::size_t index;  // in the scheduler
+
+ private:
+  mutable std::mutex mutex_;
+  Workers workers_ = std::make_shared<const std::vector<SharedWorker>>();
+  Reloadable<Abilities> abilities_{Abilities()};
 };
+
+using SharedModel = std::shared_ptr<Model>;
 
 }  // namespace warmline::proxy

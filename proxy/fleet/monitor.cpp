@@ -2,87 +2,75 @@
 
 #include <algorithm>
 
-#include "proxy/cache/slot_work.hpp"
-#include "proxy/clock.hpp"
+#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-using config::Duration;
-constexpr Duration recheck_interval = std::chrono::milliseconds(200);  // of a worker that is down
-constexpr Duration queue_interval = std::chrono::milliseconds(250);
-constexpr Duration log_interval = std::chrono::milliseconds(50);
-constexpr Duration budget_interval = std::chrono::seconds(5);
-constexpr Duration expiry_interval = std::chrono::hours(1);
+constexpr config::Duration recheck_interval = std::chrono::milliseconds(200);  // of a worker that is down
 
 }  // namespace
 
-Monitor::Monitor(Core& core) : core_(core) {
-  for (const config::Model& model : core.config.models) {
-    for (const config::Discovery& source : model.discovery)
-      lookups_.emplace_back(core, *core.fleet.find_model(model.name), source);
-  }
-}
-
-Monitor::~Monitor() {
-  core_.stopping = true;
-  core_.pool.wait_until_idle();
-}
-
-void Monitor::every(Duration interval, Chore& chore, const std::function<void()>& job) {
+void Monitor::start_if_due(PeriodicTask& task) {
   const auto now = std::chrono::steady_clock::now();
-  const bool first = chore.last == std::chrono::steady_clock::time_point();
-  if ((!first && now - chore.last < interval) || chore.running.exchange(true)) return;
-  chore.last = now;
-  core_.pool.post([&chore, job] {
-    const std::shared_ptr<void> done(nullptr, [&](void*) { chore.running = false; });
-    job();
+  const bool first = task.last == std::chrono::steady_clock::time_point();
+  if ((!first && now - task.last < task.interval) || task.running.exchange(true)) return;
+  task.last = now;
+  pool_.post([&task] {
+    const workers::ScopeExit done([&] { task.running = false; });
+    task.job();
   });
+}
+
+void Monitor::watch(const SharedModel& model) {
+  const auto [lookups, is_new] = lookups_.try_emplace(model);
+  for (const config::Discovery& source : model->settings->config.discovery) {
+    if (is_new) lookups->second.emplace_back(source.interval, Discovery(fleet_, *model, source, metrics_));
+  }
+  for (PeriodicTask& lookup : lookups->second) start_if_due(lookup);
+
+  const config::Duration interval = settings_->timeouts.health_interval;
+  const Model::Workers members = model->workers();
+  for (const SharedWorker& worker : *members) {
+    auto found = checks_.find(worker);
+    if (found == checks_.end())
+      found = checks_.try_emplace(worker, interval, [this, model, worker] { health_.check(*model, *worker); }).first;
+    PeriodicTask& check = found->second;
+    if (!check.running && fleet_.finish_removal(*model, *worker)) continue;
+    // A check of a silent worker may outlast the interval, and one after another would never let it leave.
+    if (worker->membership == Membership::leaving && !worker->is_up()) continue;
+    check.interval = worker->is_up() ? interval : std::min(interval, recheck_interval);
+    start_if_due(check);
+  }
 }
 
 void Monitor::tick() {
-  for (Lookup& lookup : lookups_)
-    every(lookup.discovery.interval(), lookup.chore, [&lookup] { lookup.discovery.refresh(); });
-  const Duration health_interval = core_.live->timeouts.health_interval;
-  for (Backend* backend : core_.fleet.backends()) {
-    Watch& watch = watches_.try_emplace(backend->index, core_, *backend).first->second;
-    if (!watch.chore.running && core_.fleet.finish_removal(*backend)) {
-      watch.health.update_model();
-      watches_.erase(backend->index);
-      continue;
-    }
-    // A check of a silent worker may outlast the interval, and one after another would never let it leave.
-    if (backend->membership == Membership::leaving && !backend->up) continue;
-    every(backend->up ? health_interval : std::min(health_interval, recheck_interval), watch.chore,
-          [&watch] { watch.health.check(); });
-  }
-  start_idle_work(false);
-  // A request that waits for a busy worker may do better elsewhere by now.
-  every(queue_interval, queue_, [this] { core_.dispatcher.change([](router::Router&) {}); });
-
-  const auto stopping = [this] { return core_.stopping.load(); };
-  every(log_interval, log_, [this] { core_.journal.flush(); });
-  every(budget_interval, budgets_, [this, stopping] {
-    core_.vault.trim();
-    core_.views.expire(unix_now());
-    core_.index.fit_budget(stopping);
+  const std::vector<SharedModel> models = fleet_.models();
+  for (const SharedModel& model : models) watch(model);
+  const auto is_running = [](const PeriodicTask& task) { return task.running.load(); };
+  std::erase_if(checks_, [&](const auto& check) {
+    return check.first->membership == Membership::removed && !is_running(check.second);
   });
-  every(std::min(expiry_interval, core_.config.index.ttl), expiry_,
-        [this, stopping] { core_.index.expire(unix_now(), stopping); });
+  std::erase_if(lookups_, [&](const auto& lookups) {
+    return std::ranges::count(models, lookups.first) == 0 && std::ranges::none_of(lookups.second, is_running);
+  });
+  start_upkeep(false);
+  for (PeriodicTask& task : tasks_) start_if_due(task);
 }
 
-void Monitor::start_idle_work(bool leaving) {
-  for (const SharedLease& lease : core_.dispatcher.idle_work(leaving)) {
-    core_.pool.post([this, lease] { tend_slot(core_, *lease, lease->grant.lease->plan.save); });
+void Monitor::start_upkeep(bool leaving) {
+  for (const router::SharedLease& lease : scheduler_.upkeep(leaving)) {
+    for (const SharedWorker& worker : fleet_.workers()) {
+      if (worker->endpoint->index == lease->grant.worker)
+        pool_.post([engine = worker->engine(), lease] { engine->do_upkeep(*lease); });
+    }
   }
 }
 
 void Monitor::leave() {
-  core_.stopping = true;
-  core_.pool.wait_until_idle();
-  start_idle_work(true);
-  core_.pool.wait_until_idle();
-  core_.journal.flush();
+  pool_.wind_down();
+  start_upkeep(true);
+  pool_.wind_down();
 }
 
 }  // namespace warmline::proxy

@@ -4,54 +4,52 @@
 #include <list>
 #include <map>
 
-#include "proxy/cluster/discovery.hpp"
+#include "proxy/fleet/discovery.hpp"
 #include "proxy/fleet/health.hpp"
 
 namespace warmline::proxy {
 
-// Starts all recurring work, on the pool: discovery, health checks, idle work on slots, the request log, and
-// housekeeping.
+// Starts all recurring work, on the pool: discovery, health checks, the upkeep of slots, and whatever else it is given.
+// For one thread.
 class Monitor {
  public:
-  explicit Monitor(Core& core);
+  Monitor(const Settings& settings, Fleet& fleet, const Health& health, router::Scheduler& scheduler,
+          workers::Pool& pool, Metrics& metrics)
+      : settings_(settings), fleet_(fleet), health_(health), scheduler_(scheduler), pool_(pool), metrics_(metrics) {}
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
-  ~Monitor();
+  ~Monitor() { pool_.wind_down(); }
 
-  // To be called every few tens of milliseconds, from one thread.
+  void every(config::Duration interval, std::function<void()> job) { tasks_.emplace_back(interval, std::move(job)); }
+  // To be called every few tens of milliseconds.
   void tick();
   // Ends the work under way, then saves every frontier that is worth it.
   void leave();
 
  private:
   // A job that runs at most once at a time.
-  struct Chore {
+  struct PeriodicTask {
+    PeriodicTask(config::Duration period, std::function<void()> work) : interval(period), job(std::move(work)) {}
+
+    config::Duration interval;
+    std::function<void()> job;
     std::atomic<bool> running = false;
     std::chrono::steady_clock::time_point last;
   };
 
-  struct Watch {
-    Watch(Core& core, Backend& backend) : health(core, backend) {}
-    Health health;
-    Chore chore;
-  };
+  void start_if_due(PeriodicTask& task);
+  void watch(const SharedModel& model);
+  void start_upkeep(bool leaving);
 
-  struct Lookup {
-    Lookup(Core& core, Model& model, const config::Discovery& source) : discovery(core, model, source) {}
-    Discovery discovery;
-    Chore chore;
-  };
-
-  void every(config::Duration interval, Chore& chore, const std::function<void()>& job);
-  void start_idle_work(bool leaving);
-
-  Core& core_;
-  std::map<std::size_t, Watch> watches_;  // by worker
-  std::list<Lookup> lookups_;
-  Chore queue_;
-  Chore log_;
-  Chore budgets_;
-  Chore expiry_;
+  const Settings& settings_;
+  Fleet& fleet_;
+  const Health& health_;
+  router::Scheduler& scheduler_;
+  workers::Pool& pool_;
+  Metrics& metrics_;
+  std::list<PeriodicTask> tasks_;
+  std::map<SharedWorker, PeriodicTask> checks_;
+  std::map<SharedModel, std::list<PeriodicTask>> lookups_;
 };
 
 }  // namespace warmline::proxy

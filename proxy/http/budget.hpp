@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "config/config.hpp"
-#include "proxy/live.hpp"
+#include "config/reloadable.hpp"
 #include "transcript/error.hpp"
 
 namespace warmline::http {
@@ -13,7 +13,7 @@ namespace warmline::http {
 // Bounds the bytes of all request bodies in memory. Thread-safe.
 class Budget {
  public:
-  explicit Budget(const Live<config::Config>& config) : config_(config) {}
+  explicit Budget(const Settings& config) : config_(config) {}
 
   // One body's share, given back by the destructor.
   class Share {
@@ -52,7 +52,7 @@ class Budget {
   };
 
  private:
-  const Live<config::Config>& config_;
+  const Settings& config_;
   std::atomic<std::uint64_t> used_ = 0;
 };
 

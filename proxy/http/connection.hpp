@@ -12,7 +12,7 @@ namespace warmline::http {
 struct ConnectionContext {
   Handler& handler;
   Budget& budget;
-  const Live<config::Config>& config;
+  const Settings& config;
   std::shared_ptr<const TlsContext> tls;  // null for plain HTTP
 };
 

@@ -50,7 +50,7 @@ Task<> serve(Loop& loop, Socket socket, ConnectionContext context, std::atomic<s
 
 class Server::State {
  public:
-  explicit State(const Live<config::Config>& config)
+  explicit State(const Settings& config)
       : config_(config),
         budget_(config),
         loops_(config->threads != 0 ? config->threads : std::max(1U, std::thread::hardware_concurrency())) {}
@@ -147,13 +147,13 @@ class Server::State {
         });
   }
 
-  const Live<config::Config>& config_;
+  const Settings& config_;
   Budget budget_;
   std::vector<Loop> loops_;
   std::list<Listener> listeners_;
 };
 
-Server::Server(const Live<config::Config>& config) : state_(std::make_unique<State>(config)) {}
+Server::Server(const Settings& config) : state_(std::make_unique<State>(config)) {}
 Server::~Server() { stop(); }
 
 config::Address Server::listen(const config::Address& address, Handler& handler,

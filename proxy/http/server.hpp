@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "config/config.hpp"
-#include "proxy/live.hpp"
+#include "config/reloadable.hpp"
 
 namespace warmline::http {
 
@@ -15,7 +15,7 @@ class TlsContext;
 class Server {
  public:
   // `config` must outlive the server.
-  explicit Server(const Live<config::Config>& config);
+  explicit Server(const Settings& config);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   Server(Server&&) = delete;

@@ -79,13 +79,23 @@ class LinkPool final : public asio::execution_context::service {
   static inline asio::execution_context::id id;
   using service::service;
 
-  std::vector<std::unique_ptr<Link>>& idle(const config::Address& address, const TlsContext* tls) {
-    return idle_[{address.port, address.host, tls}];
+  using Links = std::vector<std::unique_ptr<Link>>;
+
+  // A new address is the time to forget those of workers that have left.
+  std::shared_ptr<Links> idle(const config::Address& address, const TlsContext* tls) {
+    Place place{address.port, address.host, tls};
+    if (const auto found = idle_.find(place); found != idle_.end()) return found->second;
+    std::erase_if(idle_, [](const auto& entry) {
+      return entry.second.use_count() == 1 && (entry.second->empty() || entry.second->back()->expired);
+    });
+    return idle_[std::move(place)] = std::make_shared<Links>();
   }
 
  private:
+  using Place = std::tuple<std::uint16_t, std::string, const TlsContext*>;
+
   void shutdown() override { idle_.clear(); }
-  std::map<std::tuple<std::uint16_t, std::string, const TlsContext*>, std::vector<std::unique_ptr<Link>>> idle_;
+  std::map<Place, std::shared_ptr<Links>> idle_;
 };
 
 // What is left to write of a request. asio::async_write would pass only 16 pieces to each system call, and a rewritten
@@ -137,7 +147,7 @@ class WorkerCall::State {
         !link_->input.data().empty())
       return;
     link_->rest(timeouts_.worker_idle);
-    idle_.push_back(std::move(link_));
+    idle_->push_back(std::move(link_));
   }
 
   Task<> post(std::string_view path, const Fields& fields, const Rope& body) {
@@ -195,11 +205,11 @@ class WorkerCall::State {
  private:
   bool take_idle() {
     // The oldest are at the front, so those that have expired are too.
-    idle_.erase(idle_.begin(), std::ranges::find_if(idle_, [](const auto& link) { return !link->expired; }));
-    while (!idle_.empty() && !idle_.back()->is_usable()) idle_.pop_back();
-    if (idle_.empty()) return false;
-    link_ = std::move(idle_.back());
-    idle_.pop_back();
+    idle_->erase(idle_->begin(), std::ranges::find_if(*idle_, [](const auto& link) { return !link->expired; }));
+    while (!idle_->empty() && !idle_->back()->is_usable()) idle_->pop_back();
+    if (idle_->empty()) return false;
+    link_ = std::move(idle_->back());
+    idle_->pop_back();
     return true;
   }
 
@@ -229,7 +239,7 @@ class WorkerCall::State {
   [[nodiscard]] Error unreachable(const std::string& cause) const {
     if (!cancelled_ && workers::lacks_descriptors()) return out_of_descriptors();
     if (cancelled_ || sent_) return failure();
-    return {502, worker_unreachable, "cannot connect to the worker: " + (link_->expired ? "timed out" : cause)};
+    return worker_unreachable("cannot connect to the worker: " + (link_->expired ? "timed out" : cause));
   }
 
   Task<ErrorCode> receive() {
@@ -246,14 +256,14 @@ class WorkerCall::State {
       link_->input.consume(taken);
       return taken != 0;
     } catch (const Error& error) {
-      throw Error(502, worker_failed, std::string("the worker's response is broken: ") + error.what());
+      throw worker_died(std::string("the worker's response is broken: ") + error.what());
     }
   }
 
   [[nodiscard]] Error failure() const {
     if (link_->expired)
-      return {504, worker_timeout, output_seen ? "the worker went silent" : "the worker gave no first token in time"};
-    return {502, worker_failed, "the worker closed the connection before its reply was complete"};
+      return worker_silent(output_seen ? "the worker went silent" : "the worker gave no first token in time");
+    return worker_died("the worker closed the connection before its reply was complete");
   }
 
   Executor executor_;
@@ -261,7 +271,7 @@ class WorkerCall::State {
   const std::shared_ptr<const TlsContext>& tls_;
   const config::Timeouts& timeouts_;
   const Stalls& stalls_;
-  std::vector<std::unique_ptr<Link>>& idle_;
+  std::shared_ptr<LinkPool::Links> idle_;
   std::unique_ptr<Link> link_;
   bool sent_ = false;
   bool cancelled_ = false;

@@ -13,11 +13,6 @@
 
 namespace warmline::http {
 
-// Codes of the Errors that a call throws.
-inline constexpr const char* worker_unreachable = "worker_unreachable";  // the request never got there
-inline constexpr const char* worker_failed = "worker_failed";
-inline constexpr const char* worker_timeout = "worker_timeout";
-
 // One POST to a worker, over a connection from this thread's pool. The destructor gives the connection back if the
 // response was read to its end, and otherwise closes it, which is what stops a worker.
 class WorkerCall {

@@ -1,56 +1,69 @@
 #include "proxy/turn/failover.hpp"
 
-#include "proxy/clock.hpp"
-#include "proxy/fleet/health.hpp"
-#include "transcript/dialects/chat_writer.hpp"
+#include <algorithm>
+
+#include "router/clock.hpp"
 
 namespace warmline::proxy {
 
-void Failover::admit() const {
-  core_.retries.note_request();
-  if (is_refused()) throw kills_workers();
+Failover::Failover(RetryPolicy& policy, const Health& health, Model& model, std::function<Key()> identity)
+    : policy_(policy), health_(health), model_(model), identity_(std::move(identity)) {
+  policy.note_request();
+  if (const router::Seconds now = unix_now(); policy.suspects_any(now)) standing_ = policy.standing(identity_(), now);
+  if (standing_ == Standing::banned) throw kills_workers();
 }
 
-bool Failover::is_refused() const {
-  const router::Seconds now = unix_now();
-  return core_.retries.refuses_any(now) && core_.retries.refuses(request_.identity(core_), now);
+void Failover::note_death() {
+  ++deaths_;
+  policy_.note_death(identity_(), standing_, unix_now());
 }
 
-bool Failover::allows_retry(const Error& error, const Attempt& attempt, const TurnReport& report, bool committed) {
-  Backend& backend = attempt.backend();
-  const Fault fault = fault_of(error, report.first_token_s.has_value());
-  if (fault == Fault::unreachable) core_.fleet.mark_down(backend, error.what());
-  if (fault == Fault::died) core_.retries.note_death(request_.identity(core_), unix_now());
-  if (fault == Fault::died || fault == Fault::silent) blame(core_, backend, error.code());
-  if (fault == Fault::erred) erred_.push_back(&backend);
-  if (committed || is_refused()) return false;
-
-  if (error.code() == context_overflow) {
-    if (!make_room(attempt)) return false;
-  } else {
-    if (!core_.retries.allows(fault, report.attempts, core_.live->limits.retries)) return false;
-    if (fault != Fault::changed) avoid_.push_back(backend.index);
-  }
+void Failover::failed(const Error& error, const SharedWorker& worker, bool had_output) {
   failure_ = error;
+  had_output_ = had_output;
+  if (error.blame() != Blame::worker) return;
+  const Fault fault = error.fault();
+  if (fault == Fault::unreachable) {
+    worker->endpoint->mark_down(error.what());
+    unreached_.push_back(worker);
+  }
+  if (fault == Fault::died) note_death();
+  if (fault == Fault::died || fault == Fault::silent) health_.blame(model_, *worker, error.code());
+  if (fault == Fault::erred && !had_output) erred_.push_back(worker);
+}
+
+bool Failover::allows_retry(const Worker& worker, std::size_t attempts, std::size_t max_retries) {
+  const Error error = exhausted();
+  // An error in the middle of a reply is the model's doing, and would come again.
+  if (has_killed_enough() || (had_output_ && !error.is_outage()) || !policy_.allows(error, attempts, max_retries))
+    return false;
+  if (error.blame() == Blame::worker) avoid_.push_back(worker.endpoint->index);
   return true;
 }
 
-// Some engines count the output limit against the context, and hidden text takes room that the client never sent.
-bool Failover::make_room(const Attempt& attempt) {
-  if (attempt.is_on_host()) return false;  // it has tried
-  const bool limited = request_.chat["max_tokens"] || request_.chat["max_completion_tokens"];
-  if (limited && attempt.backend().probed()->engine() == nullptr && !std::exchange(without_output_limit_, true))
-    return true;
-  if (!request_.keeps_sampled || !request_.history->last_generated()) return false;
-  request_.drop_hidden_text(core_);
-  return true;
+void Failover::answered(Worker& worker) {
+  worker.ejection.note_answer();
+  if (standing_ != Standing::clear || deaths_ > 0) policy_.note_answer(identity_());
+  for (const SharedWorker& erred : erred_) health_.blame(model_, *erred, "worker_error");
 }
 
-void Failover::answered(Backend& backend) {
-  backend.ejection.note_answer();
-  for (Backend* erred : erred_) blame(core_, *erred, worker_refused);
+std::vector<SharedWorker> Failover::doubtful_workers() {
+  if (std::exchange(has_rechecked_, true)) return {};
+  std::vector<SharedWorker> doubtful = *model_.workers();
+  std::erase_if(doubtful, [&](const SharedWorker& worker) {
+    const bool came_back = worker->takes_turns() && std::ranges::count(avoid_, worker->endpoint->index) == 0;
+    return !came_back && !worker->restarting && std::ranges::count(unreached_, worker) == 0;
+  });
+  return doubtful;
 }
 
-Error Failover::exhausted() const { return failure_.value_or(no_worker()); }
+bool Failover::recheck(const std::vector<SharedWorker>& doubtful) {
+  return std::ranges::any_of(doubtful, [&](const SharedWorker& worker) {
+    const std::size_t index = worker->endpoint->index;
+    if (!worker->is_up()) health_.check(model_, *worker);
+    if (worker->takes_turns() && std::ranges::count(unreached_, worker) > 0) std::erase(avoid_, index);
+    return worker->takes_turns() && std::ranges::count(avoid_, index) == 0;
+  });
+}
 
 }  // namespace warmline::proxy

@@ -3,38 +3,50 @@
 #include <optional>
 #include <vector>
 
-#include "proxy/turn/attempt.hpp"
+#include "proxy/fleet/health.hpp"
+#include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
 
-// What a turn makes of its failed attempts: whose fault each was, and whether and how to try again.
+// What a turn makes of its failed attempts: whose fault each was, and whether and where to try again.
 class Failover {
  public:
-  Failover(Core& core, Request& request) : core_(core), request_(request) {}
+  // `identity` is asked only when a request may be suspect. Throws Error if this one is banned.
+  Failover(RetryPolicy& policy, const Health& health, Model& model, std::function<Key()> identity);
 
-  // Throws Error if the request has killed workers before.
-  void admit() const;
-  // Takes note of a failure, and prepares the request for another attempt if there may be one. `committed`: the client
-  // has had model output.
-  bool allows_retry(const Error& error, const Attempt& attempt, const TurnReport& report, bool committed);
+  // Takes note of an attempt's failure.
+  void failed(const Error& error, const SharedWorker& worker, bool had_output);
+  // An engine died with the request in hand.
+  void note_death();
+  // A request is not taken from one death to the next.
+  [[nodiscard]] bool has_killed_enough() const { return deaths_ >= (standing_ == Standing::clear ? 2 : 1); }
+  // Whether to go on after the failure that was noted last.
+  [[nodiscard]] bool allows_retry(const Worker& worker, std::size_t attempts, std::size_t max_retries);
   // Workers that erred are to blame, now that another could answer.
-  void answered(Backend& backend);
+  void answered(Worker& worker);
+
+  // When no worker is left: those that may be back already, as after a quick restart. Each is given once.
+  [[nodiscard]] std::vector<SharedWorker> doubtful_workers();
+  // Checks them now, and returns whether one can be tried. Blocks.
+  [[nodiscard]] bool recheck(const std::vector<SharedWorker>& doubtful);
 
   [[nodiscard]] const std::vector<std::size_t>& avoid() const { return avoid_; }
-  [[nodiscard]] bool without_output_limit() const { return without_output_limit_; }
   // What to tell the client when no worker is left.
-  [[nodiscard]] Error exhausted() const;
+  [[nodiscard]] Error exhausted() const { return failure_.value_or(no_worker()); }
 
  private:
-  [[nodiscard]] bool is_refused() const;
-  bool make_room(const Attempt& attempt);
-
-  Core& core_;
-  Request& request_;
+  RetryPolicy& policy_;
+  const Health& health_;
+  Model& model_;
+  std::function<Key()> identity_;
+  Standing standing_ = Standing::clear;
+  int deaths_ = 0;
+  bool had_output_ = false;
+  bool has_rechecked_ = false;
   std::optional<Error> failure_;  // of the latest attempt
   std::vector<std::size_t> avoid_;
-  std::vector<Backend*> erred_;
-  bool without_output_limit_ = false;
+  std::vector<SharedWorker> erred_;
+  std::vector<SharedWorker> unreached_;
 };
 
 }  // namespace warmline::proxy

@@ -1,22 +1,31 @@
 #pragma once
 
-#include <functional>
-#include <string>
-#include <string_view>
+#include "proxy/turn/parsing.hpp"
+#include "proxy/turn/planning.hpp"
+#include "router/store/view_store.hpp"
 
-#include "proxy/turn/request.hpp"
-
-// The page step of a turn. Its decisions are in transcript/paging/.
 namespace warmline::proxy {
 
 // A request opts out with it, and a response tells what was done.
-inline constexpr std::string_view paging_header = "X-Warmline-Paging";
+inline constexpr std::string_view client_paging_header = "X-Warmline-Paging";
 
-// Whether a keyed request has a view, or new content that may be long enough for one. It does not block.
-bool concerns_paging(Core& core, const Request& request);
+// The page step of a turn. Its decisions are in transcript/paging/.
+struct Pager {
+  struct Paged {
+    std::shared_ptr<workers::Conversation> conversation;  // its view, or itself if it is served whole
+    std::string header;                                   // may be empty
+  };
 
-// Makes the request its view, keyed anew, unless it is to be served whole. `choice` is the request's paging header;
-// returns the response's, or nothing. Blocks, and throws Error.
-std::string page_request(Core& core, Request& request, std::string_view choice, const std::function<bool()>& cancelled);
+  // Whether a conversation has a view, or new content that may be long enough for one. It does not block.
+  [[nodiscard]] bool concerns(const Parsed& parsed, const workers::Conversation& conversation) const;
+  // Blocks, and throws Error.
+  [[nodiscard]] Paged page(const std::shared_ptr<Parsed>& parsed,
+                           const std::shared_ptr<workers::Conversation>& conversation, const EngineCalls& calls) const;
+
+  const Parser& parser;
+  router::ViewStore& views;
+  const router::Scheduler& scheduler;
+  Metrics& metrics;
+};
 
 }  // namespace warmline::proxy

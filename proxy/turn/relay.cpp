@@ -9,7 +9,9 @@ namespace {
 constexpr std::size_t max_reply_bytes = 256 * config::mib;
 constexpr std::size_t max_held_chunks = 16;
 
-Error broken(const std::string& cause) { return {502, "worker_bad_reply", "the worker's reply " + cause}; }
+Error broken(const std::string& cause) {
+  return {Fault::erred, 502, "worker_bad_reply", "the worker's reply " + cause};
+}
 
 std::size_t size_of(const Reply& reply) {
   std::size_t size = reply.content.size() + reply.reasoning.size();
@@ -60,20 +62,19 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
     if (events.buffered() + size_of(reply_) + out_.size() > max_reply_bytes) throw broken("is too large");
     if (has_output_) call.output_seen();
     // The end waits until the reply is recorded, as a client may answer it at once.
-    if (!out_.empty() && (reply_.finish_reason.empty() || request_.wants_several)) {
+    if (!out_.empty() && (reply_.finish_reason.empty() || form.wants_several)) {
       client_.send(out_);
       recycle(out_);
     }
   }
-  if (!ended_ && reply_.finish_reason.empty())
-    throw Error(502, http::worker_failed, "the worker's stream ended before its reply did");
-  if (!request_.streams) body_ = whole_completion(json::Outline::lenient(body_).root(), reply_);
+  if (!ended_ && reply_.finish_reason.empty()) throw worker_died("the worker's stream ended before its reply did");
+  if (!form.streams) body_ = whole_completion(json::Outline::lenient(body_).root(), reply_);
 }
 
 void Relay::take_whole() {
   const json::Outline response = json::Outline::lenient(body_);
   if (response["error"]) throw worker_error(200, body_);
-  if (!response.root() || (request_.route <= Route::completions && response["choices"].empty()))
+  if (!response.root() || (form.route <= Route::completions && response["choices"].empty()))
     throw broken("is not a completion");
   reply_.absorb(response.root());
   cached_ = reply_.usage.cached;
@@ -83,10 +84,10 @@ void Relay::take_whole() {
 
 void Relay::take(const Event& event) {
   if (!ended_ && pattern_.absorb(event.raw, reply_)) {
-    if (request_.streams) request_.writer->chunk(event.raw, {}, reply_, out_);
+    if (form.streams) form.writer->chunk(event.raw, {}, reply_, out_);
     return;
   }
-  constexpr std::string_view old_error_field = "error:";  // of llama-server, before it used `data`
+  constexpr std::string_view old_error_field = "error:";  // in place of `data`, from older engines
   if (event.raw.starts_with(old_error_field)) throw worker_error(200, event.raw.substr(old_error_field.size()));
   if (event.data == "[DONE]") ended_ = true;
   if (event.data.empty() || ended_) return;
@@ -101,16 +102,16 @@ void Relay::take(const Event& event) {
   pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output && !std::exchange(has_output_, true)) on_first_output_();
-  if (!request_.streams) {
+  if (!form.streams) {
     body_ = event.data;
-  } else if (has_output_ || (progress && request_.chat["return_progress"].is_true())) {
+  } else if (has_output_ || (progress && form.wants_progress)) {
     open();
     for (const std::string& raw : std::exchange(held_, {})) {
       EventReader earlier;
       earlier.feed(raw);
-      request_.writer->chunk(raw, json::Outline::lenient(earlier.next()->data).root(), Reply(), out_);
+      form.writer->chunk(raw, json::Outline::lenient(earlier.next()->data).root(), Reply(), out_);
     }
-    request_.writer->chunk(event.raw, chunk, reply_, out_);
+    form.writer->chunk(event.raw, chunk, reply_, out_);
   } else if (!progress && held_.size() < max_held_chunks) {
     held_.emplace_back(event.raw);
   }
@@ -119,40 +120,39 @@ void Relay::take(const Event& event) {
 void Relay::open() {
   if (std::exchange(opened_, true)) return;
   client_.begin_stream(headers_(cached_));
-  request_.writer->begin(out_);
+  form.writer->begin(out_);
 }
 
 void Relay::keep_alive() {
   if (sealed_) return;
   open();
-  request_.writer->keep_alive(out_);
+  form.writer->keep_alive(out_);
   client_.send(std::exchange(out_, {}));
 }
 
 void Relay::seal() {
   if (std::exchange(sealed_, true)) return;
-  if (!request_.streams) {
-    body_ = request_.writer->whole(std::move(body_), reply_);
+  if (!form.streams) {
+    body_ = form.writer->whole(std::move(body_), reply_);
     return;
   }
   open();
-  request_.writer->end(reply_, out_);
+  form.writer->end(reply_, out_);
 }
 
 void Relay::finish() {
   seal();
-  request_.streams ? client_.end_stream(out_)
-                   : client_.respond({.body = std::move(body_), .fields = headers_(cached_)});
+  form.streams ? client_.end_stream(out_) : client_.respond({.body = std::move(body_), .fields = headers_(cached_)});
 }
 
 void Relay::fail(const Error& error) {
   if (client_.gone()) return;
-  if (!opened_ && !(request_.streams && request_.writer && request_.writer->needs_event(error))) {
-    client_.respond(error_response(error, is_anthropic(request_.route), headers_(std::nullopt), retry_after_));
+  if (!opened_ && !(form.streams && form.writer->needs_event(error))) {
+    client_.respond(error_response(error, is_anthropic(form.route), headers_(std::nullopt), retry_after_));
     return;
   }
   open();
-  request_.writer->fail(error, out_);
+  form.writer->fail(error, out_);
   client_.end_stream(out_);
 }
 

@@ -6,7 +6,7 @@
 
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
-#include "proxy/turn/request.hpp"
+#include "proxy/turn/parsing.hpp"
 #include "transcript/chunk_pattern.hpp"
 #include "transcript/sse.hpp"
 
@@ -19,9 +19,9 @@ class Relay {
   // Gives the headers, from the engine's count of reused tokens if that is known yet.
   using Headers = std::function<http::Fields(std::optional<std::size_t> cached)>;
 
-  Relay(http::Exchange& client, Request& request, Headers headers, std::function<void()> on_first_output)
-      : client_(client),
-        request_(request),
+  Relay(http::Exchange& client, ReplyForm wanted, Headers headers, std::function<void()> on_first_output)
+      : form(std::move(wanted)),
+        client_(client),
         headers_(std::move(headers)),
         on_first_output_(std::move(on_first_output)) {}
 
@@ -32,7 +32,7 @@ class Relay {
 
   [[nodiscard]] const Reply& reply() const { return reply_; }
   // The client has had model output, so the turn cannot be retried.
-  [[nodiscard]] bool committed() const { return has_output_ && request_.streams; }
+  [[nodiscard]] bool committed() const { return has_output_ && form.streams; }
 
   void keep_alive();
   // Writes the end of the reply, which stores a response, but sends it only with `finish`.
@@ -40,13 +40,14 @@ class Relay {
   void finish();
   void fail(const Error& error);
 
+  const ReplyForm form;
+
  private:
   void open();
   void take(const Event& event);
   void take_whole();
 
   http::Exchange& client_;
-  Request& request_;
   Headers headers_;
   std::function<void()> on_first_output_;
   bool opened_ = false;

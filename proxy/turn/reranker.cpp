@@ -67,10 +67,9 @@ class RerankCalls {
       workers::HttpReply reply = http_.post("/v1/rerank", body, {left, cancelled_});
       if (reply.status != 200) throw paging::ScorerError(fmt::format("it answered {}", reply.status));
       return std::move(reply.body);
-    } catch (const workers::TransportError& error) {
-      using enum workers::TransportError::Kind;
-      if (error.kind == cancelled) throw client_gone();
-      throw paging::ScorerError(error.kind == timed_out ? "it timed out" : "it is unreachable");
+    } catch (const Error& error) {
+      if (error.fault() == Fault::cancelled) throw;
+      throw paging::ScorerError(error.fault() == Fault::silent ? "it timed out" : "it is unreachable");
     }
   }
 

@@ -5,24 +5,13 @@
 namespace warmline::proxy {
 namespace {
 
-constexpr router::Seconds first_refusal = std::chrono::minutes(1);
-constexpr unsigned max_refusal_doublings = 6;
+constexpr router::Seconds first_ban = std::chrono::minutes(1);
+constexpr unsigned max_ban_doublings = 6;
 // A request may prefill for many minutes before it kills its worker.
 constexpr router::Seconds death_memory = std::chrono::hours(1);
 constexpr std::size_t max_remembered = 10'000;
 
 }  // namespace
-
-Fault fault_of(const Error& error, bool had_output) {
-  const std::string& code = error.code();
-  if (code == "worker_changed") return Fault::changed;
-  if (code == "worker_unreachable") return Fault::unreachable;
-  if (code == "worker_failed") return Fault::died;
-  if (code == "worker_timeout") return Fault::silent;
-  if (had_output || (code != "worker_error" && code != "worker_bad_reply")) return Fault::lasting;
-  if (error.status() == 429 || error.status() == 503) return Fault::busy;
-  return error.status() >= 500 && error.status() != 501 ? Fault::erred : Fault::lasting;
-}
 
 void RetryPolicy::note_request() {
   int credit = credit_.load(std::memory_order_relaxed);
@@ -30,36 +19,40 @@ void RetryPolicy::note_request() {
   }
 }
 
-bool RetryPolicy::allows(Fault fault, std::size_t attempts, std::size_t max_retries) {
-  if (fault == Fault::lasting || attempts > max_retries) return false;
-  if (fault == Fault::changed || fault == Fault::unreachable) return true;
+bool RetryPolicy::allows(const Error& error, std::size_t attempts, std::size_t max_retries) {
+  if (!error.is_worth_retrying() || attempts > max_retries) return false;
+  if (error.fault() == Fault::changed || error.fault() == Fault::unreachable) return true;
   for (int credit = credit_; credit >= requests_per_retry;) {
     if (credit_.compare_exchange_weak(credit, credit - requests_per_retry)) return true;
   }
   return false;
 }
 
-void RetryPolicy::note_death(Key request, router::Seconds now) {
+void RetryPolicy::note_death(Key request, Standing on_arrival, router::Seconds now) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(deaths_, [&](const auto& entry) { return now - entry.second.refused_until > death_memory; });
-  if (deaths_.size() >= max_remembered && !deaths_.contains(request)) {
-    deaths_.erase(std::ranges::min_element(deaths_, {}, [](const auto& entry) { return entry.second.refused_until; }));
-  }
-  Deaths& deaths = deaths_[request];
-  deaths.refused_until = now;
-  if (++deaths.count < 2) return;
-  deaths.refused_until += first_refusal * (1U << std::min(deaths.count - 2, max_refusal_doublings));
-  last_refusal_end_ = std::max(last_refusal_end_.load(), deaths.refused_until);
+  std::erase_if(suspects_, [&](const auto& entry) { return now - entry.second.banned_until > death_memory; });
+  if (suspects_.size() >= max_remembered && !suspects_.contains(request))
+    suspects_.erase(
+        std::ranges::min_element(suspects_, {}, [](const auto& entry) { return entry.second.banned_until; }));
+  Suspicion& suspicion = suspects_[request];
+  if (now < suspicion.banned_until) return;  // an equal request has seen the same death
+  suspicion.banned_until = now;
+  if (on_arrival != Standing::clear)
+    suspicion.banned_until += first_ban * (1U << std::min(suspicion.bans++, max_ban_doublings));
+  last_suspicion_end_ = std::max(last_suspicion_end_.load(), suspicion.banned_until + death_memory);
 }
 
-bool RetryPolicy::refuses(Key request, router::Seconds now) {
+void RetryPolicy::note_answer(Key request) {
   const std::scoped_lock lock(mutex_);
-  const auto found = deaths_.find(request);
-  return found != deaths_.end() && found->second.count > 1 && now < found->second.refused_until;
+  suspects_.erase(request);
+  if (suspects_.empty()) last_suspicion_end_ = router::Seconds();
 }
 
-Error kills_workers() {
-  return {502, "request_kills_workers", "workers have died on this request twice, so it is refused for a while"};
+Standing RetryPolicy::standing(Key request, router::Seconds now) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = suspects_.find(request);
+  if (found == suspects_.end() || now - found->second.banned_until > death_memory) return Standing::clear;
+  return found->second.bans > 0 && now < found->second.banned_until ? Standing::banned : Standing::suspect;
 }
 
 }  // namespace warmline::proxy

@@ -11,20 +11,14 @@
 
 namespace warmline::proxy {
 
-// How an attempt failed, as far as that tells whether another could do better.
-enum class Fault : std::uint8_t {
-  lasting,      // any worker would answer the same
-  changed,      // the worker's model is no longer the one that was planned for
-  unreachable,  // the request never got there
-  busy,
-  erred,  // a server error or a broken reply, which may be the request's doing
-  died,
-  silent,
+// What is known of whether a request kills workers.
+enum class Standing : std::uint8_t {
+  clear,
+  suspect,  // a worker has died under it, perhaps by chance. It is tried on one worker
+  banned,
 };
 
-Fault fault_of(const Error& error, bool had_output);
-
-// Keeps retries from making an outage worse. Thread-safe, and without a lock while no request is refused.
+// Keeps retries from making an outage worse. Thread-safe, and without a lock while no request is suspect.
 class RetryPolicy {
  public:
   static constexpr int max_saved_retries = 20;
@@ -32,29 +26,27 @@ class RetryPolicy {
 
   void note_request();
   // A retry of a request that a worker had begun spends the budget.
-  [[nodiscard]] bool allows(Fault fault, std::size_t attempts, std::size_t max_retries);
+  [[nodiscard]] bool allows(const Error& error, std::size_t attempts, std::size_t max_retries);
 
-  // A worker died with this request in hand. The second death gets it refused for a minute, and each further one for
-  // twice as long.
-  void note_death(Key request, router::Seconds now);
-  [[nodiscard]] bool refuses_any(router::Seconds now) const { return now < last_refusal_end_.load(); }
-  [[nodiscard]] bool refuses(Key request, router::Seconds now);
+  // A worker died with this request in hand. If it was suspect when it came, it is banned for a minute, and each
+  // further time for twice as long.
+  void note_death(Key request, Standing on_arrival, router::Seconds now);
+  void note_answer(Key request);
+  [[nodiscard]] bool suspects_any(router::Seconds now) const { return now < last_suspicion_end_.load(); }
+  [[nodiscard]] Standing standing(Key request, router::Seconds now);
 
  private:
-  struct Deaths {
-    unsigned count = 0;
-    router::Seconds refused_until{};
+  struct Suspicion {
+    unsigned bans = 0;
+    router::Seconds banned_until{};  // or the time of the death, before the first ban
   };
 
   static constexpr int max_credit = max_saved_retries * requests_per_retry;
 
   std::atomic<int> credit_ = max_credit;  // in requests
-  std::atomic<router::Seconds> last_refusal_end_{};
+  std::atomic<router::Seconds> last_suspicion_end_{};
   std::mutex mutex_;
-  std::unordered_map<Key, Deaths, KeyHash> deaths_;
+  std::unordered_map<Key, Suspicion, KeyHash> suspects_;
 };
-
-// For a request that the policy refuses.
-Error kills_workers();
 
 }  // namespace warmline::proxy

@@ -4,9 +4,10 @@
 
 #include <fmt/format.h>
 
-#include "proxy/clock.hpp"
-#include "proxy/cluster/shared_responses.hpp"
+#include "router/clock.hpp"
+#include "telemetry/metric_names.hpp"
 #include "transcript/error.hpp"
+#include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -18,14 +19,18 @@ std::string not_found(std::string_view id) {
 
 }  // namespace
 
+void ResponseStore::sync() const {
+  if (!database.sync_within(std::chrono::seconds(5))) metrics.add(metric::cache_failures, {"sync"});
+}
+
 Key StoredResponses::key(std::string_view id) const {
-  return Digest(core_.hasher).add("response").add(tenant_).add(id).key();
+  return Digest(store_.hasher).add("response").add(tenant_).add(id).key();
 }
 
 void StoredResponses::put(const Model& model, std::string_view id, std::string_view previous_id,
                           std::string_view input_items, std::string_view response) {
   const std::string text = json::Object().raw("input", input_items).raw("response", response).str();
-  router::Index::Scope records(core_.index, tenant_, model.config.name, unix_now());
+  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
   records.put_spelling(key(id), text);
   records.put(key(id), {});
   if (shared_ != nullptr) shared_->put(id, previous_id, text);
@@ -33,7 +38,7 @@ void StoredResponses::put(const Model& model, std::string_view id, std::string_v
 
 void StoredResponses::keep_fetched(const Model& model) {
   if (shared_ == nullptr) return;
-  router::Index::Scope records(core_.index, tenant_, model.config.name, unix_now());
+  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
   for (const auto& [id, text] : shared_->fetched()) {
     if (text.empty() || records.find(key(id))) continue;
     records.put_spelling(key(id), text);
@@ -43,7 +48,7 @@ void StoredResponses::keep_fetched(const Model& model) {
 
 json::Value StoredResponses::hold(std::string text) {
   loaded_bytes_ += text.size();
-  if (loaded_bytes_ > 8 * core_.live->limits.body)
+  if (loaded_bytes_ > 8 * store_.settings->limits.body)
     throw Error(413, "body_too_large", "the stored responses of this request are too large");
   return loaded_.emplace_front(std::move(text)).root();
 }
@@ -55,8 +60,8 @@ json::Value StoredResponses::load(std::string_view id) {
     erase_own(id);
     return {};
   }
-  for (const Model& model : core_.fleet.models()) {
-    router::Index::Scope records(core_.index, tenant_, model.config.name, unix_now());
+  for (const SharedModel& model : store_.fleet.models()) {
+    router::Index::Scope records(store_.index, tenant_, model->name(), unix_now());
     std::optional<std::string> text = records.spelling(key(id));
     if (!text || !records.find(key(id))) continue;
     const json::Value stored = hold(std::move(*text));
@@ -80,8 +85,8 @@ void StoredResponses::erase(std::string_view id) {
 }
 
 void StoredResponses::erase_own(std::string_view id) {
-  for (const Model& model : core_.fleet.models())
-    router::Index::Scope(core_.index, tenant_, model.config.name, unix_now()).erase(key(id));
+  for (const SharedModel& model : store_.fleet.models())
+    router::Index::Scope(store_.index, tenant_, model->name(), unix_now()).erase(key(id));
 }
 
 std::vector<json::Value> StoredResponses::items_up_to(json::Value id) {

@@ -4,19 +4,35 @@
 #include <string>
 #include <vector>
 
-#include "proxy/core.hpp"
-#include "workers/llama_engine.hpp"
+#include "proxy/cluster/shared_responses.hpp"
+#include "proxy/fleet/fleet.hpp"
 
 namespace warmline::proxy {
 
-class SharedResponses;
+// Where stored responses are kept.
+struct ResponseStore {
+  // Only with Valkey.
+  [[nodiscard]] SharedResponses shared(std::string_view tenant) const {
+    return {*cluster.responses, *settings, metrics, tenant};
+  }
+  // Blocks until the changes so far would outlast a power cut, or for a few seconds if the disk lags.
+  void sync() const;
+
+  const Settings& settings;
+  const Hasher& hasher;
+  router::Database& database;
+  router::Index& index;
+  const Fleet& fleet;
+  const Cluster& cluster;
+  Metrics& metrics;
+};
 
 // One tenant's stored Responses, in the index, under its budget and TTL. Each holds only its own items. The values
 // that it returns live as long as it does. What `shared` has fetched from Valkey comes first, and changes go to both.
 class StoredResponses {
  public:
-  StoredResponses(Core& core, std::string_view tenant, SharedResponses* shared = nullptr)
-      : core_(core), tenant_(tenant), shared_(shared) {}
+  StoredResponses(const ResponseStore& store, std::string tenant, SharedResponses* shared)
+      : store_(store), tenant_(std::move(tenant)), shared_(shared) {}
 
   void put(const Model& model, std::string_view id, std::string_view previous_id, std::string_view input_items,
            std::string_view response);
@@ -36,10 +52,10 @@ class StoredResponses {
   json::Value hold(std::string text);
   void erase_own(std::string_view id);
 
-  Core& core_;
-  std::string_view tenant_;
+  const ResponseStore& store_;
+  std::string tenant_;
   SharedResponses* shared_;
-  std::forward_list<workers::JsonReply> loaded_;
+  std::forward_list<json::Document> loaded_;
   std::uint64_t loaded_bytes_ = 0;
 };
 

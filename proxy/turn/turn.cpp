@@ -1,17 +1,13 @@
 #include "proxy/turn/turn.hpp"
 
-#include "config/text.hpp"
-#include "proxy/clock.hpp"
-#include "proxy/cluster/placing.hpp"
-#include "proxy/cluster/shared_responses.hpp"
-#include "proxy/cluster/tiers.hpp"
-#include "proxy/report/log.hpp"
+#include "proxy/cluster/fronts.hpp"
 #include "proxy/turn/attempt.hpp"
 #include "proxy/turn/failover.hpp"
-#include "proxy/turn/paging.hpp"
-#include "proxy/turn/relay.hpp"
-#include "proxy/turn/waiting.hpp"
+#include "router/clock.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
+#include "workers/host_protocol.hpp"
 #include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
@@ -19,27 +15,38 @@ namespace {
 
 using http::Task;
 
+// Rendering a prompt holds about this many copies of it at once.
+constexpr std::size_t copies_to_compose = 4;
+constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
+
+// Books the seconds that a turn's reuse saved, at the rate that its worker is seen to prefill.
+void book_saving(Worker& worker, TurnReport& report, bool streamed) {
+  constexpr std::size_t min_timed_prefill = 64;  // tokens; a shorter one is mostly fixed cost
+  constexpr double smoothing = 0.2;
+  std::optional<double> seconds = report.usage.prefill_seconds;
+  if (!seconds && streamed && report.first_token_s)
+    seconds = *report.first_token_s - report.queue_s - report.overhead_s;
+  if (const std::size_t prefilled = report.usage.prefilled(); seconds && prefilled >= min_timed_prefill) {
+    const double rate = *seconds / static_cast<double>(prefilled);
+    const double known = worker.prefill_seconds_per_token;
+    worker.prefill_seconds_per_token = known == 0 ? rate : known + (smoothing * (rate - known));
+  }
+  report.saved_s = static_cast<double>(report.saved) * worker.prefill_seconds_per_token;
+}
+
 class Turn {
  public:
-  Turn(Core& core, http::Exchange& client, Route route, Tenant::Pass pass)
-      : core_(core),
+  Turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass)
+      : steps_(pipeline),
+        settings_(pipeline.parser.settings),
+        responses_(pipeline.parser.responses),
         client_(client),
+        route_(route),
         pass_(std::move(pass)),
-        request_(std::make_shared<Request>()),
-        waiting_(core, client),
-        failover_(core, *request_),
-        relay_(
-            client, *request_, [this](std::optional<std::size_t> cached) { return headers(cached); },
-            [this] {
-              report_.first_token_s = watch_.seconds();
-              attempt_->first_output();
-            }) {
-    ++core_.open_turns;
-    request_->route = route;
-    request_->id = new_request_id();
-    request_->tenant = pass_.tenant().name();
-    request_->user_agent = client.head().field("user-agent");
-    report_ = {.id = request_->id, .time = unix_now(), .route = info(route).name, .tenant = request_->tenant};
+        waiting_(pipeline.pool, client),
+        report_{
+            .id = new_request_id(), .time = unix_now(), .route = info(route).name, .tenant = pass_.tenant().name()} {
+    ++steps_.activity.open_turns;
   }
 
   Turn(const Turn&) = delete;
@@ -47,9 +54,9 @@ class Turn {
 
   ~Turn() {
     report_.total_s = watch_.seconds();
-    core_.journal.add(std::move(report_));
+    steps_.log.add(std::move(report_));
     attempt_.reset();
-    --core_.open_turns;
+    --steps_.activity.open_turns;
   }
 
   Task<> run() {
@@ -58,7 +65,7 @@ class Turn {
     } catch (const Error& error) {
       fail(error);
     } catch (const std::exception& error) {
-      log::error("request {} failed unexpectedly: {}", request_->id, error.what());
+      log::error("request {} failed unexpectedly: {}", report_.id, error.what());
       fail(Error(500, "internal_error", "warmline failed on this request; its log has the cause"));
     }
   }
@@ -66,206 +73,285 @@ class Turn {
  private:
   Task<> serve() {
     co_await read();
-    parse();
-    key();
-    co_await place();
-    if (request_->route == Route::count_tokens) co_return co_await count();
-    co_await page();
-    while (!answered_) {
+    std::shared_ptr<Parsed> parsed = co_await parse();
+    const SharedModel model = parsed->model;
+    const auto key = [&] { conversation_ = steps_.parser.key(parsed); };
+    if (is_huge(received_->body) || !ran_in_memory(key)) co_await waiting_.offload(key);
+
+    Failover failover(steps_.retries, steps_.health, *model, [this] { return identity(); });
+    const EngineCalls calls{*model, waiting_.cancelled(), [&](const Error& death) {
+                              failover.note_death();
+                              if (failover.has_killed_enough()) throw death;
+                            }};
+    if (route_ == Route::count_tokens) co_return co_await count(calls);
+    std::optional<Placement> placement;
+    if (steps_.placer.is_needed(*model))
+      co_await place(placement.emplace(steps_.placer, *model, parsed->request, parsed->tuning->drift));
+    if (steps_.pager.concerns(*parsed, *conversation_)) co_await page(parsed, calls);
+    parsed.reset();  // or the first output could not free the texts
+
+    for (bool answered = false; !answered;) {
       try {
-        co_await plan();
-        co_await prepare();
-        co_await forward_and_relay();
+        answered = co_await try_a_worker(calls, failover, placement ? &*placement : nullptr);
       } catch (const Error& error) {
-        if (!may_retry(error)) throw;
+        if (!may_retry(error, failover)) throw;
       }
     }
-    record_and_settle();
+    failover.answered(*attempt_->worker);
     co_await finish();
   }
 
   Task<> read() {
-    if (core_.draining) throw Error(503, "draining", "warmline is shutting down");
+    if (steps_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
     http::Body body = co_await client_.read_body();
-    request_->body = std::move(body.bytes);
-    request_->share = std::move(body.share);
     watch_ = {};
-    if (!client_.head().field(front_header).empty()) {
-      adopt_from_front(core_, client_.head(), *request_);
-      report_.id = request_->id;
-      report_.tenant = request_->tenant;
-    }
-    if (!core_.cluster.responses || request_->route != Route::responses) co_return;
-    request_->shared = &shared_.emplace(core_, request_->tenant);
-    co_await shared_->fetch_for(request_->body);
-  }
-
-  void parse() {
-    request_->parse(core_);
-    // A body of many small values takes far more memory once it is parsed.
-    request_->share.grow_to(request_->size_bytes());
-    report_.model = request_->model->config.name;
-    if (request_->streams) client_.on_silence(core_.live->timeouts.stream_silence, [this] { relay_.keep_alive(); });
-  }
-
-  void key() {
-    request_->key(core_);
-    if (request_->transcript) report_.messages = request_->transcript->messages().size();
-    failover_.admit();
-  }
-
-  Task<> place() {
-    if (Placing::is_needed(core_, *request_)) co_await placing_.emplace(core_, *request_).look_up();
-  }
-
-  Task<> page() {
-    if (!concerns_paging(core_, *request_)) co_return;
-    const std::string choice(client_.head().field(config::lowercase(paging_header)));
-    std::string done;
-    const auto job = [&] { done = page_request(core_, *request_, choice, waiting_.cancelled()); };
-    co_await waiting_.offload(job);
-    report_.paging = std::move(done);
-  }
-
-  Task<> count() {
-    std::size_t tokens = 0;
-    const auto job = [&] { tokens = count_tokens(core_, *request_, waiting_.cancelled()); };
-    if (request_->history) {
+    const http::Head& head = client_.head();
+    workers::Caller caller{report_.id, report_.tenant, std::string(head.field("user-agent")),
+                           std::string(head.field(workers::host::paging_header))};
+    // A response is stored under its request's id, and no front sends one here.
+    adopt_from_front(*settings_, head, route_ != Route::responses, caller);
+    std::tie(report_.id, report_.tenant, from_front_) = std::tie(caller.id, caller.tenant, caller.is_front);
+    received_ = std::make_shared<Received>(route_, std::move(caller), std::move(body.bytes), std::move(body.share));
+    if (responses_.database.is_behind()) {
+      responses_.metrics.add(metric::index_waits);
+      const auto job = [this] { responses_.database.wait_while_behind(longest_wait_for_disk); };
       co_await waiting_.offload(job);
-    } else {
-      tokens = co_await count_at_host(core_, *request_, client_.head());
     }
+    if (route_ != Route::responses || !responses_.cluster.responses) co_return;
+    co_await shared_.emplace(responses_.shared(report_.tenant)).fetch_for(received_->body);
+  }
+
+  Task<std::shared_ptr<Parsed>> parse() {
+    std::pair<std::shared_ptr<Parsed>, ReplyForm> result;
+    const auto job = [&] { result = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model); };
+    if (is_huge(received_->body) || !ran_in_memory(job)) co_await waiting_.offload(job);
+    const Parsed& parsed = *result.first;
+    if (parsed.request.transcript) report_.messages = parsed.request.transcript->messages().size();
+    relay_.emplace(
+        client_, std::move(result.second), [this](std::optional<std::size_t> cached) { return headers(cached); },
+        [this] { first_output(); });
+    // A body of many small values takes far more memory once it is parsed.
+    received_->share.grow_to(parsed_bytes_ = std::max(parsed.size_bytes(), received_->body.size()));
+    if (relay_->form.streams) client_.on_silence(settings_->timeouts.stream_silence, [this] { relay_->keep_alive(); });
+    co_return std::move(result.first);
+  }
+
+  Task<> count(const EngineCalls& calls) {
+    std::size_t tokens = 0;
+    const auto job = [&] { tokens = count_tokens(calls, *conversation_); };
+    if (is_composable(calls.model, *conversation_)) reserve_to_compose();
+    co_await waiting_.offload(job);
     pass_.end();
     client_.respond({.body = json::Object().number("input_tokens", tokens).str(), .fields = headers(std::nullopt)});
   }
 
-  Task<> plan() {
-    ++report_.attempts;
-    Wanted wanted;
-    const auto job = [&] { wanted = make_wish(core_, *request_, failover_.avoid(), waiting_.cancelled()); };
-    if (needs_engine(*request_)) {
-      co_await waiting_.offload(job);
+  Task<> place(Placement& placement) {
+    std::vector<std::string> homes;
+    if (shared_ && shared_->has_asked()) {
+      homes.push_back(std::to_string(shared_->place()));  // which spares a second round trip
     } else {
-      job();
+      homes = co_await placement.ask_replicas();
     }
-    if (placing_) placing_->choose(wanted.wish);
-    if (report_.attempts == 1) report_.overhead_s = watch_.seconds();
-    const Stopwatch queued;
-    SharedLease lease = co_await waiting_.lease(wanted.wish);
-    // The chosen worker has gone down since.
-    if (!lease && std::exchange(wanted.wish.only, std::nullopt)) lease = co_await waiting_.lease(wanted.wish);
-    report_.queue_s += queued.seconds();
-    if (!lease) throw failover_.exhausted();
-    if (placing_) placing_->note(core_.fleet.backend(lease->grant.worker), lease->grant);
-    attempt_.emplace(core_, request_, std::move(wanted), std::move(lease));
-    if (!attempt_->is_current())
-      throw Error(503, "worker_changed", "the worker's model changed while the request waited");
+    const auto job = [&] { placement.find_home(homes); };
+    if (!ran_in_memory(job)) co_await waiting_.offload(job);
   }
 
-  Task<> prepare() {
-    if (!attempt_->needs_preparing()) co_return;
-    const Stopwatch preparing;
-    const auto job = [&] { attempt_->prepare(waiting_.cancelled()); };
+  Task<> page(const std::shared_ptr<Parsed>& parsed, const EngineCalls& calls) {
+    identity_ = identity();
+    if (is_composable(calls.model, *conversation_)) admit(estimate_prompt(calls.model, conversation_, {}).route);
+    Pager::Paged paged;
+    const auto job = [&] { paged = steps_.pager.page(parsed, conversation_, calls); };
     co_await waiting_.offload(job);
-    report_.prepare_s += preparing.seconds();
+    conversation_ = std::move(paged.conversation);
+    report_.paging = std::move(paged.header);
   }
 
-  Task<> forward_and_relay() {
-    const Backend& backend = attempt_->backend();
-    const Rope body = attempt_->start(failover_.without_output_limit());
-    const std::string_view path = info(is_conversation(request_->route) ? Route::chat : request_->route).path;
-    http::WorkerCall call(client_.executor(), backend.config.url, backend.tls, core_.live->timeouts, backend.stalls);
-    const Waiting::Watch watch = waiting_.watch(call);
-    const bool to_host = attempt_->is_on_host();
-    const http::Fields host_fields = to_host ? fields_for_host(backend, *request_, client_.head()) : http::Fields();
-    const http::Fields& fields = to_host ? host_fields : backend.credentials;
-    try {
-      co_await call.post(path, fields, body);
-    } catch (const Error&) {
-      if (client_.gone()) attempt_->accepted();  // it will be sent again, and should find its prefill
-      throw;
-    }
-    if (to_host) attempt_->hear(hear_host(call.head(), placing_ ? placing_->loss() : std::nullopt));
-    if (const int status = call.head().status; status != 200) {
-      attempt_->refused(status);
-      const Error refusal = co_await relay_.receive_error(call);
-      throw to_host ? host_error(call.head(), refusal) : Error(refusal);
-    }
-    attempt_->accepted();
-    co_await relay_.receive(call, attempt_->streams());
-    answered_ = true;
+  void reserve_to_compose() {
+    received_->share.grow_to(parsed_bytes_ + (copies_to_compose * conversation_->request->body.raw().size()));
   }
 
-  void record_and_settle() {
-    failover_.answered(attempt_->backend());
-    attempt_->finish(relay_.reply(), report_);
+  // To the queue and to the memory, before any engine works on it.
+  void admit(const router::RouteRequest& route) {
+    steps_.scheduler.require_room(route, queue_limit(*settings_));
+    reserve_to_compose();
+  }
+
+  Task<> compose(workers::Prompt& prompt, const EngineCalls& calls) {
+    admit(prompt.route);
+    const auto job = [&] { prompt = compose_prompt(calls, std::move(prompt)); };
+    co_await waiting_.offload(job);
+    received_->share.shrink_to(parsed_bytes_ + (prompt.composition ? prompt.composition->size_bytes() : 0));
+    conversation_ = prompt.conversation;
+  }
+
+  // False if no worker was left, but one has come back.
+  Task<bool> try_a_worker(const EngineCalls& calls, Failover& failover, Placement* placement) {
+    ++report_.attempts;
+    if (std::exchange(drops_hidden_text_, false)) {
+      const auto job = [this] { conversation_ = conversation_->without_hidden_text(steps_.parser.hasher); };
+      co_await waiting_.offload(job);
+    }
+    workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
+    if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
+    if (placement != nullptr) placement->choose(prompt);
+    if (report_.attempts == 1) report_.overhead_s = watch_.seconds();
+
+    const Stopwatch queued;
+    router::SharedLease lease = co_await waiting_.lease(steps_.scheduler, prompt.route, *settings_);
+    // The chosen worker has gone down since.
+    if (!lease && std::exchange(prompt.route.only, std::nullopt))
+      lease = co_await waiting_.lease(steps_.scheduler, prompt.route, *settings_);
+    report_.queue_s += queued.seconds();
+    const SharedWorker worker = lease ? calls.model.worker_at(lease->grant.worker) : nullptr;
+    if (!worker) {
+      co_await wait_for_restart(failover);
+      --report_.attempts;
+      co_return false;
+    }
+    prompt.home_is_lost = has_lost_home(calls.model, *conversation_);
+    Attempt& attempt = attempt_.emplace(worker, worker->engine());
+    report_.worker = worker->name();
+    if (placement != nullptr) placement->note(*attempt.engine, lease->grant);
+    const Channel channel{client_, waiting_, *relay_, report_, settings_->timeouts, without_output_limit_};
+    co_await attempt.run(std::move(lease), std::move(prompt), channel);
+    co_return true;
+  }
+
+  // Throws unless some worker turns out to be back.
+  Task<> wait_for_restart(Failover& failover) {
+    const std::vector<SharedWorker> doubtful = failover.doubtful_workers();
+    bool is_back = false;
+    const auto job = [&] { is_back = failover.recheck(doubtful); };
+    if (!doubtful.empty()) co_await waiting_.offload(job);
+    if (!is_back) throw failover.exhausted();
+  }
+
+  // A reply may stream for minutes. Once the client has output there can be no other attempt, so the texts can go.
+  void first_output() {
+    report_.first_token_s = watch_.seconds();
+    if (!attempt_->first_output()) return;
+    identity_ = identity();
+    conversation_.reset();
+    kept_share_ = std::move(received_->share);
+    kept_share_.shrink_to(relay_->form.size_bytes);
+    received_.reset();
   }
 
   Task<> finish() {
-    relay_.seal();
-    if (request_->stores_response) co_await waiting_.until_written();
+    const workers::Outcome outcome = co_await attempt_->finish(relay_->reply(), waiting_);
+    note(outcome);
+    finished_ = true;
+    report_.usage = relay_->reply().usage;
+    book_saving(*attempt_->worker, report_, relay_->form.streams);
+    relay_->seal();
+    const auto sync = [this] { responses_.sync(); };
+    if (relay_->form.is_stored) co_await waiting_.finish_on_pool(sync);
     // The next turn may reach another replica at once.
-    if (shared_) co_await shared_->flush(attempt_->backend().place);
+    if (shared_) co_await shared_->flush(place_of(responses_.cluster, *attempt_->engine));
     pass_.end();
-    relay_.finish();
+    relay_->finish();
   }
 
-  bool may_retry(const Error& error) {
-    if (!attempt_ || client_.gone() || !failover_.allows_retry(error, *attempt_, report_, relay_.committed()))
-      return false;
-    attempt_->describe(report_, std::nullopt);
+  bool may_retry(const Error& error, Failover& failover) {
+    if (!attempt_ || client_.gone()) return false;
+    failover.failed(error, attempt_->worker, report_.first_token_s.has_value());
+    if (relay_->committed()) return false;
+    const bool goes_on = error.fault() == Fault::overflow
+                             ? make_room()
+                             : failover.allows_retry(*attempt_->worker, report_.attempts, settings_->limits.retries);
+    if (!goes_on) return false;
+    note_progress(std::nullopt);
     attempt_.reset();
     report_.first_token_s.reset();
     return true;
+  }
+
+  bool make_room() {
+    const workers::OverflowCures cures = attempt_->session()->overflow_cures();
+    const json::Value body = conversation_->request->body;
+    const bool limited = body["max_tokens"] || body["max_completion_tokens"];
+    if (cures.output_limit && limited && !std::exchange(without_output_limit_, true)) return true;
+    drops_hidden_text_ = cures.hidden_text && conversation_->has_hidden_text();
+    return drops_hidden_text_;
   }
 
   void fail(const Error& error) {
     const Error cause = client_.gone() ? client_gone() : error;
     report_.status = cause.status();
     report_.error = cause.code();
-    if (attempt_) attempt_->describe(report_, relay_.reply().usage.cached);
-    if (attempt_ && report_.first_token_s) attempt_->cut_off();
+    if (relay_) note_progress(relay_->reply().usage.cached);
+    if (attempt_ && report_.first_token_s && !finished_) attempt_->session()->cut_off();
     pass_.end();
-    relay_.fail(error);
+    if (relay_) {
+      relay_->fail(error);
+    } else if (!client_.gone()) {
+      client_.respond(error_response(error, is_anthropic(route_), headers(std::nullopt)));
+    }
+  }
+
+  [[nodiscard]] Key identity() const { return identity_ ? identity_ : conversation_->identity(steps_.parser.hasher); }
+
+  void note(const workers::Outcome& outcome) {
+    std::tie(report_.source, report_.miss, report_.slot, report_.spliced, report_.predicted, report_.reported,
+             report_.saved) = std::tie(outcome.source, outcome.miss, outcome.slot, outcome.spliced, outcome.predicted,
+                                       outcome.reported, outcome.saved);
+    served_by_ = outcome.served_by;
+    if (outcome.paging) report_.paging = *outcome.paging;
+  }
+
+  void note_progress(std::optional<std::size_t> cached) {
+    if (attempt_ && attempt_->session() != nullptr && !finished_) note(attempt_->session()->outcome(cached));
   }
 
   http::Fields headers(std::optional<std::size_t> cached) {
-    if (attempt_ && !answered_) attempt_->describe(report_, cached);
+    note_progress(cached);
     http::Fields fields;
-    fields.add("X-Request-Id", request_->id);
-    if (is_anthropic(request_->route)) fields.add(anthropic_request_id, request_->id);
-    if (!report_.paging.empty()) fields.add(paging_header, report_.paging);
-    if (request_->from_front) tell_front(report_, fields);
+    fields.add("X-Request-Id", report_.id);
+    if (is_anthropic(route_)) fields.add(anthropic_request_id, report_.id);
+    if (!report_.paging.empty()) fields.add(client_paging_header, report_.paging);
+    if (from_front_) tell_front(report_, fields);
     if (report_.worker.empty()) return fields;
-    fields.add("X-Warmline-Worker", report_.worker).add("X-Warmline-Cache", name(report_.source));
-    if (attempt_ && attempt_->told() && !attempt_->told()->engine.empty())
-      fields.add("X-Warmline-Engine", attempt_->told()->engine);
+    fields.add("X-Warmline-Worker", report_.worker);
+    if (attempt_ && attempt_->session() == nullptr) return fields;  // what it will reuse is not known yet
+    fields.add("X-Warmline-Cache", name(report_.source));
+    if (!served_by_.empty()) fields.add("X-Warmline-Engine", served_by_);
     if (const auto& miss = report_.miss) {
       fields.add("X-Warmline-Miss", name(miss->reason)).add("X-Warmline-Miss-Message", std::to_string(miss->message));
     }
     return fields;
   }
 
-  Core& core_;
+  const Pipeline& steps_;
+  const Settings& settings_;
+  const ResponseStore& responses_;
   http::Exchange& client_;
+  Route route_;
   Tenant::Pass pass_;  // ended before the last bytes go out, since the client may answer them at once
-  std::shared_ptr<Request> request_;
   Waiting waiting_;
-  Failover failover_;
-  Relay relay_;
   TurnReport report_;
   Stopwatch watch_;
+  bool from_front_ = false;
+  std::string served_by_;
+
+  // The request's stages, for as long as another attempt may need them, and what stands for them after that.
+  std::shared_ptr<Received> received_;
+  std::size_t parsed_bytes_ = 0;
+  std::shared_ptr<workers::Conversation> conversation_;
+  http::Budget::Share kept_share_;
+  Key identity_;
 
   std::optional<SharedResponses> shared_;
-  std::optional<Placing> placing_;
+  std::optional<Relay> relay_;
   std::optional<Attempt> attempt_;
-  bool answered_ = false;
+  bool without_output_limit_ = false;
+  bool drops_hidden_text_ = false;
+  bool finished_ = false;
 };
 
 }  // namespace
 
-Task<> serve_turn(Core& core, http::Exchange& client, Route route, Tenant::Pass pass) {
-  Turn turn(core, client, route, std::move(pass));
+Task<> serve_turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass) {
+  Turn turn(pipeline, client, route, std::move(pass));
   co_await turn.run();
 }
 

@@ -1,17 +1,32 @@
 #pragma once
 
-#include <string>
-
+#include "proxy/access/tenants.hpp"
+#include "proxy/cluster/placement.hpp"
+#include "proxy/fleet/health.hpp"
 #include "proxy/http/exchange.hpp"
-#include "proxy/tenants.hpp"
-#include "proxy/turn/route.hpp"
+#include "proxy/report/activity.hpp"
+#include "proxy/report/request_log.hpp"
+#include "proxy/turn/paging.hpp"
+#include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
 
-struct Core;
+// The steps of a turn, in their order, and what it waits on and reports to.
+struct Pipeline {
+  const Parser& parser;
+  const Placer& placer;
+  const Pager& pager;
+  router::Scheduler& scheduler;
+  RetryPolicy& retries;
+  const Health& health;
 
-// Serves one inference request to its end, whatever that is, and books it in the journal.
-http::Task<> serve_turn(Core& core, http::Exchange& client, Route route, Tenant::Pass pass);
+  workers::Pool& pool;
+  RequestLog& log;
+  Activity& activity;
+};
+
+// Answers one inference request, and reports it. It throws nothing.
+http::Task<> serve_turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass);
 
 std::string new_request_id();
 

@@ -1,10 +1,10 @@
 #include "proxy/turn/waiting.hpp"
 
-#include "proxy/core.hpp"
-
 namespace warmline::proxy {
 
-Waiting::Waiting(Core& core, http::Exchange& client) : core_(core), client_(client), wake_(client.executor()) {
+using router::SharedLease;
+
+Waiting::Waiting(workers::Pool& pool, http::Exchange& client) : pool_(pool), client_(client), wake_(client.executor()) {
   client.on_gone([this] {
     gone_ = true;
     if (call_ != nullptr) call_->cancel();
@@ -25,7 +25,7 @@ std::function<bool()> Waiting::cancelled() const {
 http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job) {
   bool done = false;
   std::exception_ptr thrown;
-  core_.pool.post([&, executor = client_.executor()] {
+  pool_.post([&, executor = client_.executor()] {
     try {
       job();
     } catch (...) {
@@ -46,12 +46,13 @@ http::Task<> Waiting::offload(std::function<void()> job) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
-http::Task<> Waiting::until_written() {
-  const auto job = [this] { core_.database.flush_within(std::chrono::seconds(1)); };
-  co_await on_pool(job);
+http::Task<> Waiting::finish_on_pool(std::function<void()> job) {
+  const std::exception_ptr thrown = co_await on_pool(std::move(job));
+  if (thrown) std::rethrow_exception(thrown);
 }
 
-http::Task<SharedLease> Waiting::lease(const router::Wish& wish) {
+http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const router::RouteRequest& request,
+                                       const config::Config& config) {
   // A grant may be on its way when the wait is given up. It then finds no one, and is given back.
   const auto answer = std::make_shared<std::optional<SharedLease>>();
   const auto granted = [this, weak = std::weak_ptr(answer), executor = client_.executor()](SharedLease lease) {
@@ -62,9 +63,7 @@ http::Task<SharedLease> Waiting::lease(const router::Wish& wish) {
       }
     });
   };
-  const config::Config& config = *core_.live;
-  const Dispatcher::Admission admission =
-      core_.dispatcher.admit(wish, {config.limits.queue, config.tenants.size() > 1}, granted);
+  const router::Scheduler::Admission admission = scheduler.admit(request, queue_limit(config), granted);
   if (admission.ticket == 0) co_return admission.lease;
 
   bool expired = false;
@@ -74,7 +73,7 @@ http::Task<SharedLease> Waiting::lease(const router::Wish& wish) {
   });
   deadline.set(config.timeouts.queue);
   while (!*answer && !expired && !client_.gone()) co_await wake_.wait();
-  if (!*answer) core_.dispatcher.cancel(admission.ticket);
+  if (!*answer) scheduler.cancel(admission.ticket);
   require_client();
   if (!*answer) throw Error(503, "queue_timeout", "no slot came free in time");
   co_return **answer;

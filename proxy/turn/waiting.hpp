@@ -5,31 +5,47 @@
 #include <functional>
 #include <memory>
 
-#include "proxy/fleet/dispatcher.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
+#include "router/scheduler.hpp"
+#include "workers/pool.hpp"
 
 namespace warmline::proxy {
 
-struct Core;
+// Even without the disk, work on so long a request would hold up the other connections of its event loop.
+inline bool is_huge(std::string_view body) { return body.size() > 2 * config::mib; }
+
+// Runs a job that uses the store here and now, unless it would wait for the disk. Then it returns false, and the job is
+// to be run again on the pool.
+template <typename Job>
+[[nodiscard]] bool ran_in_memory(const Job& job) {
+  try {
+    const router::MemoryOnly scope;
+    job();
+    return true;
+  } catch (const router::MemoryOnly::WouldBlock&) {
+    return false;
+  }
+}
 
 // The ways in which a request waits without blocking its I/O thread. Most end early when the client leaves.
 class Waiting {
  public:
-  Waiting(Core& core, http::Exchange& client);
+  Waiting(workers::Pool& pool, http::Exchange& client);
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
   ~Waiting();
 
   // Runs `job` on the pool, to its end, and rethrows what it threw.
   http::Task<> offload(std::function<void()> job);
-  // Until the changes so far would outlast a crash of this process, or for a second if the disk lags. Never throws.
-  http::Task<> until_written();
+  // The same, but the request goes on even if its client has left.
+  http::Task<> finish_on_pool(std::function<void()> job);
   // For jobs to poll.
   [[nodiscard]] std::function<bool()> cancelled() const;
 
-  // Null if no worker can serve the wish. Throws Error if the queue is full or the wait too long.
-  http::Task<SharedLease> lease(const router::Wish& wish);
+  // Null if no worker can serve the request. Throws Error if the queue is full or the wait too long.
+  http::Task<router::SharedLease> lease(router::Scheduler& scheduler, const router::RouteRequest& request,
+                                        const config::Config& config);
 
   // Cancels the call if the client leaves while the result lives.
   using Watch = std::unique_ptr<Waiting, void (*)(Waiting*)>;
@@ -39,11 +55,15 @@ class Waiting {
   void require_client() const;
   http::Task<std::exception_ptr> on_pool(std::function<void()> job);
 
-  Core& core_;
+  workers::Pool& pool_;
   http::Exchange& client_;
   http::Signal wake_;
   http::WorkerCall* call_ = nullptr;
   std::atomic<bool> gone_ = false;
 };
+
+inline router::QueueLimit queue_limit(const config::Config& config) {
+  return {config.limits.queue, config.tenants.size() > 1};
+}
 
 }  // namespace warmline::proxy

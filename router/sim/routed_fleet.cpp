@@ -41,7 +41,7 @@ class RoutedFleet {
     require(router_.queued() == 0 && running_.empty(), "a request was lost");
     for (const Worker& worker : router_.workers()) {
       const bool idle = worker.load() == 0 && worker.tally.load == 0 && worker.tally.idle == worker.slots.size();
-      require(idle && worker.ledger.size() == 0 && worker.claims.count == 0, "a load count was leaked");
+      require(idle && worker.workload.size() == 0 && worker.claims.count == 0, "a load count was leaked");
     }
     router_.catalog().trim(clock_.now() + std::chrono::years(2000));
     require(router_.catalog().size() == 0, "a snapshot stayed pinned");
@@ -93,15 +93,15 @@ class RoutedFleet {
 
   void enqueue(Turn turn) {
     const Request& request = trace_[turn.request];
-    Wish wish{.scope = scope, .prompt = {.tokens = turn.tokens, .history_end = request.input}};
-    wish.affinity = homes_[request.conversation];
-    wish.continues = wish.affinity != 0;
-    wish.whole_worker = turn.whole_worker;
+    RouteRequest route{.scope = scope, .prompt = {.tokens = turn.tokens, .history_end = request.input}};
+    route.affinity = homes_[request.conversation];
+    route.continues = route.affinity != 0;
+    route.whole_worker = turn.whole_worker;
     for (std::size_t i = 0; spec_.self_managed && i < request.blocks.size(); ++i) {
       const Key key{3, static_cast<std::uint64_t>(request.blocks[i])};
-      wish.prefixes.push_back({key, std::min((i + 1) * trace_.block_size(), request.input)});
+      route.prefixes.push_back({key, std::min((i + 1) * trace_.block_size(), request.input)});
     }
-    queued_.emplace(router_.enqueue(std::move(wish)), std::move(turn));
+    queued_.emplace(router_.enqueue(std::move(route)), std::move(turn));
   }
 
   void advance() {
@@ -129,8 +129,7 @@ class RoutedFleet {
     require(router_.workers()[grant.worker].up, "a worker that is down was granted");
     for (auto other = running_.begin(); other != running_.end() && !spec_.self_managed; ++other) {
       const Grant& held = other->second.grant;
-      const bool apart =
-          held.lease && grant.lease ? held.lease->slot != grant.lease->slot : !held.lease && !grant.lease;
+      const bool apart = held.slot && grant.slot ? held.slot->index != grant.slot->index : !held.slot && !grant.slot;
       require(held.worker != grant.worker || apart, "a slot was leased twice");
     }
     if (turn && !spec_.self_managed) replay_.occupy(1);
@@ -179,13 +178,13 @@ class RoutedFleet {
 
   void save_frontier(const Run& run, const SlotLease& lease) {
     if (!lease.plan.save) return;
-    const State held = engine(run.grant.worker).slots[lease.slot];
+    const State held = engine(run.grant.worker).slots[lease.index];
     require(held.tokens > 0 && trace_[held.request].input == lease.frontier.size(), "a frontier is not in its slot");
     save(run, held, lease.frontier.tokens, {*lease.plan.save});
   }
 
   void tend(const Run& run) {
-    save_frontier(run, *run.grant.lease);
+    save_frontier(run, *run.grant.slot);
     clock_.at(engine(run.grant.worker).work({}), step(run, [this](Run& done) { end(done.grant.id); }));
   }
 
@@ -207,13 +206,13 @@ class RoutedFleet {
 
   // Returns the tokens that are reused, and where the request's own prefill starts.
   std::pair<std::size_t, std::size_t> prepare_slot(const Run& run) {
-    const SlotLease& lease = *run.grant.lease;
+    const SlotLease& lease = *run.grant.slot;
     const RequestId id = run.turn->request;
     Engine& worker = engine(run.grant.worker);
     save_frontier(run, lease);
     clock_.at(worker.work({}),
               step(run, [this](Run& saved) { router_.update(saved.grant, frontier(saved), Phase::serving); }));
-    State held = std::exchange(worker.slots[lease.slot], answered(trace_, id));
+    State held = std::exchange(worker.slots[lease.index], answered(trace_, id));
     if (lease.plan.clear) held = {};
     if (lease.plan.restore) held = restore(run, *lease.plan.restore);
     std::size_t cached = reusable(trace_, held, id);
@@ -242,8 +241,8 @@ class RoutedFleet {
     Engine& worker = engine(run.grant.worker);
     const Request& request = trace_[run.turn->request];
     for (const SlotLease& evicted : run.grant.evicted) save_frontier(run, evicted);
-    const auto [cached, from] = run.grant.lease ? prepare_slot(run) : std::pair<std::size_t, std::size_t>();
-    if (!run.grant.lease) std::ranges::fill(worker.slots, State{});
+    const auto [cached, from] = run.grant.slot ? prepare_slot(run) : std::pair<std::size_t, std::size_t>();
+    if (!run.grant.slot) std::ranges::fill(worker.slots, State{});
     const Timed prefill{request.input - from, worker.prefill_time(from, request.input)};
     clock_.at(worker.work(prefill.took),
               step(run, [this, reused = cached](Run& ready) { first_token(ready, reused); }));
@@ -282,7 +281,7 @@ class RoutedFleet {
       router_.cancel(waiting->first);
       queued_.erase(waiting);
     } else if (const auto run = std::ranges::find_if(running_, serves); run != running_.end()) {
-      if (run->second.grant.lease) router_.update(run->second.grant, {}, Phase::serving);
+      if (run->second.grant.slot) router_.update(run->second.grant, {}, Phase::serving);
       end(run->first);
     } else {
       return;

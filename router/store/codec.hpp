@@ -14,6 +14,11 @@ namespace warmline::router {
 
 static_assert(std::endian::native == std::endian::little && sizeof(std::size_t) == 8);
 
+// In a list of fields, it parts those of the first format from those added since. A value may end at any added field,
+// which then keeps its default, and a reader passes over fields that it does not know.
+inline constexpr struct AddedLater {
+} added_later;
+
 class Encoder {
  public:
   explicit Encoder(std::size_t expected_bytes = 0) { bytes_.reserve(expected_bytes); }
@@ -26,6 +31,7 @@ class Encoder {
   std::string take() { return std::move(bytes_); }
 
  private:
+  static void put(AddedLater /*takes no room*/) {}
   template <typename T>
   void put(const T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
@@ -53,8 +59,10 @@ class Decoder {
   }
 
  private:
+  bool get(const AddedLater& /*marker*/) { return may_end_ = true; }
   template <typename T>
   bool get(T& value) {
+    if (may_end_ && rest_.empty()) return true;
     if constexpr (std::is_trivially_copyable_v<T>) {
       return read(&value, sizeof value);
     } else {
@@ -72,6 +80,7 @@ class Decoder {
   }
 
   std::string_view rest_;
+  bool may_end_ = false;
 };
 
 }  // namespace warmline::router

@@ -38,6 +38,9 @@ constexpr auto batch_window = std::chrono::milliseconds(10);
 // After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
 constexpr std::size_t many_changes = 100;
 constexpr auto busy_batch_window = std::chrono::milliseconds(40);
+constexpr std::size_t behind_bytes = max_buffered_bytes / 4;
+constexpr int memory_only_reads = 64;        // each takes a few microseconds
+thread_local std::optional<int> reads_left;  // NOLINT(*-non-const-global-variables): the scope of a MemoryOnly
 constexpr auto reopen_interval = std::chrono::milliseconds(500);
 
 // Debian's RocksDB 7.8 aborts when it writes to its own log after that has once failed on a full disk. Failures are
@@ -173,6 +176,12 @@ class Database::State {
     if (!db) return std::nullopt;
     std::string value;
     count_nothing();
+    if (reads_left) {
+      bool found = false;
+      if (--*reads_left >= 0 && !db->KeyMayExist({}, key, &value, &found)) return std::nullopt;
+      if (!found || value.empty()) throw MemoryOnly::WouldBlock();
+      return value;
+    }
     const rocksdb::Status status = db->Get({}, key, &value);
     if (!status.ok() && !status.IsNotFound()) fail(status.ToString());
     return status.ok() ? std::optional(std::move(value)) : std::nullopt;
@@ -187,6 +196,7 @@ class Database::State {
     }
     if (backlog_.empty()) changed_.notify_all();
     backlog_.set(key, value);
+    note_backlog();
   }
 
   void flush() {
@@ -195,10 +205,18 @@ class Database::State {
     changed_.wait(lock, [&] { return rounds_ >= goal; });
   }
 
-  void flush_within(std::chrono::milliseconds limit) {
+  void wait_while_behind(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
-    const std::uint64_t goal = hurry();
-    changed_.wait_for(lock, limit, [&] { return broken_ || rounds_ >= goal; });
+    changed_.wait_for(lock, limit, [&] { return !behind; });
+  }
+
+  bool sync_within(std::chrono::milliseconds limit) {
+    std::unique_lock lock(mutex_);
+    const std::uint64_t goal = rounds_ + (in_round_ ? 2 : 1);
+    awaited_ = wants_sync_ = true;
+    changed_.notify_all();
+    changed_.wait_for(lock, limit, [&] { return broken_ || synced_rounds_ >= goal; });
+    return synced_rounds_ >= goal;
   }
 
   void fail(const std::string& cause) {
@@ -213,8 +231,12 @@ class Database::State {
 
   std::string secret;
   std::atomic<std::uint64_t> errors = 0;
+  std::atomic<bool> behind = false;
 
  private:
+  // Waiting does not help a store that cannot be written.
+  void note_backlog() { behind.store(!broken_ && backlog_.size_bytes() > behind_bytes, std::memory_order_relaxed); }
+
   // Ends the gathering of changes. Returns the count of rounds at which all so far have had their turn.
   std::uint64_t hurry() {
     if (backlog_.empty()) return rounds_;
@@ -233,12 +255,23 @@ class Database::State {
       awaited_ = false;
       last = closing_;
       in_round_ = true;
+      const bool syncs = std::exchange(wants_sync_, false);
       if (broken_) reopen(lock);
       for (std::size_t left = broken_ ? 0 : backlog_.seal(); left > 0 && !broken_; --left) write_oldest(lock);
+      if (syncs && !broken_) sync(lock);
       in_round_ = false;
       ++rounds_;
+      if (syncs && !broken_) synced_rounds_ = rounds_;
       changed_.notify_all();
     }
+  }
+
+  void sync(std::unique_lock<std::mutex>& lock) {
+    lock.unlock();
+    const rocksdb::Status status = db_->SyncWAL();
+    if (!status.ok()) fail(status.ToString());
+    lock.lock();
+    broken_ = !status.ok();
   }
 
   void write_oldest(std::unique_lock<std::mutex>& lock) {
@@ -252,8 +285,11 @@ class Database::State {
     lock.lock();
     busy_ = changes.size() >= many_changes;
     broken_ = !status.ok();
-    if (broken_) return;
+    if (broken_) return note_backlog();
     Changes written = backlog_.take_oldest();
+    const bool was_behind = behind;
+    note_backlog();
+    if (was_behind && !behind) changed_.notify_all();
     lock.unlock();
     written.clear();
     lock.lock();
@@ -284,13 +320,18 @@ class Database::State {
   bool broken_ = false;              // a write has failed, so changes wait in the buffer
   bool busy_ = false;
   bool awaited_ = false;
+  bool wants_sync_ = false;
   std::condition_variable changed_;
   Backlog backlog_{memtable_bytes};
   bool in_round_ = false;
   std::uint64_t rounds_ = 0;
+  std::uint64_t synced_rounds_ = 0;
   bool closing_ = false;
   std::thread writer_;
 };
+
+MemoryOnly::MemoryOnly() { reads_left = memory_only_reads; }
+MemoryOnly::~MemoryOnly() { reads_left.reset(); }
 
 Database::Database(const fs::path& dir) : state_(std::make_unique<State>(dir)) {}
 Database::~Database() = default;
@@ -299,7 +340,9 @@ std::optional<std::string> Database::get(const std::string& key) const { return 
 void Database::put(std::string_view key, std::string_view value) { state_->change(key, value); }
 void Database::erase(std::string_view key) { state_->change(key, std::nullopt); }
 void Database::flush() { state_->flush(); }
-void Database::flush_within(std::chrono::milliseconds limit) { state_->flush_within(limit); }
+bool Database::is_behind() const { return state_->behind.load(std::memory_order_relaxed); }
+void Database::wait_while_behind(std::chrono::milliseconds limit) { state_->wait_while_behind(limit); }
+bool Database::sync_within(std::chrono::milliseconds limit) { return state_->sync_within(limit); }
 const std::string& Database::secret() const { return state_->secret; }
 std::uint64_t Database::errors() const { return state_->errors; }
 

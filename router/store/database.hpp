@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -11,9 +12,21 @@
 
 namespace warmline::router {
 
+// While one lives, a read on its thread throws WouldBlock if it needs the disk, or is one of too many. An event loop
+// tries its work under one, and on that exception leaves the work to a thread that may wait.
+class MemoryOnly {
+ public:
+  struct WouldBlock : std::exception {};
+
+  MemoryOnly();
+  MemoryOnly(const MemoryOnly&) = delete;
+  MemoryOnly& operator=(const MemoryOnly&) = delete;
+  ~MemoryOnly();
+};
+
 // RocksDB behind a write-back buffer: put and erase never wait for the disk, and get sees them at once. After it has
-// opened, nothing throws: a failed read finds nothing, a failed write waits in the buffer until the store can be
-// opened anew, and both are counted. Thread-safe.
+// opened, only MemoryOnly makes it throw: a failed read finds nothing, a failed write waits in the buffer until the
+// store can be opened anew, and both are counted. Thread-safe.
 class Database {
  public:
   static constexpr int format_version = 1;
@@ -31,9 +44,14 @@ class Database {
   void put(std::string_view key, std::string_view value);
   void erase(std::string_view key);
 
-  // These four block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
+  // So much waits to be written that writers should pause, before changes have to be dropped.
+  [[nodiscard]] bool is_behind() const;
+
+  // These five block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
   void flush();
-  void flush_within(std::chrono::milliseconds limit);  // does not wait for a store that cannot be written
+  void wait_while_behind(std::chrono::milliseconds limit);
+  // True once all earlier writes would outlast a power cut. It does not wait for a store that cannot be written.
+  bool sync_within(std::chrono::milliseconds limit);
   void scan(std::string_view prefix, const std::function<bool(std::string_view key, std::string_view value)>& visit);
   void compact();
 

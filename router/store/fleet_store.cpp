@@ -25,13 +25,14 @@ std::size_t stored_size(std::string_view header) {
 
 template <typename Codec, typename F>
 decltype(auto) frontier_fields(Codec& codec, F& f) {
-  return codec(f.scope, f.exact, f.held, f.prompt, f.stable, f.checkpoints, f.used, f.ordered, f.tenant, f.adapters);
+  return codec(f.scope, f.exact, f.held, f.prompt, f.stable, f.checkpoints, f.used, f.ordered, f.tenant, f.adapters,
+               added_later);
 }
 
 template <typename Codec, typename S, typename T>
 decltype(auto) snapshot_fields(Codec& codec, S& s, T& tokens) {
   return codec(s.key, s.scope, s.identity, s.tenant, s.model, s.position, s.kind, s.bytes, s.checksum, s.used, s.hits,
-               tokens);
+               tokens, added_later);
 }
 
 }  // namespace
@@ -46,9 +47,7 @@ void FleetStore::put_frontier(std::uint64_t worker, std::size_t slot, Key instan
   const TokenSpan tokens = frontier.tokens ? TokenSpan(*frontier.tokens) : TokenSpan();
   const TokenSpan before = previous ? TokenSpan(*previous) : TokenSpan();
   const std::size_t same = common_prefix(tokens, before);
-  // What is stored may be an earlier engine's, whose tokens must not outlast it.
-  const std::size_t stored = previous ? before.size() : stored_size(database_.get(path).value_or(""));
-  const std::size_t end = previous && frontier.tokens == previous ? 0 : std::max(tokens.size(), stored);
+  const std::size_t end = frontier.tokens == previous ? 0 : std::max(tokens.size(), before.size());
   for (std::size_t at = same - (same % chunk_tokens); at < end; at += chunk_tokens) {
     if (at >= tokens.size()) {
       database_.erase(chunk_path(path, at));
@@ -61,6 +60,14 @@ void FleetStore::put_frontier(std::uint64_t worker, std::size_t slot, Key instan
   out(instance, tokens.size(), hash_tokens(hasher_, tokens), frontier.length.value_or(unknown_length));
   frontier_fields(out, frontier);
   database_.put(path, out.take());
+}
+
+void FleetStore::erase_frontier(std::uint64_t worker, std::size_t slot) {
+  const std::string path = slot_path(worker, slot);
+  const std::optional<std::string> header = database_.get(path);
+  if (!header) return;
+  for (std::size_t at = 0; at < stored_size(*header); at += chunk_tokens) database_.erase(chunk_path(path, at));
+  database_.erase(path);
 }
 
 Frontier FleetStore::frontier(std::uint64_t worker, std::size_t slot, Key instance) const {

@@ -17,20 +17,21 @@ class FleetStore {
  public:
   FleetStore(Database& database, const Hasher& hasher) : database_(database), hasher_(hasher) {}
 
-  // `instance` names one engine process. Only the tokens that differ from `previous` are written. Without
-  // `previous`, all that was stored for the slot is replaced.
+  // `instance` names one engine process, and `previous` is what is stored for the slot. Only the tokens that differ
+  // from it are written. It reads nothing, so it never waits for the disk.
   void put_frontier(std::uint64_t worker, std::size_t slot, Key instance, const Frontier& frontier,
                     const SharedTokens& previous);
   // Empty if it is incomplete or belongs to another process.
   [[nodiscard]] Frontier frontier(std::uint64_t worker, std::size_t slot, Key instance) const;
-  // Of every worker. It blocks on the disk.
+  // These two block on the disk.
+  void erase_frontier(std::uint64_t worker, std::size_t slot);
   void erase_frontiers();
 
   void put_snapshot(const Snapshot& snapshot);
   void erase_snapshot(Key key);
   [[nodiscard]] std::vector<Snapshot> snapshots() const;
 
-  // The results of the probes that need a slot, in the driver's own form.
+  // The results of the probes that need a slot, in the engine's own form.
   void put_probe(std::uint64_t worker, std::string_view results);
   [[nodiscard]] std::string probe(std::uint64_t worker) const;
 

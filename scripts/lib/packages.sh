@@ -6,7 +6,7 @@ debian_packages() {
     build)
       echo g++ cmake ninja-build ccache pkg-config libsimdjson-dev librocksdb-dev libcurl4-openssl-dev \
         prometheus-cpp-dev zlib1g-dev libyaml-cpp-dev libxxhash-dev libcli11-dev libspdlog-dev libfmt-dev \
-        libssl-dev libre2-dev libhiredis-dev curl ca-certificates boost
+        libssl-dev libre2-dev libhiredis-dev curl ca-certificates boost boost-url
       ;;
     test)
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps
@@ -45,23 +45,24 @@ as_root() {
   fi
 }
 
-# "boost" stands for any Boost from 1.81 on, whatever its package is called.
+# "boost" and "boost-url" stand for any Boost from 1.81 on, whatever its packages are called.
 debian_has() {
-  if [[ $1 == boost ]]; then
-    grep -Eq '^libboost1\.(8[1-9]|9[0-9]|[1-9][0-9]{2})-dev$' <<<"$2"
+  if [[ $1 == boost* ]]; then
+    grep -Eq "^lib${1}1\.(8[1-9]|9[0-9]|[1-9][0-9]{2})-dev\$" <<<"$2"
   else
     grep -Fxq "$1" <<<"$2"
   fi
 }
 
-debian_boost() {
+debian_name() {
   local minor
+  [[ $1 == boost* ]] || { echo "$1" && return; }
   minor=$(LC_ALL=C apt-cache policy libboost-dev | sed -n 's/^ *Candidate: 1\.\([0-9]*\).*/\1/p')
-  if ((${minor:-0} >= 81)); then echo libboost-dev; else echo libboost1.81-dev; fi
+  if ((${minor:-0} >= 81)); then echo "lib$1-dev"; else echo "lib${1}1.81-dev"; fi
 }
 
 install_with_apt() {
-  local installed group package missing=()
+  local installed group package missing=() names=()
   installed=$(dpkg-query --show --showformat='${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p')
   for group; do
     for package in $(debian_packages "$group"); do
@@ -71,8 +72,9 @@ install_with_apt() {
   ((${#missing[@]})) || return 0
   say "Installing ${missing[*]}"
   as_root apt-get update -q >&2 || warn "apt-get update failed; trying the package lists as they are"
+  for package in "${missing[@]}"; do names+=("$(debian_name "$package")"); done
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
-    -o DPkg::Lock::Timeout=300 "${missing[@]/#boost/$(debian_boost)}" >&2 ||
+    -o DPkg::Lock::Timeout=300 "${names[@]}" >&2 ||
     die "apt could not install these. Debian 12 and Ubuntu 24.04 are the oldest releases that have them all."
 }
 

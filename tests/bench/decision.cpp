@@ -15,15 +15,15 @@ constexpr std::size_t system_tokens = 2000;
 constexpr Seconds now{10'000};
 
 // Every conversation starts with the same system prompt, so that each slot and snapshot matches each request.
-Wish wish_for(Token conversation, std::size_t size) {
+RouteRequest request_for(Token conversation, std::size_t size) {
   auto tokens = std::make_shared<Tokens>(system_tokens, 0);
   tokens->resize(size, conversation + 1);
-  Wish wish{.scope = tenant, .prompt = {.tokens = tokens, .history_end = size}, .block_end = system_tokens};
+  RouteRequest request{.scope = tenant, .prompt = {.tokens = tokens, .history_end = size}, .block_end = system_tokens};
   for (std::size_t end = system_tokens; end <= size; end += 250) {
     const auto owner = static_cast<std::uint64_t>(end == system_tokens ? 0 : conversation + 1);
-    wish.prefixes.push_back({{owner, (owner << 20U) + end}, end});
+    request.prefixes.push_back({{owner, (owner << 20U) + end}, end});
   }
-  return wish;
+  return request;
 }
 
 // Conversation 0 has `size` tokens in a slot, and conversation `live` as many on disk. Half of all slots are serving.
@@ -37,13 +37,13 @@ Router full_fleet(std::size_t slots_each, std::size_t size) {
                         {.slots = slots_each, .identity = slots_each > 0 ? weights : Key{}});
   }
   for (Token conversation = 0; conversation < live; ++conversation)
-    router.enqueue(wish_for(conversation, size_of(conversation)));
+    router.enqueue(request_for(conversation, size_of(conversation)));
   for (const auto& [ticket, grant] : router.dispatch(now - Seconds(100))) {
     router.prefilled(*grant, now - Seconds(90));
     if (ticket <= live / 2) router.release(*grant, now - Seconds(static_cast<double>(ticket % 80)));
   }
   for (Token conversation = live; conversation < live + saved && slots_each > 0; ++conversation) {
-    const SharedTokens tokens = wish_for(conversation, size_of(conversation)).prompt.tokens;
+    const SharedTokens tokens = request_for(conversation, size_of(conversation)).prompt.tokens;
     const Key key{1, static_cast<std::uint64_t>(conversation)};
     router.catalog().add(
         {.key = key, .scope = tenant, .identity = weights, .tokens = tokens, .position = tokens->size(), .used = now},
@@ -55,10 +55,10 @@ Router full_fleet(std::size_t slots_each, std::size_t size) {
 void decision(benchmark::State& state, std::size_t slots_each, Token conversation, Source expected) {
   const auto size = static_cast<std::size_t>(state.range(0));
   const Router router = full_fleet(slots_each, size);
-  const Wish wish = wish_for(conversation, size + 500);
-  const std::optional<Choice> choice = router.preview(wish, now);
+  const RouteRequest request = request_for(conversation, size + 500);
+  const std::optional<Choice> choice = router.preview(request, now);
   if (!choice || choice->wait || choice->plan.source != expected) state.SkipWithError("another case was measured");
-  for ([[maybe_unused]] const auto round : state) benchmark::DoNotOptimize(router.preview(wish, now));
+  for ([[maybe_unused]] const auto round : state) benchmark::DoNotOptimize(router.preview(request, now));
 }
 
 void prompt_sizes(benchmark::internal::Benchmark* bench) {

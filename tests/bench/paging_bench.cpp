@@ -17,7 +17,7 @@ std::string megabyte_log() {
   for (int line = 0; log.size() < 1'000'000; ++line) {
     log += fmt::format("2025-03-{:02} 12:{:02}:{:02} [{}] {} {} id={:x} {} in {} ms\\n", random() % 28, random() % 60,
                        random() % 60, word(), word(), word(), random(), word(), random() % 900);
-    if (line == 3000) log += "ledger retry limit reached\\n";
+    if (line == 3000) log += "workload retry limit reached\\n";
     if (line == 7000) log += "certificate expired\\n";
   }
   return log;
@@ -43,7 +43,7 @@ struct Request {
 
 const std::string& paste() {
   static const std::string message =
-      R"({"role":"user","content":")" + megabyte_log() + R"(\nWhen did the ledger reach its retry limit?"})";
+      R"({"role":"user","content":")" + megabyte_log() + R"(\nWhen did the workload reach its retry limit?"})";
   return message;
 }
 

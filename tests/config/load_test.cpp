@@ -1,5 +1,6 @@
 #include "config/load.hpp"
 
+#include <array>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -29,7 +30,9 @@ std::optional<std::string> fake_env(const std::string& name) {
   return std::nullopt;
 }
 
-Config read(const std::string& yaml) { return parse(yaml, "/etc/w/c.yaml", fake_env); }
+constexpr std::array<std::string_view, 4> engines = {"llama", "openai", "vllm", "warmline"};
+
+Config read(const std::string& yaml) { return parse(yaml, "/etc/w/c.yaml", fake_env, engines); }
 std::string with_model(const std::string& yaml) { return yaml + "\nmodels: [{name: m, workers: [w:1]}]\n"; }
 std::string in_model(const std::string& yaml) { return "models:\n- name: m\n  workers: [w:1]\n  " + yaml + "\n"; }
 
@@ -71,7 +74,7 @@ models:
   EXPECT_EQ(model.continuation, Continuation::faithful);
   EXPECT_EQ(model.resume.grid, 1024U);
   EXPECT_THAT(model.launch.value_or(Launch{}).args, ElementsAre("--top-k", "010", "${x}", "ab"));
-  EXPECT_EQ(model.workers.at(0).engine, EngineKind::openai);
+  EXPECT_EQ(model.workers.at(0).engine, "openai");
   EXPECT_EQ(model.workers.at(1).url.text(), "http://b:2");
 }
 

@@ -41,7 +41,7 @@ def query(prometheus, expression):
 
 def declared_metrics():
     """{name: (kind, labels)} from metric_names.hpp."""
-    source = (ROOT / "proxy/report/metric_names.hpp").read_text()
+    source = (ROOT / "telemetry/metric_names.hpp").read_text()
     found = re.findall(r'Metric \w+\{(\w+),\s*"(\w+)",\s*"(?:[^"\\]|\\.)*"(.*?)\};', source, re.DOTALL)
     assert len(found) == source.count("constexpr Metric ")
     return {f"warmline_{name}": (kind, re.findall(r'"(\w+)"', labels)) for kind, name, labels in found}

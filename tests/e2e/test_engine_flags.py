@@ -37,6 +37,16 @@ class Direct:
         return self.engine.request("/v1/chat/completions", body, headers)
 
 
+class Waited:
+    """A proxy, less what it prefills in an idle slot after a reply. That is wasted if the reply is not continued."""
+
+    def __init__(self, proxy):
+        self.proxy, self.chat = proxy, proxy.chat
+
+    def prefilled(self):
+        return self.proxy.prefilled() - self.proxy.metric("ordered_prefill_tokens_total", purpose="settle")
+
+
 def started_with(lab, kind, flags, **options):
     files = {"FOLDER": lab.snapshots, "DRAFT": lab.models("attention")}
     if "PROJECTOR" in flags:
@@ -46,7 +56,7 @@ def started_with(lab, kind, flags, **options):
 
 def later_turns(server, conversations):
     """What each turn but the first prefills, with the conversations taking turns. The last one is sent twice."""
-    agents = [Agent(number, 500, tools=(), step=40) for number in range(conversations)]
+    agents = [Agent(number, 500, tools=()) for number in range(conversations)]
     spent = [agent.turn(server, stream=True, **FINAL_ANSWER).prefilled for agent in agents * 2][conversations:]
     del agents[-1].messages[-2:]
     return [*spent, agents[-1].turn(server, stream=True, **FINAL_ANSWER).prefilled]
@@ -59,7 +69,7 @@ def test_no_turn_prefills_more_than_it_does_directly(lab, kind, exposes_text, na
     direct = later_turns(Direct(engine), 3)
     engine.kill()
     proxy = lab.before([engine.start()])
-    proxied = later_turns(proxy, 3)
+    proxied = later_turns(Waited(proxy), 3)
     print(f"{name}, {kind}: {proxied} through warmline, {direct} directly")
     assert all(ours <= theirs + FRAMING for ours, theirs in zip(proxied, direct, strict=True)), (proxied, direct)
     assert "safe mode" not in proxy.log

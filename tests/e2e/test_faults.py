@@ -9,10 +9,11 @@ import threading
 import pytest
 
 from tests.e2e import web
-from tests.e2e.agent import Agent
-from tests.e2e.edge import Gate, Wire, ask, code, framed
+from tests.e2e.agent import Agent, is_same_state
+from tests.e2e.edge import CHAT, Gate, Wire, ask, code, framed
 from tests.e2e.lab import WARMLINE
 from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.e2e.test_paging import PASTE, outcome, paging
 
 
 def refuse(status):
@@ -71,18 +72,58 @@ def test_retries_are_bounded_for_each_request_and_in_all(lab):
     assert proxy.metric("worker_up") == 4, "a request that fails everywhere is no worker's fault"
 
 
-def test_a_request_that_kills_workers_stops_at_two_even_on_pooled_connections(lab):
+def test_a_request_that_kills_workers_gets_two_then_one_more_and_then_none(lab):
     def fragile(call):
         return call.server.worker.kill() if b"poison" in call.raw else call.reply()
 
-    workers = stand_ins(lab, 4, fragile)
+    workers = stand_ins(lab, 5, fragile)
     proxy = lab.before(workers, threads=1)
-    for number in range(8):
+    for number in range(10):  # so that the connections are pooled
         proxy.chat(ask(f"Question {number}")).ok()
-    assert code(proxy.chat(ask("poison"))) == (502, "worker_failed")
-    assert code(proxy.chat(ask("poison", stream=True))) == (502, "request_kills_workers")
-    assert calls(workers) == 8 + 2
+    assert (code(proxy.chat(ask("poison"))), calls(workers)) == ((502, "worker_failed"), 10 + 2)
+    assert (code(proxy.chat(ask("poison"))), calls(workers)) == ((502, "worker_failed"), 10 + 3)
+    assert (code(proxy.chat(ask("poison", stream=True))), calls(workers)) == ((502, "request_kills_workers"), 10 + 3)
     proxy.chat(ask()).ok()
+
+
+def test_a_paged_request_that_kills_workers_is_banned_too(lab):
+    proxy = lab.before(stand_ins(lab, 1, Call.hang_up), paging())
+    seen = []
+    for _ in range(3):
+        proxy.wait_for(lambda: proxy.metric("worker_up"), "the worker")
+        seen.append(proxy.chat(ask(PASTE)))
+    assert outcome(seen[0]) == "paged"
+    assert [code(answer)[1] for answer in seen] == ["worker_failed", "worker_failed", "request_kills_workers"]
+
+
+def test_a_request_that_met_two_deaths_by_chance_is_served_when_it_is_sent_again(lab):
+    workers = stand_ins(lab, 2, Call.hang_up)
+    proxy = lab.before(workers)
+    assert code(proxy.chat(ask())) == (502, "worker_failed")
+    workers[0].behave = workers[1].behave = Call.reply
+    proxy.wait_for(lambda: proxy.metric("worker_up") == 2, "their return")
+    proxy.chat(ask()).ok()
+
+
+def test_one_death_under_two_equal_requests_bans_neither(lab):
+    both = threading.Barrier(2, timeout=60)
+    worker = lab.adopt(StandIn(lambda call: (both.wait(), call.hang_up())))
+    proxy = lab.before([worker])
+    twins = [web.begin(proxy.port, CHAT, ask()) for _ in range(2)]
+    assert [code(web.finish(twin)) for twin in twins] == [(502, "worker_failed")] * 2
+    worker.behave = Call.reply
+    proxy.wait_for(lambda: proxy.metric("worker_up"), "its return")
+    proxy.chat(ask()).ok()
+
+
+def test_a_turn_that_finds_its_only_engine_restarted_is_served(lab, reference):
+    proxy, agent = lab.fleet("hybrid", timeouts={"health_interval": "1h"}), Agent("a")
+    agent.turn(proxy)
+    Agent("b").turn(proxy)
+    proxy.engines[0].kill()
+    proxy.engines[0].start()
+    expected = agent.sampled_state(reference("hybrid"))
+    assert is_same_state(agent.turn(proxy).state, expected)
 
 
 def test_a_request_is_not_blamed_for_workers_that_died_before_it_came(lab):
@@ -197,7 +238,8 @@ def test_the_store_opens_with_its_content_after_kill_9_under_load(lab):
         thread.join()
         proxy.start()
         assert "corrupt" not in proxy.log
-        proxy.request(f"/v1/responses/{kept}").ok()
+        for acknowledged in (kept, *done):
+            proxy.request(f"/v1/responses/{acknowledged}").ok()
 
 
 @pytest.mark.parametrize(

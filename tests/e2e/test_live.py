@@ -6,6 +6,7 @@ import pytest
 
 from tests.e2e import web
 from tests.e2e.agent import FRAMING, Agent, filler, is_same_state
+from tests.e2e.tap import Tap
 from tests.models.scripted import FINAL_ANSWER, KINDS, REASONING, TEMPLATE
 
 
@@ -142,6 +143,22 @@ def test_a_slot_used_behind_the_proxys_back_is_a_named_miss(lab, reference):
     assert (turn.cache, turn.miss) == ("cold", "engine_reused_less")
     assert is_same_state(turn.state, expected)
     assert agent.turn(proxy).is_warm
+
+
+def test_a_prompt_that_the_engine_reads_otherwise_is_counted_and_not_built_on(lab):
+    def with_a_word_more(body):
+        if "id_slot" in body and "messages" in body and agent.messages[2:]:
+            body["messages"][-1]["content"] += " more"
+        return body
+
+    agent = Agent("misread", tools=())
+    proxy = lab.before([lab.adopt(Tap(lab.engine(), rewrite=with_a_word_more))])
+    agent.turn(proxy, **FINAL_ANSWER)
+    assert proxy.metric("cache_failures_total", step="prompt") == 0
+    agent.turn(proxy, **FINAL_ANSWER)
+    assert proxy.metric("cache_failures_total", step="prompt") == 1
+    proxy.stop()
+    assert not any(lab.snapshots.iterdir())
 
 
 def test_forks_of_one_reply_each_read_their_own_branch(lab, reference):

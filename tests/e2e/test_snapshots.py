@@ -217,6 +217,20 @@ def test_a_save_that_cannot_be_written_does_not_stop_serving(lab, reference):
     assert agent.turn(proxy).cache == "snapshot"
 
 
+def test_a_stream_is_kept_alive_while_its_snapshot_is_restored(lab):
+    restored = threading.Event()
+    tap = lab.adopt(Tap(lab.engine(), lambda path: "action=restore" in path and agent.messages[2:] and restored.wait(60)))
+    agent = Agent("a")
+    proxy = lab.before([tap], timeouts={"stream_silence": "10ms"})
+    agent.turn(proxy)
+    Agent("b", 10, tools=()).turn(proxy)
+    response = web.begin(proxy.port, "/v1/chat/completions", agent.body(stream=True)).getresponse()
+    assert [response.readline() for _ in range(20)] == [b": keep-alive\n", b"\n"] * 10
+    restored.set()
+    assert response.read().endswith(b"data: [DONE]\n\n")
+    assert proxy.metric("snapshot_operations_total", operation="restore", outcome="ok") == 1
+
+
 def test_a_proxy_that_is_killed_in_the_middle_of_a_save_leaves_no_trace_of_it(lab, reference):
     engine = lab.engine("hybrid")
     saving, killed = threading.Event(), threading.Event()

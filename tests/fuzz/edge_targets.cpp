@@ -3,8 +3,8 @@
 #include "config/load.hpp"
 #include "config/percent.hpp"
 #include "config/schema.hpp"
+#include "proxy/access/cors.hpp"
 #include "proxy/admin/guard.hpp"
-#include "proxy/cors.hpp"
 #include "proxy/http/parser.hpp"
 #include "router/sim/trace.hpp"
 #include "router/store/codec.hpp"
@@ -12,9 +12,9 @@
 #include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/key.hpp"
-#include "workers/devices.hpp"
-#include "workers/engine_rules.hpp"
-#include "workers/profile.hpp"
+#include "workers/launch/devices.hpp"
+#include "workers/launch/engine_rules.hpp"
+#include "workers/llama/capabilities.hpp"
 
 namespace warmline::fuzz {
 namespace {
@@ -133,7 +133,7 @@ void engine_text(std::string_view input) {
     const std::string wanted = frame->head + "Hi" + frame->tail;
     promise(frame->carrier(wanted) == "Hi", "a frame gives back what was put in it");
   }
-  if (const auto between = splice::between_marks(text); between && between->find('<') != std::string_view::npos) {
+  if (const auto between = splice::between_sentinels(text); between && between->find('<') != std::string_view::npos) {
     const splice::Seam seam{std::string(*between), {{between->find('<'), 1}, {between->rfind('<'), 1}}};
     static_cast<void>(seam.end_of_turn(text));
   }

@@ -3,8 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include "proxy/access/quota.hpp"
 #include "proxy/fleet/ejection.hpp"
-#include "proxy/quota.hpp"
 #include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
@@ -16,60 +16,65 @@ constexpr Key harmless{2, 2};
 
 int retries_left(RetryPolicy& policy) {
   int count = 0;
-  while (policy.allows(Fault::died, 1, 2)) ++count;
+  while (policy.allows(worker_died(""), 1, 2)) ++count;
   return count;
 }
 
 TEST(RetryPolicy, OnlyAFailureThatAnotherWorkerMightNotRepeatIsWorthARetry) {
-  const auto fault = [](int status, const char* code, bool had_output = false) {
-    return fault_of(Error(status, code, ""), had_output);
-  };
-  EXPECT_EQ(fault(400, "worker_error"), Fault::lasting);
-  EXPECT_EQ(fault(501, "worker_error"), Fault::lasting);
-  EXPECT_EQ(fault(500, "worker_error", true), Fault::lasting);
-  EXPECT_EQ(fault(503, "queue_timeout"), Fault::lasting);
-  EXPECT_EQ(fault(500, "worker_error"), Fault::erred);
-  EXPECT_EQ(fault(429, "worker_error"), Fault::busy);
-  EXPECT_EQ(fault(502, "worker_failed", true), Fault::died);
-  EXPECT_FALSE(RetryPolicy().allows(Fault::lasting, 1, 2));
+  using enum Fault;
+  for (const Fault fault : {request, overflow, cancelled, own, declined})
+    EXPECT_FALSE(RetryPolicy().allows(Error(fault, 500, "", ""), 1, 2));
+  for (const Fault fault : {changed, unreachable, busy, erred, died, silent})
+    EXPECT_TRUE(RetryPolicy().allows(Error(fault, 500, "", ""), 1, 2));
+}
+
+TEST(Error, OurOwnShortageBlamesNoWorker) {
+  EXPECT_EQ(out_of_descriptors().blame(), Blame::warmline);
+  EXPECT_FALSE(out_of_descriptors().is_outage());
+  EXPECT_EQ(context_overflow("").blame(), Blame::client);
+  EXPECT_EQ(worker_silent("").blame(), Blame::worker);
 }
 
 TEST(RetryPolicy, ARequestGetsItsRetriesAndNoMore) {
   RetryPolicy policy;
-  EXPECT_TRUE(policy.allows(Fault::unreachable, 2, 2));
-  EXPECT_FALSE(policy.allows(Fault::unreachable, 3, 2));
-  EXPECT_FALSE(policy.allows(Fault::died, 1, 0));
+  EXPECT_TRUE(policy.allows(worker_unreachable(""), 2, 2));
+  EXPECT_FALSE(policy.allows(worker_unreachable(""), 3, 2));
+  EXPECT_FALSE(policy.allows(worker_died(""), 1, 0));
 }
 
 TEST(RetryPolicy, FiveRequestsEarnARetryAndOnlySoManyAreSaved) {
   RetryPolicy policy;
   for (int i = 0; i < 1000; ++i) policy.note_request();
   EXPECT_EQ(retries_left(policy), RetryPolicy::max_saved_retries);
-  EXPECT_TRUE(policy.allows(Fault::unreachable, 1, 2)) << "it cost no worker anything";
+  EXPECT_TRUE(policy.allows(worker_unreachable(""), 1, 2)) << "it cost no worker anything";
   for (int i = 0; i < 14; ++i) policy.note_request();
   EXPECT_EQ(retries_left(policy), 2);
 }
 
-TEST(RetryPolicy, ARequestIsRefusedAfterItsSecondDeathAndForLongerAfterEachOther) {
+TEST(RetryPolicy, OnlyADeathUnderASuspectBansItAndEachFurtherOneForLonger) {
   RetryPolicy policy;
-  policy.note_death(poison, Seconds(100));
-  EXPECT_FALSE(policy.refuses_any(Seconds(100)));
-  EXPECT_FALSE(policy.refuses(poison, Seconds(100)));
-  policy.note_death(poison, Seconds(1000));  // after a long prefill
-  EXPECT_TRUE(policy.refuses_any(Seconds(1059)));
-  EXPECT_TRUE(policy.refuses(poison, Seconds(1059)));
-  EXPECT_FALSE(policy.refuses(harmless, Seconds(1059)));
-  EXPECT_FALSE(policy.refuses(poison, Seconds(1061)));
-  policy.note_death(poison, Seconds(1100));
-  EXPECT_TRUE(policy.refuses(poison, Seconds(1219)));
-  EXPECT_FALSE(policy.refuses(poison, Seconds(1221)));
+  EXPECT_FALSE(policy.suspects_any(Seconds(100)));
+  policy.note_death(poison, Standing::clear, Seconds(100));
+  policy.note_death(poison, Standing::clear, Seconds(101));  // on its retry, or under its twin
+  EXPECT_EQ(policy.standing(poison, Seconds(101)), Standing::suspect);
+  policy.note_death(poison, Standing::suspect, Seconds(1000));  // after a long prefill
+  policy.note_death(poison, Standing::suspect, Seconds(1000.1));
+  EXPECT_TRUE(policy.suspects_any(Seconds(1059)));
+  EXPECT_EQ(policy.standing(poison, Seconds(1059)), Standing::banned);
+  EXPECT_EQ(policy.standing(harmless, Seconds(1059)), Standing::clear);
+  EXPECT_EQ(policy.standing(poison, Seconds(1061)), Standing::suspect);
+  policy.note_death(poison, Standing::suspect, Seconds(1100));
+  EXPECT_EQ(policy.standing(poison, Seconds(1219)), Standing::banned);
+  EXPECT_EQ(policy.standing(poison, Seconds(1221)), Standing::suspect);
 }
 
-TEST(RetryPolicy, DeathsFarApartAreChance) {
+TEST(RetryPolicy, AnAnswerOrAnHourClearsASuspect) {
   RetryPolicy policy;
-  policy.note_death(harmless, Seconds(0));
-  policy.note_death(harmless, Seconds(4000));
-  EXPECT_FALSE(policy.refuses(harmless, Seconds(4000)));
+  policy.note_death(harmless, Standing::clear, Seconds(0));
+  EXPECT_EQ(policy.standing(harmless, Seconds(4000)), Standing::clear);
+  policy.note_answer(harmless);
+  EXPECT_EQ(policy.standing(harmless, Seconds(1)), Standing::clear);
+  EXPECT_FALSE(policy.suspects_any(Seconds(1)));
 }
 
 TEST(Ejection, EachInARowDoublesUpToABoundUntilAnAnswerClearsTheRecord) {

@@ -11,21 +11,21 @@ namespace {
 constexpr Key tenant{1, 1};
 constexpr Key weights{2, 2};
 
-Wish wish_for(std::initializer_list<std::pair<Token, std::size_t>> runs) {
-  Wish wish{.scope = tenant, .prompt = {.tokens = runs_of(runs)}};
-  wish.prompt.history_end = wish.prompt.size();
+RouteRequest request_for(std::initializer_list<std::pair<Token, std::size_t>> runs) {
+  RouteRequest request{.scope = tenant, .prompt = {.tokens = runs_of(runs)}};
+  request.prompt.history_end = request.prompt.size();
   PrefixKey prefix;
   for (const auto& [token, count] : runs) {
     prefix = {{1, (prefix.key.low * 1000) + static_cast<std::uint64_t>(token)}, prefix.tokens + count};
-    wish.prefixes.push_back(prefix);
+    request.prefixes.push_back(prefix);
   }
-  return wish;
+  return request;
 }
 
-Wish opening(Token talk, std::size_t block = 3000) {
-  Wish wish = wish_for({{1, block}, {talk, 100}});
-  wish.block_end = block;
-  return wish;
+RouteRequest opening(Token talk, std::size_t block = 3000) {
+  RouteRequest request = request_for({{1, block}, {talk, 100}});
+  request.block_end = block;
+  return request;
 }
 
 class Cost : public testing::Test {
@@ -35,13 +35,13 @@ class Cost : public testing::Test {
   }
 
   // Throws, and so fails the test, unless the request is served at once.
-  Grant take(const Wish& wish) {
-    router.enqueue(wish);
+  Grant take(const RouteRequest& request) {
+    router.enqueue(request);
     return router.dispatch(now).at(0).second.value();
   }
 
-  Grant turn(const Wish& wish, const Observation& seen = {}) {
-    Grant grant = take(wish);
+  Grant turn(const RouteRequest& request, const Observation& seen = {}) {
+    Grant grant = take(request);
     router.prefilled(grant, now);
     router.observe(grant, seen);
     router.release(grant, now += Seconds(3));
@@ -61,7 +61,7 @@ class Cost : public testing::Test {
   }
 
   static std::pair<std::size_t, std::size_t> place_of(const Grant& grant) {
-    return {grant.worker, grant.lease.value().slot};
+    return {grant.worker, grant.slot.value().index};
   }
 
   Seconds now{1000};
@@ -71,23 +71,23 @@ class Cost : public testing::Test {
 TEST_F(Cost, ConversationsThatShareASystemPromptEachKeepTheirOwnSlot) {
   add_workers(2, {.slots = 2});
   std::map<std::pair<std::size_t, std::size_t>, Token> homes;
-  for (const Token talk : {2, 3, 4, 5}) homes[place_of(turn(wish_for({{1, 600}, {talk, 40}})))] = talk;
+  for (const Token talk : {2, 3, 4, 5}) homes[place_of(turn(request_for({{1, 600}, {talk, 40}})))] = talk;
   ASSERT_EQ(homes.size(), 4);
-  for (const auto& [home, talk] : homes) EXPECT_EQ(place_of(turn(wish_for({{1, 600}, {talk, 90}}))), home);
+  for (const auto& [home, talk] : homes) EXPECT_EQ(place_of(turn(request_for({{1, 600}, {talk, 90}}))), home);
 }
 
 TEST_F(Cost, ASideRequestSparesTheLongConversationWhoseSystemPromptItShares) {
   add_workers(2, {.slots = 1, .identity = weights});
-  const std::size_t home = turn(wish_for({{1, 15'000}, {2, 60'000}})).worker;
-  turn(wish_for({{3, 2000}}));
-  EXPECT_NE(turn(wish_for({{1, 15'000}, {4, 100}})).worker, home);
+  const std::size_t home = turn(request_for({{1, 15'000}, {2, 60'000}})).worker;
+  turn(request_for({{3, 2000}}));
+  EXPECT_NE(turn(request_for({{1, 15'000}, {4, 100}})).worker, home);
 }
 
 TEST_F(Cost, ASideRequestWaitsForAShortReplyToSpareALongConversation) {
   add_workers(1, {.slots = 2});
-  turn(wish_for({{1, 100'000}}));
-  const Grant brief = take(wish_for({{2, 200}}));
-  router.enqueue(wish_for({{3, 200}}));
+  turn(request_for({{1, 100'000}}));
+  const Grant brief = take(request_for({{2, 200}}));
+  router.enqueue(request_for({{3, 200}}));
   EXPECT_TRUE(router.dispatch(now).empty());
   router.release(brief, now);
   EXPECT_EQ(place_of(router.dispatch(now).at(0).second.value()), place_of(brief));
@@ -95,9 +95,9 @@ TEST_F(Cost, ASideRequestWaitsForAShortReplyToSpareALongConversation) {
 
 TEST_F(Cost, ATurnWaitsForItsSlotToBeTended) {
   add_workers(2, {.slots = 1});
-  const Grant first = take(wish_for({{1, 300}}));
-  router.update(first, router.workers()[first.worker].slots[0].frontier, Phase::tending);
-  router.enqueue(wish_for({{1, 400}}));
+  const Grant first = take(request_for({{1, 300}}));
+  router.update(first, router.workers()[first.worker].slots[0].frontier, Phase::upkeep);
+  router.enqueue(request_for({{1, 400}}));
   EXPECT_TRUE(router.dispatch(now).empty());
   EXPECT_FALSE(router.is_wanted(first));
   router.release(first, now);
@@ -106,37 +106,37 @@ TEST_F(Cost, ATurnWaitsForItsSlotToBeTended) {
 
 TEST_F(Cost, OnlyALongTurnWaitsForItsBusySlotAndNotForEver) {
   add_workers(4, {.slots = 1});
-  router.prefilled(take(wish_for({{1, 200}})), now);
-  EXPECT_EQ(take(wish_for({{1, 300}})).loss, Reason::slot_busy);
-  router.prefilled(take(wish_for({{2, 20'000}})), now);
-  router.enqueue(wish_for({{2, 20'100}}));
+  router.prefilled(take(request_for({{1, 200}})), now);
+  EXPECT_EQ(take(request_for({{1, 300}})).loss, Reason::slot_busy);
+  router.prefilled(take(request_for({{2, 20'000}})), now);
+  router.enqueue(request_for({{2, 20'100}}));
   EXPECT_TRUE(router.dispatch(now).empty());
   EXPECT_EQ(router.dispatch(now + std::chrono::minutes(3)).at(0).second->loss, Reason::slot_busy);
 }
 
 TEST_F(Cost, ABurstIsSpreadBecauseLoadIsBookedAtDispatch) {
   add_workers(2, {.slots = 4});
-  const std::size_t occupied = take(wish_for({{1, 60'000}})).worker;
-  for (const Token talk : {2, 3, 4}) EXPECT_NE(take(wish_for({{talk, 500}})).worker, occupied);
+  const std::size_t occupied = take(request_for({{1, 60'000}})).worker;
+  for (const Token talk : {2, 3, 4}) EXPECT_NE(take(request_for({{talk, 500}})).worker, occupied);
 }
 
 TEST_F(Cost, TheWorkerThatProvedFasterGetsTheLongPrompt) {
   add_workers(2, {.slots = 2});
   for (const std::size_t worker : {0U, 1U}) {
-    Wish wish = wish_for({{static_cast<Token>(worker + 1), 1000}});
-    wish.avoid = {1 - worker};
-    turn(wish, {.prompt_tokens = 1000, .prefill = Timed{1000, Seconds(worker == 0 ? 10 : 0.1)}});
+    RouteRequest request = request_for({{static_cast<Token>(worker + 1), 1000}});
+    request.avoid = {1 - worker};
+    turn(request, {.prompt_tokens = 1000, .prefill = Timed{1000, Seconds(worker == 0 ? 10 : 0.1)}});
   }
-  EXPECT_EQ(take(wish_for({{5, 30'000}})).worker, 1);
+  EXPECT_EQ(take(request_for({{5, 30'000}})).worker, 1);
 }
 
 TEST_F(Cost, ShortWorkOvertakesLongWorkButNotForEver) {
   add_workers(1, {.slots = 1});
-  Grant running = take(wish_for({{1, 100}}));
-  const Ticket large = router.enqueue(wish_for({{2, 200'000}}));
+  Grant running = take(request_for({{1, 100}}));
+  const Ticket large = router.enqueue(request_for({{2, 200'000}}));
   Token overtaken = 0;
   for (Ticket served = 0; served != large && overtaken < 100; ++overtaken) {
-    router.enqueue(wish_for({{overtaken + 3, 100}}));
+    router.enqueue(request_for({{overtaken + 3, 100}}));
     EXPECT_TRUE(router.dispatch(now).empty());
     router.release(running, now += Seconds(10));
     const auto next = router.dispatch(now += Seconds(2)).at(0);
@@ -149,7 +149,7 @@ TEST_F(Cost, ShortWorkOvertakesLongWorkButNotForEver) {
 
 TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
   add_workers(1, {.slots = 1});
-  Wish agent = wish_for({{1, 20'000}});
+  RouteRequest agent = request_for({{1, 20'000}});
   agent.affinity = 1;
   agent.continues = true;
   const auto step = [&] {
@@ -157,7 +157,7 @@ TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
     router.release(grant, now += Seconds(2));
   };
   for (int round = 0; round < 100; ++round) step();
-  const Ticket other = router.enqueue(wish_for({{2, 100}}));
+  const Ticket other = router.enqueue(request_for({{2, 100}}));
   EXPECT_TRUE(router.dispatch(now).empty());
   for (int round = 0; round < 15; ++round) step();
   EXPECT_EQ(router.dispatch(now).at(0).first, other);
@@ -165,7 +165,7 @@ TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
 
 TEST_F(Cost, OfABurstOnANewSystemPromptOnlyOnePrefillsItAndNoneWaitsForEver) {
   add_workers(2, {.slots = 2, .identity = weights});
-  EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
+  EXPECT_EQ(take(opening(3)).slot->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
   router.enqueue(opening(4));
   EXPECT_TRUE(router.dispatch(now).empty());
   EXPECT_EQ(router.dispatch(now + std::chrono::minutes(1)).at(0).second->source, Source::cold);
@@ -188,57 +188,57 @@ TEST_F(Cost, NoRequestWaitsForABlockWhoseSaveHasFailedOrWouldTakeTooLong) {
 
 TEST_F(Cost, WithoutAnotherEmptySlotABlockIsSavedByTheSecondToBringIt) {
   add_workers(2, {.slots = 1, .identity = weights});
-  turn(wish_for({{9, 100}}));
+  turn(request_for({{9, 100}}));
   const Grant first = take(opening(2));
-  EXPECT_TRUE(first.lease->plan.marks.empty());
-  EXPECT_EQ(take(opening(3)).lease->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
+  EXPECT_TRUE(first.slot->plan.marks.empty());
+  EXPECT_EQ(take(opening(3)).slot->plan.marks, (std::vector<Mark>{{3000, MarkKind::shared_block}}));
 }
 
 TEST_F(Cost, ANewBlockIsNotSavedOnSpeculationWhereFilesAreSlow) {
   add_workers(1, {.slots = 2, .identity = weights});
   router.observe_file(0, {1000, Seconds(100)});
-  EXPECT_TRUE(take(opening(2)).lease->plan.marks.empty());
+  EXPECT_TRUE(take(opening(2)).slot->plan.marks.empty());
 }
 
 TEST_F(Cost, AFewTokensAreRestoredOnlyOnASlowEngine) {
   add_workers(1, {.slots = 1, .identity = weights});
   save({{1, 600}, {2, 50}});
-  const Wish next = wish_for({{1, 600}, {2, 50}, {3, 40}});
-  turn(wish_for({{1, 600}, {4, 50}}));
+  const RouteRequest next = request_for({{1, 600}, {2, 50}, {3, 40}});
+  turn(request_for({{1, 600}, {4, 50}}));
   EXPECT_EQ(router.preview(next, now)->plan.resume, 600);
-  turn(wish_for({{1, 600}, {4, 150}}), {.prompt_tokens = 750, .prefill = Timed{100, Seconds(2)}});
+  turn(request_for({{1, 600}, {4, 150}}), {.prompt_tokens = 750, .prefill = Timed{100, Seconds(2)}});
   EXPECT_EQ(router.preview(next, now)->plan.resume, 650);
 }
 
 TEST_F(Cost, ASelfManagedWorkerDrawsItsPrefixesUntilItRestarts) {
   add_workers(3, {});
-  const std::size_t holder = turn(wish_for({{1, 5000}, {2, 100}})).worker;
-  const Grant second = turn(wish_for({{1, 5000}, {3, 100}}));
+  const std::size_t holder = turn(request_for({{1, 5000}, {2, 100}})).worker;
+  const Grant second = turn(request_for({{1, 5000}, {3, 100}}));
   EXPECT_EQ(second.worker, holder);
   EXPECT_EQ(second.source, Source::prefix);
   router.start_worker(holder, {});
-  EXPECT_EQ(turn(wish_for({{1, 5000}, {4, 100}})).source, Source::cold);
+  EXPECT_EQ(turn(request_for({{1, 5000}, {4, 100}})).source, Source::cold);
 }
 
 TEST_F(Cost, TheIndexAloneSendsAConversationHomeToASelfManagedWorker) {
   add_workers(3, {});
-  const Wish wish{.scope = tenant, .affinity = 2, .continues = true};
+  const RouteRequest request{.scope = tenant, .affinity = 2, .continues = true};
   for (int running = 0; running < 2; ++running) {
-    const Grant grant = take(wish);
+    const Grant grant = take(request);
     EXPECT_EQ(grant.worker, 1);
     EXPECT_EQ(grant.source, Source::live);
   }
   router.set_up(1, false);
-  EXPECT_EQ(take(wish).loss, Reason::worker_lost);
+  EXPECT_EQ(take(request).loss, Reason::worker_lost);
 }
 
 TEST_F(Cost, ReportedMissesLowerTheForecastAndMissingUsageDoesNot) {
   add_workers(1, {});
-  const Wish wish = wish_for({{1, 20'000}, {2, 100}});
-  for (int round = 0; round < 10; ++round) turn(wish, {.prompt_tokens = 20'100});
-  EXPECT_LT(router.preview(wish, now)->estimate.work, Seconds(0.1));
-  for (int round = 0; round < 10; ++round) turn(wish, {.prompt_tokens = 20'100, .cached_tokens = 0});
-  EXPECT_GT(router.preview(wish, now)->estimate.work, Seconds(5));
+  const RouteRequest request = request_for({{1, 20'000}, {2, 100}});
+  for (int round = 0; round < 10; ++round) turn(request, {.prompt_tokens = 20'100});
+  EXPECT_LT(router.preview(request, now)->estimate.work, Seconds(0.1));
+  for (int round = 0; round < 10; ++round) turn(request, {.prompt_tokens = 20'100, .cached_tokens = 0});
+  EXPECT_GT(router.preview(request, now)->estimate.work, Seconds(5));
 }
 
 TEST(PrefillCurve, LearnsThatLateTokensCostMore) {
@@ -252,15 +252,15 @@ TEST(PrefillCurve, LearnsThatLateTokensCostMore) {
   EXPECT_NEAR(curve.time(200'000, 201'000).count(), 2, 0.01);
 }
 
-TEST(Ledger, WorkThatEndsEarlyBringsLaterWorkForward) {
-  Ledger ledger;
-  ledger.book(1, {.work = Seconds(10)}, Seconds(0));
-  ledger.book(2, {.work = Seconds(5)}, Seconds(0));
-  EXPECT_EQ(ledger.backlog(Seconds(1)), Seconds(14));
-  ledger.prefilled(1, Seconds(2));
-  EXPECT_EQ(ledger.backlog(Seconds(2)), Seconds(5));
-  ledger.close(2, Seconds(3));
-  EXPECT_EQ(ledger.backlog(Seconds(3)), Seconds(0));
+TEST(Workload, WorkThatEndsEarlyBringsLaterWorkForward) {
+  Workload workload;
+  workload.book(1, {.work = Seconds(10)}, Seconds(0));
+  workload.book(2, {.work = Seconds(5)}, Seconds(0));
+  EXPECT_EQ(workload.backlog(Seconds(1)), Seconds(14));
+  workload.prefilled(1, Seconds(2));
+  EXPECT_EQ(workload.backlog(Seconds(2)), Seconds(5));
+  workload.close(2, Seconds(3));
+  EXPECT_EQ(workload.backlog(Seconds(3)), Seconds(0));
 }
 
 TEST(CacheModel, StaysBoundedAndKeepsWhatIsInUse) {

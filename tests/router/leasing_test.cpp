@@ -14,12 +14,12 @@ namespace {
 constexpr Key tenant{1, 1};
 constexpr Key weights{2, 2};
 
-Wish wish_for(const SharedTokens& tokens, Key scope = tenant) {
+RouteRequest request_for(const SharedTokens& tokens, Key scope = tenant) {
   return {.scope = scope, .prompt = {.tokens = tokens, .history_end = tokens->size() - 1}};
 }
 
-Wish opening(Token conversation) { return wish_for(runs_of({{conversation, 2000}})); }
-Wish sequel(Token conversation) { return wish_for(runs_of({{conversation, 2000}, {0, 100}})); }
+RouteRequest opening(Token conversation) { return request_for(runs_of({{conversation, 2000}})); }
+RouteRequest sequel(Token conversation) { return request_for(runs_of({{conversation, 2000}, {0, 100}})); }
 
 class Leasing : public testing::Test {
  protected:
@@ -28,29 +28,29 @@ class Leasing : public testing::Test {
   }
 
   // Throws, and so fails the test, unless the request is served at once.
-  Grant take(const Wish& wish) {
-    router.enqueue(wish);
+  Grant take(const RouteRequest& request) {
+    router.enqueue(request);
     return router.dispatch(now).at(0).second.value();
   }
 
-  void finish(const Grant& grant, const Wish& wish) {
-    if (grant.lease) {
-      Frontier frontier{.scope = wish.scope};
-      frontier.started(wish.prompt);
-      frontier.answered(wish.prompt, wish.prompt.size(), 1);
+  void finish(const Grant& grant, const RouteRequest& request) {
+    if (grant.slot) {
+      Frontier frontier{.scope = request.scope};
+      frontier.started(request.prompt);
+      frontier.answered(request.prompt, request.prompt.size(), 1);
       router.update(grant, frontier, Phase::serving);
     }
     router.release(grant, now);
   }
 
-  Grant turn(const Wish& wish) {
-    Grant grant = take(wish);
-    finish(grant, wish);
+  Grant turn(const RouteRequest& request) {
+    Grant grant = take(request);
+    finish(grant, request);
     return grant;
   }
 
   static std::pair<std::size_t, std::size_t> place_of(const Grant& grant) {
-    return {grant.worker, grant.lease.value().slot};
+    return {grant.worker, grant.slot.value().index};
   }
 
   const Seconds now{1000};
@@ -66,8 +66,8 @@ TEST_F(Leasing, InterleavedConversationsEachReturnToTheirOwnSlot) {
     const Grant grant = turn(sequel(conversation));
     EXPECT_EQ(place_of(grant), homes[conversation]);
     EXPECT_EQ(grant.source, Source::live);
-    EXPECT_EQ(grant.lease->plan.resume, 2000);
-    EXPECT_FALSE(grant.lease->plan.clear);
+    EXPECT_EQ(grant.slot->plan.resume, 2000);
+    EXPECT_FALSE(grant.slot->plan.clear);
   }
 }
 
@@ -82,7 +82,7 @@ TEST_F(Leasing, AWorkerThatJoinedAgainIsStillTheHomeOfItsConversations) {
 TEST_F(Leasing, AnotherTenantReusesNothingAndGetsAClearedSlot) {
   add_worker({.slots = 1});
   turn(opening(1));
-  const Plan plan = take(wish_for(sequel(1).prompt.tokens, {7, 7})).lease->plan;
+  const Plan plan = take(request_for(sequel(1).prompt.tokens, {7, 7})).slot->plan;
   EXPECT_EQ(plan.resume, 0);
   EXPECT_TRUE(plan.clear);
 }
@@ -120,7 +120,7 @@ TEST_F(Leasing, ARestartVoidsFrontiersAndTheLeasesOnThem) {
   router.start_worker(0, {.slots = 1});
   const Grant fresh = take(sequel(1));
   EXPECT_EQ(fresh.source, Source::cold);
-  EXPECT_EQ(fresh.lease->plan.resume, 0);
+  EXPECT_EQ(fresh.slot->plan.resume, 0);
   finish(stale, sequel(1));
   router.enqueue(opening(2));
   EXPECT_TRUE(router.dispatch(now).empty());
@@ -139,14 +139,14 @@ TEST_F(Leasing, AConversationLeavesALostWorkerAndSaysSo) {
 TEST_F(Leasing, AFrontierIsSavedBeforeItsSlotIsGivenAwayAndRestoredLater) {
   add_worker({.slots = 1, .identity = weights});
   turn(opening(1));
-  ASSERT_EQ(turn(opening(2)).lease->plan.save, 1999);
+  ASSERT_EQ(turn(opening(2)).slot->plan.save, 1999);
   const Key key{3, 3};
   router.catalog().add(
       {.key = key, .scope = tenant, .identity = weights, .tokens = runs_of({{1, 1999}}), .position = 1999, .used = now},
       {});
   const Grant back = take(sequel(1));
   EXPECT_EQ(back.source, Source::snapshot);
-  EXPECT_EQ(back.lease->plan.resume, 1999);
+  EXPECT_EQ(back.slot->plan.resume, 1999);
   router.catalog().discard(key);
   EXPECT_TRUE(router.catalog().trim(now).empty());
   finish(back, sequel(1));
@@ -155,12 +155,12 @@ TEST_F(Leasing, AFrontierIsSavedBeforeItsSlotIsGivenAwayAndRestoredLater) {
 
 TEST_F(Leasing, AnEngineWithARamCacheIsPinnedUntilAConversationWouldLoseItsSlot) {
   add_worker({.slots = 2, .rewind = Rewind::checkpoints, .pinning = Pinning::until_full});
-  EXPECT_TRUE(turn(wish_for(runs_of({{1, 100}}))).lease);
+  EXPECT_TRUE(turn(request_for(runs_of({{1, 100}}))).slot);
   const Grant running = take(opening(2));
-  EXPECT_TRUE(running.lease);
-  EXPECT_FALSE(turn(opening(3)).lease);
+  EXPECT_TRUE(running.slot);
+  EXPECT_FALSE(turn(opening(3)).slot);
   finish(running, opening(2));
-  EXPECT_FALSE(turn(sequel(2)).lease);
+  EXPECT_FALSE(turn(sequel(2)).slot);
 }
 
 TEST_F(Leasing, AnEngineThatEmptiesItsIdleSlotsIsNotExpectedToHoldThem) {
@@ -182,7 +182,7 @@ TEST_F(Leasing, LeavingSavesEachUnsavedFrontierOnce) {
   turn(opening(1));
   const std::vector<Grant> work = router.idle_work(now, true);
   ASSERT_EQ(work.size(), 1);
-  EXPECT_EQ(work[0].lease->plan.save, 1999);
+  EXPECT_EQ(work[0].slot->plan.save, 1999);
   router.release(work[0], now);
   EXPECT_TRUE(router.idle_work(now, true).empty());
 }
@@ -194,7 +194,7 @@ TEST_F(Leasing, AWholeWorkerRequestWaitsForEverySlotAndVoidsThem) {
   EXPECT_TRUE(router.dispatch(now).empty());
   finish(busy, opening(1));
   router.release(router.dispatch(now).at(0).second.value(), now);
-  EXPECT_EQ(take(sequel(1)).lease->plan.resume, 0);
+  EXPECT_EQ(take(sequel(1)).slot->plan.resume, 0);
 }
 
 TEST_F(Leasing, NoSlotIsEverLeasedTwiceAndEveryRequestIsServedInTheEnd) {
@@ -202,14 +202,14 @@ TEST_F(Leasing, NoSlotIsEverLeasedTwiceAndEveryRequestIsServedInTheEnd) {
                           WorkerShape{.slots = 3, .rewind = Rewind::checkpoints}};
   for (const WorkerShape& shape : shapes) add_worker(shape);
   std::mt19937 random(1);
-  std::map<Ticket, Wish> waiting;
-  std::vector<std::pair<Grant, std::optional<Wish>>> held;  // idle work has no wish
+  std::map<Ticket, RouteRequest> waiting;
+  std::vector<std::pair<Grant, std::optional<RouteRequest>>> held;  // idle work has no request
   for (int step = 0; step < 3000 || (step < 6000 && !waiting.empty()); ++step) {
     const auto choice = step < 3000 ? random() % 100 : 99;
     if (choice < 35) {
-      Wish wish = wish_for(runs_of({{1, 300}, {2 + (random() % 7), 1 + (random() % 900)}}));
-      wish.whole_worker = choice == 0;
-      waiting[router.enqueue(wish)] = wish;
+      RouteRequest request = request_for(runs_of({{1, 300}, {2 + (random() % 7), 1 + (random() % 900)}}));
+      request.whole_worker = choice == 0;
+      waiting[router.enqueue(request)] = request;
     } else if (choice == 35) {
       const std::size_t worker = random() % 2;
       router.start_worker(worker, shapes.at(worker));
@@ -226,8 +226,8 @@ TEST_F(Leasing, NoSlotIsEverLeasedTwiceAndEveryRequestIsServedInTheEnd) {
       waiting.erase(ticket);
     }
     std::set<std::pair<std::size_t, std::size_t>> leased;
-    for (const auto& [grant, wish] : held) {
-      if (!grant.lease || grant.epoch != router.workers()[grant.worker].epoch) continue;
+    for (const auto& [grant, request] : held) {
+      if (!grant.slot || grant.epoch != router.workers()[grant.worker].epoch) continue;
       ASSERT_TRUE(leased.insert(place_of(grant)).second) << step;
       ASSERT_EQ(router.workers()[grant.worker].unslotted, 0) << step;
     }

@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include "router/scheduler.hpp"
 #include "router/store/backlog.hpp"
 #include "router/store/fleet_store.hpp"
 #include "router/store/index.hpp"
@@ -271,6 +272,7 @@ TEST_F(Store, AFrontierLeavesNoTokensOfAnEarlierProcess) {
   const Hasher hasher("secret");
   FleetStore fleet(*database, hasher);
   const auto entries_after = [&](Key process, const SharedTokens& tokens) {
+    fleet.erase_frontier(7, 1);
     fleet.put_frontier(7, 1, process, {.tokens = tokens}, nullptr);
     std::size_t entries = 0;
     database->scan("f/", [&](std::string_view, std::string_view) { return ++entries > 0; });
@@ -279,6 +281,50 @@ TEST_F(Store, AFrontierLeavesNoTokensOfAnEarlierProcess) {
   EXPECT_EQ(entries_after({1, 1}, std::make_shared<const Tokens>(5000, 9)), 6);
   EXPECT_EQ(entries_after({1, 2}, std::make_shared<const Tokens>(10, 9)), 2);
   EXPECT_EQ(entries_after({1, 3}, nullptr), 1);
+}
+
+TEST_F(Store, AReadThatMustNotWaitForTheDiskSaysSo) {
+  database->put("stored", "value");
+  reopen();
+  database->compact();
+  reopen();
+  database->put("buffered", "value");
+  {
+    const MemoryOnly on_an_event_loop;
+    EXPECT_EQ(database->get("buffered"), "value");
+    EXPECT_THROW(std::ignore = database->get("stored"), MemoryOnly::WouldBlock);
+  }
+  EXPECT_EQ(database->get("stored"), "value");
+}
+
+TEST_F(Store, ASyncedWriteIsInTheFilesThatACrashWouldLeave) {
+  database->put("response", "acknowledged");
+  ASSERT_TRUE(database->sync_within(1min));
+  fs::copy(dir, scratch / "after_crash", fs::copy_options::recursive);
+  EXPECT_EQ(Database(scratch / "after_crash").get("response"), "acknowledged");
+}
+
+TEST_F(Store, AWorkersPlaceIsUsedAgainOnceItsLastLeaseHasEnded) {
+  const Hasher hasher("secret");
+  FleetStore fleet(*database, hasher);
+  Scheduler scheduler({}, Catalog(1000, 1h), fleet);
+  const std::size_t model = scheduler.add_model({});
+  const std::size_t leaving = scheduler.add_worker(1, model);
+  scheduler.start_worker(leaving, {.slots = 1}, {1, 1}, {});
+  const RouteRequest request{.scope = {2, 2}, .prompt = {std::make_shared<const Tokens>(10, 9)}};
+  SharedLease lease = scheduler.admit(request, {1}, nullptr).lease;
+  ASSERT_TRUE(lease);
+  lease->publish({.scope = request.scope, .tokens = request.prompt.tokens}, Phase::serving);
+  EXPECT_TRUE(fleet.frontier(1, 0, {1, 1}).scope);
+
+  scheduler.remove_worker(leaving);
+  EXPECT_NE(scheduler.add_worker(2, model), leaving);
+  lease.reset();
+  EXPECT_FALSE(fleet.frontier(1, 0, {1, 1}).scope);
+  for (std::uint64_t id = 3; id < 5000; ++id) {
+    ASSERT_EQ(scheduler.add_worker(id, model), leaving);
+    scheduler.remove_worker(leaving);
+  }
 }
 
 TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {

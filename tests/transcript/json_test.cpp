@@ -209,6 +209,22 @@ TEST(Keys, DependOnTheSecretAndSurviveHex) {
   EXPECT_EQ(Key::from_hex(std::string(32, 'g')), std::nullopt);
 }
 
+TEST(JsonText, PiecesOfATextSplitNoCharacter) {
+  std::string text;
+  for (int i = 0; i < 20; ++i) text += R"(a\né\u00e9\ud83d\uDE00東\\u😀)" + std::string(i % 7 == 0 ? " " : "");
+  for (std::size_t bytes = 13; bytes < 60; ++bytes) {
+    std::string joined;
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::string_view piece = whole_start(rest, bytes);
+      ASSERT_TRUE(!piece.empty() && piece.size() <= bytes);
+      ASSERT_EQ(refusal('"' + std::string(piece) + '"'), "") << piece;
+      joined += unescape(piece);
+      rest.remove_prefix(piece.size());
+    }
+    EXPECT_EQ(joined, unescape(text));
+  }
+}
+
 TEST(JsonWriter, CopiesAnObjectWithChanges) {
   const Outline source(R"({"a":[1],"b":2,"c":null})");
   EXPECT_EQ(Object(source.root(), {"b"}).text("t", "\"\n").copy("none", source["c"]).real("r", 0.5).str(),

@@ -219,11 +219,11 @@ TEST(MessagesWriter, LeavesOutAPrefillThatTheWorkerRepeats) {
 }
 
 TEST(MessagesWriter, WordsAnOverflowSoThatClientsCompact) {
-  const Error foreign(500, context_overflow, "no room");
+  const Error foreign(Fault::overflow, 500, "context_length_exceeded", "no room");
   EXPECT_EQ(messages_status(foreign), 400);
   EXPECT_EQ(messages_error(foreign),
             R"({"type":"error","error":{"type":"invalid_request_error","message":"prompt is too long: no room"}})");
-  const Error own(400, context_overflow, "prompt is too long: 9 tokens > 8 maximum");
+  const Error own = context_overflow("prompt is too long: 9 tokens > 8 maximum");
   EXPECT_EQ(text_at(messages_error(own), "error.message"), own.what());
   std::string out;
   writer()->fail(own, out);

@@ -18,9 +18,9 @@ using testing::IsSupersetOf;
 using testing::Not;
 using testing::StartsWith;
 
-const std::string answer = "the ledger retry limit is 4711";
+const std::string answer = "the workload retry limit is 4711";
 const std::string aside = "night porter: Vex";
-const std::string question = "What is the ledger retry limit?";
+const std::string question = "What is the workload retry limit?";
 const std::string text = notes({{120, answer}, {270, aside}});
 
 Messages reading(const std::string& content, const std::string& asked = question, const std::string& arguments = "{}") {
@@ -159,16 +159,17 @@ TEST_F(PagingCut, OnlyListedToolsArePagedAndShortResultsStayWhole) {
 
 TEST_F(PagingCut, ParallelResultsReachTheMinimumTogetherAndEachAnswersItsOwnCall) {
   settings.min_tokens = text.size() * 3 / 2;
-  const Served served = warm(
-      {user("Go on."), calls({call("a", "grep", R"({"ledger":"porter"})"), call("b", "grep", R"({"p":["ledger"]})")}),
-       result("a", text), result("b", text)});
+  const Served served =
+      warm({user("Go on."),
+            calls({call("a", "grep", R"({"workload":"porter"})"), call("b", "grep", R"({"p":["workload"]})")}),
+            result("a", text), result("b", text)});
   EXPECT_THAT(served.contents[2], AllOf(HasSubstr(aside), Not(HasSubstr(answer))));
   EXPECT_THAT(served.contents[3], AllOf(HasSubstr(answer), Not(HasSubstr(aside))));
 }
 
 TEST_F(PagingCut, TheQuestionIsFoundAndStaysWholeWhereverItStands) {
   const std::string wordy = std::string(900, 'x') + "\n" + question + "\n" + std::string(600, 'y');
-  const std::string order = "Find the ledger retry limit";
+  const std::string order = "Find the workload retry limit";
   const std::vector<std::pair<std::string, Messages>> cases{
       {question, {user(question + "\n" + text)}},
       {question, {user(text + "\n" + question)}},

@@ -15,12 +15,12 @@ using testing::HasSubstr;
 using testing::Not;
 using testing::StartsWith;
 
-const std::string answer = "the ledger retry limit is 4711";
+const std::string answer = "the workload retry limit is 4711";
 const std::string porter = "night porter on duty: Vex";
-const std::string question = "What is the ledger retry limit?";
+const std::string question = "What is the workload retry limit?";
 const std::string who = "Who is the night porter?";
 const std::string text = notes({{100, answer}, {200, porter}, {280, "a table of cooks, thanks to the kitchen"}});
-const std::string other_text = notes({{150, "ledger retry limit: none"}, {280, "the gardener is Quill"}}, 400, 1);
+const std::string other_text = notes({{150, "workload retry limit: none"}, {280, "the gardener is Quill"}}, 400, 1);
 
 class PagingView : public testing::Test, public Rig {
  protected:
@@ -80,9 +80,9 @@ TEST_F(PagingView, AReminderThatMovesAwayChangesNeitherTheCutNorTheExcerpts) {
 
 TEST_F(PagingView, AnEditOfALeftOutLineIsPagedAfresh) {
   const Served served =
-      send({history[0], history[1], result("a", notes({{100, answer}, {200, "ledger limit raised"}}))});
+      send({history[0], history[1], result("a", notes({{100, answer}, {200, "workload limit raised"}}))});
   EXPECT_EQ(served.outcome, Outcome::paged);
-  EXPECT_THAT(served.contents[2], HasSubstr("ledger limit raised"));
+  EXPECT_THAT(served.contents[2], HasSubstr("workload limit raised"));
 }
 
 TEST_F(PagingView, AResultThatRereadsWhatWasCutIsServedWholeAndNeedsNoRecall) {
@@ -123,17 +123,17 @@ TEST_F(PagingView, RecallReachesEveryPagedTextWithinItsBudget) {
 }
 
 TEST_F(PagingView, SmallTalkStrayWordsAndHeldAnswersRecallNothing) {
-  for (const auto* words : {"Thanks.", "filler", "Put that in a table.", "And the ledger retry limit at night?"}) {
+  for (const auto* words : {"Thanks.", "filler", "Put that in a table.", "And the workload retry limit at night?"}) {
     EXPECT_EQ(ask(words).contents.back(), words);
   }
 }
 
 TEST_F(PagingView, TheShareAndTheFloorEachCloseTheGate) {
   settings.gate = {.share = 0.2, .floor = 0};
-  EXPECT_EQ(ask("And the ledger retry limit at night?").outcome, Outcome::continued);
+  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, Outcome::continued);
   EXPECT_EQ(ask("Put that in a table.").outcome, Outcome::recalled);
   settings.gate = {};
-  EXPECT_EQ(ask("And the ledger retry limit at night?").outcome, Outcome::recalled);
+  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, Outcome::recalled);
 }
 
 TEST_F(PagingView, ToolResultsRecallNothing) { EXPECT_EQ(read(who).contents.back(), who); }

@@ -263,7 +263,7 @@ TEST(ResponsesWriter, HandsOverTheResponseBeforeItsLastEvent) {
 }
 
 TEST(ResponsesWriter, ReportsAnOverflowAsTheEventThatMakesCodexCompact) {
-  const Error overflow(400, context_overflow, "prompt is too long");
+  const Error overflow = context_overflow("prompt is too long");
   const auto writer = writer_for();
   EXPECT_TRUE(writer->needs_event(overflow));
   EXPECT_FALSE(writer->needs_event(Error(429, "queue_full", "full")));

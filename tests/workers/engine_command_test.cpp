@@ -1,10 +1,10 @@
-#include "workers/engine_command.hpp"
+#include "workers/launch/engine_command.hpp"
 
 #include <gmock/gmock.h>
 
-#include "workers/devices.hpp"
-#include "workers/engine_rules.hpp"
-#include "workers/profile.hpp"
+#include "workers/launch/devices.hpp"
+#include "workers/launch/engine_rules.hpp"
+#include "workers/llama/capabilities.hpp"
 
 namespace warmline::workers {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "tests/workers/canned_server.hpp"
 #include "tests/workers/scratch.hpp"
-#include "workers/reserved_port.hpp"
+#include "workers/launch/reserved_port.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -15,13 +15,12 @@ namespace {
 using namespace std::chrono_literals;
 using testing::HasSubstr;
 using testing::Not;
-using Kind = TransportError::Kind;
 
-std::optional<Kind> failure_of(const HttpClient& client, const CallOptions& options = {}) {
+std::optional<Fault> failure_of(const HttpClient& client, const CallOptions& options = {}) {
   try {
     client.get("/", options);
-  } catch (const TransportError& error) {
-    return error.kind;
+  } catch (const Error& error) {
+    return error.fault();
   }
   return std::nullopt;
 }
@@ -66,23 +65,23 @@ TEST(HttpClient, IgnoresProxyVariables) {
 TEST(HttpClient, CancellingClosesTheConnection) {
   const CannedServer silent("");
   const HttpClient client(silent.url(), "", 5s);
-  EXPECT_EQ(failure_of(client, {20s, [&] { return !silent.last_request().empty(); }}), Kind::cancelled);
+  EXPECT_EQ(failure_of(client, {20s, [&] { return !silent.last_request().empty(); }}), Fault::cancelled);
   EXPECT_TRUE(eventually([&] { return silent.closed() == 1; }));
 }
 
 TEST(HttpClient, TellsASilentWorkerFromAnAbsentOne) {
   const CannedServer silent("");
-  EXPECT_EQ(failure_of(HttpClient(silent.url(), "", 5s), {300ms, {}}), Kind::timed_out);
+  EXPECT_EQ(failure_of(HttpClient(silent.url(), "", 5s), {300ms, {}}), Fault::silent);
   const ReservedPort unused;
-  EXPECT_EQ(failure_of(HttpClient("http://127.0.0.1:" + std::to_string(unused.number()), "", 1s)), Kind::unreachable);
+  EXPECT_EQ(failure_of(HttpClient("http://127.0.0.1:" + std::to_string(unused.number()), "", 1s)), Fault::unreachable);
 }
 
 TEST(HttpClient, RefusesOversizedRepliesAndOtherProtocols) {
   const CannedServer huge("HTTP/1.1 200 OK\r\nContent-Length: 600000000\r\n\r\n");
-  EXPECT_EQ(failure_of(HttpClient(huge.url(), "", 5s)), Kind::unreachable);
+  EXPECT_EQ(failure_of(HttpClient(huge.url(), "", 5s)), Fault::died);
   const Scratch scratch;
   scratch.write("file", "text");
-  EXPECT_THROW(HttpClient("file://" + (scratch / "").string(), "", 5s).get("/file", {}), TransportError);
+  EXPECT_THROW(HttpClient("file://" + (scratch / "").string(), "", 5s).get("/file", {}), Error);
 }
 
 }  // namespace

@@ -1,13 +1,13 @@
-#include "workers/snapshot_files.hpp"
-
 #include <gtest/gtest.h>
 
 #include "tests/workers/scratch.hpp"
+#include "workers/snapshots/files.hpp"
 
 namespace warmline::workers {
 namespace {
 
 namespace fs = std::filesystem;
+using State = SnapshotFiles::State;
 using namespace std::chrono_literals;
 
 struct SnapshotFolder : testing::Test {
@@ -25,7 +25,7 @@ struct SnapshotFolder : testing::Test {
 TEST_F(SnapshotFolder, PublishesAWholeFileUnderItsKeyAndInPrivate) {
   const auto staging = put(files.staging_name());
   EXPECT_NE(staging, files.staging_name());
-  EXPECT_TRUE(files.verify(key, files.publish(staging, key, 5)));
+  EXPECT_EQ(files.verify(key, files.publish(staging, key, 5)), State::good);
   EXPECT_FALSE(files.exists(staging));
   EXPECT_EQ(files.size_of(key), 5U);
   EXPECT_EQ(fs::status(scratch / "kv").permissions(), fs::perms::owner_all);
@@ -39,7 +39,7 @@ TEST_F(SnapshotFolder, AShortFileIsRemovedAndLeavesTheEarlierSnapshot) {
   const auto staging = put(files.staging_name(), "sta");
   EXPECT_THROW(files.publish(staging, key, 5), std::runtime_error);
   EXPECT_FALSE(files.exists(staging));
-  EXPECT_TRUE(files.verify(key, earlier));
+  EXPECT_EQ(files.verify(key, earlier), State::good);
 }
 
 TEST_F(SnapshotFolder, VerifyNoticesAChangedTruncatedOrMissingFile) {
@@ -47,18 +47,18 @@ TEST_F(SnapshotFolder, VerifyNoticesAChangedTruncatedOrMissingFile) {
   const auto published = files.publish(put(files.staging_name(), state), key, state.size());
   state.back() = 'x';
   put(files.file_name(key), state);
-  EXPECT_FALSE(files.verify(key, published));
+  EXPECT_EQ(files.verify(key, published), State::damaged);
   put(files.file_name(key), "s");
-  EXPECT_FALSE(files.verify(key, published));
+  EXPECT_EQ(files.verify(key, published), State::damaged);
   files.remove(files.file_name(key));
-  EXPECT_FALSE(files.verify(key, published));
+  EXPECT_EQ(files.verify(key, published), State::missing);
   EXPECT_EQ(files.size_of(key), std::nullopt);
 }
 
 TEST_F(SnapshotFolder, AVerifiedFileIsSparedByOtherDeployments) {
   const auto published = files.publish(put(files.staging_name()), key, 5);
   put(files.file_name(key), "state", 9h);
-  ASSERT_TRUE(files.verify(key, published));
+  ASSERT_EQ(files.verify(key, published), State::good);
   EXPECT_EQ(SnapshotFiles(scratch / "kv", "ffffffff").sweep([](std::string_view) { return false; }, 1h), 0U);
 }
 

@@ -1,8 +1,8 @@
-#include "workers/llama/snapshot_sizes.hpp"
-
 #include <random>
 
 #include <gtest/gtest.h>
+
+#include "workers/snapshots/sizes.hpp"
 
 namespace warmline::workers {
 namespace {

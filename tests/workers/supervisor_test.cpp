@@ -1,4 +1,4 @@
-#include "workers/supervisor.hpp"
+#include "workers/launch/supervisor.hpp"
 
 #include <csignal>
 #include <cstdlib>
@@ -9,9 +9,9 @@
 
 #include "tests/workers/canned_server.hpp"
 #include "tests/workers/scratch.hpp"
-#include "workers/backoff.hpp"
-#include "workers/devices.hpp"
-#include "workers/engine_log.hpp"
+#include "workers/launch/backoff.hpp"
+#include "workers/launch/devices.hpp"
+#include "workers/launch/engine_log.hpp"
 
 namespace warmline::workers {
 namespace {

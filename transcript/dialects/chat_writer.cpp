@@ -57,12 +57,18 @@ const char* error_type(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
+Error refusal(int status, const std::string& message, std::string param = {}) {
+  Fault fault = status >= 500 && status != 501 ? Fault::erred : Fault::declined;
+  if (status == 429 || status == 503) fault = Fault::busy;
+  return {fault, status, "worker_error", message, std::move(param)};
+}
+
 bool is_overflow(json::Value error, std::string_view message) {
   constexpr std::array<std::string_view, 4> phrases{"maximum context length", "context length", "maximum model length",
                                                     "exceeds the available context size"};
-  return error["code"].escaped() == context_overflow || std::ranges::any_of(phrases, [&](std::string_view phrase) {
-           return message.find(phrase) != std::string_view::npos;
-         });
+  return error["code"].escaped() == "context_length_exceeded" ||
+         std::ranges::any_of(phrases,
+                             [&](std::string_view phrase) { return message.find(phrase) != std::string_view::npos; });
 }
 
 }  // namespace
@@ -79,13 +85,12 @@ std::string openai_error(const Error& error) {
 }
 
 Error overflow_error(std::size_t prompt_tokens, std::size_t context) {
-  return {400, context_overflow, fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context - 1),
-          "messages"};
+  return context_overflow(fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context - 1));
 }
 
 Error worker_error(int status, std::string_view body) {
   // The client's own key was good, and the worker's words may quote warmline's.
-  if (status == 401) return {502, worker_refused, "the worker refused its api_key"};
+  if (status == 401) return refusal(502, "the worker refused its api_key");
   constexpr std::size_t max_quoted = 500;
   const json::Outline outline = json::Outline::lenient(body);
   const json::Value error = outline["error"].is_object() ? outline["error"] : outline.root();
@@ -98,14 +103,13 @@ Error worker_error(int status, std::string_view body) {
     const int by_type = error["type"].escaped() == "invalid_request_error" ? 400 : 502;
     status = code >= 400U && code < 600U ? static_cast<int>(*code) : by_type;
   }
-  if (status < 400) return {502, worker_refused, message};
+  if (status < 400) return refusal(502, message);
 
   const auto prompt_tokens = error["n_prompt_tokens"].count();
   const auto context = error["n_ctx"].count();
   if (prompt_tokens && context > 0U) return overflow_error(*prompt_tokens, *context);
-  if (status == 400 && is_overflow(error, message))
-    return {400, context_overflow, "prompt is too long: " + message, "messages"};
-  return {status, worker_refused, message, error["param"].text()};
+  if (status == 400 && is_overflow(error, message)) return context_overflow("prompt is too long: " + message);
+  return refusal(status, message, error["param"].text());
 }
 
 std::string whole_completion(json::Value last_chunk, const Reply& reply) {

@@ -17,7 +17,6 @@ std::string openai_error(const Error& error);
 // What a worker's error body or event says. A context overflow gets the code and the words that clients look for.
 Error worker_error(int status, std::string_view body);
 Error overflow_error(std::size_t prompt_tokens, std::size_t context);
-inline constexpr const char* worker_refused = "worker_error";
 
 // The unstreamed form of a completion that was streamed. `last_chunk` supplies its id, usage and timings.
 std::string whole_completion(json::Value last_chunk, const Reply& reply);

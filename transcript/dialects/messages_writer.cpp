@@ -39,7 +39,7 @@ std::string_view messages_error_type(int status) {
 std::string error_object(const Error& error) {
   const std::string too_long = "prompt is too long";  // the words that clients look for
   std::string message = error.what();
-  if (error.code() == context_overflow && !message.starts_with(too_long)) message = too_long + ": " + message;
+  if (error.fault() == Fault::overflow && !message.starts_with(too_long)) message = too_long + ": " + message;
   json::Object out;
   out.escaped("type", messages_error_type(messages_status(error))).text("message", message);
   // The SDKs' tool runners try a thread first, and on this code go on without one.
@@ -169,6 +169,6 @@ std::string messages_error(const Error& error) {
   return json::Object().escaped("type", "error").raw("error", error_object(error)).str();
 }
 
-int messages_status(const Error& error) { return error.code() == context_overflow ? 400 : error.status(); }
+int messages_status(const Error& error) { return error.fault() == Fault::overflow ? 400 : error.status(); }
 
 }  // namespace warmline

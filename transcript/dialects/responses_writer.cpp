@@ -54,7 +54,7 @@ std::string usage_object(const Usage& usage) {
 
 // Codex compacts on the first of these, gives up on invalid_prompt, and retries the others.
 std::string_view error_code(const Error& error) {
-  if (error.code() == context_overflow) return context_overflow;
+  if (error.fault() == Fault::overflow) return "context_length_exceeded";
   if (error.status() == 429) return "rate_limit_exceeded";
   return error.status() < 500 ? "invalid_prompt" : "server_error";
 }
@@ -116,7 +116,7 @@ class ResponsesWriter final : public translation::BlockWriter {
     return finish(reply, no_events);
   }
 
-  [[nodiscard]] bool needs_event(const Error& error) const override { return error.code() == context_overflow; }
+  [[nodiscard]] bool needs_event(const Error& error) const override { return error.fault() == Fault::overflow; }
 
  private:
   void opened(const Block& block, std::string& out) override {

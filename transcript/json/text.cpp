@@ -208,6 +208,21 @@ std::string canonical(std::string_view spelling, std::vector<const char*>& lone_
   return rewrite_escapes<put_escaped>(spelling, lone_surrogates);
 }
 
+std::string_view whole_start(std::string_view escaped, std::size_t bytes) {
+  if (escaped.size() <= bytes) return escaped;
+  if (const std::size_t space = escaped.rfind(' ', bytes); space != std::string_view::npos && space > bytes / 2)
+    return escaped.substr(0, space);
+  std::size_t end = 0;
+  for (std::size_t at = 0; at <= bytes;) {
+    const std::string_view rest = escaped.substr(at);
+    const bool is_unicode = rest.starts_with("\\u");
+    const bool ends_pair = is_unicode && rest.size() > 3 && (rest[2] | 0x20) == 'd' && (rest[3] | 0x20) >= 'c';
+    if (!ends_pair && (static_cast<unsigned char>(rest[0]) & 0xC0U) != 0x80U) end = at;
+    at += is_unicode ? 6 : (rest[0] == '\\' ? 2 : 1);
+  }
+  return escaped.substr(0, end == 0 ? bytes : end);
+}
+
 std::string_view trim_front(std::string_view escaped) {
   while (true) {
     if (escaped.starts_with(' ')) {

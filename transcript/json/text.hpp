@@ -27,6 +27,10 @@ bool is_escaped(std::string_view bytes);
 // Throws Error for an invalid escape. A lone surrogate reads as U+FFFD, and its place is added to `lone_surrogates`.
 std::string canonical(std::string_view spelling, std::vector<const char*>& lone_surrogates);
 
+// The start of an escaped text, in at most `bytes`, which must be over 12. It splits no character and no escape, and
+// ends before a space if one is near.
+std::string_view whole_start(std::string_view escaped, std::size_t bytes);
+
 std::string_view trim_front(std::string_view escaped);
 std::string_view trim_back(std::string_view escaped);
 inline std::string_view trim(std::string_view escaped) { return trim_back(trim_front(escaped)); }

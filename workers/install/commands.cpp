@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
-#include "workers/child_process.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/child_process.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::workers::install {
 namespace {

@@ -8,7 +8,7 @@
 #include "workers/install/commands.hpp"
 #include "workers/install/files.hpp"
 #include "workers/install/github.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::workers::install {
 namespace {

@@ -12,7 +12,7 @@
 #include "workers/descriptor.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/install/files.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::workers::install {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
-#include "workers/devices.hpp"
 #include "workers/install/commands.hpp"
+#include "workers/launch/devices.hpp"
 
 namespace warmline::workers::install {
 namespace {

@@ -9,7 +9,7 @@
 #include "workers/install/conda_forge.hpp"
 #include "workers/install/inspect.hpp"
 #include "workers/install/supplier.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::workers::install {
 namespace {

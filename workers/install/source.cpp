@@ -6,11 +6,11 @@
 #include <re2/re2.h>
 
 #include "transcript/json/outline.hpp"
-#include "workers/devices.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/install/files.hpp"
 #include "workers/install/github.hpp"
-#include "workers/launch_spec.hpp"
+#include "workers/launch/devices.hpp"
+#include "workers/launch/launch_spec.hpp"
 
 namespace warmline::workers::install {
 namespace {

@@ -4,9 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "workers/driver.hpp"
-
-namespace warmline::workers {
+namespace warmline::workers::llama {
 namespace {
 
 constexpr std::string_view conversation =
@@ -40,7 +38,7 @@ constexpr auto thinking_kwargs = std::to_array<Trial>({
 
 class OptionProbe {
  public:
-  OptionProbe(const LlamaEngine& engine, const CallOptions& options) : engine_(engine), options_(options) {}
+  OptionProbe(const Client& engine, const CallOptions& options) : engine_(engine), options_(options) {}
 
   OptionRules run() {
     OptionRules rules;
@@ -69,14 +67,13 @@ class OptionProbe {
       const std::string members = json::Object(fields).raw("chat_template_kwargs", kwargs.str()).members();
       return engine_.render(fmt::format("{{{},{}}}", conversation, members), options_);
     };
-    try {
-      std::string text = prompt();
-      if (!tries_thinking_) return text;
+    std::string text;
+    const auto refusal = if_declined([&] {
+      text = prompt();
       kwargs.flag("enable_thinking", true);
-      return text + prompt();
-    } catch (const EngineError&) {
-      return std::nullopt;
-    }
+      if (tries_thinking_) text += prompt();
+    });
+    return refusal ? std::nullopt : std::optional(text);
   }
 
   [[nodiscard]] bool changes_nothing(std::span<const Trial> trials, bool as_kwargs) const {
@@ -99,7 +96,7 @@ class OptionProbe {
     rules.prints_any_effort = with_effort(made_up_effort).value_or("").find(made_up_effort) != std::string::npos;
   }
 
-  const LlamaEngine& engine_;
+  const Client& engine_;
   const CallOptions& options_;
   Rendering plain_;
   bool tries_thinking_ = false;
@@ -107,8 +104,8 @@ class OptionProbe {
 
 }  // namespace
 
-OptionRules probe_options(const LlamaEngine& engine, const CallOptions& options) {
+OptionRules probe_options(const Client& engine, const CallOptions& options) {
   return OptionProbe(engine, options).run();
 }
 
-}  // namespace warmline::workers
+}  // namespace warmline::workers::llama

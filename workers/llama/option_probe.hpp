@@ -1,11 +1,11 @@
 #pragma once
 
 #include "transcript/option_rules.hpp"
-#include "workers/llama_engine.hpp"
+#include "workers/llama/client.hpp"
 
-namespace warmline::workers {
+namespace warmline::workers::llama {
 
 // Finds out which template options change a prompt, by rendering one conversation with each. It uses no slot.
-OptionRules probe_options(const LlamaEngine& engine, const CallOptions& options);
+OptionRules probe_options(const Client& engine, const CallOptions& options);
 
-}  // namespace warmline::workers
+}  // namespace warmline::workers::llama

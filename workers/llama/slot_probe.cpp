@@ -6,9 +6,9 @@
 
 #include <fmt/format.h>
 
-#include "workers/snapshot_files.hpp"
+#include "workers/scope_exit.hpp"
 
-namespace warmline::workers {
+namespace warmline::workers::llama {
 namespace {
 
 // The tokens of a trial prompt, and how many of them its rival shares. An engine sends the rival to the same slot if
@@ -16,40 +16,34 @@ namespace {
 constexpr std::size_t trial_tokens = 12;
 constexpr std::size_t shared_tokens = 4;
 
-// Runs one step that some engines do not support: an embedding server, or one without --slot-save-path.
-template <typename Step>
-void if_supported(Step step) {
-  try {
-    step();
-  } catch (const EngineError&) {
-    return;
-  }
-}
-
 class SlotProbe {
  public:
-  SlotProbe(const LlamaEngine& engine, const Profile& profile, const Tokens& sample, const ProbeInputs& inputs)
-      : engine_(engine), profile_(profile), sample_(sample), files_(inputs.files), options_(inputs.options) {}
+  SlotProbe(const Client& engine, const Capabilities& known, const Tokens& sample, const SnapshotFiles* files,
+            const CallOptions& options)
+      : engine_(engine), known_(known), sample_(sample), files_(files), options_(options) {}
 
+  // Some engines decline some steps: an embedding server, or one without --slot-save-path.
   SlotProfile run() {
     choose_slots();
     SlotProfile found;
-    if_supported([&] { found.fingerprint = fingerprint(); });
-    if_supported([&] { found.rewinds_freely = rewinds_freely(); });
-    if_supported([&] { found.exposes_text = keeps_text(); });
-    if_supported([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
-    if_supported([&] { found.keeps_idle_slots = profile_.slots < 2 || keeps_idle_slots(); });
-    if_supported([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
-    if (files_ != nullptr) if_supported([&] { measure_files(found); });
+    if_declined([&] { found.fingerprint = fingerprint(); });
+    if_declined([&] { found.rewinds_freely = rewinds_freely(); });
+    if_declined([&] { found.exposes_text = keeps_text(); });
+    if_declined([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
+    if_declined([&] { found.keeps_idle_slots = known_.slots < 2 || keeps_idle_slots(); });
+    if_declined([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
+    const auto refusal = files_ == nullptr ? std::nullopt : if_declined([&] { measure_files(found); });
+    found.fails_to_save = refusal && refusal->status() != 501 && !found.fingerprint.empty();
+    found.sees_folder = found.sees_folder && !refusal;
     return found;
   }
 
  private:
   void choose_slots() {
-    std::vector<std::size_t> order(std::max<std::size_t>(profile_.slots, 2));
+    std::vector<std::size_t> order(std::max<std::size_t>(known_.slots, 2));
     std::iota(order.begin(), order.end(), 0);
-    if_supported([&] {
-      const JsonReply slots = engine_.get("/slots", options_);
+    if_declined([&] {
+      const json::Document slots = engine_.get("/slots", options_);
       std::vector<std::optional<std::size_t>> unused;
       for (const json::Value state : slots.root()) {
         if (!state["id_task"].count()) unused.push_back(state["id"].count());
@@ -62,9 +56,9 @@ class SlotProbe {
 
   // Nothing that the engine reports names its weights, but their logprobs do. They show the KV types too.
   [[nodiscard]] std::string fingerprint() const {
-    json::Object body = LlamaEngine::completion_body(slot_, sample_);
+    json::Object body = Client::completion_body(slot_, sample_);
     body.number("n_predict", 1).number("n_probs", 16).number("temperature", 0).flag("cache_prompt", false);
-    const JsonReply reply = engine_.post("/completion", body.str(), options_);
+    const json::Document reply = engine_.post("/completion", body.str(), options_);
     std::string print;
     for (const json::Value token : reply["completion_probabilities"].first()["top_logprobs"]) {
       print += fmt::format("{}:{:.5f} ", token["id"].raw(), token["logprob"].number().value_or(0));
@@ -76,17 +70,17 @@ class SlotProbe {
   [[nodiscard]] bool rewinds_freely() const {
     const std::size_t kept = sample_.size() / 2;
     Tokens tokens(sample_.begin(), sample_.begin() + static_cast<std::ptrdiff_t>(kept));
-    tokens.push_back(LlamaEngine::scrub_token);
+    tokens.push_back(Client::scrub_token);
     return engine_.prefill(slot_, tokens, options_).cached == kept;
   }
 
   // Some builds have the field in /slots, but empty it when a reply ends.
   [[nodiscard]] bool keeps_text() const {
-    json::Object body = LlamaEngine::completion_body(slot_, TokenSpan(sample_).last(3));
+    json::Object body = Client::completion_body(slot_, TokenSpan(sample_).last(3));
     body.raw("logit_bias", R"([["a",1000]])");  // left to itself, a model may end at once, which leaves no text
     body.number("n_predict", 4).number("temperature", 0).flag("ignore_eos", true).flag("cache_prompt", false);
     static_cast<void>(engine_.post("/completion", body.str(), options_));
-    const JsonReply slots = engine_.get("/slots", options_);
+    const json::Document slots = engine_.get("/slots", options_);
     for (const json::Value state : slots.root()) {
       if (state["id"].count() == slot_.index) return !state["generated"].escaped().empty();
     }
@@ -97,7 +91,7 @@ class SlotProbe {
   // go into the slot, and a chat request with a carrier must continue them.
   [[nodiscard]] bool reads_carrier(bool rewinds) const {
     json::Object chat;
-    chat.raw("messages", fmt::format("[{}]", splice::message("user", "a" + profile_.chat.after_answer.text + "b")));
+    chat.raw("messages", fmt::format("[{}]", splice::message("user", "a" + known_.chat.after_answer.text + "b")));
     const Tokens wanted = engine_.tokenize(engine_.render(chat.str(), options_), true, options_);
     if (wanted.size() < 2) return false;
     engine_.prefill_afresh(slot_, TokenSpan(wanted).first(wanted.size() - 1), options_);
@@ -135,7 +129,7 @@ class SlotProbe {
     }
     if (!keeps_slots) return RamCache::unpinned;  // that is where the slots go
     Tokens rival = tokens;
-    rival[shared_tokens] = LlamaEngine::scrub_token;
+    rival[shared_tokens] = Client::scrub_token;
     engine_.prefill({.index = SlotRef::any}, rival, options_);
     return finds({.index = SlotRef::any}, tokens) ? RamCache::unpinned : RamCache::none;
   }
@@ -144,8 +138,8 @@ class SlotProbe {
   void measure_files(SlotProfile& found) const {
     const auto size_with = [&](std::size_t tokens) {
       const std::string name = files_->staging_name();
-      engine_.prefill_afresh(slot_, Tokens(tokens, LlamaEngine::scrub_token), options_);
-      const std::shared_ptr<void> removal(nullptr, [&](void*) { files_->remove(name); });
+      engine_.prefill_afresh(slot_, Tokens(tokens, Client::scrub_token), options_);
+      const ScopeExit removal([&] { files_->remove(name); });
       const std::uint64_t bytes = engine_.save(slot_.index, name, tokens, options_).bytes;
       found.sees_folder = files_->exists(name);
       return bytes;
@@ -159,8 +153,8 @@ class SlotProbe {
     return sample_[std::uniform_int_distribution<std::size_t>(1, sample_.size() - 1)(random_)];
   }
 
-  const LlamaEngine& engine_;
-  const Profile& profile_;
+  const Client& engine_;
+  const Capabilities& known_;
   const Tokens& sample_;
   const SnapshotFiles* files_;
   const CallOptions& options_;
@@ -171,10 +165,10 @@ class SlotProbe {
 
 }  // namespace
 
-SlotProfile probe_slots(const LlamaEngine& engine, const Profile& profile, const Tokens& sample,
-                        const ProbeInputs& inputs) {
-  if (sample.size() < trial_tokens) throw EngineError("/tokenize gave too few tokens");
-  return SlotProbe(engine, profile, sample, inputs).run();
+SlotProfile probe_slots(const Client& engine, const Capabilities& known, const Tokens& sample,
+                        const SnapshotFiles* files, const CallOptions& options) {
+  if (sample.size() < trial_tokens) throw declined("/tokenize gave too few tokens");
+  return SlotProbe(engine, known, sample, files, options).run();
 }
 
-}  // namespace warmline::workers
+}  // namespace warmline::workers::llama

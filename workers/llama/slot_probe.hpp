@@ -1,13 +1,14 @@
 #pragma once
 
-#include "workers/driver.hpp"
-#include "workers/llama_engine.hpp"
+#include "workers/llama/capabilities.hpp"
+#include "workers/llama/client.hpp"
+#include "workers/snapshots/files.hpp"
 
-namespace warmline::workers {
+namespace warmline::workers::llama {
 
 // Finds out what only a slot can show. It overwrites up to two slots, unused ones if there are any. `sample` is a
-// short prompt that is the same on every call.
-SlotProfile probe_slots(const LlamaEngine& engine, const Profile& profile, const Tokens& sample,
-                        const ProbeInputs& inputs);
+// short prompt that is the same on every call. `files` is null if snapshots are off.
+SlotProfile probe_slots(const Client& engine, const Capabilities& known, const Tokens& sample,
+                        const SnapshotFiles* files, const CallOptions& options);
 
-}  // namespace warmline::workers
+}  // namespace warmline::workers::llama

@@ -1,0 +1,47 @@
+#include "proxy/access/tenants.hpp"
+
+#include <fmt/format.h>
+
+namespace warmline::proxy {
+
+Tenant::Tenant(const config::Tenant& settings, Quota& quota)
+    : settings_(settings), key_(settings.api_key), quota_(&quota) {}
+
+std::variant<Tenant::Pass, Tenant::Refusal> Tenant::admit(router::Seconds now) const {
+  if (!quota_->enter(settings_.max_concurrent)) {
+    const auto cause = fmt::format("this key may have {} requests under way at once", settings_.max_concurrent);
+    return Refusal{{429, "concurrency_limit_exceeded", cause}, router::Seconds(1)};
+  }
+  Pass pass(*this);
+  const router::Seconds wait = quota_->take(settings_.requests_per_minute, settings_.burst, now);
+  if (wait == router::Seconds::zero()) return pass;
+  const auto cause = fmt::format("this key may send {} requests a minute", settings_.requests_per_minute);
+  return Refusal{{429, "rate_limit_exceeded", cause}, wait};
+}
+
+std::vector<Tenant> Tenants::make(const std::vector<config::Tenant>& tenants) {
+  std::vector<Tenant> made;
+  made.reserve(tenants.size());
+  for (const config::Tenant& tenant : tenants) made.emplace_back(tenant, quotas_[tenant.name]);
+  return made;
+}
+
+const Tenant& Tenants::identify(const http::Head& head) const {
+  const std::vector<Tenant>& listed = *listed_;
+  if (listed.empty()) return everyone_;
+  bool offered = false;
+  for (const std::string_view key : {bearer_token(head), head.field("x-api-key")}) {
+    if (key.empty()) continue;
+    offered = true;
+    const Secret secret(key);
+    const Tenant* found = nullptr;
+    for (const Tenant& tenant : listed) {
+      if (tenant.key_ == secret) found = &tenant;
+    }
+    if (found != nullptr) return *found;
+  }
+  throw Error(401, "invalid_api_key",
+              offered ? "the API key is not known" : "an API key is needed, in 'Authorization: Bearer' or 'x-api-key'");
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "config/config.hpp"
+#include "config/reloadable.hpp"
+#include "proxy/access/quota.hpp"
+#include "proxy/access/secret.hpp"
+#include "proxy/http/message.hpp"
+#include "transcript/error.hpp"
+
+namespace warmline::proxy {
+
+// One tenant's key and limits. Thread-safe.
+class Tenant {
+ public:
+  // A place among the tenant's concurrent requests, given back at the latest by the destructor.
+  class Pass {
+   public:
+    [[nodiscard]] const Tenant& tenant() const { return *place_; }
+    void end() { place_.reset(); }
+
+   private:
+    friend class Tenant;
+    explicit Pass(const Tenant& tenant) : place_(&tenant, [](const Tenant* holder) { holder->quota_->leave(); }) {}
+    std::unique_ptr<const Tenant, void (*)(const Tenant*)> place_;
+  };
+
+  struct Refusal {
+    Error error;
+    router::Seconds retry_after;
+  };
+
+  Tenant(const config::Tenant& settings, Quota& quota);
+
+  // Empty where no tenants are listed.
+  [[nodiscard]] const std::string& name() const { return settings_.name; }
+  // `now` is a steady clock's.
+  [[nodiscard]] std::variant<Pass, Refusal> admit(router::Seconds now) const;
+
+ private:
+  friend class Tenants;
+
+  config::Tenant settings_;
+  Secret key_;
+  Quota* quota_;
+};
+
+// Tells whose request it is, by its API key. Thread-safe.
+class Tenants {
+ public:
+  explicit Tenants(const std::vector<config::Tenant>& tenants) : listed_(make(tenants)) {}
+
+  // The result lives as long as this does. Throws Error (401).
+  [[nodiscard]] const Tenant& identify(const http::Head& head) const;
+  // Tenants that keep their name keep what they have used. From one thread at a time.
+  void replace(const std::vector<config::Tenant>& tenants) { listed_.replace(make(tenants)); }
+
+ private:
+  std::vector<Tenant> make(const std::vector<config::Tenant>& tenants);
+
+  std::map<std::string, Quota> quotas_;
+  Tenant everyone_{{}, quotas_[""]};
+  Reloadable<std::vector<Tenant>> listed_;
+};
+
+}  // namespace warmline::proxy

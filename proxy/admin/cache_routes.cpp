@@ -1,0 +1,158 @@
+#include "proxy/admin/cache_routes.hpp"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "proxy/cluster/shared_responses.hpp"
+#include "router/clock.hpp"
+#include "telemetry/log.hpp"
+#include "transcript/error.hpp"
+#include "transcript/json/text.hpp"
+#include "transcript/json/writer.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+using router::Selection;
+
+constexpr double busy_slot_wait_s = 10;
+constexpr auto busy_slot_poll = std::chrono::milliseconds(10);
+
+struct Holding {
+  std::size_t records = 0;
+  std::size_t snapshots = 0;
+  std::uint64_t snapshot_bytes = 0;
+  std::size_t slots = 0;
+  router::Seconds used{};
+};
+
+// Clears the selected slots in their engines, each as soon as it is idle.
+class SlotPurge {
+ public:
+  SlotPurge(router::Scheduler& scheduler, const Selection& selection) : scheduler_(scheduler), selection_(selection) {}
+
+  void run(const Fleet& fleet, const workers::Pool& pool) {
+    std::vector<std::pair<SharedWorker, std::size_t>> pending;
+    for (const SharedWorker& worker : fleet.workers()) {
+      if (selection_.model && *selection_.model != worker->endpoint->model->config.name) continue;
+      const std::size_t slots = scheduler_.worker(worker->endpoint->index).slots.size();
+      if (slots == 0) out_of_reach.insert(worker->name());
+      for (std::size_t slot = 0; slot < slots; ++slot) pending.emplace_back(worker, slot);
+    }
+    for (const Stopwatch watch;; std::this_thread::sleep_for(busy_slot_poll)) {
+      std::erase_if(pending, [&](const auto& place) { return try_slot(*place.first, place.second); });
+      if (pending.empty() || watch.seconds() > busy_slot_wait_s || pool.is_stopping()) break;
+    }
+    busy = pending.size();
+  }
+
+  std::size_t cleared = 0;
+  std::size_t busy = 0;
+  std::set<std::string> out_of_reach;  // workers that are down, or manage their own cache
+
+ private:
+  // A slot whose content is unknown may hold anyone's, and clearing it costs no hit.
+  [[nodiscard]] bool selects(const Worker& worker, const router::Slot& slot) const {
+    if (!slot.frontier.scope) return slot.phase == router::Phase::idle;
+    const bool in_use = slot.phase == router::Phase::serving;
+    return selection_.matches(slot.frontier.tenant, worker.endpoint->model->config.name,
+                              in_use ? unix_now() : slot.frontier.used);
+  }
+
+  // False if it has to be tried again.
+  bool try_slot(const Worker& worker, std::size_t slot) {
+    const auto wanted = [&](const router::Slot& state) { return selects(worker, state); };
+    const std::optional<router::SharedLease> leased = scheduler_.lease_slot(worker.endpoint->index, slot, wanted);
+    if (!leased || !*leased) return !leased;
+    router::Lease& lease = **leased;
+    const router::Frontier held = std::exchange(lease.grant.slot->frontier, {});
+    lease.publish(router::Phase::upkeep);
+    if (!clear(worker, slot)) {
+      out_of_reach.insert(worker.name());
+    } else if (held.size() > 0) {
+      ++cleared;
+    }
+    return true;
+  }
+
+  static bool clear(const Worker& worker, std::size_t slot) {
+    if (!worker.is_up()) return false;
+    try {
+      worker.engine()->clear_slot(slot);
+      return true;
+    } catch (const std::runtime_error& error) {
+      log::warn("worker {}: cannot clear slot {}: {}", worker.name(), slot, error.what());
+      return false;
+    }
+  }
+
+  router::Scheduler& scheduler_;
+  const Selection& selection_;
+};
+
+}  // namespace
+
+std::string CacheRoutes::list(const Selection& selection) const {
+  std::map<std::pair<std::string, std::string>, Holding> holdings;
+  const auto holding = [&](std::string_view tenant, std::string_view model, router::Seconds used) -> Holding& {
+    Holding& found = holdings[{std::string(tenant), std::string(model)}];
+    found.used = std::max(found.used, used);
+    return found;
+  };
+  index.visit(selection, [&](std::string_view tenant, std::string_view model, router::Seconds used) {
+    ++holding(tenant, model, used).records;
+  });
+  for (const router::Snapshot& snapshot : scheduler.snapshots()) {
+    if (!selection.matches(snapshot.tenant, snapshot.model, snapshot.used)) continue;
+    Holding& found = holding(snapshot.tenant, snapshot.model, snapshot.used);
+    ++found.snapshots;
+    found.snapshot_bytes += snapshot.bytes;
+  }
+  for (const SharedWorker& worker : fleet.workers()) {
+    const std::string& model = worker->endpoint->model->config.name;
+    for (const router::Slot& slot : scheduler.worker(worker->endpoint->index).slots) {
+      const router::Frontier& frontier = slot.frontier;
+      if (frontier.size() > 0 && selection.matches(frontier.tenant, model, frontier.used))
+        ++holding(frontier.tenant, model, frontier.used).slots;
+    }
+  }
+
+  json::Array entries;
+  for (const auto& [owner, held] : holdings) {
+    json::Object entry;
+    entry.text("tenant", owner.first).text("model", owner.second).number("records", held.records);
+    entry.number("views", views.count({owner.first, owner.second, selection.used_before}));
+    entry.number("snapshots", held.snapshots).number("snapshot_bytes", held.snapshot_bytes).number("slots", held.slots);
+    entries.add(entry.real("last_used", held.used.count()));
+  }
+  return json::Object().real("time", unix_now().count()).raw("cache", entries.str()).str();
+}
+
+std::string CacheRoutes::purge(const Selection& selection) const {
+  const std::uint64_t errors = database.errors();
+  // Slots go first, or idle work would save them again.
+  SlotPurge slots(scheduler, selection);
+  slots.run(fleet, pool);
+  const auto stopping = [this] { return pool.is_stopping(); };
+  json::Object out;
+  out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
+  out.number("views", views.purge(selection));
+  out.number("records", index.purge(selection, stopping));
+  // Valkey knows a response's tenant, but neither its model nor its age.
+  if (cluster.responses && !selection.model && !selection.used_before)
+    out.number("shared_responses", purge_shared_responses(*cluster.responses, selection.tenant, stopping));
+  forget_texts();
+  scheduler.rewrite_frontiers();
+  if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
+  database.compact();  // until then, deleted values stay in its files
+  if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
+
+  json::Array out_of_reach;
+  for (const std::string& name : slots.out_of_reach) out_of_reach.raw(json::quote(name));
+  out.number("busy_slots", slots.busy).raw("workers_not_cleared", out_of_reach.str());
+  log::info("purged the cache: {}", out.str());
+  return out.str();
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "proxy/cluster/cluster.hpp"
+#include "proxy/fleet/fleet.hpp"
+#include "router/store/view_store.hpp"
+
+namespace warmline::proxy {
+
+// Lists and erases what is stored of conversations, wherever it is. Calls block, and answer in JSON.
+struct CacheRoutes {
+  // By tenant and model.
+  [[nodiscard]] std::string list(const router::Selection& selection) const;
+  // Throws Error if something may be left in the store.
+  [[nodiscard]] std::string purge(const router::Selection& selection) const;
+
+  const Fleet& fleet;
+  router::Scheduler& scheduler;
+  workers::SnapshotManager& snapshots;
+  router::Database& database;
+  router::Index& index;
+  router::ViewStore& views;
+  const Cluster& cluster;
+  const workers::Pool& pool;
+  std::function<void()> forget_texts;  // those in memory, which know no tenant and are rebuilt as turns need them
+};
+
+}  // namespace warmline::proxy

@@ -1,0 +1,166 @@
+#include "proxy/api/api.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+#include "config/percent.hpp"
+#include "proxy/access/cors.hpp"
+#include "proxy/cluster/shared_responses.hpp"
+#include "proxy/turn/relay.hpp"
+#include "proxy/turn/stored_responses.hpp"
+#include "proxy/turn/waiting.hpp"
+#include "router/clock.hpp"
+#include "transcript/json/writer.hpp"
+#include "workers/host_protocol.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::string_view models_path = "/v1/models";
+constexpr std::string_view responses_path = "/v1/responses/";
+
+// A base URL may be given with "/v1" once too often, or with a slash at its end.
+std::string clean_path(std::string_view path) {
+  if (route_at(path)) return std::string(path);
+  std::string clean;
+  for (const char c : path) {
+    if (c != '/' || !clean.ends_with('/')) clean += c;
+  }
+  if (clean.ends_with('/')) clean.pop_back();
+  if (clean.starts_with("/v1/v1/")) clean.erase(0, 3);
+  return clean.starts_with("/v1/") ? clean : "/v1" + clean;
+}
+
+bool is_read(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
+
+bool asks_for_stream(const http::Head& head) {
+  return std::ranges::count(config::query_of(head.target), config::QueryParameter{"stream", "true"}) > 0;
+}
+
+bool names_response(const http::Head& head, std::string_view path) {
+  return (is_read(head) || head.method == "DELETE") && path.starts_with(responses_path) &&
+         path.rfind('/') == responses_path.size() - 1;
+}
+
+http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange& exchange, std::string_view id,
+                                        const std::string& tenant) {
+  const http::Head& head = exchange.head();
+  if (asks_for_stream(head)) throw bad_field("stream", "is not supported: a stored response is given whole");
+  const ResponseStore& store = pipeline.parser.responses;
+  std::optional<SharedResponses> shared;
+  if (store.cluster.responses) co_await shared.emplace(store.shared(tenant)).fetch_one(id);
+  StoredResponses stored(store, tenant, shared ? &*shared : nullptr);
+  std::string answer = json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
+  const auto job = [&] {
+    if (is_read(head)) return static_cast<void>(answer = stored.response(id));
+    stored.erase(id);
+    store.sync();
+  };
+  Waiting waiting(pipeline.pool, exchange);
+  co_await waiting.finish_on_pool(job);
+  if (shared && !is_read(head)) co_await shared->flush(0);
+  co_return answer;
+}
+
+}  // namespace
+
+std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head) {
+  const std::string_view path = head.path();
+  if (!is_read(head) || (path != "/healthz" && path != "/readyz")) return std::nullopt;
+  const bool well = path == "/healthz" || (!activity.draining && fleet.ready());
+  const char* state = activity.draining ? "draining" : "waiting for workers";
+  return http::Response{.status = well ? 200 : 503, .body = json::Object().text("status", well ? "ok" : state).str()};
+}
+
+http::Task<> Api::handle(http::Exchange& exchange) {
+  const http::Head& head = exchange.head();
+  if (std::optional<CorsGrant> grant = check_origin(settings_->cors, head)) {
+    exchange.always_send(std::move(grant->fields));
+    if (grant->preflight) co_return exchange.respond({.content_type = "text/plain"});
+  }
+  if (const auto probe = answer_probe(fleet_, pipeline_.activity, head)) co_return exchange.respond(*probe);
+  const Tenant& tenant = tenants_.identify(head);
+  const std::string path = clean_path(head.path());
+  const std::optional<Route> route = route_at(path);
+  if (route && head.method == "POST") {
+    auto admission = tenant.admit(http::Clock::now().time_since_epoch());
+    if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission)) {
+      const std::string seconds = fmt::format("{:.0f}", std::ceil(refusal->retry_after.count()));
+      co_return exchange.respond(refuse(head, refusal->error, tenant.name(), seconds));
+    }
+    co_return co_await serve_turn(pipeline_, exchange, *route, std::get<Tenant::Pass>(std::move(admission)));
+  }
+  if (route) {
+    const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));
+    http::Response response = refuse(head, error);
+    response.fields.add("Allow", "POST");
+    co_return exchange.respond(response);
+  }
+  http::Response response;
+  if (names_response(head, path)) {
+    const std::string_view id = std::string_view(path).substr(responses_path.size());
+    response.body = co_await act_on_response(pipeline_, exchange, id, tenant.name());
+  } else {
+    response = answer(head, path, tenant.name());
+  }
+  response.fields.add("X-Request-Id", new_request_id());
+  exchange.respond(response);
+}
+
+http::Response Api::answer(const http::Head& head, std::string_view path, const std::string& tenant) {
+  if (is_read(head) && path == models_path) return models({});
+  if (is_read(head) && path.starts_with(models_path) && path[models_path.size()] == '/') {
+    return models(config::percent_decoded(path.substr(models_path.size() + 1)));
+  }
+  if (is_read(head) && path == workers::host::status_route) return {.body = host_status_.json(tenant)};
+  throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
+}
+
+// Each entry has the members of both OpenAI's and Anthropic's model objects.
+http::Response Api::models(std::string_view name) {
+  const auto describe = [&](const Model& model) {
+    json::Object entry;
+    entry.text("id", model.name()).text("object", "model").number("created", 0).text("owned_by", "warmline");
+    entry.text("type", "model").text("display_name", model.name()).text("created_at", "1970-01-01T00:00:00Z");
+    entry.text("lifecycle", "active");
+    std::size_t context = 0;
+    const Model::Workers members = model.workers();
+    for (const SharedWorker& worker : *members) {
+      if (const auto engine = worker->engine()) context = std::max(context, engine->profile().context);
+    }
+    if (context != 0) entry.number("max_model_len", context).number("max_input_tokens", context - 1);
+    return entry;
+  };
+  if (!name.empty()) {
+    const SharedModel model = fleet_.find_model(name);
+    if (model == nullptr)
+      throw Error(404, "model_not_found", fmt::format("there is no model '{}'", name.substr(0, 80)), "model");
+    return {.body = describe(*model).str()};
+  }
+  json::Array list;
+  for (const SharedModel& model : fleet_.models()) list.add(describe(*model));
+  return {.body = json::Object().text("object", "list").raw("data", list.str()).flag("has_more", false).str()};
+}
+
+http::Response Api::refuse(const http::Head& head, const Error& error) { return refuse(head, error, {}, {}); }
+
+http::Response Api::refuse(const http::Head& head, const Error& error, const std::string& tenant,
+                           std::string_view retry_after) {
+  const std::optional<Route> route = route_at(clean_path(head.path()));
+  TurnReport report{.id = new_request_id(),
+                    .time = unix_now(),
+                    .route = route ? info(*route).name : "other",
+                    .tenant = tenant,
+                    .status = error.status(),
+                    .error = error.code()};
+  http::Fields fields;
+  fields.add("X-Request-Id", report.id);
+  const bool anthropic = route ? is_anthropic(*route) : !head.field("anthropic-version").empty();
+  if (anthropic) fields.add(anthropic_request_id, report.id);
+  pipeline_.log.add(std::move(report));
+  return error_response(error, anthropic, std::move(fields), retry_after);
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "proxy/cluster/fronts.hpp"
+#include "proxy/turn/turn.hpp"
+
+namespace warmline::proxy {
+
+// The routes of the inference listener. Nothing else of a worker's can be reached through it.
+class Api final : public http::Handler {
+ public:
+  Api(const Settings& settings, const Tenants& tenants, Fleet& fleet, const Pipeline& pipeline, HostStatus host_status)
+      : settings_(settings), tenants_(tenants), fleet_(fleet), pipeline_(pipeline), host_status_(host_status) {}
+
+  http::Task<> handle(http::Exchange& exchange) override;
+  http::Response refuse(const http::Head& head, const Error& error) override;
+
+ private:
+  http::Response refuse(const http::Head& head, const Error& error, const std::string& tenant,
+                        std::string_view retry_after);
+  http::Response answer(const http::Head& head, std::string_view path, const std::string& tenant);
+  http::Response models(std::string_view name);
+
+  const Settings& settings_;
+  const Tenants& tenants_;
+  Fleet& fleet_;
+  const Pipeline& pipeline_;
+  HostStatus host_status_;
+};
+
+// The answer to /healthz or /readyz, which both listeners give.
+std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head);
+
+}  // namespace warmline::proxy

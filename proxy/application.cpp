@@ -1,0 +1,72 @@
+#include "proxy/application.hpp"
+
+#include "workers/private_dir.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr const char* clean_stop_key = "clean";
+
+std::filesystem::path index_dir(const config::Config& config) {
+  workers::create_private_dir(config.data_dir);
+  return config.data_dir / "index";
+}
+
+bool take_clean_stop(router::Database& database) {
+  const bool clean = database.get(clean_stop_key).has_value();
+  database.erase(clean_stop_key);
+  database.flush();
+  return clean;
+}
+
+router::SavePolicy save_policy(const config::Snapshots& snapshots) {
+  return {snapshots.min_tokens, snapshots.mark_gap, snapshots.save_growth, snapshots.save_idle};
+}
+
+}  // namespace
+
+Application::Application(config::Config first)
+    : config(std::move(first)),
+      database_(index_dir(config)),
+      scheduler_(save_policy(config.snapshots), {config.snapshots.max_size, config.snapshots.ttl}, fleet_store_),
+      services_{settings,
+                hasher_,
+                metrics_,
+                scheduler_,
+                fleet_store_,
+                snapshots_,
+                texts_,
+                pool_,
+                cluster_.for_engines(),
+                take_clean_stop(database_)},
+      admin(config.admin_token,
+            {.fleet = fleet,
+             .requests = requests_,
+             .scraper = {metrics_, requests_, fleet, scheduler_, database_, cluster_},
+             .status = {config, fleet, scheduler_, database_, requests_, activity},
+             .cache = {fleet, scheduler_, snapshots_, database_, index_, views_, cluster_, pool_,
+                       [this] {
+                         recognizer_.clear();
+                         texts_.clear();
+                       }}},
+            activity, pool_) {
+  using namespace std::chrono_literals;
+  const auto stopping = [this] { return pool_.is_stopping(); };
+  monitor.every(250ms, [this] { scheduler_.review_queue(); });
+  monitor.every(50ms, [this] { requests_.flush(); });
+  monitor.every(5s, [this, stopping] {
+    snapshots_.trim();
+    views_.expire(unix_now());
+    index_.fit_budget(stopping);
+  });
+  monitor.every(std::min<config::Duration>(1h, config.index.ttl),
+                [this, stopping] { index_.expire(unix_now(), stopping); });
+}
+
+void Application::leave() {
+  monitor.leave();
+  requests_.flush();
+  database_.put(clean_stop_key, "");
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "proxy/admin/admin.hpp"
+#include "proxy/api/api.hpp"
+#include "proxy/fleet/monitor.hpp"
+#include "proxy/http/server.hpp"
+#include "proxy/reload.hpp"
+
+namespace warmline::proxy {
+
+// Makes the parts of a serving process and hands each what it uses. Nothing else knows them all.
+class Application {
+ public:
+  // Opens the store and starts the launched engines. Throws std::runtime_error.
+  explicit Application(config::Config first);
+
+  // Saves what is worth it, and lets the next start trust the stored frontiers. The server must have stopped.
+  void leave();
+
+  const config::Config config;  // as it was at the start
+  Settings settings{config};
+  Activity activity;
+
+ private:
+  Metrics metrics_;
+  RequestLog requests_{metrics_};
+  router::Database database_;
+  const Hasher hasher_{database_.secret()};
+  Recognizer recognizer_{hasher_, 128 * config::mib};
+  const Cluster cluster_{config.cluster, hasher_};
+  router::Index index_{database_, config.index.max_size, config.index.ttl};
+  router::ViewStore views_{database_};
+  router::FleetStore fleet_store_{database_, hasher_};
+  router::Scheduler scheduler_;
+  workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, scheduler_, metrics_};
+  workers::TextCache texts_;
+  workers::Pool pool_;  // the monitor ends its jobs before any part goes
+  const workers::Services services_;
+  const Health health_{services_};
+  Tenants tenants_{config.tenants};
+  RetryPolicy retries_;
+
+ public:
+  Fleet fleet{config, hasher_, scheduler_};
+
+ private:
+  const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, metrics_};
+  const Parser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
+  const Placer placer_{settings, cluster_, index_, scheduler_, metrics_};
+  const Pager pager_{parser_, views_, scheduler_, metrics_};
+  const Pipeline pipeline_{parser_, placer_, pager_, scheduler_, retries_, health_, pool_, requests_, activity};
+
+ public:
+  Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, scheduler_, activity}};
+  Admin admin;
+  http::Server server{settings};
+  Monitor monitor{settings, fleet, health_, scheduler_, pool_, metrics_};
+  Reloader reloader{settings, tenants_, fleet, metrics_};
+};
+
+}  // namespace warmline::proxy

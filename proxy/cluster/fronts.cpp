@@ -1,0 +1,63 @@
+#include "proxy/cluster/fronts.hpp"
+
+#include <algorithm>
+
+#include "config/text.hpp"
+#include "transcript/json/writer.hpp"
+#include "workers/host_protocol.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::size_t max_name_bytes = 256;
+
+// Where no tenants are listed, every client may do everything.
+bool speaks_for_others(const config::Config& config, std::string_view tenant) {
+  const auto found = std::ranges::find(config.tenants, tenant, &config::Tenant::name);
+  return config.tenants.empty() || (found != config.tenants.end() && found->front);
+}
+
+bool is_name(std::string_view text) { return text.size() <= max_name_bytes && config::is_word(text, "_.-"); }
+
+}  // namespace
+
+void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller) {
+  const std::string_view id = head.field(workers::host::front_header);
+  if (id.empty()) return;
+  const std::string_view tenant = head.field(workers::host::tenant_header);
+  const bool trusted = speaks_for_others(config, caller.tenant);
+  if (!tenant.empty() && !trusted)
+    throw Error(403, "not_a_front", "this key may not name a tenant: its own lacks `front: true`");
+  if (!is_name(id) || (!tenant.empty() && !is_name(tenant)))
+    throw Error(400, "invalid_request",
+                "X-Warmline-Front and X-Warmline-Tenant take letters, digits, '_', '.' and '-'");
+  caller.is_front = true;
+  if (trusted && takes_id) caller.id = id;
+  if (!tenant.empty()) caller.tenant = tenant;
+}
+
+void tell_front(const TurnReport& report, http::Fields& fields) {
+  if (report.reported) fields.add("X-Warmline-Saved", std::to_string(report.saved));
+  if (!report.error.empty()) fields.add("X-Warmline-Error", report.error);
+}
+
+std::string HostStatus::json(std::string_view tenant) const {
+  json::Array models;
+  for (const SharedModel& model : fleet.models()) {
+    router::WorkerLoad all{.requests = scheduler.queued()};
+    for (const router::WorkerLoad& worker : scheduler.loads(model->index)) {
+      all.requests += worker.requests;
+      all.slots += worker.slots == 0 ? router::assumed_capacity : worker.slots;
+      all.context = std::max(all.context, worker.context);
+    }
+    json::Object entry;
+    entry.text("id", model->name()).number("load", all.requests).number("capacity", all.slots);
+    models.add(entry.number("context", all.context));
+  }
+  json::Object status;
+  status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);
+  status.flag("draining", activity.draining).flag("takes_tenants", speaks_for_others(*settings, tenant));
+  return status.flag("isolates_tenants", !settings->tenants.empty()).raw("models", models.str()).str();
+}
+
+}  // namespace warmline::proxy

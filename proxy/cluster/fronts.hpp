@@ -1,0 +1,27 @@
+#pragma once
+
+#include "proxy/cluster/cluster.hpp"
+#include "proxy/fleet/fleet.hpp"
+#include "proxy/report/activity.hpp"
+#include "proxy/report/turn_report.hpp"
+
+// What this process, as a host, hears from its fronts and tells them. Their side is workers/host/.
+namespace warmline::proxy {
+
+// If the request is a front's, takes its tenant, and with `takes_id` its id. Throws Error unless the caller's own
+// tenant may speak for others.
+void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller);
+void tell_front(const TurnReport& report, http::Fields& fields);
+
+struct HostStatus {
+  // The answer at host::status_route.
+  [[nodiscard]] std::string json(std::string_view tenant) const;
+
+  const Settings& settings;
+  const Cluster& cluster;
+  const Fleet& fleet;
+  const router::Scheduler& scheduler;
+  const Activity& activity;
+};
+
+}  // namespace warmline::proxy

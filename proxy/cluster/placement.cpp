@@ -1,0 +1,107 @@
+#include "proxy/cluster/placement.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "proxy/cluster/ask.hpp"
+#include "router/clock.hpp"
+#include "telemetry/metric_names.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::size_t max_recent_keys = 4;  // a client may edit or drop its last few turns
+constexpr std::size_t opening_bytes = 1024;
+
+// Stands for a conversation where there is none. Raw prompts that open alike are likely to share more.
+Key stand_in(const Hasher& hasher, const workers::Request& request) {
+  const std::string_view prompt = request.body["prompt"].raw().substr(0, opening_bytes);
+  return Digest(hasher).add(request.caller.tenant).add(prompt.empty() ? request.caller.id : prompt).key();
+}
+
+}  // namespace
+
+Placement::Placement(const Placer& placer, const Model& model, const workers::Request& request, const DriftRules& drift)
+    : placer_(placer),
+      model_(model),
+      prefix_(key_prefix("place", request.caller.tenant)),
+      records_(placer.index, request.caller.tenant, model.name(), unix_now()) {
+  const Hasher& hasher = placer.cluster.hasher;
+  if (request.transcript)
+    take_keys(canonicalize(*request.transcript, hasher, drift, request.caller.tenant, model.name()));
+  placeable_.conversation = (keys_.empty() ? stand_in(hasher, request) : keys_.back()).low;
+}
+
+// Each earlier request ended just before a reply.
+void Placement::take_keys(const Canonical& canonical) {
+  const std::vector<Link>& links = canonical.links;
+  for (std::size_t end = links.size(); end > 0; --end) {
+    if (end < links.size() && (links[end].role != Role::assistant || links[end - 1].role == Role::system)) continue;
+    if (keys_.size() > max_recent_keys) keys_.pop_back();
+    keys_.push_back(links[end - 1].key);
+  }
+  placeable_.continues = keys_.size() > 1;
+}
+
+http::Task<std::vector<std::string>> Placement::ask_replicas() {
+  if (!placer_.cluster.placements || keys_.empty()) co_return std::vector<std::string>();
+  router::Valkey::Command command{"MGET"};
+  for (const Key key : keys_) command.push_back(prefix_ + key.hex());
+  router::Valkey::Reply shared = co_await ask(*placer_.cluster.placements, std::move(command));
+  if (!shared) placer_.metrics.add(metric::cache_failures, {"valkey"});
+  co_return std::move(shared).value_or(std::vector<std::string>());
+}
+
+// Either may have missed a turn, so the latest request that one of them knows decides.
+void Placement::find_home(const std::vector<std::string>& shared) {
+  for (std::size_t i = 0; i < keys_.size() && placeable_.home == 0; ++i) {
+    if (i < shared.size()) std::from_chars(shared[i].data(), shared[i].data() + shared[i].size(), placeable_.home);
+    if (placeable_.home != 0) {
+      basis_ = "valkey";
+    } else if (const std::optional<router::Record> record = records_.find(keys_[i])) {
+      placeable_.home = record->worker;
+      basis_ = "index";
+    }
+  }
+}
+
+void Placement::choose(workers::Prompt& prompt) const {
+  std::vector<std::size_t> indices;
+  std::vector<router::Site> sites;
+  for (const router::WorkerLoad& load : placer_.scheduler.loads(model_.index)) {
+    const SharedWorker worker = model_.worker_at(load.worker);
+    if (!worker || std::ranges::count(prompt.route.avoid, load.worker) > 0) continue;
+    if (load.slots > 0) return;
+    const std::shared_ptr<const workers::Engine> engine = worker->engine();
+    const workers::SharedLoad shared = engine->shared_load();
+    sites.push_back({place_of(placer_.cluster, *engine), load.requests + shared.foreign, shared.capacity});
+    indices.push_back(load.worker);
+  }
+  if (sites.empty()) return;
+  // A first turn has little to find at home, and many conversations may open with the same words.
+  router::Placeable placeable = placeable_;
+  const auto home = std::ranges::find(sites, placeable.home, &router::Site::place);
+  if (!placeable.continues && (home == sites.end() || home->load > home->capacity)) placeable.home = 0;
+  const router::Destination destination = router::rendezvous(sites, placeable);
+  prompt.route.only = indices[destination.site];
+  prompt.moved = destination.loss;
+}
+
+void Placement::note(const workers::Engine& engine, router::Grant& grant) {
+  const std::uint64_t place = place_of(placer_.cluster, engine);
+  const bool at_home = place == placeable_.home;
+  if (at_home && placeable_.continues && !grant.slot) {
+    grant.source = router::Source::live;
+    grant.loss.reset();
+  }
+  placer_.metrics.add(metric::placements, {model_.name(), at_home ? basis_ : "hash"});
+  for (std::size_t i = 0; i < keys_.size(); ++i) {
+    if (i != 0 && i + 1 != keys_.size()) continue;
+    records_.put(keys_[i], {.worker = place});
+    if (!placer_.cluster.placements) continue;
+    placer_.cluster.placements->send({"SET", prefix_ + keys_[i].hex(), std::to_string(place), "PX",
+                                      std::to_string(placer_.settings->index.ttl.count())});
+  }
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,90 @@
+#include "proxy/report/request_log.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "telemetry/metric_names.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::size_t kept_reports = 10'000;
+constexpr std::size_t max_unwritten_bytes = std::size_t{16} << 20U;  // past it, a stalled log loses lines
+
+void count(Metrics& metrics, const TurnReport& turn) {
+  const std::string_view model = turn.model;
+  const std::string_view source = name(turn.source);
+  const auto tokens = [&](const Metric& metric, std::optional<std::size_t> value) {
+    if (value) metrics.add(metric, {model}, static_cast<double>(*value));
+  };
+  metrics.add(metric::requests, {model, turn.route, std::to_string(turn.status)});
+  if (!turn.error.empty()) metrics.add(metric::errors, {turn.error});
+  if (turn.attempts > 1) tokens(metric::retries, turn.attempts - 1);
+  if (turn.worker.empty()) return;
+  metrics.add(metric::overhead, {model}, turn.overhead_s);
+  metrics.add(metric::queue_wait, {model}, turn.queue_s);
+  if (!turn.first_token_s) return;
+
+  metrics.add(metric::first_token, {model, source}, *turn.first_token_s);
+  metrics.add(metric::turns, {model, source});
+  if (turn.miss) metrics.add(metric::misses, {model, name(turn.miss->reason)});
+  tokens(metric::prompt_tokens, turn.usage.prompt);
+  tokens(metric::completion_tokens, turn.usage.completion);
+  if (!turn.reported || !turn.usage.prompt) return;
+  tokens(metric::predicted_tokens, turn.predicted);
+  tokens(metric::reported_tokens, turn.reported);
+  metrics.add(metric::cached_tokens, {model, source}, static_cast<double>(turn.saved));
+  metrics.add(metric::seconds_saved, {model}, turn.saved_s);
+}
+
+}  // namespace
+
+void RequestLog::add(TurnReport report) {
+  std::unique_lock lock(added_mutex_);
+  added_.push_back(std::move(report));
+  const bool overdue = added_.size() >= kept_reports;
+  lock.unlock();
+  if (overdue) book();
+}
+
+void RequestLog::book() {
+  const std::scoped_lock lock(booked_mutex_);
+  std::vector<TurnReport> batch;
+  {
+    const std::scoped_lock added_lock(added_mutex_);
+    batch.swap(added_);
+  }
+  for (TurnReport& report : batch) {
+    count(metrics_, report);
+    if (unwritten_.size() < max_unwritten_bytes) unwritten_.append(report.json()).push_back('\n');
+    recent_.push_front(std::move(report));
+    if (recent_.size() > kept_reports) recent_.pop_back();
+  }
+}
+
+void RequestLog::flush() {
+  book();
+  std::string lines;
+  {
+    const std::scoped_lock lock(booked_mutex_);
+    lines.swap(unwritten_);
+  }
+  if (lines.empty()) return;
+  std::fwrite(lines.data(), 1, lines.size(), stdout);
+  std::fflush(stdout);
+}
+
+std::vector<TurnReport> RequestLog::recent(std::size_t count) {
+  book();
+  const std::scoped_lock lock(booked_mutex_);
+  return {recent_.begin(), recent_.begin() + static_cast<std::ptrdiff_t>(std::min(count, recent_.size()))};
+}
+
+std::optional<TurnReport> RequestLog::find(std::string_view id) {
+  book();
+  const std::scoped_lock lock(booked_mutex_);
+  const auto found = std::ranges::find(recent_, id, &TurnReport::id);
+  return found == recent_.end() ? std::nullopt : std::optional(*found);
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,170 @@
+#include "proxy/turn/planning.hpp"
+
+#include <algorithm>
+
+#include "transcript/dialects/chat_writer.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+using workers::Engine;
+
+void set_affinity(router::RouteRequest& route, const router::History& history) {
+  bool past_head = false;
+  for (const router::ServedLink& link : history.links()) {
+    if (!link.record) break;
+    past_head = past_head || link.role != Role::system;
+    if (link.record->worker == 0) continue;
+    route.affinity = link.record->worker;
+    route.continues = past_head;
+  }
+}
+
+// What a worker that manages its own cache is judged by, since its tokens cannot be had.
+void estimate_prefixes(router::RouteRequest& route, const router::History& history) {
+  std::size_t tokens = history.tools().size() / bytes_per_token;
+  route.prefixes.reserve(history.links().size());
+  for (const router::ServedLink& link : history.links()) {
+    tokens += link.media ? image_tokens : 1 + (link.json.size() / bytes_per_token);
+    Key key = route.scope;
+    route.prefixes.push_back({key += link.kv, tokens});
+  }
+  route.estimated_tokens = tokens;
+}
+
+// The engines that are up: the conversation's own first, then the rest in turn.
+std::vector<std::shared_ptr<Engine>> engines_for(const Model& model, const router::RouteRequest& route) {
+  static std::atomic<std::size_t> turn = 0;
+  std::vector<std::shared_ptr<Engine>> found;
+  const Model::Workers members = model.workers();
+  for (const SharedWorker& worker : *members) {
+    if (worker->is_up() && std::ranges::count(route.avoid, worker->endpoint->index) == 0)
+      found.push_back(worker->engine());
+  }
+  if (found.empty()) return found;
+  const auto is_home = [&](const auto& engine) { return route.continues && engine->endpoint->id == route.affinity; };
+  const auto home = std::ranges::find_if(found, is_home);
+  std::ranges::rotate(found,
+                      home != found.end() ? home : found.begin() + static_cast<std::ptrdiff_t>(turn++ % found.size()));
+  return found;
+}
+
+// The first answer that an engine gives. One that does not answer is taken out of service.
+template <typename Ask>
+auto first_answer(const EngineCalls& calls, const router::RouteRequest& route, Ask ask) {
+  std::invoke_result_t<Ask, const Engine&> answer;
+  for (const std::shared_ptr<Engine>& engine : engines_for(calls.model, route)) {
+    try {
+      answer = ask(*engine);
+      if (answer) break;
+    } catch (const Error& error) {
+      if (!error.is_worth_retrying()) throw;
+      if (error.is_outage()) engine->endpoint->mark_down(error.what());
+      if (error.fault() == Fault::died && calls.on_death) calls.on_death(error);
+    }
+  }
+  return answer;
+}
+
+// The most tokens that any of a model's workers takes; 0 if one does not tell. With a template, only those count that
+// could serve its tokens, and the others are to be avoided.
+std::size_t largest_context(const Model& model, std::string_view template_id = {},
+                            std::vector<std::size_t>* avoid = nullptr) {
+  std::size_t largest = 0;
+  const Model::Workers members = model.workers();
+  for (const SharedWorker& worker : *members) {
+    const std::shared_ptr<const Engine> engine = worker->engine();
+    if (!engine) continue;
+    const workers::Profile& can = engine->profile();
+    if (avoid != nullptr && can.composes && can.template_id != template_id) {
+      avoid->push_back(worker->endpoint->index);
+    } else {
+      largest = std::max(largest, can.context == 0 ? SIZE_MAX : can.context);
+    }
+  }
+  return largest == SIZE_MAX ? 0 : largest;
+}
+
+}  // namespace
+
+workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Conversation> conversation,
+                                std::vector<std::size_t> avoid) {
+  const workers::Request& request = *conversation->request;
+  workers::Prompt prompt{.route = {.model = model.index,
+                                   .tenant = std::hash<std::string>()(request.caller.tenant),
+                                   .scope = conversation->scope,
+                                   .whole_worker = model.abilities().composes && request.wants_several,
+                                   .avoid = std::move(avoid),
+                                   .estimated_tokens = request.sent.raw().size() / bytes_per_token},
+                         .dropped_hidden_text = conversation->live && !conversation->policy.keep_sampled};
+  if (const std::optional<router::History>& history = conversation->history) {
+    set_affinity(prompt.route, *history);
+    estimate_prefixes(prompt.route, *history);
+  }
+  prompt.conversation = std::move(conversation);
+  return prompt;
+}
+
+bool has_lost_home(const Model& model, const workers::Conversation& conversation) {
+  const std::optional<router::History>& history = conversation.history;
+  const std::optional<std::size_t> last = history ? history->last_generated() : std::nullopt;
+  if (!last) return false;
+  const router::Record& reply = *history->links()[*last].record;
+  return std::ranges::none_of(*model.workers(), [&](const SharedWorker& worker) {
+    return worker->endpoint->id == reply.worker && worker->is_up() && worker->engine()->process() == reply.process;
+  });
+}
+
+bool is_composable(const Model& model, const workers::Conversation& conversation) {
+  const workers::Request& request = *conversation.request;
+  return model.abilities().composes && (conversation.history || (request.has_raw_prompt && !request.wants_several));
+}
+
+workers::Prompt compose_prompt(const EngineCalls& calls, workers::Prompt estimated) {
+  const std::size_t max_tokens = largest_context(calls.model);
+  std::string template_id;
+  std::optional<workers::Prompt> prompt = first_answer(calls, estimated.route, [&](const Engine& engine) {
+    template_id = engine.profile().template_id;
+    return engine.describe(estimated, max_tokens, calls.cancelled);
+  });
+  if (!prompt) {
+    // Without its tokens, a request cannot be trusted with a slot's cache.
+    const auto composes = [](const auto& engine) { return engine->profile().composes; };
+    if (std::ranges::any_of(engines_for(calls.model, estimated.route), composes)) estimated.route.whole_worker = true;
+    return estimated;
+  }
+  const std::size_t context = largest_context(calls.model, template_id, &prompt->route.avoid);
+  const router::Prompt& tokens = prompt->route.prompt;
+  if (tokens.exact && context != 0 && tokens.size() >= context) throw overflow_error(tokens.size(), context);
+  return std::move(*prompt);
+}
+
+std::size_t count_tokens(const EngineCalls& calls, const workers::Conversation& conversation) {
+  Error failure = no_worker();
+  const auto count = [&](const Engine& engine) {
+    try {
+      return engine.count_tokens(conversation, calls.cancelled);
+    } catch (const Error& error) {
+      failure = error;
+      throw;
+    }
+  };
+  if (const std::optional<std::size_t> counted = first_answer(calls, {}, count)) return *counted;
+  if (!conversation.history) throw Error(failure);
+  const Transcript& transcript = conversation.request->transcript.value();
+  std::size_t tokens = transcript.tools().raw().size() / bytes_per_token;
+  for (const Message& message : transcript.messages()) {
+    std::size_t bytes = message.value.raw().size();
+    for (const json::Value part : message.content) {
+      if (!part_text(part)) bytes = bytes - part.raw().size() + (image_tokens * bytes_per_token);
+    }
+    tokens += 1 + (bytes / bytes_per_token);
+  }
+  return tokens;
+}
+
+std::optional<std::size_t> count_text_tokens(const EngineCalls& calls, std::string_view text) {
+  return first_answer(calls, {}, [&](const Engine& engine) { return engine.count_text(text, calls.cancelled); });
+}
+
+}  // namespace warmline::proxy

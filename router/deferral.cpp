@@ -1,0 +1,51 @@
+#include "router/deferral.hpp"
+
+namespace warmline::router {
+namespace {
+
+// How long a request yields to conversations that come straight back, per second that replacing one would take.
+constexpr double linger_per_swap = 15;
+// Half of the default time in the queue. A wait that might have to be longer is not begun.
+constexpr Seconds longest_block_wait{300};
+
+}  // namespace
+
+// An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
+// A worker without slots may be a whole fleet, so nothing is held back from it.
+bool Deferral::behind_prefill(const Choice& choice) const {
+  const Worker& worker = fleet.workers[choice.worker];
+  return fleet.terms.holding && choice.estimate.work > hesitation && worker.workload.backlog(fleet.now) > hesitation &&
+         worker.pinned() && worker.speeds.prefill.measured() && waited < 2 * patience;
+}
+
+// Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.
+bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
+  const double chance = fleet.arrivals.straight_back();
+  if (!fleet.terms.lingering || chance < 0.5 || destroyed == 0 || waited >= patience) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const Frontier& frontier = worker.slots[*choice.slot].frontier;
+  const Seconds swap =
+      worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
+  return fleet.now - frontier.used < Arrivals::moment && chance * swap > Arrivals::moment / 4 &&
+         waited < linger_per_swap * swap;
+}
+
+// While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so
+// the wait is bounded by the prefill that it spares.
+bool Deferral::for_block(const Choice& choice, std::span<const Match> matches) const {
+  const std::vector<Mark>& marks = choice.plan.marks;
+  const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
+  if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const auto saves_it = [&](Match match) {
+    const auto [w, s] = where(match);
+    const Slot& slot = fleet.workers[w].slots[s];
+    return match.shared >= request.block_end && slot.saves_block && slot.phase == Phase::serving &&
+           fleet.workers[w].shape.identity == worker.shape.identity;
+  };
+  const PrefillCurve& curve = worker.speeds.prefill;
+  const Seconds bound = curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience;
+  return bound <= longest_block_wait && waited < bound && std::ranges::any_of(matches, saves_it);
+}
+
+}  // namespace warmline::router

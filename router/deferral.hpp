@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "router/placement.hpp"
+
+namespace warmline::router {
+
+// Less reuse than this is not worth a restore or a mention.
+inline constexpr std::size_t trifle = 64;
+// An estimate must promise at least this much before a request waits for it, or a conversation moves.
+inline constexpr Seconds hesitation{1};
+// Time in the queue beyond this counts against waiting longer.
+inline constexpr Seconds patience{30};
+
+// The worker and the slot whose frontier it is.
+inline std::pair<std::size_t, std::size_t> where(Match match) { return {match.state >> 20U, match.state & 0xfffffU}; }
+
+// The reasons for which a request stays in the queue, though it could be served now. Each is bounded in time.
+struct Deferral {
+  const RouteRequest& request;
+  const FleetView& fleet;
+  Seconds waited;
+
+  [[nodiscard]] bool behind_prefill(const Choice& choice) const;
+  // `destroyed`: the tokens that the choice would overwrite.
+  [[nodiscard]] bool for_return(const Choice& choice, std::size_t destroyed) const;
+  [[nodiscard]] bool for_block(const Choice& choice, std::span<const Match> matches) const;
+};
+
+}  // namespace warmline::router

@@ -1,0 +1,65 @@
+#include "router/speeds.hpp"
+
+#include <algorithm>
+
+namespace warmline::router {
+namespace {
+
+constexpr double fade = 0.95;
+constexpr double trust_step = 0.15;
+constexpr double guessed_tokens_per_second = 2000;
+// Shorter prefills mostly measure a request's fixed costs.
+constexpr std::size_t min_sample = 64;
+
+}  // namespace
+
+void Ratio::add(double above, double below) {
+  if (above < 0 || below <= 0) return;
+  above_ = above_ * fade + above;
+  below_ = below_ * fade + below;
+  value_ = above_ / below_;
+}
+
+void HitChance::add(std::size_t predicted, std::size_t reused) {
+  if (predicted < min_sample) return;
+  value_ += trust_step * (std::min(1.0, static_cast<double>(reused) / static_cast<double>(predicted)) - value_);
+}
+
+PrefillCurve::PrefillCurve() {
+  per_token_.fill(Ratio(1 / guessed_tokens_per_second));
+  accumulate();
+}
+
+// A sample that spans several bands is shared among them as the curve would have predicted.
+void PrefillCurve::add(std::size_t from, std::size_t to, Seconds took) {
+  if (to < from + min_sample || !(took > Seconds{})) return;
+  const double error = took / time(from, to);
+  for (std::size_t band = 0; band < starts.size(); ++band) {
+    const std::size_t low = std::max(from, starts[band]);
+    const std::size_t high = band + 1 < starts.size() ? std::min(to, starts[band + 1]) : to;
+    if (low >= high) continue;
+    const auto tokens = static_cast<double>(high - low);
+    per_token_[band].add(per_token_[band].value() * error * tokens, tokens);
+  }
+  const Ratio* nearest = &*std::ranges::find_if(per_token_, &Ratio::measured);
+  for (Ratio& band : per_token_) {
+    if (band.measured()) nearest = &band;
+    band.guess(nearest->value());
+  }
+  accumulate();
+}
+
+void PrefillCurve::guess(const PrefillCurve& other) {
+  if (measured()) return;
+  for (std::size_t band = 0; band < starts.size(); ++band) per_token_[band].guess(other.per_token_[band].value());
+  accumulate();
+}
+
+void PrefillCurve::accumulate() {
+  for (std::size_t band = 1; band < starts.size(); ++band) {
+    const auto tokens = static_cast<double>(starts[band] - starts[band - 1]);
+    before_[band] = before_[band - 1] + per_token_[band - 1].value() * tokens;
+  }
+}
+
+}  // namespace warmline::router

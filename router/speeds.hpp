@@ -1,0 +1,105 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+
+#include "router/time.hpp"
+
+// What the router learns as it serves.
+namespace warmline::router {
+
+// A quotient of two sums in which older samples fade. It is a guess until the first sample.
+class Ratio {
+ public:
+  explicit Ratio(double guess = 0) : value_(guess) {}
+
+  void add(double above, double below = 1);
+  void guess(double value) { value_ = measured() ? value_ : value; }
+  [[nodiscard]] double value() const { return value_; }
+  [[nodiscard]] bool measured() const { return below_ > 0; }
+
+ private:
+  double value_;
+  double above_ = 0;
+  double below_ = 0;
+};
+
+// The chance that a predicted hit is real. It starts certain, and one miss does not sink it.
+class HitChance {
+ public:
+  void add(std::size_t predicted, std::size_t reused);
+  [[nodiscard]] double value() const { return value_; }
+
+ private:
+  double value_ = 1;
+};
+
+// Prefill time by position, since a token costs more the more context precedes it.
+class PrefillCurve {
+ public:
+  PrefillCurve();
+
+  void add(std::size_t from, std::size_t to, Seconds took);
+  // Takes another worker's figures for as long as this one has none.
+  void guess(const PrefillCurve& other);
+  [[nodiscard]] bool measured() const { return std::ranges::any_of(per_token_, &Ratio::measured); }
+  [[nodiscard]] Seconds time(std::size_t from, std::size_t to) const {
+    return Seconds(from < to ? until(to) - (from > 0 ? until(from) : 0) : 0);
+  }
+
+ private:
+  static constexpr std::array<std::size_t, 5> starts{0, 2048, 8192, 32768, 131072};
+
+  [[nodiscard]] double until(std::size_t position) const {
+    std::size_t band = 0;
+    while (band + 1 < starts.size() && position > starts[band + 1]) ++band;
+    return before_[band] + per_token_[band].value() * static_cast<double>(position - starts[band]);
+  }
+  void accumulate();
+
+  std::array<double, starts.size()> before_{};
+  std::array<Ratio, starts.size()> per_token_;
+};
+
+struct Speeds {
+  PrefillCurve prefill;
+  Ratio file{1e-5};  // seconds to save or restore one token
+  Ratio reply{5};    // seconds from a request's first token to its last
+  HitChance live;
+  HitChance restored;
+
+  [[nodiscard]] Seconds file_time(std::size_t tokens) const {
+    return Seconds(file.value() * static_cast<double>(tokens));
+  }
+};
+
+// What is learned about a model's clients.
+class Arrivals {
+ public:
+  // A turn that comes this soon after its conversation's last reply counts as coming straight back.
+  static constexpr Seconds moment{1};
+
+  void arrived(bool continues, bool straight_back) {
+    continuing_ += step * ((continues ? 1 : 0) - continuing_);
+    straight_back_ += step * ((straight_back ? 1 : 0) - straight_back_);
+  }
+
+  // How many more turns a conversation is expected to have.
+  [[nodiscard]] double further_turns() const {
+    const double share = std::clamp(continuing_, 0.2, 0.9);
+    return share / (1 - share);
+  }
+  // The chance that a conversation goes on for three more turns. Sparing the frontier of a shorter one is mostly in
+  // vain.
+  [[nodiscard]] double lasting() const { return std::max(continuing_ * continuing_ * continuing_, 0.02); }
+  [[nodiscard]] double straight_back() const { return straight_back_; }
+
+ private:
+  static constexpr double step = 0.02;
+
+  double continuing_ = 0.5;
+  double straight_back_ = 0;
+};
+
+}  // namespace warmline::router

@@ -1,0 +1,6 @@
+find_package(prometheus-cpp CONFIG QUIET)
+if(NOT TARGET prometheus-cpp::core)
+  pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+  add_library(prometheus-cpp::core ALIAS PkgConfig::prometheus)
+endif()
+warmline_library(telemetry prometheus-cpp::core spdlog::spdlog)

@@ -1,0 +1,60 @@
+#pragma once
+
+#include "telemetry/metrics.hpp"
+
+// Every metric. Names and labels are a promise to operators: add to them, never change them.
+namespace warmline::metric {
+
+using enum Metric::Kind;
+
+// clang-format off
+inline constexpr Metric requests{counter, "requests_total", "Inference requests, by their final status.", {"model", "route", "status"}};
+inline constexpr Metric errors{counter, "errors_total", "Requests that were refused or failed, by cause.", {"code"}};
+inline constexpr Metric retries{counter, "retries_total", "Attempts after a request's first.", {"model"}};
+inline constexpr Metric turns{counter, "turns_total", "Answered turns, by where their prefix came from.", {"model", "source"}};
+inline constexpr Metric misses{counter, "cache_misses_total", "Turns of a known conversation that did not continue it.", {"model", "reason"}};
+inline constexpr Metric cache_failures{counter, "cache_failures_total", "Cache steps that failed, and left a turn colder.", {"step"}};
+
+inline constexpr Metric prompt_tokens{counter, "prompt_tokens_total", "Prompt tokens, as workers reported them.", {"model"}};
+inline constexpr Metric completion_tokens{counter, "completion_tokens_total", "Sampled tokens, as workers reported them.", {"model"}};
+inline constexpr Metric cached_tokens{counter, "cached_tokens_total", "Prompt tokens reused, less those that warmline had prefilled itself.", {"model", "source"}};
+inline constexpr Metric predicted_tokens{counter, "predicted_reuse_tokens_total", "Reuse that was predicted, on turns whose worker reported it.", {"model"}};
+inline constexpr Metric reported_tokens{counter, "reported_reuse_tokens_total", "Reuse that workers reported.", {"model"}};
+inline constexpr Metric ordered_tokens{counter, "ordered_prefill_tokens_total", "Tokens prefilled on warmline's own order.", {"model", "purpose"}};
+inline constexpr Metric seconds_saved{counter, "prefill_saved_seconds_total", "Reused tokens, at their worker's measured prefill rate.", {"model"}};
+
+inline constexpr Metric paging_turns{counter, "paging_turns_total", "Turns that paging looked at, by what it did.", {"model", "outcome"}};
+inline constexpr Metric paging_tokens{counter, "paging_tokens_total", "Tokens of paged content as sent and as served, and tokens recalled.", {"model", "kind"}};
+inline constexpr Metric broken_views{counter, "paging_broken_views_total", "Stored views that failed their check and were deleted.", {"model"}};
+
+inline constexpr Metric first_token{histogram, "time_to_first_token_seconds", "From a request's last byte to the model's first output.", {"model", "source"}};
+inline constexpr Metric queue_wait{histogram, "queue_wait_seconds", "The wait for a slot.", {"model"}};
+inline constexpr Metric overhead{histogram, "overhead_seconds", "From a request's last byte to its place in the queue, renderings included.", {"model"}};
+
+inline constexpr Metric snapshot_operations{counter, "snapshot_operations_total", "Saves, restores and deletions.", {"operation", "outcome"}};
+inline constexpr Metric snapshot_seconds{histogram, "snapshot_seconds", "Time to save or restore, with the checksum.", {"operation"}};
+inline constexpr Metric snapshot_traffic{counter, "snapshot_transferred_bytes_total", "Bytes saved or restored.", {"operation"}};
+inline constexpr Metric worker_restarts{counter, "worker_restarts_total", "New engine processes seen after a worker's first.", {"model", "worker"}};
+inline constexpr Metric worker_ejections{counter, "worker_ejections_total", "Times that a worker was taken out for failing requests.", {"model", "worker"}};
+inline constexpr Metric index_waits{counter, "index_waits_total", "Requests that waited for the disk to catch up with the store's writes."};
+inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok or failed.", {"outcome"}};
+
+inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis"}};
+inline constexpr Metric discovery_failures{counter, "discovery_failures_total", "Lookups that failed, and left the workers as they were.", {"model"}};
+
+// These are read off the fleet at each scrape.
+inline constexpr Metric worker_up{gauge, "worker_up", "Whether a worker passes its health check.", {"model", "worker"}};
+inline constexpr Metric worker_load{gauge, "worker_requests", "Requests that a worker is serving.", {"model", "worker"}};
+inline constexpr Metric slots{gauge, "slots", "Slots by state: empty, warm, serving or tending.", {"model", "worker", "state"}};
+inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot."};
+inline constexpr Metric snapshots{gauge, "snapshots", "Snapshots on disk."};
+inline constexpr Metric snapshot_bytes{gauge, "snapshot_bytes", "Size of the snapshots on disk."};
+inline constexpr Metric snapshot_budget{gauge, "snapshot_budget_bytes", "The configured snapshots.max_size."};
+inline constexpr Metric index_bytes{gauge, "index_bytes", "Size of the RocksDB store."};
+inline constexpr Metric index_errors{counter, "index_errors_total", "Failed reads and writes of the RocksDB store."};
+inline constexpr Metric worker_contested{gauge, "worker_contested", "Whether a worker is in safe mode, because something else uses its slots.", {"model", "worker"}};
+inline constexpr Metric valkey_up{gauge, "valkey_up", "Whether Valkey answers in time. Absent without cluster.valkey."};
+inline constexpr Metric valkey_errors{counter, "valkey_errors_total", "Valkey commands that failed or were dropped."};
+// clang-format on
+
+}  // namespace warmline::metric

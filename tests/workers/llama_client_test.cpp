@@ -1,0 +1,21 @@
+#include <gtest/gtest.h>
+
+#include "tests/workers/canned_server.hpp"
+#include "workers/llama/client.hpp"
+
+namespace warmline::workers {
+namespace {
+
+Moved restore_with_reply(const std::string& body) {
+  const CannedServer server("HTTP/1.1 200 OK\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" + body);
+  return Client(HttpClient(server.url(), "", std::chrono::seconds(5))).restore(0, "file", 7, {});
+}
+
+TEST(Client, TimeThatARestoreDidNotTakeByTheEnginesClockWasAWait) {
+  EXPECT_GT(restore_with_reply(R"({"n_restored":7,"timings":{"restore_ms":0}})").waited_s, 0);
+  EXPECT_EQ(restore_with_reply(R"({"n_restored":7,"timings":{"restore_ms":1e9}})").waited_s, 0);
+  EXPECT_EQ(restore_with_reply(R"({"n_restored":7})").waited_s, 0);
+}
+
+}  // namespace
+}  // namespace warmline::workers

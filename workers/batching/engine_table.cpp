@@ -1,0 +1,44 @@
+#include "workers/batching/engine_table.hpp"
+
+#include <array>
+
+namespace warmline::workers::batching {
+namespace {
+
+// Each reports cached tokens in a field that Reply reads, whichever engine sent it.
+constexpr std::array table{
+    EngineTraits{.name = "vllm",
+                 .owner = "vllm",
+                 .health = {"/health"},
+                 .naming = Naming::first,
+                 .counting_flag = "--enable-prompt-tokens-details",
+                 .takes_salt = true},
+    // Its /health generates a token, and takes a second or more.
+    EngineTraits{.name = "sglang",
+                 .owner = "sglang",
+                 .health = {"/ready"},
+                 .naming = Naming::first,
+                 .counting_flag = "--enable-cache-report",
+                 .takes_salt = true},
+    // It reads names such as deepseek-chat as a switch for thinking.
+    EngineTraits{.name = "ds4", .owner = "ds4.c", .naming = Naming::any},
+    EngineTraits{.name = "tensorfold", .owner = "tensorfold", .health = {"/health"}, .naming = Naming::first},
+    // Its /health stays 200 when the model's thread has died.
+    EngineTraits{.name = "lucebox",
+                 .mark = {"/props", "pflash"},
+                 .health = {"/props", "daemon.alive"},
+                 .pages = {"/props", "pflash.enabled"}},
+    EngineTraits{.name = "ollama",
+                 .mark = {"/api/ps", "models"},
+                 .health = {"/api/version"},
+                 .default_tag = ":latest",
+                 .only_max_tokens = true,
+                 .caveat = "It drops old messages from a prompt that exceeds OLLAMA_CONTEXT_LENGTH, without an error."},
+    EngineTraits{.name = "openai"},
+};
+
+}  // namespace
+
+std::span<const EngineTraits> engine_table() { return table; }
+
+}  // namespace warmline::workers::batching

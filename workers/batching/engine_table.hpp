@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "workers/route_reader.hpp"
+
+// All that differs between the engines that manage their own cache. docs/engines.md says where each fact is from.
+namespace warmline::workers::batching {
+
+// Which name a worker is sent, where its config gives none and it does not list the model's own.
+enum class Naming : std::uint8_t {
+  sole,   // the one that it lists, if there is just one
+  first,  // the first that it lists: the others are aliases and adapters
+  any,    // the model's own, since it takes every name
+};
+
+struct EngineTraits {
+  std::string_view name;  // as the config spells it
+  // An engine is detected by the `owned_by` of its models, or else by a value that no other has.
+  std::string_view owner;
+  Reading mark;
+  Reading health;  // it is down unless the status is 200, or if the value is false
+  Reading pages;   // true if it shortens long prompts by itself
+  Naming naming = Naming::sole;
+  std::string_view default_tag;    // what it appends to a model's name in its list
+  std::string_view counting_flag;  // without it, the engine does not report cached tokens
+  bool takes_salt = false;         // `cache_salt` separates its cache
+  bool only_max_tokens = false;    // it ignores `max_completion_tokens`
+  std::string_view caveat;         // for the operator's log
+};
+
+// In the order of detection. The last one stands for any OpenAI-compatible server.
+std::span<const EngineTraits> engine_table();
+
+}  // namespace warmline::workers::batching

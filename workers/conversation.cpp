@@ -1,0 +1,25 @@
+#include "workers/conversation.hpp"
+
+namespace warmline::workers {
+
+Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope, Canonical keys,
+                           std::shared_ptr<router::Index::Scope> index, const Hasher& hasher,
+                           router::History::Policy how, bool continues_live)
+    : request(std::move(parsed)),
+      scope(its_scope),
+      canonical(std::move(keys)),
+      records(std::move(index)),
+      policy(how),
+      live(continues_live),
+      history(std::in_place, *request->transcript, canonical, hasher, *records, policy) {}
+
+std::shared_ptr<Conversation> Conversation::without_hidden_text(const Hasher& hasher) const {
+  const router::History::Policy replayed{.keep_sampled = false, .tidied_calls = policy.tidied_calls};
+  return std::make_shared<Conversation>(request, scope, canonical, records, hasher, replayed, live);
+}
+
+Key Conversation::identity(const Hasher& hasher) const {
+  return history ? canonical.links.back().key : Digest(hasher).add(scope).add(request->sent.raw()).key();
+}
+
+}  // namespace warmline::workers

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "router/fleet.hpp"
+#include "router/history.hpp"
+#include "router/store/index.hpp"
+
+// The stages of a request that an engine sees. Each is made from the one before, and keeps that alive.
+namespace warmline::workers {
+
+// Who sent a request.
+struct Caller {
+  std::string id;  // of the request
+  std::string tenant;
+  std::string user_agent;
+  std::string paging;  // its wish, as in the header
+  bool is_front = false;
+};
+
+// A parsed request, in the form that a worker takes. It holds views of its text.
+struct Request {
+  Caller caller;
+  std::string_view path;  // at the worker
+  json::Value sent;       // as the client wrote it
+  json::Value body;
+  std::optional<Transcript> transcript;  // of a chat
+  bool has_raw_prompt = false;
+  std::string loaded_tools;
+  std::optional<std::size_t> thinking_budget;
+  bool streams = false;
+  bool wants_several = false;  // the engine would spread it over slots of its own choice
+};
+
+// A request with its keys. Only a chat has a history, and not even that where the workers do the keying.
+struct Conversation {
+  Conversation(std::shared_ptr<const Request> parsed, Key its_scope) : request(std::move(parsed)), scope(its_scope) {}
+  // Matches the keys against the index.
+  Conversation(std::shared_ptr<const Request> parsed, Key its_scope, Canonical keys,
+               std::shared_ptr<router::Index::Scope> index, const Hasher& hasher, router::History::Policy how,
+               bool continues_live);
+
+  // The same, with its replies as the client replays them.
+  [[nodiscard]] std::shared_ptr<Conversation> without_hidden_text(const Hasher& hasher) const;
+  [[nodiscard]] bool has_hidden_text() const { return history && policy.keep_sampled && history->last_generated(); }
+  // Equal for a request that is sent again.
+  [[nodiscard]] Key identity(const Hasher& hasher) const;
+
+  const std::shared_ptr<const Request> request;
+  const Key scope;  // tenant, model and adapters
+  const Canonical canonical;
+  const std::shared_ptr<router::Index::Scope> records;
+  const router::History::Policy policy{.keep_sampled = false};
+  const bool live = false;  // its workers continue sampled text
+  std::optional<router::History> history;
+};
+
+// What an engine has worked out about a prompt, for its own sessions.
+struct Composition {
+  Composition() = default;
+  Composition(const Composition&) = default;
+  Composition(Composition&&) = default;
+  Composition& operator=(const Composition&) = default;
+  Composition& operator=(Composition&&) = default;
+  virtual ~Composition() = default;
+
+  [[nodiscard]] virtual std::size_t size_bytes() const = 0;
+};
+
+// A conversation, ready to be routed.
+struct Prompt {
+  std::shared_ptr<Conversation> conversation;
+  router::RouteRequest route;
+  std::shared_ptr<const Composition> composition;  // if an engine knows its tokens
+  bool dropped_hidden_text = false;
+  bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
+  std::optional<router::Reason> moved;  // why replicas send it to another worker than before
+};
+
+}  // namespace warmline::workers

@@ -1,0 +1,63 @@
+#include "workers/endpoint.hpp"
+
+#include "telemetry/log.hpp"
+
+namespace warmline::workers {
+
+Endpoint::Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::string label,
+                   std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
+                   Launched origin)
+    : id(lasting_id),
+      index(scheduler.add_worker(lasting_id, model_index)),
+      name(std::move(label)),
+      model(std::move(its_model)),
+      config(std::move(settings)),
+      launched(std::move(origin)),
+      scheduler_(scheduler) {}
+
+HttpClient Endpoint::http(const config::Timeouts& timeouts) const {
+  return {config.url.text(), config.api_key, timeouts.worker_connect, config.ca_file.string(), &stalls};
+}
+
+void Endpoint::start(const router::WorkerShape& shape, Key instance, std::vector<router::Frontier> frontiers) {
+  unless_retired([&] {
+    scheduler_.start_worker(index, shape, instance, std::move(frontiers));
+    up_ = true;
+  });
+}
+
+void Endpoint::mark_up() {
+  unless_retired([&] { scheduler_.set_up(index, up_ = true); });
+}
+
+void Endpoint::mark_down(std::string_view cause) {
+  if (!up_) return;  // an event loop must not wait for a start, which reads the store
+  unless_retired([&] {
+    if (!up_.exchange(false)) return;
+    scheduler_.set_up(index, false);
+    log::warn("worker {} is down: {}", name, cause);
+  });
+}
+
+bool Endpoint::withdraw_if_idle() {
+  bool withdrawn = false;
+  unless_retired([&] {
+    withdrawn = scheduler_.withdraw_if_idle(index);
+    if (withdrawn) up_ = false;
+  });
+  return withdrawn;
+}
+
+void Endpoint::set_draining(bool draining) {
+  unless_retired([&] { scheduler_.set_draining(index, draining); });
+}
+
+void Endpoint::retire() {
+  unless_retired([&] {
+    up_ = false;
+    retired_ = true;
+    scheduler_.remove_worker(index);
+  });
+}
+
+}  // namespace warmline::workers

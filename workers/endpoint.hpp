@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "router/scheduler.hpp"
+#include "workers/http_client.hpp"
+#include "workers/launch/supervisor.hpp"
+#include "workers/model_settings.hpp"
+
+namespace warmline::workers {
+
+// Where a launched engine runs. An attached one has no supervisor.
+struct Launched {
+  std::shared_ptr<const Supervisor> supervisor;
+  std::size_t replica = 0;
+};
+
+// One worker's address and its place in the scheduler, which outlast the processes of its engine. Thread-safe.
+class Endpoint {
+ public:
+  // It is down until an engine starts.
+  Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::string label,
+           std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
+           Launched origin);
+
+  [[nodiscard]] HttpClient http(const config::Timeouts& timeouts) const;
+  // The name that the config gives the model on this worker.
+  [[nodiscard]] const std::string& model_name() const {
+    return config.model.empty() ? model->config.name : config.model;
+  }
+
+  [[nodiscard]] bool is_up() const { return up_; }
+  // As Scheduler::start_worker.
+  void start(const router::WorkerShape& shape, Key instance = {}, std::vector<router::Frontier> frontiers = {});
+  void mark_up();
+  // Takes it out of service until it passes its next check.
+  void mark_down(std::string_view cause);
+  [[nodiscard]] bool withdraw_if_idle();
+  void set_draining(bool draining);
+  // Gives up its place for good. Work that ends later changes nothing for whoever gets that place.
+  void retire();
+
+  const std::uint64_t id;  // stays the same over restarts of the proxy
+  const std::size_t index;
+  const std::string name;
+  const std::shared_ptr<const ModelSettings> model;
+  const config::Worker config;
+  const Launched launched;
+  // Rises while its engine hangs, which ends the calls that wait for a first answer from it.
+  std::atomic<std::uint64_t> stalls = 0;
+
+ private:
+  template <typename Change>
+  void unless_retired(Change change) {
+    const std::scoped_lock lock(mutex_);
+    if (!retired_) change();
+  }
+
+  router::Scheduler& scheduler_;
+  std::mutex mutex_;
+  std::atomic<bool> up_ = false;
+  bool retired_ = false;
+};
+
+}  // namespace warmline::workers

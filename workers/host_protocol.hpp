@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+// What a front and a host tell each other. The front translates a request to a chat completion and changes nothing in
+// its transcript, so that the host alone continues and pages it.
+namespace warmline::workers::host {
+
+// Where a host describes itself.
+inline constexpr std::string_view status_route = "/v1/warmline/host";
+
+// Request headers, in lower case.
+inline constexpr std::string_view front_header = "x-warmline-front";  // the front's id for the request
+inline constexpr std::string_view tenant_header = "x-warmline-tenant";
+inline constexpr std::string_view paging_header = "x-warmline-paging";
+
+}  // namespace warmline::workers::host

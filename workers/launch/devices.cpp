@@ -1,0 +1,144 @@
+#include "workers/launch/devices.hpp"
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include <re2/re2.h>
+
+#include "workers/launch/child_process.hpp"
+#include "workers/launch/engine_rules.hpp"
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+#elif defined(__linux__)
+#include <sched.h>
+#endif
+
+namespace warmline::workers {
+namespace {
+
+constexpr auto npos = std::string::npos;
+constexpr auto listing_timeout = std::chrono::seconds(60);  // Metal compiles its shaders first
+constexpr std::size_t largest_listing = std::size_t{1} << 20;
+
+std::size_t physical_cores() {
+  std::size_t cores = std::thread::hardware_concurrency();
+#ifdef __APPLE__
+  int fast_cores = 0;
+  std::size_t size = sizeof fast_cores;
+  if (::sysctlbyname("hw.perflevel0.physicalcpu", &fast_cores, &size, nullptr, 0) == 0) {
+    cores = static_cast<std::size_t>(fast_cores);
+  }
+#elif defined(__linux__)
+  int has_siblings = 0;
+  std::ifstream("/sys/devices/system/cpu/smt/active") >> has_siblings;
+  if (has_siblings == 1) cores /= 2;
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    cores = std::min(cores, static_cast<std::size_t>(CPU_COUNT(&allowed)));
+  }
+#endif
+  return cores;
+}
+
+std::optional<std::size_t> quota_cores() {
+  long quota = 0;
+  long period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<std::size_t>(quota / period);
+}
+
+struct Device {
+  std::string back_end;
+  std::string name;
+  bool integrated = false;
+};
+
+// The list does not tell, but Vulkan's log does. For other back ends there are only the makers' names.
+bool is_integrated(const std::string& listing, const std::string& name, const std::string& description) {
+  static const RE2 intel_card(R"((?i)Arc.* [AB]\d\d|Data Center|DG[12]|BMG)");
+  static const RE2 shares_memory(
+      R"((?i)Intel|llvmpipe|Ryzen|AMD Custom GPU|Radeon(\(TM\))? ((RX )?Vega( \d+)? Graphics|Graphics|\d{3}M|\d{4}S)\b)");
+  if (name.starts_with("Vulkan")) {
+    const std::size_t line = listing.find("ggml_vulkan: " + name.substr(6) + " = ");
+    const std::size_t flag = line == npos ? npos : listing.find("| uma: ", line);
+    if (flag != npos && listing.compare(flag + 7, 1, "1") == 0) return true;
+  }
+  return RE2::PartialMatch(description, shares_memory) && !RE2::PartialMatch(description, intel_card);
+}
+
+// A line reads "  CUDA0: NVIDIA L4 (22478 MiB, 22200 MiB free)". Maths libraries are listed too, with no memory.
+std::vector<Device> read_devices(const std::string& listing) {
+  static const RE2 entry(R"(  (([A-Za-z]+)\d*): (.*) \([1-9]\d* MiB, \d+ MiB free\)\s*)", RE2::Latin1);
+  std::vector<Device> devices;
+  std::istringstream lines(listing.substr(std::min(listing.find("Available devices:"), listing.size())));
+  for (std::string line; std::getline(lines, line);) {
+    Device device;
+    std::string description;
+    if (!RE2::FullMatch(line, entry, &device.name, &device.back_end, &description)) continue;
+    device.integrated = is_integrated(listing, device.name, description);
+    if (device.name != "BLAS" && device.name != "CPU") devices.push_back(std::move(device));
+  }
+  return devices;
+}
+
+}  // namespace
+
+std::vector<std::string> parse_gpus(std::string_view listing) {
+  const std::vector<Device> devices = read_devices(std::string(listing));
+  const auto rank = [](const Device& device) {
+    const bool generic = device.back_end == "Vulkan" || device.back_end == "GPUOpenCL" || device.back_end == "WebGPU";
+    return std::pair(device.integrated, generic);
+  };
+  const auto best = std::ranges::min_element(devices, {}, rank);
+  std::vector<std::string> gpus;
+  for (const Device& device : devices) {
+    if (device.back_end == best->back_end && device.integrated == best->integrated) gpus.push_back(device.name);
+  }
+  return gpus;
+}
+
+std::vector<std::string> list_gpus(const std::filesystem::path& binary, const std::function<bool()>& cancelled) {
+  try {
+    std::vector<std::string> environment = without_engine_settings(current_environment());
+    // For Vulkan's log, under the old name and the new.
+    environment.insert(environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
+    ChildProcess child({{binary.string(), "--list-devices"}, std::move(environment)});
+    const auto deadline = std::chrono::steady_clock::now() + listing_timeout;
+    std::string listing;
+    while (!cancelled() && std::chrono::steady_clock::now() < deadline && listing.size() < largest_listing) {
+      const bool ended = child.ending().has_value();
+      const auto output = child.read(std::chrono::milliseconds(ended ? 0 : 20));
+      if (ended && output.empty()) return parse_gpus(listing);
+      listing += output;
+    }
+    return {};
+  } catch (const std::system_error&) {
+    return {};  // the launch that follows reports the cause
+  }
+}
+
+std::optional<std::string> host_gpu() {
+#if defined(__APPLE__) && defined(__aarch64__)
+  return "an Apple GPU";
+#else
+  std::error_code ignored;
+  if (std::filesystem::exists("/dev/nvidiactl", ignored)) return "an NVIDIA GPU";
+  if (std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored)) return "an NVIDIA GPU";
+  if (std::filesystem::exists("/dev/kfd", ignored)) return "an AMD GPU";
+  return std::nullopt;
+#endif
+}
+
+std::size_t usable_cores() {
+  const auto cores = physical_cores();
+  return std::max<std::size_t>(std::min(cores, quota_cores().value_or(cores)), 1);
+}
+
+}  // namespace warmline::workers

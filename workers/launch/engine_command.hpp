@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "workers/launch/child_process.hpp"
+#include "workers/launch/launch_spec.hpp"
+
+namespace warmline::workers {
+
+struct Host {
+  std::vector<std::string> gpus;
+  std::size_t cores = 1;
+  std::vector<std::string> environment;
+};
+
+// The most checkpoints that a slot of the launched engine has.
+[[nodiscard]] std::size_t kept_checkpoints(const LaunchSpec& spec);
+
+// Whether the user's arguments pick devices, in which case warmline does not.
+[[nodiscard]] bool chooses_devices(const std::vector<std::string>& args);
+
+// The key goes into the environment, since any user can read a command line.
+[[nodiscard]] Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t replica, std::uint16_t port,
+                                     const std::string& api_key);
+
+}  // namespace warmline::workers

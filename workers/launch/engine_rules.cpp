@@ -1,0 +1,123 @@
+#include "workers/launch/engine_rules.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <stdexcept>
+
+#include <fmt/format.h>
+#include <re2/re2.h>
+
+namespace warmline::workers {
+namespace {
+
+struct Refusal {
+  std::string_view flags;
+  std::string_view reason;
+  bool overridden = false;  // in a config file it does no harm, since warmline's own arguments win
+};
+
+constexpr std::string_view own_address = "warmline picks the engine's address";
+constexpr std::string_view own_model = "set launch.model instead";
+constexpr std::string_view own_context = "set launch.context instead";
+constexpr std::string_view empties_slots = "it lets the engine empty a slot unnoticed";
+
+constexpr auto refusals = std::to_array<Refusal>({
+    {"--host --port", own_address, true},
+    {"--reuse-port --api-prefix --ssl-key-file --ssl-cert-file", own_address},
+    {"--api-key --api-key-file", "warmline gives the engine a random key; list tenants to protect the proxy"},
+    {"-np --parallel", "set launch.slots instead", true},
+    {"-c --ctx-size", own_context, true},
+    {"--kv-unified-per-slot", own_context},
+    {"-m --model", own_model, true},
+    {"-mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo --models-dir --models-preset", own_model},
+    {"--slot-save-path", "set snapshots.dir instead", true},
+    {"-kvu --kv-unified --cache-idle-slots", empties_slots, true},
+    {"--sleep-idle-seconds", empties_slots},
+    {"--no-slots --no-cache-prompt", "warmline depends on what it turns off", true},
+    {"--connect --connect-code", "it opens the engine, and every tenant's prompts, to other machines"},
+    {"-ag --agent --tools --tools-runtime --allow-unauthenticated-tools --mcp-servers-config --mcp-servers-json "
+     "--ui-mcp-proxy --webui-mcp-proxy --ui-mcp-proxy-allow-private-urls",
+     "it lets the engine run commands or reach other hosts for a caller"},
+});
+
+// Such as --gpt-oss-20b-default.
+constexpr Refusal preset{"", "it is a preset, which picks its own model, port and context"};
+
+bool is_among(std::string_view flag, std::string_view flags) {
+  return fmt::format(" {} ", flags).find(fmt::format(" {} ", flag)) != std::string::npos;
+}
+
+std::string flag_of(const std::string& arg) {
+  std::string flag = arg.substr(0, arg.find_first_of("= "));
+  if (flag.starts_with("--")) std::ranges::replace(flag, '_', '-');  // as the engine does
+  return flag;
+}
+
+const Refusal* refusal_of(const std::string& flag) {
+  static const RE2 presets("--(embd|fim|gpt-oss|vision)-.*-(default|spec)");
+  if (RE2::FullMatch(flag, presets)) return &preset;
+  const auto* const found = std::ranges::find_if(refusals, [&](const Refusal& r) { return is_among(flag, r.flags); });
+  return found == refusals.end() ? nullptr : found;
+}
+
+// A key is a flag without its dashes, or the name of the flag's variable.
+const Refusal* refusal_of_setting(std::string key, std::string_view value) {
+  static const RE2 variable("^LLAMA_(ARG_)?");
+  static const RE2 negation("^no-");
+  if (RE2::Replace(&key, variable, "")) {
+    for (char& c : key) c = c == '_' ? '-' : static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  }
+  const bool negated = RE2::Replace(&key, negation, "");
+  // Any other flag counts whatever its value.
+  const bool is_switch = is_among(key, "ag agent ui-mcp-proxy webui-mcp-proxy");
+  if (is_switch && is_among(value, "on enabled true 1") == negated) return nullptr;
+  const Refusal* found = refusal_of("--" + key);
+  return found != nullptr ? found : refusal_of("-" + key);
+}
+
+}  // namespace
+
+std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::string_view flags) {
+  for (std::size_t at = args.size(); at-- > 0;) {
+    if (args[at].starts_with('-') && is_among(flag_of(args[at]), flags)) return at;
+  }
+  return std::nullopt;
+}
+
+void check_engine_args(const std::vector<std::string>& args) {
+  for (const std::string& arg : args) {
+    const std::string flag = flag_of(arg);
+    if (const Refusal* refusal = refusal_of(flag))
+      throw std::runtime_error(fmt::format("launch.args must not hold {}: {}", flag, refusal->reason));
+  }
+}
+
+void check_engine_config(std::string_view ini, std::string_view path) {
+  static const RE2 header(R"(\[[ \t]*([^\]]*?)[ \t]*\])", RE2::Latin1);
+  static const RE2 setting(R"(([\w.-]+)[ \t]*=[ \t]*([^;#]*?)[ \t]*([;#].*)?)", RE2::Latin1);
+  bool applies = true;  // other sections are for the models of a router
+  for (std::size_t start = 0, end = 0; start < ini.size(); start = end + 1) {
+    end = std::min(ini.find_first_of("\r\n", start), ini.size());
+    const std::string line(ini.substr(start, end - start));
+    std::string name;
+    std::string value;
+    if (line.starts_with('[') && RE2::PartialMatch(line, header, &name)) {
+      applies = name.empty() || name == "*" || name == "default";
+    } else if (applies && RE2::FullMatch(line, setting, &name, &value)) {
+      if (const Refusal* refusal = refusal_of_setting(name, value); refusal != nullptr && !refusal->overridden)
+        throw std::runtime_error(
+            fmt::format("a launched engine reads {}, which must not set {}: {}", path, name, refusal->reason));
+    }
+  }
+}
+
+std::vector<std::string> without_engine_settings(std::vector<std::string> environment) {
+  // AIP_MODE makes it listen where Vertex AI wants it.
+  static const RE2 settings("^(LLAMA_(ARG|SERVER)_|(LLAMA_API_KEY|AIP_MODE|XDG_CONFIG_HOME)=)", RE2::Latin1);
+  std::erase_if(environment, [](const std::string& entry) { return RE2::PartialMatch(entry, settings); });
+  environment.emplace_back("XDG_CONFIG_HOME=/dev/null");
+  return environment;
+}
+
+}  // namespace warmline::workers

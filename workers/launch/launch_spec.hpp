@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace warmline::workers {
+
+struct LaunchSpec {
+  std::filesystem::path binary;  // resolved with find_engine
+  std::filesystem::path model;
+  std::filesystem::path snapshot_dir;  // empty: no snapshots
+  std::filesystem::path log_dir;
+  std::string name;
+  std::size_t replicas = 1;
+  std::size_t slots = 1;
+  std::size_t context = 0;  // tokens per slot
+  std::vector<std::string> args;
+  bool has_tenants = false;
+  std::filesystem::path system_config = "/etc/llama.cpp/config.ini";  // which current builds read unasked
+};
+
+// The `engine` of a launched worker.
+inline constexpr const char* launched_engine = "llama";
+
+// The checkpoints that llama-server keeps for each slot, unless it is told otherwise.
+inline constexpr std::size_t default_checkpoints = 32;
+
+// A variable of the environment; empty if it is not set.
+[[nodiscard]] std::string variable(const char* name);
+
+// The executable file at this path, or for a bare name the first on PATH.
+[[nodiscard]] std::optional<std::filesystem::path> find_program(const std::filesystem::path& name);
+
+// Where the bundled engine is kept: $WARMLINE_CACHE, or warmline in the user's cache folder.
+[[nodiscard]] std::filesystem::path cache_dir();
+
+// The configured path or PATH name. If that is empty: the bundled engine, else llama-server on PATH.
+// Throws std::runtime_error that says how to get one.
+[[nodiscard]] std::filesystem::path find_engine(const std::filesystem::path& configured);
+
+// Throws std::runtime_error unless the model is a readable GGUF file.
+void check_model(const std::filesystem::path& model);
+
+// A digest of what decides whether a saved state fits: the arguments, and the path, size and modification time of the
+// binary, of each part of the model and of each file that an argument names.
+[[nodiscard]] std::string launch_identity(const LaunchSpec& spec);
+
+}  // namespace warmline::workers

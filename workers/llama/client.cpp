@@ -1,0 +1,199 @@
+#include "workers/llama/client.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <ranges>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "transcript/dialects/chat_writer.hpp"
+#include "transcript/json/text.hpp"
+#include "transcript/sse.hpp"
+
+namespace warmline::workers::llama {
+namespace {
+
+Token token_of(json::Value id) {
+  Token token = 0;
+  std::from_chars(id.raw().begin(), id.raw().end(), token);
+  return token;
+}
+
+// A slot's prompt is decoded from its tokens, which can add a start token and, on some vocabularies, spaces.
+bool decodes_to(std::string_view decoded, std::string_view prompt) {
+  if (decoded.ends_with(prompt)) return true;
+  auto at = decoded.rbegin();
+  for (const char wanted : std::views::reverse(prompt)) {
+    if (wanted == ' ') continue;
+    while (at != decoded.rend() && *at == ' ') ++at;
+    if (at == decoded.rend() || *at++ != wanted) return false;
+  }
+  return true;
+}
+
+double waited_s(std::chrono::steady_clock::time_point asked, json::Value own_ms) {
+  const std::chrono::duration<double> took = std::chrono::steady_clock::now() - asked;
+  return own_ms.number() ? std::max(took.count() - (*own_ms.number() / 1000), 0.0) : 0;
+}
+
+}  // namespace
+
+json::Document Client::get(std::string_view path, const CallOptions& options) const {
+  return json::Document(body_of(http_.get(path, options), path));
+}
+
+json::Document Client::post(std::string_view path, std::string_view body, const CallOptions& options) const {
+  return json::Document(body_of(http_.post(path, body, options), path));
+}
+
+std::string Client::instance(const CallOptions& options) const {
+  const json::Document props = get("/props", options);
+  if (!props["total_slots"]) throw declined("/props is not llama-server's: set `engine: openai` for this worker");
+  const std::string marker = props["media_marker"].text();
+  // Only a random one names a process. Old builds have a fixed one, and LLAMA_MEDIA_MARKER sets any.
+  constexpr std::size_t random_marker_size = 44;
+  return marker.size() >= random_marker_size && marker.starts_with("<__media_") ? marker : "";
+}
+
+std::string Client::render(std::string_view chat_body, const CallOptions& options) const {
+  constexpr std::string_view path = "/apply-template";
+  HttpReply answer = http_.post(path, chat_body, options);
+  if (answer.status == 400 || answer.status == 500) {
+    const Error refusal = worker_error(answer.status, answer.body);
+    throw Error(Fault::declined, refusal.status(), refusal.code(), refusal.what(), refusal.param());
+  }
+  const json::Document reply(body_of(std::move(answer), path));
+  if (!reply["prompt"].is_string()) throw declined("/apply-template gave no prompt");
+  return std::string(reply["prompt"].escaped());
+}
+
+Tokens Client::tokenize(std::string_view text, bool whole, const CallOptions& options) const {
+  const json::Document reply =
+      post("/tokenize", json::Object().escaped("content", text).flag("add_special", whole).str(), options);
+  if (!reply["tokens"].is_array()) throw declined("/tokenize gave no tokens");
+  Tokens tokens;
+  for (const json::Value id : reply["tokens"]) tokens.push_back(token_of(id));
+  return tokens;
+}
+
+std::size_t Client::count_tokens(std::string_view text, std::size_t enough, const CallOptions& options) const {
+  std::size_t count = 0;
+  for (std::size_t done = 0; done < text.size();) {
+    if (count - (count / 64) > enough) return count * text.size() / done;
+    const std::string_view piece = json::whole_start(text.substr(done), piece_bytes);
+    count += tokenize(piece, false, options).size();
+    done += piece.size();
+  }
+  return count;
+}
+
+splice::Seam Client::seam(std::string_view text, const CallOptions& options) const {
+  const json::Document reply =
+      post("/tokenize", json::Object().escaped("content", text).flag("with_pieces", true).str(), options);
+  splice::Seam seam{std::string(text)};
+  std::size_t from = 0;
+  for (const json::Value token : reply["tokens"]) {
+    const std::string_view piece = token["piece"].escaped();
+    const std::size_t at = splice::looks_special(piece) ? text.find(piece, from) : std::string_view::npos;
+    if (at == std::string_view::npos) continue;
+    seam.specials.push_back({at, piece.size(), token_of(token["id"])});
+    from = at + piece.size();
+  }
+  return seam;
+}
+
+json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
+  json::Object body;
+  body.raw("prompt", fmt::format("[{}]", fmt::join(tokens, ",")));
+  if (slot.index != SlotRef::any) body.number("id_slot", slot.index);
+  body.raw("response_fields", R"(["timings","completion_probabilities"])");
+  if (!slot.adapters.empty()) body.raw("lora", slot.adapters);
+  return body;
+}
+
+// Streamed with progress, because only then does the engine notice at once that a caller has left.
+Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const {
+  json::Object body = completion_body(slot, tokens);
+  body.number("n_predict", 0).flag("cache_prompt", reuses).flag("stream", true).flag("return_progress", true);
+  EventReader events;
+  events.feed(body_of(http_.post("/completion", body.str(), options), "/completion"));
+  std::string last;
+  while (const auto event = events.next()) last = event->data;
+  const json::Document result(std::move(last));
+  const json::Value timings = result["timings"];
+  const auto evaluated = timings["prompt_n"].count();
+  if (!evaluated || *evaluated > tokens.size()) throw declined("/completion did not finish a prefill");
+  return {tokens.size() - *evaluated, *evaluated};
+}
+
+Prefilled Client::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+  return evaluate(slot, tokens, true, options);
+}
+
+Prefilled Client::prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+  return evaluate(slot, tokens, false, options);
+}
+
+// The counts come from the progress reports, since a reply of one token may not parse.
+Prefilled Client::prefill_chat(SlotRef slot, json::Object chat, const CallOptions& options) const {
+  constexpr std::string_view path = "/v1/chat/completions";
+  chat.number("id_slot", slot.index).number("max_tokens", 1).flag("cache_prompt", true).number("n_cache_reuse", 0);
+  EventReader events;
+  events.feed(body_of(http_.post(path, chat.flag("stream", true).flag("return_progress", true).str(), options), path));
+  while (const auto event = events.next()) {
+    const json::Document chunk{std::string(event->data)};
+    const auto total = chunk["prompt_progress"]["total"].count();
+    const auto cached = chunk["prompt_progress"]["cache"].count();
+    if (total && cached && *cached <= *total) return {*cached, *total - *cached};
+  }
+  throw declined("/v1/chat/completions reported no progress");
+}
+
+void Client::scrub(SlotRef slot, const CallOptions& options) const {
+  json::Object body = completion_body(slot, Tokens{scrub_token});
+  body_of(http_.post("/completion", body.number("n_predict", 0).flag("cache_prompt", false).str(), options),
+          "/completion");
+}
+
+Moved Client::save(std::size_t slot, const std::string& file, std::optional<std::size_t> tokens,
+                   const CallOptions& options) const {
+  const auto asked = std::chrono::steady_clock::now();
+  const json::Document reply =
+      post(fmt::format("/slots/{}?action=save", slot), json::Object().text("filename", file).str(), options);
+  const std::size_t bytes = reply["n_written"].count().value_or(0);
+  if (bytes == 0) throw declined("the engine wrote nothing: its disk may be full");
+  if (tokens && reply["n_saved"].count() != tokens) throw declined("the slot did not hold what was to be saved");
+  return {bytes, waited_s(asked, reply["timings"]["save_ms"])};
+}
+
+Moved Client::restore(std::size_t slot, const std::string& file, std::size_t tokens, const CallOptions& options) const {
+  const auto asked = std::chrono::steady_clock::now();
+  const json::Document reply =
+      post(fmt::format("/slots/{}?action=restore", slot), json::Object().text("filename", file).str(), options);
+  if (reply["n_restored"].count() != tokens) throw declined("the engine restored another number of tokens");
+  return {reply["n_read"].count().value_or(0), waited_s(asked, reply["timings"]["restore_ms"])};
+}
+
+std::optional<std::string> Client::generated(SlotRef slot, std::string_view prompt, const Reply& reply,
+                                             const CallOptions& options) const {
+  const json::Document slots = get("/slots", options);
+  const bool leased = slot.index != SlotRef::any;
+  const std::size_t sampled = reply.usage.completion.value_or(0);
+  std::optional<std::string> text;
+  for (const json::Value state : slots.root()) {
+    if ((leased && state["id"].count() != slot.index) || state["is_processing"].is_true()) continue;
+    const json::Value next = state["next_token"].is_array() ? state["next_token"].first() : state["next_token"];
+    const auto decoded = next["n_decoded"].count();  // newer builds zero it when a request ends
+    if ((decoded != sampled && decoded != 0U) || !decodes_to(state["prompt"].escaped(), prompt)) continue;
+    // A leased slot can have served no other request since. Any other may have answered the same prompt in other words.
+    const std::string_view found = state["generated"].escaped();
+    if (!leased && (!reply.is_in(found) || (decoded == 0U && tokenize(found, false, options).size() + 1 != sampled)))
+      continue;
+    if (text && *text != found) return std::nullopt;
+    text = found;
+  }
+  return text;
+}
+
+}  // namespace warmline::workers::llama

@@ -1,0 +1,260 @@
+#include "workers/llama/composer.hpp"
+
+#include <algorithm>
+
+#include "telemetry/metric_names.hpp"
+#include "transcript/json/text.hpp"
+
+namespace warmline::workers::llama {
+namespace {
+
+using router::ServedLink;
+
+// How far back a reply with a known text is looked for.
+constexpr std::size_t max_base_lookups = 8;
+constexpr std::size_t default_reply_room = 1024;
+
+bool ends_with(TokenSpan tokens, TokenSpan end) {
+  return end.size() <= tokens.size() && std::ranges::equal(tokens.last(end.size()), end);
+}
+
+// A text is tokenized whole only if its tokens are few enough to be worth their memory.
+std::optional<std::size_t> count_if_too_long(const Client& client, std::string_view text, std::size_t max_tokens,
+                                             const CallOptions& options) {
+  if (max_tokens == 0 || text.size() <= std::max(Client::piece_bytes, bytes_per_token * max_tokens))
+    return std::nullopt;
+  const std::size_t count = client.count_tokens(text, max_tokens, options);
+  return count - (count / 64) > max_tokens ? std::optional(count) : std::nullopt;
+}
+
+Composed compose_raw(const Client& client, std::string_view text, std::size_t max_tokens, const CallOptions& options) {
+  Composed out;
+  out.too_long = count_if_too_long(client, text, max_tokens, options);
+  if (out.too_long) return out;
+  auto tokens = std::make_shared<const Tokens>(client.tokenize(text, true, options));
+  if (tokens->empty()) throw bad_field("prompt", "must not be empty");
+  out.prompt = {.tokens = tokens, .history_end = tokens->size() - 1, .ends_in_prefill = true};
+  return out;
+}
+
+class Composer {
+ public:
+  Composer(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
+           const CallOptions& options)
+      : engine_(engine),
+        services_(engine.services),
+        conversation_(conversation),
+        request_(*conversation.request),
+        history_(*conversation.history),
+        links_(history_.links()),
+        max_tokens_(max_tokens),
+        options_(options),
+        renderer_(engine, conversation, options) {}
+
+  Composed run() {
+    out_.prompt.ends_in_prefill = history_.ends_in_prefill();
+    if (const auto last = history_.last_generated()) {
+      services_.texts.wait_for(links_[*last].key);
+      out_.expected = links_[*last].record->tokens;
+      if (!conversation_.live) learn_habit(links_[*last]);
+    }
+    const std::optional<std::size_t> base = find_base();
+    if (history_.has_media()) {
+      draw_sketch();
+    } else {
+      out_.spliced = base && out_.base->hash && conversation_.policy.keep_sampled && !history_.ends_in_prefill() &&
+                     splice_after(*base);
+      if (!out_.spliced) render_plainly();
+      tokenize();
+      if (base && base == history_.last_generated()) out_.expected = out_.base->tokens->size() - 1;
+    }
+    return std::move(out_);
+  }
+
+ private:
+  void learn_habit(const ServedLink& reply) {
+    const std::optional<std::string> sampled =
+        reply.record->replayed ? std::nullopt : conversation_.records->spelling(reply.key);
+    if (!sampled || reply.count != 1) return;
+    const json::Outline outline = json::Outline::lenient(*sampled);
+    if (!outline.root()) return;
+    const Key key = habit_key(services_.hasher, conversation_);
+    const auto known = services_.texts.habits.find(key);
+    ReplayHabit habit = known ? *known : ReplayHabit();
+    habit.learn(outline.root(), request_.transcript->messages()[reply.first].value);
+    services_.texts.habits.put(key, std::make_shared<const ReplayHabit>(habit), 1);
+  }
+
+  std::optional<std::size_t> find_base() {
+    const auto first_media = static_cast<std::size_t>(std::ranges::find_if(links_, &Link::media) - links_.begin());
+    std::size_t lookups = 0;
+    for (std::size_t i = std::min(first_media, links_.size() - 1); i-- > 0 && lookups < max_base_lookups;) {
+      if (!links_[i].record || !links_[i].record->generated) continue;
+      ++lookups;
+      out_.base = conversation_.live ? sampled_start(links_[i])
+                                     : services_.texts.starts.find(renderer_.start_key(links_[i].key));
+      if (!out_.base) continue;
+      out_.base_reply = links_[i].key;
+      return i;
+    }
+    return std::nullopt;
+  }
+
+  // The text that ends in this reply as it was sampled, from memory or else from the index.
+  std::shared_ptr<const PromptStart> sampled_start(const ServedLink& reply) {
+    const std::optional<router::Record> record =
+        conversation_.records->find(reply.key);  // it may have just gained its text
+    if (!record || !record->text || !reply.stored) return nullptr;
+    const Key key = renderer_.start_key(reply.key);
+    if (auto cached = services_.texts.starts.find(key); cached && cached->hash == record->text) return cached;
+
+    std::optional<std::string> text = conversation_.records->text(reply.key);
+    const splice::Seam& seam = seam_after(reply);
+    const auto end_of_turn =
+        text && renderer_.text_hash(*text) == record->text ? seam.end_of_turn(*text) : std::nullopt;
+    if (!end_of_turn) {
+      services_.metrics.add(metric::cache_failures, {"text"});
+      return nullptr;
+    }
+    SharedTokens tokens = renderer_.tokenize(*text + seam.text.substr(end_of_turn->offset, end_of_turn->size));
+    const std::size_t size = text->size() + (tokens->size() * sizeof(Token));
+    auto start = std::make_shared<const PromptStart>(PromptStart{std::move(*text), std::move(tokens), record->text});
+    services_.texts.starts.put(key, start, size);
+    return start;
+  }
+
+  [[nodiscard]] const splice::Seam& seam_after(const ServedLink& reply) const {
+    const auto messages = std::span(request_.transcript->messages()).subspan(reply.first, reply.count);
+    const bool calls = std::ranges::any_of(messages, [](const Message& message) { return !message.calls.empty(); });
+    return calls ? renderer_.chat().after_calls : renderer_.chat().after_answer;
+  }
+
+  // The wanted prompt is the sampled text, then what the template makes of the messages after a stand-in for it.
+  bool splice_after(std::size_t reply) {
+    Runs runs = renderer_.head();
+    const std::string stand_in = splice::stand_in(links_[reply].json);
+    runs.push_back(stand_in);
+    for (const std::string_view run : history_.runs(reply + 1, links_.size())) runs.push_back(run);
+    std::string stub;
+    if (if_declined([&] { stub = renderer_.render(runs); })) return failed_splice();
+    out_.frame = renderer_.frame(stub);
+    const splice::Seam& seam = seam_after(links_[reply]);
+    const auto end_of_turn = seam.end_of_turn(out_.base->text);
+    const auto rest = out_.frame
+                          ? splice::after(std::string_view(stub).substr(common_prefix(stub, out_.frame->text.head)),
+                                          splice::first_sentinel)
+                          : std::nullopt;
+    if (!rest || !end_of_turn || !rest->starts_with(std::string_view(seam.text).substr(0, end_of_turn->offset)))
+      return failed_splice();
+
+    const std::string_view added = rest->substr(end_of_turn->offset);
+    out_.text.reserve(out_.base->text.size() + added.size());
+    out_.text.append(out_.base->text).append(added);
+    const auto carrier = out_.frame->text.carrier(out_.text);
+    if (!carrier || (renderer_.chat().trims_content && json::trim(*carrier) != *carrier)) return failed_splice();
+    runs = renderer_.head();
+    const std::string message = splice::message("user", *carrier);
+    runs.push_back(message);
+    if (auto folded = runs.size() > 1 && history_.head_size() > 1 ? renderer_.folded(runs) : std::nullopt) {
+      out_.messages = std::move(*folded);
+    } else {
+      for (const std::string_view run : runs) out_.messages.append(out_.messages.empty() ? "" : ",").append(run);
+    }
+    return true;
+  }
+
+  bool failed_splice() {
+    services_.metrics.add(metric::cache_failures, {"splice"});
+    return false;
+  }
+
+  void render_plainly() {
+    const Runs runs = history_.runs();
+    out_.messages = renderer_.folded(runs).value_or("");
+    out_.text = renderer_.render(runs);
+    out_.frame = renderer_.frame(out_.text);
+  }
+
+  void tokenize() {
+    router::Prompt& prompt = out_.prompt;
+    const bool extends = out_.base && out_.text.starts_with(out_.base->text);
+    const std::string_view fresh = std::string_view(out_.text).substr(extends ? out_.base->text.size() : 0);
+    out_.too_long = count_if_too_long(engine_.client, fresh, max_tokens_, options_);
+    if (out_.too_long) {
+      if (extends) *out_.too_long += out_.base->tokens->size();
+      out_.lacks_room = conversation_.has_hidden_text();
+      return;
+    }
+    prompt.tokens =
+        extends ? renderer_.tokenize(out_.text, out_.base->text, *out_.base->tokens) : renderer_.tokenize(out_.text);
+    if (prompt.size() == 0) throw declined("the prompt is empty");
+    prompt.history_end = prompt.size() - 1;
+    if (out_.frame) {
+      out_.block_end = common_prefix(out_.frame->block, *prompt.tokens);
+      const bool has_tail = out_.text.ends_with(out_.frame->text.tail) && ends_with(*prompt.tokens, out_.frame->tail);
+      if (has_tail && !out_.frame->tail.empty()) {
+        prompt.history_end = prompt.size() - out_.frame->tail.size();
+      } else {
+        out_.frame = nullptr;
+      }
+    }
+    const std::size_t context = engine_.profile().context;
+    const json::Value limit =
+        request_.body["max_completion_tokens"] ? request_.body["max_completion_tokens"] : request_.body["max_tokens"];
+    const std::size_t room = std::min(limit.count().value_or(default_reply_room), context / 8);
+    out_.lacks_room = conversation_.has_hidden_text() && context != 0 && prompt.size() + room >= context;
+  }
+
+  void draw_sketch() {
+    out_.messages = renderer_.folded(history_.runs()).value_or("");
+    out_.prompt.exact = false;
+    out_.prompt.tokens = sketch(history_, out_);
+    out_.prompt.history_end = out_.prompt.size();
+  }
+
+  const LlamaEngine& engine_;
+  const Services& services_;
+  const Conversation& conversation_;
+  const Request& request_;
+  const router::History& history_;
+  const std::vector<ServedLink>& links_;
+  std::size_t max_tokens_;
+  const CallOptions& options_;
+  Renderer renderer_;
+  Composed out_;
+};
+
+}  // namespace
+
+Composed compose(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
+                 const CallOptions& options) {
+  Composed out = conversation.history
+                     ? Composer(engine, conversation, max_tokens, options).run()
+                     : compose_raw(engine.client, conversation.request->body["prompt"].escaped(), max_tokens, options);
+  out.template_id = engine.can.chat.id;
+  return out;
+}
+
+SharedTokens sketch(const router::History& history, const Composed& composed, Key reply) {
+  // A reply must come out alike however it is spelled, and an image's bytes say little about its tokens.
+  constexpr std::size_t reply_tokens = 128;
+  Tokens tokens = composed.base ? *composed.base->tokens : Tokens();
+  const auto add = [&](Key key, std::size_t count) {
+    tokens.insert(tokens.end(), count, -1 - static_cast<Token>(key.low >> 33U));
+  };
+  bool past_base = !composed.base;
+  for (const ServedLink& link : history.links()) {
+    const std::size_t text_tokens = 1 + (link.json.size() / bytes_per_token);
+    if (past_base)
+      add(link.key, link.role == Role::assistant ? reply_tokens : (link.media ? image_tokens : text_tokens));
+    past_base = past_base || link.key == composed.base_reply;
+  }
+  if (reply) add(reply, reply_tokens);
+  return std::make_shared<const Tokens>(std::move(tokens));
+}
+
+Key habit_key(const Hasher& hasher, const Conversation& conversation) {
+  return Digest(hasher).add(conversation.canonical.root).add(conversation.request->caller.user_agent).key();
+}
+
+}  // namespace warmline::workers::llama

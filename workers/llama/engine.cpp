@@ -1,0 +1,250 @@
+#include "workers/llama/engine.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "router/clock.hpp"
+#include "telemetry/metric_names.hpp"
+#include "transcript/dialects/chat_writer.hpp"
+#include "workers/llama/composer.hpp"
+#include "workers/llama/option_probe.hpp"
+#include "workers/llama/session.hpp"
+#include "workers/llama/slot_probe.hpp"
+#include "workers/llama/slot_runner.hpp"
+#include "workers/llama/template_probe.hpp"
+#include "workers/scope_exit.hpp"
+
+namespace warmline::workers::llama {
+namespace {
+
+constexpr std::string_view probe_text =
+    "Seven quiet ferries cross the fjord at 4:15, while def f(x): return x**2 + 1. Naïve 東京 owls ask: why?";
+constexpr auto render_timeout = std::chrono::minutes(2);
+constexpr router::Seconds longest_save_trial_interval = std::chrono::minutes(1);
+
+std::string short_hash(std::string_view text) { return Hasher("warmline profile")(text).hex(); }
+
+std::uint64_t launches_of(const Launched& launched) {
+  return launched.supervisor ? launched.supervisor->restarts(launched.replica) : 0;
+}
+
+// What takes a slot is stored, so that a restart of warmline evicts no conversation.
+void learn_slots(Capabilities& can, const Services& services, const Endpoint& endpoint, const Client& client,
+                 const std::string& instance, const Tokens& sample) {
+  const SnapshotFiles* files = services.snapshots.files();
+  const std::string folder = files == nullptr ? "" : services.settings->snapshots.dir.string();
+  can.slot = SlotProfile::parse(services.store.probe(endpoint.id));
+  // A profile without the RAM cache may also stem from a save that failed.
+  const bool doubtful = can.slot.ram_cache == RamCache::unknown && files != nullptr && !can.slot.sees_folder;
+  can.is_known = !instance.empty() && can.slot.instance == instance && can.slot.folder == folder && !doubtful;
+  if (can.is_known) return;
+  can.slot = probe_slots(client, can, sample, files, services.for_probe());
+  can.slot.instance = instance;
+  can.slot.folder = folder;
+  services.store.put_probe(endpoint.id, can.slot.fails_to_save ? "" : can.slot.serialize());
+}
+
+std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name) {
+  const Client client(endpoint->http(services.settings->timeouts));
+  const Launched& launched = endpoint->launched;
+  Capabilities can{.checkpoints = launched.supervisor ? launched.supervisor->checkpoints() : default_checkpoints,
+                   .launches = launches_of(launched)};
+  const std::string instance = client.instance(services.for_check());
+  const CallOptions options = services.for_probe();
+  const json::Document props = client.get("/props", options);
+  const json::Document models = client.get(models_route, options);
+  const json::Value meta = models["data"].first()["meta"];
+  const Tokens sample = client.tokenize(probe_text, true, options);
+
+  can.slots = props["total_slots"].count().value_or(1);
+  can.chat = probe_template(client, options);
+  can.chat.options = probe_options(client, options);
+  can.chat.id = short_hash(fmt::format("{} {} {} {}", props["chat_template"].raw(), meta["n_vocab"].raw(),
+                                       fmt::join(sample, ","), can.chat.after_answer.text));
+  learn_slots(can, services, *endpoint, client, instance, sample);
+
+  // An identity holds only for as long as a restart would be noticed.
+  const SlotProfile& slot = can.slot;
+  if (slot.sees_folder && slot.keeps_idle_slots && !slot.fingerprint.empty() &&
+      (launched.supervisor || !instance.empty())) {
+    std::string adapters;
+    if_declined([&] { adapters = client.get("/lora-adapters", options).root().raw(); });
+    const std::string state =
+        short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id, props["build_info"].text(),
+                               meta["n_params"].raw(), meta["size"].raw(), adapters));
+    const std::string files = launched.supervisor ? launched.supervisor->identity(launched.replica) : "";
+    can.identity = Digest(services.hasher).add(state).add(files).key();
+    services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
+  }
+
+  const std::size_t context = props["default_generation_settings"]["n_ctx"].count().value_or(0);
+  Profile profile{.engine = std::string(name),
+                  .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, context,
+                                         slot.rewinds_freely ? "freely" : "to checkpoints"),
+                  .model = endpoint->model_name(),
+                  .context = context,
+                  .process = instance,
+                  .template_id = can.chat.id,
+                  .options = can.chat.options,
+                  .composes = true,
+                  .continues_answers = can.splices(false),
+                  .continues_calls = can.splices(true),
+                  .has_snapshots = static_cast<bool>(can.identity),
+                  .answers_while_busy = true};
+  return std::make_shared<LlamaEngine>(services, std::move(endpoint), std::move(profile), std::move(can));
+}
+
+std::vector<std::string_view> names() { return {launched_engine}; }
+
+std::string_view detect(RouteReader& routes) {
+  if (routes.read({"/props", "total_slots"}) && routes.read({"/props", "default_generation_settings"}))
+    return launched_engine;
+  // One that is loading, or that wants another key, must not be taken for something else.
+  const int status = routes.status("/props");
+  if (status == 503 || (status == 401 && routes.owner() == "llamacpp")) routes.require("/props");
+  return "";
+}
+
+// Nothing if the engine cannot render, which another may. Its template's refusal is the request's own answer, though,
+// and no slot need be given up to hear it.
+template <typename Compose>
+std::optional<Composed> try_composing(const Services& services, Compose compose) {
+  std::optional<Composed> composed;
+  const std::optional<Error> refusal = if_declined([&] { composed = compose(); });
+  if (refusal && (refusal->status() == 400 || refusal->status() == 500)) throw Error(*refusal);
+  if (refusal) services.metrics.add(metric::cache_failures, {"render"});
+  return composed;
+}
+
+}  // namespace
+
+const EngineKind engine_kind{names, detect, probe};
+
+LlamaEngine::LlamaEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, Capabilities found)
+    : Engine(shared, std::move(worker), std::move(probed)),
+      client(endpoint->http(shared.settings->timeouts)),
+      can(std::move(found)),
+      contention(*this, client, can.slots) {}
+
+Constraints LlamaEngine::constraints() const {
+  return {!services.settings->tenants.empty(), endpoint->model->rules.restrictive()};
+}
+
+std::string LlamaEngine::shortcomings() const {
+  const bool wants_live = endpoint->model->tuning->continuation == config::Continuation::live;
+  return describe_shortcomings(can, constraints(), wants_live, services.snapshots.files() != nullptr);
+}
+
+void LlamaEngine::start() {
+  contention.update();
+  take_shape(can.is_known);
+}
+
+void LlamaEngine::take_shape(bool keeps_frontiers) {
+  const Constraints apart = constraints();
+  shaped_for_tenants_ = apart.has_tenants;
+  const router::Rewind rewind = can.slot.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints;
+  router::WorkerShape shape{.slots = is_contested() ? 0 : can.slots,
+                            .context = profile().context,
+                            .rewind = rewind,
+                            .restored_rewind = rewind,
+                            .identity = is_contested() ? Key{} : can.identity,
+                            .pinning = pinning_of(can, apart),
+                            .keeps_idle_slots = can.slot.keeps_idle_slots,
+                            .checkpoints = can.checkpoints};
+  const Key instance = profile().process.empty() ? Key{} : services.hasher(profile().process);
+  // After a crash, a slot may have moved on from what was stored.
+  std::vector<router::Frontier> frontiers;
+  for (std::size_t slot = 0; slot < shape.slots && keeps_frontiers && (services.stopped_cleanly || !apart.has_tenants);
+       ++slot) {
+    frontiers.push_back(services.store.frontier(endpoint->id, slot, instance));
+    if (!services.stopped_cleanly) frontiers.back().length.reset();
+  }
+  // It was not pinned before warmline restarted, so its conversations are where only the engine finds them.
+  const auto is_known = [](const router::Frontier& frontier) { return static_cast<bool>(frontier.scope); };
+  if (shape.pinning == router::Pinning::until_full && keeps_frontiers && std::ranges::none_of(frontiers, is_known))
+    shape.pinning = router::Pinning::never;
+  for (std::size_t slot = shape.slots; slot < can.slots; ++slot) services.store.erase_frontier(endpoint->id, slot);
+  endpoint->start(shape, instance, std::move(frontiers));
+}
+
+bool LlamaEngine::is_same_process(const CallOptions& options) const {
+  return client.instance(options) == profile().process && launches_of(endpoint->launched) == can.launches;
+}
+
+void LlamaEngine::require_same_process() const {
+  if (!is_same_process({})) throw worker_unreachable("its engine has restarted");
+}
+
+Status LlamaEngine::check() {
+  if (!is_same_process(services.for_check())) return Status::replaced;
+  if (!endpoint->is_up()) return Status::serving;
+  // New tenants, or a rival that came or went, change whether its slots are pinned.
+  const bool gained_tenants = !shaped_for_tenants_ && constraints().has_tenants && !can.identity;
+  if (contention.update() || gained_tenants) take_shape(false);
+  return can.slot.fails_to_save && can_save_by_now() ? Status::outdated : Status::serving;
+}
+
+// A probe overwrites slots, so it is repeated only once a save has worked.
+bool LlamaEngine::can_save_by_now() {
+  const SnapshotFiles& files = *services.snapshots.files();
+  if (can_save_ || unix_now() < next_save_trial_ || files.free_bytes() < SnapshotManager::disk_reserve)
+    return can_save_;
+  next_save_trial_ = unix_now() + save_trial_interval_;
+  save_trial_interval_ = std::min(2 * save_trial_interval_, longest_save_trial_interval);
+  const std::string name = files.staging_name();
+  const ScopeExit removal([&] { files.remove(name); });
+  const router::Worker worker = services.scheduler.worker(endpoint->index);
+  if (is_contested() || worker.load() > 0) return false;
+  can_save_ = !if_declined([&] { client.save(worker.tally.spare, name, std::nullopt, services.for_probe()); });
+  return can_save_;
+}
+
+std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t max_tokens,
+                                            const Cancelled& cancelled) const {
+  const CallOptions options{render_timeout, cancelled};
+  Prompt prompt = estimated;
+  std::optional<Composed> composed = try_composing(services, [&] {
+    Composed live = compose(*this, *prompt.conversation, max_tokens, options);
+    if (!live.lacks_room) return live;
+    prompt.conversation = prompt.conversation->without_hidden_text(services.hasher);
+    Composed plain = compose(*this, *prompt.conversation, max_tokens, options);
+    plain.base = live.base;
+    plain.base_reply = live.base_reply;
+    plain.expected = live.expected;
+    prompt.dropped_hidden_text = plain.text != live.text;
+    return plain;
+  });
+  if (!composed) return std::nullopt;
+  if (composed->too_long) throw overflow_error(*composed->too_long, max_tokens);
+  prompt.route.prompt = composed->prompt;
+  prompt.route.block_end = composed->block_end;
+  prompt.composition = std::make_shared<const Composed>(std::move(*composed));
+  return prompt;
+}
+
+std::unique_ptr<Session> LlamaEngine::open(router::SharedLease lease, Prompt prompt) const {
+  return open_session(std::static_pointer_cast<const LlamaEngine>(shared_from_this()), std::move(lease),
+                      std::move(prompt));
+}
+
+std::optional<std::size_t> LlamaEngine::count_tokens(const Conversation& conversation,
+                                                     const Cancelled& cancelled) const {
+  const CallOptions options{render_timeout, cancelled};
+  const auto composed =
+      try_composing(services, [&] { return compose(*this, conversation, profile().context, options); });
+  if (!composed || !composed->prompt.exact) return std::nullopt;
+  return composed->too_long ? client.count_tokens(composed->text, SIZE_MAX, options) : composed->prompt.size();
+}
+
+std::optional<std::size_t> LlamaEngine::count_text(std::string_view text, const Cancelled& cancelled) const {
+  std::optional<std::size_t> count;
+  if_declined([&] { count = client.count_tokens(text, SIZE_MAX, {render_timeout, cancelled}); });
+  return count;
+}
+
+void LlamaEngine::do_upkeep(router::Lease& lease) const { run_upkeep(*this, lease); }
+
+}  // namespace warmline::workers::llama

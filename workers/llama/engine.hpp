@@ -1,0 +1,52 @@
+#pragma once
+
+#include "workers/engine.hpp"
+#include "workers/llama/capabilities.hpp"
+#include "workers/llama/client.hpp"
+#include "workers/llama/contention_detector.hpp"
+
+// llama.cpp's llama-server, whose slots warmline manages.
+namespace warmline::workers::llama {
+
+extern const EngineKind engine_kind;
+
+class LlamaEngine final : public Engine {
+ public:
+  LlamaEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, Capabilities found);
+
+  [[nodiscard]] std::string shortcomings() const override;
+  void start() override;
+  [[nodiscard]] Status check() override;
+  [[nodiscard]] bool is_contested() const override { return contention.is_contested(); }
+
+  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens,
+                                               const Cancelled& cancelled) const override;
+  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override;
+  [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
+                                                        const Cancelled& cancelled) const override;
+  [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
+  void do_upkeep(router::Lease& lease) const override;
+  void clear_slot(std::size_t slot) const override { client.scrub({slot, ""}, {}); }
+
+  [[nodiscard]] Constraints constraints() const;
+  // Throws Error if another process answers by now. Saved states must not pass from one to the other.
+  void require_same_process() const;
+
+  const Client client;
+  const Capabilities can;
+  mutable ContentionDetector contention;
+  mutable std::atomic<int> failed_rewinds = 0;  // in a row
+  mutable std::atomic<bool> drafts = false;     // it was seen to decode speculatively
+
+ private:
+  [[nodiscard]] bool is_same_process(const CallOptions& options) const;
+  void take_shape(bool keeps_frontiers);
+  [[nodiscard]] bool can_save_by_now();
+
+  bool shaped_for_tenants_ = false;
+  bool can_save_ = false;
+  router::Seconds next_save_trial_{};
+  router::Seconds save_trial_interval_{0.25};
+};
+
+}  // namespace warmline::workers::llama

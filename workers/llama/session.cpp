@@ -1,0 +1,245 @@
+#include "workers/llama/session.hpp"
+
+#include "telemetry/metric_names.hpp"
+#include "transcript/dialects/callable_tools.hpp"
+#include "workers/llama/next_start.hpp"
+#include "workers/llama/slot_runner.hpp"
+
+namespace warmline::workers::llama {
+namespace {
+
+// Someone else's request in the slot also looks like a failed rewind, so it takes a few.
+constexpr int tolerated_failed_rewinds = 2;
+
+class LlamaSession final : public Session {
+ public:
+  LlamaSession(std::shared_ptr<const LlamaEngine> engine, router::SharedLease granted, Prompt described,
+               std::shared_ptr<const Composed> composed)
+      : Session(std::move(granted), std::move(described), engine->endpoint->id),
+        engine_(std::move(engine)),
+        composed_(std::move(composed)),
+        slot_(lease->grant.slot ? &*lease->grant.slot : nullptr),
+        rules_(slot_rules(*engine_)),
+        user_{prompt.conversation->scope, asked().caller.tenant,
+              std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), prompt.route.prompt} {
+    if (slot_ != nullptr) foresee_slot();
+  }
+
+  [[nodiscard]] bool needs_preparing() const override {
+    if (slot_ != nullptr) return llama::needs_preparing(*slot_, rules_, user_.prompt);
+    return !lease->grant.evicted.empty() || needs_guard();
+  }
+
+  void prepare(const Cancelled& cancelled) override {
+    try {
+      const Prepared prepared = prepare_slots(*engine_, *lease, user_, cancelled);
+      reused_first = prepared.reused_first;
+      if (prepared.failure) give_up_plan(*prepared.failure);
+      if (const auto guard = needs_guard() ? guard_any_slot(*engine_, user_, cancelled) : std::nullopt) {
+        guarded_ = true;
+        reused_first = guard->cached;
+        ordered = guard->evaluated;
+      }
+    } catch (const Error& error) {
+      if (!error.is_outage()) throw;
+      const std::string cause = std::string("the worker's slot could not be prepared: ") + error.what();
+      // A mark is a prefill of the request's own prompt, which may be what killed the worker.
+      const bool by_request = error.fault() == Fault::died && slot_ != nullptr && !slot_->plan.marks.empty();
+      throw by_request ? worker_died(cause) : worker_unreachable(cause);
+    }
+  }
+
+  [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
+    const Request& sent = asked();
+    const std::optional<router::History>& history = prompt.conversation->history;
+    BodyEdits edits = common_edits(engine_->profile().model, streams(), without_output_limit);
+    if (client_streams) edits.keep("stream_options");  // the last chunk has the counts in any case
+    Runs messages;
+    if (history) {
+      edits.messages = messages = composed_->messages.empty() ? history->runs() : Runs{composed_->messages};
+      edits.tools = history->tools();
+    }
+    const bool reuses = slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot();
+    edits.set("cache_prompt", reuses ? "true" : "false");
+    edits.set("n_cache_reuse", "0");  // shifted chunks are close to a prefill, but not equal to one
+    edits.fit_effort(sent.body, engine_->can.chat.options);
+    if (sent.thinking_budget) edits.set(thinking_budget_field, std::to_string(*sent.thinking_budget));
+    if (streams() && history) edits.set("return_progress", "true");
+    if (slot_ != nullptr) {
+      edits.set("id_slot", std::to_string(slot_->index));
+      occupy_slot(reuses);
+    }
+    Rope body = worker_body(sent.body, edits);
+    if (sent.loaded_tools.empty() && !sent.body["tool_choice"].is_object()) return {std::move(body), streams()};
+    rewritten_ = body.str();
+    if (auto callable = with_callable_tools(json::Outline(rewritten_).root(), sent.loaded_tools))
+      rewritten_ = std::move(*callable);
+    return {std::move(Rope().refer(rewritten_)), streams()};
+  }
+
+  void refused(int status) override {
+    Session::refused(status);
+    if (lease->untouched && slot_ != nullptr) slot_->frontier = before_;
+  }
+
+  [[nodiscard]] OverflowCures overflow_cures() const override { return {}; }
+
+  // The conversation stays, since the slot is settled from it.
+  [[nodiscard]] bool first_output() override {
+    if (streams()) lease->prefilled();
+    return false;
+  }
+
+  // The reply had begun, so the whole prompt is in the slot.
+  void cut_off() override {
+    if (slot_ != nullptr) slot_->frontier.answered(user_.prompt, user_.prompt.size(), std::nullopt);
+  }
+
+  [[nodiscard]] Outcome outcome(std::optional<std::size_t> cached) const override {
+    Outcome result = Session::outcome(cached);
+    result.spliced = composed_->spliced;
+    return result;
+  }
+
+  Outcome finish(const Reply& reply, std::optional<Key> key) override {
+    Outcome result = Session::finish(reply, key);
+    if (slot_ != nullptr) {
+      correct_plan(router::judge(forecast, result.reported));
+      // Drafted tokens can stay in the slot beyond the reply's end.
+      const std::optional<std::size_t> sampled = reply.usage.drafted ? std::nullopt : reply.usage.completion;
+      if (reply.usage.drafted) engine_->drafts = true;
+      if (reply.usage.prompt) slot_->frontier.answered(user_.prompt, *reply.usage.prompt, sampled);
+    }
+    if (!user_.prompt.tokens || prompt.route.whole_worker || !read_as_composed(reply.usage)) return result;
+    const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
+    const bool keeps_cut_reply = has_words && prompt.conversation->history && slot_ != nullptr && user_.prompt.exact;
+    if (key || keeps_cut_reply) after_reply(reply, key.value_or(Key{}));
+    return result;
+  }
+
+ private:
+  // With a slot and exact tokens, the plan says what will be reused.
+  void foresee_slot() {
+    const router::Plan& plan = slot_->plan;
+    rewinds_ =
+        plan.restore ? plan.resume < plan.restore->position : plan.resume > 0 && plan.resume != slot_->frontier.length;
+    forecast.exact = user_.prompt.exact;
+    if (forecast.exact) forecast.predicted = plan.resume;
+    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<std::size_t> last = history ? history->last_generated() : std::nullopt;
+    if (!last) return;
+    if (forecast.exact) forecast.expected = engine_->endpoint->model->rules.snap(composed_->expected);
+    const router::Record& reply = *history->links()[*last].record;
+    if (lease->grant.loss || plan.restore || !slot_->frontier.tokens || !user_.prompt.tokens) return;
+    const bool same_slot = reply.worker == engine_->endpoint->id && reply.slot == slot_->index;
+    if (same_slot && common_prefix(*slot_->frontier.tokens, *user_.prompt.tokens) > composed_->block_end + 8)
+      forecast.shortfall = router::Reason::template_drift;
+  }
+
+  void give_up_plan(router::Reason failure) {
+    plan_failed_ = true;
+    forecast.failure = failure;
+    forecast.source = router::Source::cold;
+    forecast.predicted = 0;
+  }
+
+  // Any slot of an engine that picks its own may hold a prompt that has been sent before.
+  [[nodiscard]] bool may_trap_any_slot() const {
+    const std::optional<router::History>& history = prompt.conversation->history;
+    return !rules_.rewinds_freely && (!history || history->ends_in_prefill() || history->links().back().record);
+  }
+
+  [[nodiscard]] bool needs_guard() const {
+    return slot_ == nullptr && may_trap_any_slot() && !engine_->is_contested() && !prompt.route.whole_worker &&
+           user_.prompt.tokens && user_.prompt.exact;
+  }
+
+  // No such slot is cleared between tenants, or kept on a grid.
+  [[nodiscard]] bool may_reuse_any_slot() const {
+    return !prompt.route.whole_worker && !engine_->constraints().any() && (guarded_ || !may_trap_any_slot());
+  }
+
+  // llama-server goes on with an unstreamed request whose client has left, for as long as it has other work. But it
+  // streams no logprobs beside tools.
+  [[nodiscard]] bool streams() const {
+    const json::Value body = asked().body;
+    const bool plain = !body["logprobs"].is_true() && !body["n_probs"] && !body["verbose"] && !asked().wants_several;
+    return client_streams || (prompt.conversation->history && plain);
+  }
+
+  void occupy_slot(bool reuses) {
+    router::Frontier& frontier = slot_->frontier;
+    before_ = frontier;
+    if (!frontier.scope) frontier = {.scope = user_.scope, .tenant = user_.tenant, .adapters = user_.adapters};
+    if (!reuses) frontier.held = 0;
+    frontier.started(user_.prompt);
+    ordered = std::exchange(frontier.ordered, 0);
+  }
+
+  // If the engine read another prompt than was worked out, nothing that follows from it can be trusted.
+  [[nodiscard]] bool read_as_composed(const Usage& usage) {
+    if (!user_.prompt.exact || usage.prompt == user_.prompt.size()) return true;
+    engine_->services.metrics.add(metric::cache_failures, {"prompt"});
+    if (slot_ == nullptr) return false;
+    slot_->frontier.length.reset();
+    slot_->frontier.stable = 0;
+    return false;
+  }
+
+  void correct_plan(const router::Verdict& verdict) {
+    const std::optional<router::Snapshot>& restored = slot_->plan.restore;
+    if (!forecast.exact || plan_failed_ || !engine_->can.slot.keeps_idle_slots) return;
+    if (rewinds_ && !restored) engine_->failed_rewinds = verdict.fell_short ? engine_->failed_rewinds + 1 : 0;
+    if (!verdict.fell_short) return;
+    if (rewinds_) {
+      if (restored || engine_->failed_rewinds > tolerated_failed_rewinds) lease->distrust_rewind(restored.has_value());
+    } else if (restored) {
+      engine_->services.pool.post([engine = engine_, snapshot = *restored] {
+        engine->services.snapshots.set_aside(snapshot, "worker " + engine->endpoint->name + " did not resume from it");
+      });
+    } else if (rules_.rewinds_freely || verdict.source != router::Source::live) {
+      // Some builds take a hybrid model back to a checkpoint for no reason, but not far.
+      engine_->contention.note_surprise();
+    }
+  }
+
+  // Stores the sampled text, and settles the slot. The next turn may come at once. It waits for the promise, and then
+  // for the slot.
+  void after_reply(const Reply& reply, Key key) {
+    const Services& services = engine_->services;
+    lease->publish(router::Phase::upkeep);
+    auto turn = std::make_shared<const Answered>(Answered{prompt.conversation, composed_, reply, key});
+    services.pool.post(
+        [engine = engine_, turn = std::move(turn), held = lease, promise = services.texts.promise(key)]() mutable {
+          learn_next_start(*engine, *turn, *held);
+          held->publish(router::Phase::upkeep);  // with the tokens that the next turn is expected to bring
+          turn.reset();
+          promise.reset();
+          settle(*engine, *held);
+        });
+  }
+
+  std::shared_ptr<const LlamaEngine> engine_;
+  std::shared_ptr<const Composed> composed_;
+  router::SlotLease* slot_;  // null if the engine picks it
+  SlotRules rules_;
+  SlotUser user_;
+  bool rewinds_ = false;  // the plan counts on going back in the slot's state
+  bool plan_failed_ = false;
+  bool guarded_ = false;
+  router::Frontier before_;  // the slot, just before the request was sent
+  std::string rewritten_;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> open_session(std::shared_ptr<const LlamaEngine> engine, router::SharedLease lease,
+                                      Prompt prompt) {
+  auto composed = std::dynamic_pointer_cast<const Composed>(prompt.composition);
+  lease->untouched = true;
+  if (!prompt.route.whole_worker && (!composed || composed->template_id != engine->can.chat.id)) throw worker_changed();
+  if (!composed) composed = std::make_shared<const Composed>();
+  return std::make_unique<LlamaSession>(std::move(engine), std::move(lease), std::move(prompt), std::move(composed));
+}
+
+}  // namespace warmline::workers::llama

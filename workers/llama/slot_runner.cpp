@@ -1,0 +1,227 @@
+#include "workers/llama/slot_runner.hpp"
+
+#include "router/clock.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
+
+namespace warmline::workers::llama {
+namespace {
+
+// A settle that is nearly done is worth finishing, even when a request waits.
+constexpr double settle_grace_s = 0.1;
+// A settle of so few tokens is slow only behind another slot's batch, which a request would wait for too. Giving it
+// up leaves the slot's end unknown, and a save then has to prefill the last reply again.
+constexpr std::size_t slight_settle = 8;
+// A frontier that was left further behind than this is saved only as far as the slot has it.
+constexpr std::size_t max_unsettled = 1024;
+constexpr auto file_timeout = std::chrono::minutes(10);
+
+void count_ordered(const LlamaEngine& engine, std::string_view purpose, std::size_t tokens) {
+  engine.services.metrics.add(metric::ordered_tokens, {engine.endpoint->model->config.name, purpose},
+                              static_cast<double>(tokens));
+}
+
+class SlotRunner {
+ public:
+  // `user` is null for upkeep.
+  SlotRunner(const LlamaEngine& engine, router::Lease& lease, router::SlotLease& slot, const SlotUser* user,
+             Cancelled cancelled)
+      : engine_(engine),
+        snapshots_(engine.services.snapshots),
+        lease_(lease),
+        slot_(slot),
+        user_(user),
+        cancelled_(std::move(cancelled)),
+        options_{engine.services.settings->timeouts.worker_first_token} {
+    // Saving the old frontier is not the new request's to cancel.
+    if (user == nullptr) options_.cancelled = cancelled_;
+  }
+
+  void run(SlotMachine& machine) {
+    SlotEvent event;
+    std::exception_ptr abort;
+    while (const std::optional<SlotAction> action = machine.next(event)) {
+      try {
+        event = perform(*action, machine.frontier());
+      } catch (const Error& error) {
+        event = {error.fault() == Fault::declined ? SlotEvent::Kind::refused : SlotEvent::Kind::aborted};
+        if (event.kind == SlotEvent::Kind::aborted) abort = std::current_exception();
+        if (!abort) report(action->kind == SlotAction::Kind::scrub ? "clear" : machine.stage(), error);
+      }
+    }
+    slot_.frontier = machine.frontier();
+    if (abort) std::rethrow_exception(abort);
+  }
+
+ private:
+  static SlotEvent event_of(std::optional<router::Reason> failure) {
+    return failure ? SlotEvent{.kind = SlotEvent::Kind::unfit, .reason = *failure} : SlotEvent();
+  }
+
+  SlotEvent perform(const SlotAction& action, const router::Frontier& frontier) {
+    using enum SlotAction::Kind;
+    switch (action.kind) {
+      case find_room:
+        return {snapshots_.has_room(engine_.can.identity, action.count) ? SlotEvent::Kind::done
+                                                                        : SlotEvent::Kind::unfit};
+      case prefill:
+        return prefill_slot(action, frontier);
+      case save:
+        save_slot(action, frontier);
+        break;
+      case announce:
+        announce_user();
+        break;
+      case verify: {
+        const Stopwatch watch;
+        const std::optional<router::Reason> failure = snapshots_.verify(*slot_.plan.restore);
+        verify_s_ = watch.seconds();
+        return event_of(failure);
+      }
+      case scrub:  // never cancelled, or the slot might keep another conversation's checkpoints
+        engine_.client.scrub({slot_.index, user_->adapters}, {options_.timeout});
+        count_ordered(engine_, "clear", 1);
+        break;
+      case restore:
+        return event_of(restore_slot(*slot_.plan.restore));
+    }
+    return {};
+  }
+
+  SlotEvent prefill_slot(const SlotAction& action, const router::Frontier& frontier) {
+    const SlotRef slot{slot_.index, frontier.adapters};
+    const TokenSpan tokens = TokenSpan(*action.tokens).first(action.count);
+    const Prefilled result = action.reuses ? engine_.client.prefill(slot, tokens, options_)
+                                           : engine_.client.prefill_afresh(slot, tokens, options_);
+    count_ordered(engine_, action.purpose, result.evaluated);
+    return {.cached = result.cached, .evaluated = result.evaluated};
+  }
+
+  void save_slot(const SlotAction& action, const router::Frontier& frontier) {
+    const Hasher& hasher = engine_.services.hasher;
+    const ModelSettings& model = *engine_.endpoint->model;
+    const TokenSpan tokens = TokenSpan(*frontier.tokens).first(action.count + model.rules.lookahead());
+    Digest key(hasher);
+    key.add(frontier.scope).add(engine_.can.identity).add(router::hash_tokens(hasher, tokens)).add(action.count);
+    snapshots_.save({.key = key.key(),
+                     .scope = frontier.scope,
+                     .identity = engine_.can.identity,
+                     .tenant = frontier.tenant,
+                     .model = model.config.name,
+                     .tokens = std::make_shared<const Tokens>(tokens.begin(), tokens.end()),
+                     .position = action.count,
+                     .kind = action.mark,
+                     .used = unix_now()},
+                    lease_.grant.worker, [&](const std::string& file) {
+                      const Moved moved = engine_.client.save(slot_.index, file, action.count, {file_timeout});
+                      engine_.require_same_process();
+                      return moved;
+                    });
+  }
+
+  std::optional<router::Reason> restore_slot(const router::Snapshot& snapshot) {
+    engine_.require_same_process();
+    if (snapshot.identity != engine_.can.identity) throw worker_changed();
+    return snapshots_.restore(snapshot, lease_.grant.worker, verify_s_, [&](const std::string& file) {
+      return engine_.client.restore(slot_.index, file, snapshot.position, {file_timeout});
+    });
+  }
+
+  void announce_user() {
+    router::Frontier coming{.scope = user_->scope, .tenant = user_->tenant};
+    if (user_->prompt.tokens) coming.started(user_->prompt);
+    lease_.publish(coming, router::Phase::serving);
+    options_.cancelled = cancelled_;
+  }
+
+  void report(std::string_view stage, const Error& error) const {
+    engine_.services.metrics.add(metric::cache_failures, {stage});
+    log::warn("worker {}: cannot {} slot {}: {}", engine_.endpoint->name, stage, slot_.index, error.what());
+  }
+
+  const LlamaEngine& engine_;
+  SnapshotManager& snapshots_;
+  router::Lease& lease_;
+  router::SlotLease& slot_;
+  const SlotUser* user_;
+  Cancelled cancelled_;
+  CallOptions options_;
+  double verify_s_ = 0;
+};
+
+void save_frontier(const LlamaEngine& engine, router::Lease& lease, router::SlotLease& slot) {
+  SlotMachine machine = SlotMachine::saving(slot.frontier, slot_rules(engine), slot.plan.save.value_or(0));
+  SlotRunner(engine, lease, slot, nullptr, {}).run(machine);
+}
+
+// Returns how it failed, if it did. Only the worker's own fault takes it out of service.
+template <typename Work>
+std::optional<Fault> in_background(const LlamaEngine& engine, Work work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.is_outage()) engine.endpoint->mark_down(error.what());
+    return error.fault();
+  }
+}
+
+}  // namespace
+
+SlotRules slot_rules(const LlamaEngine& engine) {
+  static std::atomic<unsigned> machines = 0;
+  constexpr unsigned guards_of_one = 7;
+  const SlotProfile& slot = engine.can.slot;
+  const Constraints apart = engine.constraints();
+  return {.rewinds_freely = slot.rewinds_freely,
+          .has_resume_rules = apart.has_resume_rules,
+          .drafts = engine.drafts,
+          .avoids_recall = slot.recalls() && apart.any(),
+          .always_recalls = slot.ram_cache == RamCache::always,
+          .guard_variant = guards_of_one * machines++};
+}
+
+Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user,
+                       const Cancelled& cancelled) {
+  for (router::SlotLease& evicted : lease.grant.evicted) save_frontier(engine, lease, evicted);
+  if (!lease.grant.slot) return {};
+  router::SlotLease& slot = *lease.grant.slot;
+  SlotMachine machine = SlotMachine::preparing(slot.frontier, slot_rules(engine), slot.plan, user);
+  SlotRunner(engine, lease, slot, &user, cancelled).run(machine);
+  return {machine.failure(), machine.reused_first()};
+}
+
+std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled) {
+  const SharedTokens guard = guard_for(*user.prompt.tokens, slot_rules(engine).guard_variant);
+  const CallOptions options{engine.services.settings->timeouts.worker_first_token, cancelled};
+  Prefilled result;
+  if (if_declined([&] { result = engine.client.prefill({SlotRef::any, user.adapters}, *guard, options); })) {
+    engine.services.metrics.add(metric::cache_failures, {"prepare"});
+    return std::nullopt;
+  }
+  count_ordered(engine, "guard", result.evaluated);
+  return result;
+}
+
+void settle(const LlamaEngine& engine, router::Lease& lease) {
+  if (!lease.grant.slot) return;
+  router::SlotLease& slot = *lease.grant.slot;
+  router::Frontier& frontier = slot.frontier;
+  const std::size_t held = frontier.held;
+  const bool slight = frontier.length && *frontier.length <= held && frontier.stable <= held + slight_settle;
+  const Stopwatch watch;
+  const auto gives_way = [&] {
+    return watch.seconds() > settle_grace_s && (engine.services.pool.is_stopping() || (!slight && lease.is_wanted()));
+  };
+  SlotMachine machine = SlotMachine::settling(frontier, slot_rules(engine));
+  const auto fault = in_background(engine, [&] { SlotRunner(engine, lease, slot, nullptr, gives_way).run(machine); });
+  if (fault == Fault::cancelled && frontier.stable > held + max_unsettled) frontier.stable = held;
+}
+
+void run_upkeep(const LlamaEngine& engine, router::Lease& lease) {
+  std::optional<router::SlotLease>& slot = lease.grant.slot;
+  if (!slot || !slot->plan.save) return settle(engine, lease);
+  in_background(engine, [&] { save_frontier(engine, lease, *slot); });
+}
+
+}  // namespace warmline::workers::llama

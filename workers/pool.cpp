@@ -1,0 +1,62 @@
+#include "workers/pool.hpp"
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/thread_pool.hpp>
+
+#include "telemetry/log.hpp"
+
+namespace warmline::workers {
+
+struct Pool::State {
+  static constexpr std::size_t max_threads = 512;
+
+  boost::asio::thread_pool threads{1};
+  std::atomic<std::size_t> unfinished = 0;
+  std::atomic<bool> stopping = false;
+  std::mutex mutex;
+  std::vector<std::thread> added;
+};
+
+Pool::Pool() : state_(std::make_unique<State>()) {}
+
+Pool::~Pool() {
+  wind_down();
+  state_->threads.stop();
+  for (std::thread& thread : state_->added) thread.join();
+  state_->threads.join();
+}
+
+void Pool::post(std::function<void()> job) {
+  State& state = *state_;
+  const std::size_t others = state.unfinished++;
+  boost::asio::post(state.threads, [&state, job = std::move(job)]() mutable {
+    try {
+      std::exchange(job, nullptr)();
+    } catch (const std::exception& error) {
+      log::error("background work failed: {}", error.what());
+    }
+    if (--state.unfinished == 0) state.unfinished.notify_all();
+  });
+  const std::scoped_lock lock(state.mutex);
+  if (others <= state.added.size() || state.added.size() + 1 >= State::max_threads) return;
+  try {
+    state.added.emplace_back([&state] { state.threads.attach(); });
+  } catch (const std::system_error&) {
+    return;  // the job waits for one of the others
+  }
+}
+
+void Pool::wind_down() {
+  state_->stopping = true;
+  for (std::size_t left = state_->unfinished; left != 0; left = state_->unfinished) state_->unfinished.wait(left);
+}
+
+bool Pool::is_stopping() const { return state_->stopping; }
+
+}  // namespace warmline::workers

@@ -1,0 +1,81 @@
+#include "workers/session.hpp"
+
+#include "transcript/json/text.hpp"
+#include "transcript/json/writer.hpp"
+
+namespace warmline::workers {
+
+Session::Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id)
+    : lease(std::move(granted)),
+      prompt(std::move(described)),
+      forecast{.source = lease->grant.source, .exact = false},
+      client_streams(asked().streams),
+      wants_several_(asked().wants_several) {
+  lease->untouched = true;  // until something is sent
+  const std::optional<router::History>& history = prompt.conversation->history;
+  if (!history) return;
+  forecast.departure = history->departure();
+  const std::optional<std::size_t> last = history->last_generated();
+  if (!last) return;
+  const router::ServedLink& reply = history->links()[*last];
+  forecast.first_new = reply.first + reply.count;
+  forecast.expected = reply.record->tokens;
+  if (forecast.source == router::Source::live) forecast.predicted = forecast.expected;
+  const bool at_home = reply.record->worker == worker_id && !lease->grant.slot;
+  forecast.shortfall = lease->grant.loss.value_or(prompt.home_is_lost && !at_home ? router::Reason::worker_lost
+                                                                                  : router::Reason::evicted);
+  if (prompt.dropped_hidden_text) forecast.failure = router::Reason::context_full;
+}
+
+std::optional<std::size_t> Session::slot() const {
+  return lease->grant.slot ? std::optional(lease->grant.slot->index) : std::nullopt;
+}
+
+BodyEdits Session::common_edits(std::string_view model, bool streams, bool without_output_limit) const {
+  const json::Value body = asked().body;
+  BodyEdits edits;
+  if (std::string name = json::quote(model); body["model"].raw() != name) edits.set("model", std::move(name));
+  if (streams) edits.set("stream", "true");
+  if (const json::Value options = body["stream_options"]; streams && !options["include_usage"].is_true())
+    edits.set("stream_options", json::Object(options, {"include_usage"}).flag("include_usage", true).str());
+  if (!asked().loaded_tools.empty()) edits.remove(loaded_tools_field);
+  if (without_output_limit) {
+    edits.remove("max_tokens");
+    edits.remove("max_completion_tokens");
+  }
+  return edits;
+}
+
+void Session::refused(int status) {
+  // With any other status, the engine may have begun.
+  lease->untouched = status < 500 || status == 501 || status == 503;
+}
+
+bool Session::first_output() {
+  if (!client_streams) return false;  // an unstreamed reply does not show when its prefill ended
+  lease->prefilled();
+  prompt = {};
+  return true;
+}
+
+Outcome Session::outcome(std::optional<std::size_t> cached) const {
+  const std::optional<std::size_t> reported = reused_first ? reused_first : cached;
+  const router::Verdict verdict = router::judge(forecast, reported);
+  return {.source = verdict.source,
+          .miss = verdict.miss,
+          .slot = slot(),
+          .predicted = forecast.predicted,
+          .reported = reported,
+          .saved = cached ? *cached - std::min(*cached, ordered) : 0};
+}
+
+Outcome Session::finish(const Reply& reply, std::optional<Key> /*key*/) {
+  const Usage& usage = reply.usage;
+  Outcome result = outcome(usage.cached);
+  router::Observation seen{.prompt_tokens = usage.prompt, .cached_tokens = result.reported};
+  if (usage.prefill_seconds) seen.prefill = {usage.prefilled(), router::Seconds(*usage.prefill_seconds)};
+  if (!wants_several_) lease->observe(seen);
+  return result;
+}
+
+}  // namespace warmline::workers

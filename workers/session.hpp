@@ -1,0 +1,98 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "router/scheduler.hpp"
+#include "router/verdict.hpp"
+#include "transcript/worker_body.hpp"
+#include "workers/conversation.hpp"
+
+namespace warmline::workers {
+
+// A request in its engine's own terms. The body refers to the conversation and to the session.
+struct WorkerRequest {
+  Rope body;
+  bool streams = false;  // whatever the client asked for
+  std::vector<std::pair<std::string_view, std::string>> headers;
+};
+
+// What a turn reused, and why not more. Counts are of tokens.
+struct Outcome {
+  router::Source source = router::Source::cold;
+  std::optional<router::Miss> miss;
+  std::optional<std::size_t> slot;
+  bool spliced = false;  // the prompt continued sampled text
+  std::size_t predicted = 0;
+  std::optional<std::size_t> reported;  // what the engine's first prefill for this turn reused
+  std::size_t saved = 0;                // that, less what warmline had prefilled itself
+  std::string served_by;                // the worker's own worker, if it has such
+  std::optional<std::string> paging;    // what the worker did of it, if it tells
+};
+
+// What may be given up for a prompt that the engine has found too long, in this order.
+struct OverflowCures {
+  bool output_limit = false;  // some engines count it against the context
+  bool hidden_text = true;    // it takes room that the client never sent
+};
+
+// Gives the value of a response's header, by its name in lower case.
+using ResponseHeaders = std::function<std::string_view(std::string_view name)>;
+
+// One attempt on one worker. Its calls come in the order below, one at a time, and only `prepare` does I/O. As it
+// stands here, it suits an engine that manages its own cache.
+class Session {
+ public:
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session() = default;
+
+  [[nodiscard]] virtual bool needs_preparing() const { return false; }
+  // Saves, restores and marks. Blocks, and throws Error.
+  virtual void prepare(const std::function<bool()>& /*cancelled*/) {}
+  // From here on, the worker counts as holding the prompt, unless it refuses.
+  [[nodiscard]] WorkerRequest request(bool without_output_limit) {
+    lease->untouched = false;
+    return write_request(without_output_limit);
+  }
+  virtual void hear(const ResponseHeaders& /*headers*/) {}
+
+  // Either the worker refused, with this status, and then with a body that may stand for another error.
+  virtual void refused(int status);
+  [[nodiscard]] virtual Error meaning_of(Error refusal) const { return refusal; }
+  [[nodiscard]] virtual OverflowCures overflow_cures() const { return {.output_limit = true}; }
+  // Or output has come. True if the session has let go of the conversation, which a long stream need not keep.
+  [[nodiscard]] virtual bool first_output();
+  // Then the reply is either cut off, or it ends. `key` is the reply's in the index, if it is stored there.
+  virtual void cut_off() {}
+  virtual Outcome finish(const Reply& reply, std::optional<Key> key);
+
+  // As far as it is known, given the engine's count of reused tokens if that has come.
+  [[nodiscard]] virtual Outcome outcome(std::optional<std::size_t> cached) const;
+  [[nodiscard]] std::optional<std::size_t> slot() const;
+
+ protected:
+  Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id);
+
+  [[nodiscard]] virtual WorkerRequest write_request(bool without_output_limit) = 0;
+  // What every engine needs: its name for the model, and a stream with its counts if `streams`.
+  [[nodiscard]] BodyEdits common_edits(std::string_view model, bool streams, bool without_output_limit) const;
+  [[nodiscard]] const Request& asked() const { return *prompt.conversation->request; }
+
+  router::SharedLease lease;
+  Prompt prompt;
+  router::Forecast forecast;
+  std::optional<std::size_t> reused_first;  // by a prefill that warmline ordered for this turn
+  std::size_t ordered = 0;                  // tokens that warmline has prefilled since the last request
+  const bool client_streams;
+
+ private:
+  bool wants_several_;
+};
+
+// The fields of a request that not every engine knows.
+inline constexpr std::string_view loaded_tools_field = "warmline_loaded_tools";  // from a front to a host
+inline constexpr std::string_view thinking_budget_field = "thinking_budget_tokens";
+
+}  // namespace warmline::workers

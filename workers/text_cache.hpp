@@ -1,0 +1,65 @@
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "transcript/key.hpp"
+#include "transcript/recent_values.hpp"
+#include "transcript/replay_habit.hpp"
+#include "transcript/splice.hpp"
+#include "transcript/tokens.hpp"
+
+namespace warmline::workers {
+
+// The start of a prompt, cut before a special token. No token spans that cut, so a longer prompt is tokenized from
+// there on.
+struct PromptStart {
+  std::string text;     // escaped; without the special token
+  SharedTokens tokens;  // with it
+  Key hash;             // of the template and the text, if the text was sampled
+};
+
+// What a template puts around the messages that follow one system block.
+struct PromptFrame {
+  splice::Frame text;
+  Tokens block;  // the head, up to its last special token
+  Tokens tail;
+};
+
+// What keeps whole transcripts away from the engine's template and tokenizer on a warm turn. Thread-safe.
+class TextCache {
+ public:
+  // Says that the prompt start after a reply is being worked out, for as long as the result lives.
+  [[nodiscard]] std::shared_ptr<void> promise(Key reply) {
+    const std::scoped_lock lock(mutex_);
+    return {nullptr, [this, place = promised_.insert(reply)](void*) {
+              const std::scoped_lock kept(mutex_);
+              promised_.erase(place);
+              fulfilled_.notify_all();
+            }};
+  }
+
+  void wait_for(Key reply) {
+    std::unique_lock lock(mutex_);
+    fulfilled_.wait(lock, [&] { return !promised_.contains(reply); });
+  }
+
+  void clear() {
+    starts.clear();
+    frames.clear();
+    habits.clear();
+  }
+
+  RecentValues<PromptStart> starts{std::size_t{192} << 20U};  // bytes
+  RecentValues<PromptFrame> frames{std::size_t{32} << 20U};
+  RecentValues<ReplayHabit> habits{4096};  // entries
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable fulfilled_;
+  std::multiset<Key> promised_;
+};
+
+}  // namespace warmline::workers
