@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/lint.sh [--fix] [FILE...]
 # Checks the format of C++ and Python, and runs clang-tidy, ruff, mypy and shellcheck, on every file or those named.
+# It also checks the direction of includes.
 #   --fix  rewrites the format and applies ruff's safe fixes, and checks nothing else.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
@@ -57,6 +58,7 @@ check_files() {
   fi
   if ((${#typed[@]})); then check mypy "$VENV/bin/mypy" --strict "${typed[@]}"; fi
   if ((${#cpp[@]})); then
+    check includes "$VENV/bin/python" scripts/check_includes.py
     check clang-format "$(llvm_tool clang-format)" --dry-run --Werror "${cpp[@]}"
     # A folder of its own, configured afresh: it knows every new file, and leaves the real build alone.
     install_packages build test

@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "check_includes.py"
+
+
+def check(root, source, line):
+    (root / source).parent.mkdir(parents=True)
+    (root / source).write_text(f"#pragma once\n{line}\n")
+    return subprocess.run([sys.executable, SCRIPT], cwd=root, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("source", "line", "reason"),
+    [
+        ("router/a.hpp", '#include "workers/engine.hpp"', "router/ must not depend on workers/"),
+        ("proxy/fleet/a.cpp", '#include "proxy/turn/turn.hpp"', "proxy/fleet/ must not depend on proxy/turn"),
+        ("proxy/turn/a.cpp", '#include "proxy/application.hpp"', "proxy/turn/ must not depend on proxy/"),
+        ("proxy/turn/a.cpp", '#include "workers/batching/engine.hpp"', "only through workers/engine.hpp"),
+        ("workers/host/a.cpp", '#include "workers/llama/client.hpp"', "only through workers/engine.hpp"),
+        ("router/a.cpp", '#include "../proxy/serve.hpp"', "from the project's root"),
+        ("proxy/new/a.cpp", '#include "proxy/http/server.hpp"', "a new folder"),
+        ("proxy/turn/a.cpp", 'if (name == "vLLM") {}', "must name no engine"),
+    ],
+)
+def test_a_wrong_line_is_named(tmp_path, source, line, reason):
+    ended = check(tmp_path, source, line)
+    assert ended.returncode == 1 and ended.stdout.startswith(f"{source}:2: ") and reason in ended.stdout
+
+
+@pytest.mark.parametrize(
+    ("source", "header"),
+    [
+        ("proxy/turn/a.cpp", "proxy/fleet/fleet.hpp"),
+        ("workers/engine_kinds.cpp", "workers/new/engine.hpp"),
+        ("workers/new/a.cpp", "workers/snapshots/files.hpp"),
+    ],
+)
+def test_an_include_that_runs_the_right_way_passes(tmp_path, source, header):
+    assert check(tmp_path, source, f'#include "{header}"').returncode == 0
