@@ -26,11 +26,11 @@ run_warmline() {
   "${WARMLINE:-$ROOT/build/warmline}" "$@"
 }
 
-# conda_create FOLDER PACKAGE: installs it from conda-forge. If there is no conda tool, warmline fetches micromamba.
+# conda_create FOLDER PACKAGE...: installs from conda-forge. If there is no conda tool, warmline fetches micromamba.
 conda_create() {
   local conda
   conda=$(type -P micromamba mamba conda "$CACHE/bin/micromamba" | sed -n 1p) || true
   [[ -n $conda ]] || conda=$(run_warmline engine conda-tool) || return
   if [[ $conda == "$CACHE"/* ]]; then export MAMBA_ROOT_PREFIX=$CACHE/mamba; fi
-  "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "$2" >&2
+  "$conda" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
 }
