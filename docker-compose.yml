@@ -35,7 +35,10 @@ x-worker: &worker
     - "0"
     - --slot-save-path
     - /kv
+    - --ctx-checkpoints # each is part of a snapshot
+    - "8"
   environment:
+    LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT: "512" # so that so few still hold one for a retry
     LLAMA_SERVER_SLOTS_DEBUG: "1" # makes /slots give the sampled text, which is why a worker needs a key
     LLAMA_ARG_THREADS: # passed on only if it is set
   volumes: ["models:/models:ro", "keys:/keys:ro", "kv:/kv"]

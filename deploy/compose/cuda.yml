@@ -10,7 +10,7 @@ x-worker: &worker
 services:
   worker-1:
     <<: *worker
-    environment: {CUDA_VISIBLE_DEVICES: "${WORKER_1_GPU:-0}", LLAMA_ARG_N_GPU_LAYERS: "999"}
+    environment: {CUDA_VISIBLE_DEVICES: "${WORKER_1_GPU:-0}"}
   worker-2:
     <<: *worker
-    environment: {CUDA_VISIBLE_DEVICES: "${WORKER_2_GPU:-0}", LLAMA_ARG_N_GPU_LAYERS: "999"}
+    environment: {CUDA_VISIBLE_DEVICES: "${WORKER_2_GPU:-0}"}

@@ -45,9 +45,10 @@ spec:
           image: warmline-engine
           restartPolicy: Always
           args:
-            [--model, /data/model.gguf, --host, 127.0.0.1, --port, "8001", --n-gpu-layers, "999", --parallel, "4",
-             --ctx-size, "131072", --no-kv-unified, --cache-ram, "0", --slot-save-path, /data/kv]
+            [--model, /data/model.gguf, --host, 127.0.0.1, --port, "8001", --parallel, "4", --ctx-size, "131072",
+             --no-kv-unified, --cache-ram, "0", --slot-save-path, /data/kv, --ctx-checkpoints, "8"]
           env:
+            - {name: LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT, value: "512"}
             - {name: LLAMA_SERVER_SLOTS_DEBUG, value: "1"}
           resources:
             requests: {cpu: "2", memory: 8Gi}
