@@ -50,10 +50,10 @@ void SnapshotManager::load() {
   if (strays > 0) log::info("removed {} stray snapshot files", strays);
 }
 
-void SnapshotManager::expect(const ModelSettings& model, Key identity, SnapshotSizes sizes) {
+void SnapshotManager::expect(const ModelSettings& model, Key identity, const SnapshotSizes& sizes) {
   const std::scoped_lock lock(mutex_);
   rules_.insert_or_assign(model.config.name, model.rules);
-  sizes_.try_emplace(identity, std::move(sizes));
+  sizes_.try_emplace(identity, sizes);
 }
 
 bool SnapshotManager::has_room(Key identity, std::size_t tokens) {

@@ -33,7 +33,7 @@ class SnapshotManager {
   [[nodiscard]] const SnapshotFiles* files() const { return files_ ? &*files_ : nullptr; }
 
   // Comes before an engine's first save. The sizes hold for its identity until real files tell more.
-  void expect(const ModelSettings& model, Key identity, SnapshotSizes sizes);
+  void expect(const ModelSettings& model, Key identity, const SnapshotSizes& sizes);
   // Whether a state of this many tokens fits the budget, and leaves the reserve on the disk.
   [[nodiscard]] bool has_room(Key identity, std::size_t tokens);
   // `snapshot` lacks its size and checksum. A failure is counted, and thrown only if the engine did not answer.
