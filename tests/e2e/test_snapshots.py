@@ -219,7 +219,9 @@ def test_a_save_that_cannot_be_written_does_not_stop_serving(lab, reference):
 
 def test_a_stream_is_kept_alive_while_its_snapshot_is_restored(lab):
     restored = threading.Event()
-    tap = lab.adopt(Tap(lab.engine(), lambda path: "action=restore" in path and agent.messages[2:] and restored.wait(60)))
+    tap = lab.adopt(
+        Tap(lab.engine(), lambda path: "action=restore" in path and agent.messages[2:] and restored.wait(60))
+    )
     agent = Agent("a")
     proxy = lab.before([tap], timeouts={"stream_silence": "10ms"})
     agent.turn(proxy)
