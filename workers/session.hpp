@@ -6,6 +6,7 @@
 
 #include "router/scheduler.hpp"
 #include "router/verdict.hpp"
+#include "transcript/error.hpp"
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
 

@@ -102,8 +102,8 @@ void stored_value(std::string_view input) {
     promise(input.starts_with(router::Encoder()(key, name, tokens, used).take()), "what is decoded encodes the same");
   }
   if (const auto named = Key::from_hex(input)) promise(Key::from_hex(named->hex()) == named, "a key survives its name");
-  const std::string profile = workers::SlotProfile::parse(std::string(input)).serialize();
-  promise(workers::SlotProfile::parse(profile).serialize() == profile, "a probe's results survive the store");
+  const std::string profile = workers::llama::SlotProfile::parse(std::string(input)).serialize();
+  promise(workers::llama::SlotProfile::parse(profile).serialize() == profile, "a probe's results survive the store");
 }
 
 void trace_file(std::string_view input) {

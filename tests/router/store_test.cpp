@@ -285,6 +285,8 @@ TEST_F(Store, AFrontierLeavesNoTokensOfAnEarlierProcess) {
 
 TEST_F(Store, AReadThatMustNotWaitForTheDiskSaysSo) {
   database->put("stored", "value");
+  // Opening reads the secret, which must lie in another block.
+  for (const char* neighbour : {"store", "stored too"}) database->put(neighbour, std::string(100'000, 'x'));
   reopen();
   database->compact();
   reopen();

@@ -217,7 +217,7 @@ TEST(JsonText, PiecesOfATextSplitNoCharacter) {
     for (std::string_view rest = text; !rest.empty();) {
       const std::string_view piece = whole_start(rest, bytes);
       ASSERT_TRUE(!piece.empty() && piece.size() <= bytes);
-      ASSERT_EQ(refusal('"' + std::string(piece) + '"'), "") << piece;
+      ASSERT_EQ(refusal(R"({"a":")" + std::string(piece) + R"("})"), "") << piece;
       joined += unescape(piece);
       rest.remove_prefix(piece.size());
     }

@@ -9,6 +9,8 @@
 namespace warmline::workers {
 namespace {
 
+using llama::RamCache;
+using llama::SlotProfile;
 using testing::ContainsRegex;
 using testing::ElementsAre;
 using testing::HasSubstr;

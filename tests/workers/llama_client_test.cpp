@@ -3,7 +3,7 @@
 #include "tests/workers/canned_server.hpp"
 #include "workers/llama/client.hpp"
 
-namespace warmline::workers {
+namespace warmline::workers::llama {
 namespace {
 
 Moved restore_with_reply(const std::string& body) {
@@ -18,4 +18,4 @@ TEST(Client, TimeThatARestoreDidNotTakeByTheEnginesClockWasAWait) {
 }
 
 }  // namespace
-}  // namespace warmline::workers
+}  // namespace warmline::workers::llama

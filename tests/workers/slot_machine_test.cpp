@@ -23,12 +23,14 @@ struct RealSlot {
   Key owner;
   bool is_scrubbed = false;
 
-  [[nodiscard]] bool ends_with_or_in(TokenSpan prompt) const { return common_prefix(tokens, prompt) == prompt.size(); }
+  [[nodiscard]] bool ends_with_or_in(TokenSpan prompt) const {
+    return common_prefix(TokenSpan(tokens), prompt) == prompt.size();
+  }
 
   // The engine gets through `done` tokens of it.
   SlotEvent prefill(const SlotAction& action, std::size_t done, SlotRules rules) {
     const TokenSpan wanted = TokenSpan(*action.tokens).first(action.count);
-    const std::size_t cached = action.reuses ? common_prefix(tokens, wanted) : 0;
+    const std::size_t cached = action.reuses ? common_prefix(TokenSpan(tokens), wanted) : 0;
     EXPECT_FALSE(action.reuses && !rules.rewinds_freely && ends_with_or_in(wanted)) << "the engine would abort";
     if (action.reuses && rules.avoids_recall && action.purpose != "guard" && rules.rewinds_freely) {
       EXPECT_TRUE(!rules.always_recalls && (cached == tokens.size() || cached == wanted.size())) << "it may recall";

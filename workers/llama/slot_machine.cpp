@@ -1,6 +1,7 @@
 #include "workers/llama/slot_machine.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace warmline::workers::llama {
 
