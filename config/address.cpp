@@ -10,12 +10,15 @@ namespace {
 
 constexpr auto npos = std::string_view::npos;
 
-// The scheme may be left out.
-std::string with_scheme(std::string_view text) {
+// The scheme may be left out. Boost 1.81 ends a host after any start that is an IPv4 address, and would read
+// 127.0.0.1.example.com as loopback. So any host but an IPv6 address is given a letter in front, which `address_of`
+// drops.
+std::string for_boost(std::string_view text) {
   const std::size_t end = text.find("://");
   const std::string scheme = end == npos ? "http" : lowercase(text.substr(0, end));
   if (scheme != "http" && scheme != "https") throw ConfigError("only http:// and https:// are supported");
-  return scheme + "://" + std::string(end == npos ? text : text.substr(end + 3));
+  if (end != npos) text.remove_prefix(end + 3);
+  return scheme + (text.starts_with('[') ? "://" : "://x") + std::string(text);
 }
 
 boost::urls::url_view read_url(const std::string& text) {
@@ -25,7 +28,7 @@ boost::urls::url_view read_url(const std::string& text) {
 
 Address address_of(const boost::urls::url_view& url, std::optional<std::uint16_t> default_port) {
   if (url.has_userinfo()) throw ConfigError("a user name or password is not supported here; use api_key");
-  const std::string host = lowercase(url.encoded_host_address());
+  const std::string host = lowercase(url.encoded_host_address()).substr(url.encoded_host().starts_with('[') ? 0 : 1);
   if (host.empty()) throw ConfigError("the host is missing: 127.0.0.1 is this machine, 0.0.0.0 every interface");
   if (!is_word(host, ":._-")) throw ConfigError("the host is neither a name nor an IP address");
   if (!url.has_port() && default_port) return {host, *default_port};
@@ -60,10 +63,11 @@ std::string Url::authority() const {
 std::string Url::text() const { return (https ? "https://" : "http://") + authority() + base_path; }
 
 Url parse_url(std::string_view text) {
-  const std::string whole = with_scheme(trim(text));
+  const std::string whole = for_boost(trim(text));
   const boost::urls::url_view url = read_url(whole);
   if (url.has_query() || url.has_fragment()) throw ConfigError("a worker URL takes no query or fragment");
-  if (is_digits(url.encoded_authority())) throw ConfigError("the host is missing, as in http://127.0.0.1:8001");
+  if (is_digits(url.encoded_authority().substr(1)))
+    throw ConfigError("the host is missing, as in http://127.0.0.1:8001");
   const bool https = url.scheme_id() == boost::urls::scheme::https;
   const Address address = address_of(url, https ? 443 : 80);
   if (address.port == 0) throw ConfigError("a worker's port cannot be 0");
@@ -76,9 +80,9 @@ Url parse_url(std::string_view text) {
 }
 
 Address parse_address(std::string_view text) {
-  std::string whole = with_scheme(without_trailing_slashes(trim(text)));
+  std::string whole = for_boost(without_trailing_slashes(trim(text)));
   if (whole.starts_with("https:")) throw ConfigError("give host:port alone; tls.certificate and tls.key turn on HTTPS");
-  constexpr std::string_view scheme = "http://";
+  constexpr std::string_view scheme = "http://x";
   if (is_digits(std::string_view(whole).substr(scheme.size()))) whole.insert(scheme.size(), "127.0.0.1:");
   const boost::urls::url_view url = read_url(whole);
   if (!url.encoded_resource().empty()) throw ConfigError("expected host:port, as in 127.0.0.1:8080");

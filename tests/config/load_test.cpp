@@ -230,6 +230,9 @@ TEST(Url, SpellingsOfOneWorkerAreEqual) {
                        {"gpu/v1/chat/completions", "http://gpu:80"},
                        {"[::1]:1/a/v1", "http://[::1]:1/a"},
                        {"http://v1", "http://v1:80"},
+                       {"10.0.0.1:1/a:b@c", "http://10.0.0.1:1/a:b@c"},
+                       {"10.0.0.1.example.com:1", "http://10.0.0.1.example.com:1"},
+                       {"127.0.0.1000", "http://127.0.0.1000:80"},
                        {"gpu:1/av1", "http://gpu:1/av1"}};
   for (const auto& [written, text] : cases) EXPECT_EQ(parse_url(written).text(), text);
 }
