@@ -31,7 +31,7 @@ class Arguments {
       if (!values_.emplace(name, std::move(value)).second) throw bad_field(name, "is given twice");
     };
     for (auto& [name, value] : config::query_of(head.target)) {
-      if (!value) throw bad_field(name.substr(0, max_shown_name), "needs a percent-encoded value after '='");
+      if (!value) throw bad_field(name.substr(0, max_shown_name), "needs a value after '=', in percent-encoding");
       add(name, std::move(*value));
     }
     if (body.empty()) return;

@@ -113,7 +113,7 @@ def test_purges_by_model_and_by_age_take_only_their_part(lab):
 
 def test_a_purge_waits_for_a_turn_in_its_slot_while_the_proxy_goes_on(lab):
     proxy = lab.fleet(threads=1)
-    body = Agent("busy", system=SECRETS["ann"]).body(stream=True, ignore_eos=True, max_tokens=12000)
+    body = Agent("busy", system=SECRETS["ann"], tools=()).body(stream=True, ignore_eos=True, max_tokens=12000)
     connection = web.begin(proxy.port, "/v1/chat/completions", body)
     response = connection.getresponse()
     answers = []

@@ -146,7 +146,8 @@ def test_one_tenants_prompt_is_never_warm_for_another_from_a_slot_or_a_snapshot(
 
 
 def test_tenants_that_a_reload_brings_are_kept_apart_on_an_engine_that_was_left_to_its_own_cache(lab):
-    proxy = lab.before([lab.engine(snapshots=None)], timeouts={"health_interval": "50ms"})
+    engine = lab.engine(slots=None, snapshots=None, args=["--parallel", 1])
+    proxy = lab.before([engine], timeouts={"health_interval": "50ms"})
     for name in ("one", "two"):
         Agent(name).turn(proxy)
     assert proxy.metric("slots") == 0

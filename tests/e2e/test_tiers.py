@@ -106,8 +106,12 @@ def test_tenants_stay_apart_on_a_host_and_only_a_front_names_one(lab):
 def test_a_request_that_kills_engines_is_not_taken_to_every_host(lab):
     workers = [lab.adopt(StandIn(Call.hang_up)) for _ in range(3)]
     (front,) = start_fronts(lab, [start_host(lab, worker) for worker in workers])
-    assert [code(front.chat(ask()))[1] for _ in range(2)] == ["worker_failed", "request_kills_workers"]
+    assert code(front.chat(ask()))[1] == "worker_failed"
     assert sum(len(worker.calls) for worker in workers) == 2
+    # Its resend is tried on one more.
+    assert code(front.chat(ask()))[1] == "worker_failed"
+    assert code(front.chat(ask()))[1] == "request_kills_workers"
+    assert sum(len(worker.calls) for worker in workers) == 3
 
 
 def test_new_conversations_avoid_a_host_that_others_keep_busy(lab):

@@ -182,7 +182,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   if (!status.all["takes_tenants"].is_true() && !services.settings->tenants.empty())
     throw declined("it would take all tenants for one: give this key's tenant `front: true` there");
   Profile profile{.engine = std::string(name),
-                  .summary = "a host, serving " + std::string(status.model["id"].raw()),
+                  .summary = "with a cache of its own, serving " + std::string(status.model["id"].raw()),
                   .model = status.model["id"].text(),
                   .context = status.model["context"].count().value_or(0),
                   .process = status.all["process"].text(),
