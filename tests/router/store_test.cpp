@@ -306,6 +306,17 @@ TEST_F(Store, ASyncedWriteIsInTheFilesThatACrashWouldLeave) {
   EXPECT_EQ(Database(scratch / "after_crash").get("response"), "acknowledged");
 }
 
+TEST_F(Store, AWriterThatPausesWhenItIsBehindLosesNothingHoweverMuchItWrites) {
+  const std::string value(std::size_t{4} << 20U, 'x');
+  constexpr int count = 100;  // more than the buffer holds
+  for (int i = 0; i < count; ++i) {
+    if (database->is_behind()) database->wait_while_behind(1min);
+    database->put(std::to_string(i), value);
+  }
+  for (int i = 0; i < count; ++i) ASSERT_TRUE(database->get(std::to_string(i)) == value) << i;
+  EXPECT_EQ(database->errors(), 0U);
+}
+
 TEST_F(Store, AWorkersPlaceIsUsedAgainOnceItsLastLeaseHasEnded) {
   const Hasher hasher("secret");
   FleetStore fleet(*database, hasher);

@@ -17,5 +17,18 @@ TEST(Client, TimeThatARestoreDidNotTakeByTheEnginesClockWasAWait) {
   EXPECT_EQ(restore_with_reply(R"({"n_restored":7})").waited_s, 0);
 }
 
+TEST(Client, ASlotThatTheEnginePickedMustHoldThisVeryReply) {
+  const auto text_for = [](const char* words) {
+    const std::string slots = R"([{"id":0,"next_token":[{"n_decoded":2}],"prompt":"Well?","generated":"Yes."}])";
+    const CannedServer server("HTTP/1.1 200 OK\r\nContent-Length: " + std::to_string(slots.size()) + "\r\n\r\n" +
+                              slots);
+    Reply reply{.content = words};
+    reply.usage.completion = 2;
+    return Client(HttpClient(server.url(), "", std::chrono::seconds(5))).generated({SlotRef::any}, "Well?", reply, {});
+  };
+  EXPECT_EQ(text_for("Yes."), "Yes.");
+  EXPECT_EQ(text_for("No."), std::nullopt);
+}
+
 }  // namespace
 }  // namespace warmline::workers::llama
