@@ -16,7 +16,7 @@ prefix=$CACHE/current-libraries folder=$ROOT/build-current
 export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 # As one unoptimised file for each library, which takes a fraction of the usual time.
 cmake -S "$ROOT" -B "$folder" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefix" \
-  -DCMAKE_CXX_COMPILER="$prefix/bin/c++" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O0 \
+  -DCMAKE_CXX_COMPILER="$prefix/bin/c++" -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-O0 -w" \
   -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 -DCMAKE_BUILD_RPATH="$prefix/lib"
 cmake --build "$folder" --parallel "$JOBS" --target warmline
 "$folder/warmline" --version

@@ -77,7 +77,7 @@ class LinkPool final : public asio::execution_context::service {
  public:
   using key_type = LinkPool;
   static inline asio::execution_context::id id;
-  using service::service;
+  explicit LinkPool(asio::execution_context& context) : service(context) {}
 
   using Links = std::vector<std::unique_ptr<Link>>;
 
