@@ -18,14 +18,31 @@ bool is_landmark(std::size_t index) {
 }
 
 struct Use {
-  std::size_t worker = 0;
+  std::uint32_t worker = 0;
+  std::uint32_t rank = 0;
   std::uint64_t written = 0;
+  Seconds sent{};
+
+  [[nodiscard]] CacheId cache() const { return {worker, rank}; }
 };
-using Uses = boost::container::small_vector<Use, 1>;
+
+struct Prefix {
+  boost::container::small_vector<Use, 1> uses;  // in the order of their caches
+  std::uint32_t users = 0;
+};
+
+constexpr std::uint32_t most_users = 1U << 16U;
+
+double promise(const Holding& holding) { return static_cast<double>(holding.tokens) * holding.chance; }
 
 }  // namespace
 
-struct CacheModel::Table : Generations<Uses> {
+const Holding* Holdings::in(CacheId cache) const {
+  const auto found = std::ranges::lower_bound(caches, cache, {}, &Holding::cache);
+  return found != caches.end() && found->cache == cache ? &*found : nullptr;
+}
+
+struct CacheModel::Table : Generations<Prefix> {
   using Generations::Generations;
 };
 
@@ -36,48 +53,82 @@ CacheModel::~CacheModel() = default;
 
 std::size_t CacheModel::size() const { return table_->size(); }
 
-CacheModel::Cache& CacheModel::cache(std::size_t worker) {
-  if (worker >= caches_.size()) caches_.resize(worker + 1);
-  return caches_[worker];
+CacheModel::Cache& CacheModel::cache(CacheId id) {
+  if (id.worker >= caches_.size()) caches_.resize(id.worker + 1);
+  if (id.rank >= caches_[id.worker].size()) caches_[id.worker].resize(id.rank + 1);
+  return caches_[id.worker][id.rank];
 }
 
-void CacheModel::served(std::size_t worker, std::span<const PrefixKey> prefixes, std::size_t fresh) {
-  const std::uint64_t written = cache(worker).written += fresh;
-  for (std::size_t index = 0; index < prefixes.size(); ++index) {
-    if (!is_landmark(index) && index + kept_tail < prefixes.size()) continue;
-    Uses& uses = (*table_)[prefixes[index].key];
-    const auto use = std::ranges::find(uses, worker, &Use::worker);
-    (use == uses.end() ? uses.emplace_back() : *use) = {worker, written};
+void CacheModel::served(CacheId id, const Sent& sent) {
+  const Use use{static_cast<std::uint32_t>(id.worker), static_cast<std::uint32_t>(id.rank),
+                cache(id).written += sent.fresh, sent.time};
+  for (std::size_t index = 0; index < sent.prefixes.size(); ++index) {
+    if (!is_landmark(index) && index + kept_tail < sent.prefixes.size()) continue;
+    Prefix& prefix = (*table_)[sent.prefixes[index].key];
+    if (sent.opens) prefix.users = std::min(prefix.users + 1, most_users);
+    const auto place = std::ranges::lower_bound(prefix.uses, id, {}, &Use::cache);
+    if (place != prefix.uses.end() && place->cache() == id) {
+      *place = use;
+    } else {
+      prefix.uses.insert(place, use);
+    }
   }
 }
 
 // A hit speaks for all younger prefixes too, and a miss for all older ones.
-void CacheModel::correct(std::size_t worker, std::size_t age, std::size_t predicted, std::size_t reused) {
+void CacheModel::correct(CacheId id, std::size_t age, std::size_t predicted, std::size_t reused) {
   const bool hit = reused * 2 >= predicted;
-  if (!hit) cache(worker).written += predicted - reused;
+  if (!hit) cache(id).written += predicted - reused;
   for (std::size_t other = hit ? 0 : age; other < (hit ? age + 1 : ages); ++other) {
-    cache(worker).hits.at(other).add(predicted, hit ? predicted : 0);
+    cache(id).hits.at(other).add(predicted, hit ? predicted : 0);
   }
 }
 
-void CacheModel::clear(std::size_t worker) {
-  Cache& cleared = cache(worker);
+void CacheModel::clear(CacheId id) {
+  Cache& cleared = cache(id);
   cleared.void_before = ++cleared.written;
 }
 
-std::vector<Holding> CacheModel::holdings(std::span<const PrefixKey> prefixes, std::size_t workers) const {
-  const auto promise = [](const Holding& holding) { return static_cast<double>(holding.tokens) * holding.chance; };
-  std::vector<Holding> out;
+void CacheModel::clear(std::size_t worker) {
+  for (std::size_t rank = 0; worker < caches_.size() && rank < caches_[worker].size(); ++rank) {
+    clear({worker, rank});
+    caches_[worker][rank].blocks.reset();
+  }
+}
+
+void CacheModel::apply(CacheId id, const KvEvent& event) {
+  std::optional<BlockIndex>& blocks = cache(id).blocks;
+  (blocks ? *blocks : blocks.emplace()).apply(event);
+}
+
+const BlockIndex* CacheModel::blocks(CacheId id) const {
+  if (id.worker >= caches_.size() || id.rank >= caches_[id.worker].size()) return nullptr;
+  const std::optional<BlockIndex>& blocks = caches_[id.worker][id.rank].blocks;
+  return blocks ? &*blocks : nullptr;
+}
+
+Holdings CacheModel::holdings(std::span<const PrefixKey> prefixes, bool opens) const {
+  Holdings out;
+  bool found = false;
   for (std::size_t index = prefixes.size(); index-- > 0;) {
-    const Uses* uses = out.empty() || is_landmark(index) ? table_->peek(prefixes[index].key) : nullptr;
-    if (uses == nullptr) continue;
-    out.resize(workers);
-    for (const Use& use : *uses) {
-      const Cache& held = caches_[use.worker];
+    const Prefix* prefix = !found || is_landmark(index) ? table_->peek(prefixes[index].key) : nullptr;
+    if (prefix == nullptr) continue;
+    found = true;
+    const std::size_t users = prefix->users + (opens ? 1 : 0);
+    if (users > (out.shared.empty() ? 1 : out.shared.back().users))
+      out.shared.push_back({prefixes[index].tokens, users});
+    auto place = out.caches.begin();
+    for (const Use& use : prefix->uses) {
+      const Cache& held = caches_[use.worker][use.rank];
       if (use.written < held.void_before) continue;
       const std::size_t age = std::min<std::size_t>(std::bit_width(held.written - use.written), oldest);
-      const Holding holding{prefixes[index].tokens, age, held.hits[age].value()};
-      if (promise(holding) > promise(out[use.worker])) out[use.worker] = holding;
+      const Holding holding{use.cache(), prefixes[index].tokens, age, held.hits[age].value(), use.sent};
+      while (place != out.caches.end() && place->cache < holding.cache) ++place;
+      if (place == out.caches.end() || place->cache != holding.cache) {
+        place = out.caches.insert(place, holding);
+      } else if (promise(holding) > promise(*place)) {
+        *place = holding;
+      }
     }
   }
   return out;

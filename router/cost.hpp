@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "router/fleet.hpp"
+#include "router/tune.hpp"
 
 // What an option costs, in seconds of delay to this request and to others. docs/routing.md measures each term.
 namespace warmline::router {
@@ -18,6 +19,7 @@ struct CostTerms {
   bool waiting = true;     // wait for a busy worker though another is free
   bool holding = true;     // keep long work queued while its worker is prefilling, so that short work can pass
   bool lingering = true;   // leave a slot to its conversation for a moment, where clients tend to come straight back
+  bool working_set = true;  // hold cold conversations back while those under way fill the cache
   bool learn_prefill = true;
   bool learn_files = true;
   bool learn_hits = true;
@@ -30,11 +32,11 @@ inline double return_chance(Seconds used, Seconds now) {
   return std::exp2(-std::clamp((now - used) / return_half_life, 0.0, 60.0));
 }
 
-// Prices the options on one worker.
+// Prices the options on one rank of a worker.
 class Prices {
  public:
-  Prices(const Worker& worker, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
-      : worker_(worker), terms_(terms), arrivals_(arrivals), now_(now) {}
+  Prices(const Worker& worker, std::size_t rank, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
+      : worker_(worker), rank_(worker.ranks[rank]), terms_(terms), arrivals_(arrivals), now_(now) {}
 
   // Prefill of a prompt whose first `resume` tokens are cached with the given chance.
   [[nodiscard]] Seconds prefill(std::size_t resume, std::size_t length, double chance) const {
@@ -44,26 +46,29 @@ class Prices {
   }
 
   // Until the request could start, and what the worker's load will cost the conversation's later turns.
-  [[nodiscard]] Seconds entry() const {
-    const auto demand = static_cast<double>(worker_.tally.load + worker_.claims.count);
+  [[nodiscard]] Seconds entry(double resting = 0) const {
+    const double demand = (static_cast<double>(load() + rank_.claims.count) + T(rest, 0.5) * resting) / worker_.settings.weight;
     // Where the capacity is not known, only the ratio between loads says anything.
-    const double fill = worker_.shape.slots == 0 ? std::log1p(demand / assumed_slots)
-                                                 : demand / static_cast<double>(worker_.shape.slots);
+    const double fill = worker_.shape.slots == 0
+                            ? std::log1p(demand / assumed_slots) + T(batch, 1) * demand * worker_.speeds.slowdown.value()
+                            : demand / static_cast<double>(worker_.shape.slots);
     const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
                            fill);
-    return terms_.backlog ? crowding + worker_.workload.backlog(now_) + worker_.claims.work : crowding;
+    return terms_.backlog ? crowding + backlog() : crowding;
   }
+
+  [[nodiscard]] Seconds backlog() const { return rank_.workload.backlog(now_) + rank_.claims.work; }
 
   // Work delays the request itself, those that are running, and those that come while the engine is busy with it.
   [[nodiscard]] Seconds work(Seconds time) const {
-    const std::size_t running = std::min(worker_.tally.load, max_slowed);
+    const std::size_t running = std::min(load(), max_slowed);
     return time * (1 + terms_.later_work + terms_.slowdown * static_cast<double>(running));
   }
 
   // Until the first of `slots` replies ends, after earlier claims. One that has run long will probably run longer.
   [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const {
     const Seconds reply = std::max(Seconds(worker_.speeds.reply.value()), (now_ - since) / 2);
-    return reply * static_cast<double>(1 + worker_.claims.ahead) / static_cast<double>(slots);
+    return reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
   }
 
   // Of overwriting a frontier from `kept` on. With snapshots, its conversation only has to be restored.
@@ -75,10 +80,13 @@ class Prices {
   }
 
  private:
+  [[nodiscard]] std::size_t load() const { return worker_.pinned() ? worker_.tally.load : rank_.load(); }
+
   static constexpr double assumed_slots = 4;
   static constexpr std::size_t max_slowed = 8;
 
   const Worker& worker_;
+  const Rank& rank_;
   const CostTerms& terms_;
   const Arrivals& arrivals_;
   Seconds now_;

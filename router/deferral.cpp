@@ -11,11 +11,21 @@ constexpr Seconds longest_block_wait{300};
 }  // namespace
 
 // An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
-// A worker without slots may be a whole fleet, so nothing is held back from it.
+// Nothing is held back from what may be a whole fleet.
 bool Deferral::behind_prefill(const Choice& choice) const {
   const Worker& worker = fleet.workers[choice.worker];
-  return fleet.terms.holding && choice.estimate.work > hesitation && worker.workload.backlog(fleet.now) > hesitation &&
-         worker.pinned() && worker.speeds.prefill.measured() && waited < 2 * patience;
+  const Rank& rank = worker.ranks[choice.rank];
+  const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
+  return fleet.terms.holding && choice.estimate.work > T(hw, 1) * hesitation && rank.workload.backlog(fleet.now) > T(hb, 1) * hesitation &&
+         is_one_engine && worker.speeds.prefill.measured() && waited < T(hp, 2) * patience;
+}
+
+// Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
+// to a part of the engine's time, however many wait.
+bool Deferral::for_working_set(const Choice& choice) const {
+  const Worker& worker = fleet.workers[choice.worker];
+  const auto waiting = static_cast<double>(1 + worker.ranks[choice.rank].claims.count);
+  return waited < std::min(request.max_hold, T(swap, 3) * waiting * choice.estimate.work);
 }
 
 // Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.

@@ -24,6 +24,7 @@ struct Deferral {
   Seconds waited;
 
   [[nodiscard]] bool behind_prefill(const Choice& choice) const;
+  [[nodiscard]] bool for_working_set(const Choice& choice) const;
   // `destroyed`: the tokens that the choice would overwrite.
   [[nodiscard]] bool for_return(const Choice& choice, std::size_t destroyed) const;
   [[nodiscard]] bool for_block(const Choice& choice, std::span<const Match> matches) const;

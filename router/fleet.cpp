@@ -33,6 +33,10 @@ std::size_t Worker::load() const {
   return unslotted + static_cast<std::size_t>(std::ranges::count_if(slots, serving));
 }
 
+bool Worker::is_full(std::size_t rank) const {
+  return is_at_limit() || (shape.slots > 0 ? tally.load >= shape.slots : !shape.is_fleet && ranks[rank].is_full());
+}
+
 Tally count_slots(const Worker& worker) {
   Tally tally{.load = worker.load()};
   double least = std::numeric_limits<double>::infinity();

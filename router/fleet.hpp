@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -10,8 +11,8 @@
 #include "router/frontier.hpp"
 #include "router/marks.hpp"
 #include "router/miss.hpp"
+#include "router/rank.hpp"
 #include "router/speeds.hpp"
-#include "router/workload.hpp"
 
 // The values that routing works on.
 namespace warmline::router {
@@ -33,6 +34,18 @@ struct WorkerShape {
   Pinning pinning = Pinning::always;
   bool keeps_idle_slots = true;        // otherwise each request empties them
   std::size_t checkpoints = SIZE_MAX;  // the most that a slot keeps
+  // Of one that manages its own cache.
+  std::size_t ranks = 1;
+  std::size_t kv_tokens = 0;  // of each rank; 0: unknown
+  bool is_fleet = false;      // it routes and queues for engines of its own
+  bool splits = false;        // it can hand a prefill to another worker, and take one
+};
+
+// What the operator says of a worker.
+struct WorkerSettings {
+  double weight = 1;
+  std::size_t max_concurrent = 0;  // 0: any number
+  bool only_prefills = false;      // unless no other worker is left
 };
 
 enum class Phase : std::uint8_t {
@@ -73,30 +86,28 @@ struct Tally {
   std::size_t leased_tokens = SIZE_MAX;  // of the smallest frontier in a slot that is not idle
 };
 
-// The queued requests that wait for a worker, other than the one being placed.
-struct Claims {
-  std::size_t count = 0;
-  std::size_t ahead = 0;
-  Seconds work{};  // of those ahead
-};
-
 struct Worker {
   std::uint64_t id = 0;  // stays the same over restarts of the proxy
   std::size_t model = 0;
+  WorkerSettings settings;
   WorkerShape shape;
   std::vector<Slot> slots;  // none if it manages its own cache
   bool up = false;
   bool draining = false;
   std::uint64_t epoch = 0;    // rises when its frontiers become void
   std::size_t unslotted = 0;  // requests under way that lease no slot
+  std::size_t requests = 0;   // under way, with a slot or without
   std::uint64_t last_grant = 0;
+  double next_turn = 0;  // equal workers take new conversations in this order. It rises by the inverse of the weight
   Tally tally;
-  Claims claims;
-  Workload workload;
+  std::vector<Rank> ranks = std::vector<Rank>(1);  // it never shrinks, so past `shape.ranks` are only old requests
   Speeds speeds;
 
   [[nodiscard]] bool pinned() const { return !slots.empty(); }
   [[nodiscard]] std::size_t load() const;
+  [[nodiscard]] bool is_at_limit() const { return settings.max_concurrent > 0 && requests >= settings.max_concurrent; }
+  // Whether a request to this rank would have to wait for a reply to end.
+  [[nodiscard]] bool is_full(std::size_t rank) const;
 };
 
 // What a request needs.
@@ -112,8 +123,17 @@ struct RouteRequest {
   std::vector<std::size_t> avoid;
   std::optional<std::size_t> only;   // the worker that replicas agree on
   std::size_t estimated_tokens = 0;  // the prompt's size, where it has no tokens
-  std::vector<PrefixKey> prefixes;   // shortest first; only workers without slots need them
+  // Only workers that manage their own cache need these.
+  std::vector<PrefixKey> prefixes;                           // shortest first
+  std::shared_ptr<const std::vector<std::uint64_t>> blocks;  // its grid_hashes, where engines send events
+  std::uint64_t conversation = 0;                            // the same on all its turns; 0: it has no turns
+  std::size_t affinity_rank = 0;
+  bool repeats = false;  // the same request has been served before
+  bool streams = false;
+  bool may_split = false;
+  Seconds max_hold{};  // how long it may be held back to keep other conversations cached
 
+  [[nodiscard]] bool opens() const { return !continues || repeats; }
   [[nodiscard]] std::size_t length() const { return prompt.tokens ? prompt.size() : estimated_tokens; }
 };
 
@@ -143,6 +163,9 @@ struct Grant {
   std::optional<SlotLease> slot;   // none: the engine picks its own slots
   std::vector<SlotLease> evicted;  // of a whole-worker request: frontiers to save first
   std::uint64_t id = 0;
+  std::size_t rank = 0;
+  std::optional<std::size_t> cached;  // the tokens that events say the rank has
+  std::vector<Grant> prefill;         // at most one: for the worker that prefills the prompt. It is released apart
 };
 
 // Tokens that took a while.
@@ -156,6 +179,7 @@ struct Observation {
   std::optional<std::size_t> prompt_tokens;
   std::optional<std::size_t> cached_tokens;  // as the engine counts them, before any prefill that the proxy ordered
   std::optional<Timed> prefill;              // the prompt's last tokens, by the engine's own clock
+  std::optional<std::size_t> completion_tokens;
 };
 
 }  // namespace warmline::router

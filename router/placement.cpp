@@ -3,6 +3,7 @@
 #include <map>
 #include <tuple>
 
+#include "router/cache_options.hpp"
 #include "router/deferral.hpp"
 
 namespace warmline::router {
@@ -28,6 +29,7 @@ struct Option {
   Seconds work{};
   Seconds cost{};
   bool own = false;  // the slot holds this conversation
+  std::size_t rank = 0;
 };
 
 // How a prompt relates to one slot's frontier.
@@ -48,7 +50,9 @@ struct Start {
 // Whether a prompt repeats all of the latest one in a slot.
 bool follows(const Frontier& frontier, std::size_t shared) { return frontier.prompt > 0 && shared >= frontier.prompt; }
 
-bool has_room(const Worker& worker) { return worker.shape.slots == 0 || worker.unslotted < worker.shape.slots; }
+bool has_room(const Worker& worker) {
+  return !worker.is_at_limit() && (worker.shape.slots == 0 || worker.unslotted < worker.shape.slots);
+}
 
 // The engine picks the slots, so nothing is reused, and all leases on the worker must end first.
 std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& fleet) {
@@ -63,7 +67,8 @@ std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& 
   if (!lightest) return std::nullopt;
   const Worker& worker = fleet.workers[*lightest];
   Choice choice{.worker = *lightest, .wait = worker.tally.idle < worker.slots.size()};
-  choice.estimate = {.work = worker.speeds.prefill.time(0, request.length()), .length = request.length()};
+  const std::size_t length = std::max<std::size_t>(request.length(), 1);
+  choice.estimate = {.work = worker.speeds.prefill.time(0, length), .length = length};
   if (request.continues) choice.plan.loss = known ? Reason::slot_busy : Reason::worker_lost;
   return choice;
 }
@@ -74,8 +79,7 @@ class Decision {
       : request_(request),
         fleet_(fleet),
         length_(request.length() == 0 ? assumed_tokens : request.length()),
-        waited_(waited),
-        holdings_(fleet.caches.holdings(request.prefixes, fleet.workers.size())) {
+        waited_(waited) {
     if (request.prompt.tokens) tokens_ = *request.prompt.tokens;
     matches_ = fleet.frontiers.matches(request.scope, tokens_, partial_matches);
   }
@@ -96,7 +100,7 @@ class Decision {
 
  private:
   [[nodiscard]] Prices prices(std::size_t w) const {
-    return {fleet_.workers[w], fleet_.terms, fleet_.arrivals, fleet_.now};
+    return {fleet_.workers[w], 0, fleet_.terms, fleet_.arrivals, fleet_.now};
   }
 
   [[nodiscard]] bool usable(std::size_t w) const {
@@ -152,18 +156,23 @@ class Decision {
       if (!follows(slot.frontier, match.shared) || slot.phase == Phase::serving || !usable(w)) continue;
       if (restorable(w).resume > match.shared + trifle) break;
       const Seconds work = prices(w).prefill(match.shared, length_, 1);
+      const bool wait = slot.phase != Phase::idle || fleet_.workers[w].is_at_limit();
       return Option{
-          .worker = w, .slot = s, .wait = slot.phase != Phase::idle, .resume = match.shared, .work = work, .own = true};
+          .worker = w, .slot = s, .wait = wait, .resume = match.shared, .work = work, .own = true};
     }
     return std::nullopt;
   }
 
   void offer(Option option) {
-    if (option.wait) option.cost += hesitation + std::max(waited_ - patience, Seconds{});
+    if (const Worker& worker = fleet_.workers[option.worker]; worker.is_at_limit() && !std::exchange(option.wait, true))
+      option.cost += prices(option.worker).wait(worker.requests, worker.ranks[0].workload.busy_until());
+    if (option.wait) option.cost += T(hes, 1) * hesitation + T(imp, 1) * std::max(waited_ - Seconds(T(pat, 30)), Seconds{});
     if (option.wait && !fleet_.terms.waiting) option.cost += std::chrono::hours(24);
     const auto rank = [&](const Option& of) {
       const Worker& worker = fleet_.workers[of.worker];
-      return std::tuple(~of.resume, of.destroyed, worker.tally.load, worker.last_grant);
+      const std::size_t load = of.slot ? worker.tally.load : worker.ranks[of.rank].load();
+      return std::tuple(~of.resume, of.destroyed, static_cast<double>(load) / worker.settings.weight, worker.next_turn,
+                        worker.last_grant, worker.ranks[of.rank].workload.busy_until());
     };
     if (option.cost > least_ + tolerance) return;
     least_ = std::min(least_, option.cost);
@@ -238,29 +247,31 @@ class Decision {
     option.destroyed = tally.leased_tokens;
     option.cost += saving(worker, tally.leased_tokens, false) + price.eviction(0, tally.leased_tokens, fleet_.now);
     const bool in_upkeep = tally.load + tally.idle < worker.slots.size();
-    if (!in_upkeep) option.cost += price.wait(tally.load, worker.workload.busy_until());
+    if (!in_upkeep) option.cost += price.wait(tally.load, worker.ranks[0].workload.busy_until());
     offer(option);
   }
 
-  // The index outlives the cache model, so after a restart of the proxy it alone says where a conversation was.
-  [[nodiscard]] Holding holding(std::size_t w) const {
-    if (!holdings_.empty() && holdings_[w].tokens > 0) return holdings_[w];
-    if (fleet_.workers[w].id != request_.affinity) return {};
-    return {.tokens = request_.continues ? length_ * 3 / 4 : std::max(request_.block_end, length_ / 4),
-            .age = CacheModel::oldest};
-  }
+  const CacheOptions& caches() { return caches_ ? *caches_ : caches_.emplace(request_, fleet_, length_); }
 
   void offer_unslotted(std::size_t w) {
-    const Worker& worker = fleet_.workers[w];
-    const Prices price = prices(w);
-    const Holding held = holding(w);
-    const std::size_t resume = std::min(held.tokens, length_);
-    Option option{.worker = w, .wait = !has_room(worker), .resume = resume};
-    option.work = price.prefill(resume, length_, held.chance);
-    option.cost = price.entry() + price.work(option.work);
-    if (request_.continues && worker.id == request_.affinity) option.cost -= held.chance * hesitation;
-    if (option.wait) option.cost += price.wait(worker.shape.slots, worker.workload.busy_until());
-    offer(option);
+    for (std::size_t rank = 0; rank < fleet_.workers[w].shape.ranks; ++rank) {
+      const CacheOption option = caches().on({w, rank});
+      const Estimate& estimate = option.estimate;
+      // A prefix that conversations share wins no tie: that would draw them all to one worker.
+      const std::size_t own = estimate.resume - std::min(estimate.resume, estimate.shared);
+      offer({.worker = w, .wait = option.is_full, .resume = own, .cost = option.cost, .rank = rank});
+    }
+  }
+
+  Choice finish_unslotted(Choice choice, const Deferral& deferral) {
+    const CacheOption option = caches().on({choice.worker, choice.rank});
+    choice.estimate = option.estimate;
+    choice.cached = option.cached;
+    choice.is_held = option.would_thrash && deferral.for_working_set(choice);
+    choice.wait = choice.wait || choice.is_held || deferral.behind_prefill(choice);
+    choice.plan.source = option.is_home ? Source::live : option.estimate.resume > 0 ? Source::prefix : Source::cold;
+    if (!option.is_home) choice.plan.loss = option.was_evicted ? Reason::evicted : loss(choice);
+    return choice;
   }
 
   // Conversations that start together on a fleet with empty slots would each prefill their system block in one of them.
@@ -282,24 +293,19 @@ class Decision {
 
   Choice finish(const Option& option) {
     const Deferral deferral{request_, fleet_, waited_};
-    Choice choice{.worker = option.worker, .slot = option.slot, .wait = option.wait};
+    Choice choice{.worker = option.worker, .rank = option.rank, .slot = option.slot, .wait = option.wait};
     choice.estimate = {.work = option.work, .length = length_, .resume = option.resume};
+    if (!fleet_.workers[option.worker].pinned()) return finish_unslotted(std::move(choice), deferral);
     if (!option.wait && !option.own &&
         (deferral.behind_prefill(choice) || deferral.for_return(choice, option.destroyed))) {
       choice.wait = true;
       choice.slot.reset();
     }
     if (choice.wait) return choice;
-    if (option.slot) {
-      plan_slot(choice);
-      if (deferral.for_block(choice, matches_))
-        return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
-    } else {
-      const bool home = request_.continues && fleet_.workers[option.worker].id == request_.affinity;
-      choice.estimate.age = holding(option.worker).age;
-      choice.plan.source = home ? Source::live : option.resume > 0 ? Source::prefix : Source::cold;
-    }
-    if (choice.plan.source != Source::live || option.slot) choice.plan.loss = loss(choice);
+    plan_slot(choice);
+    if (deferral.for_block(choice, matches_))
+      return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
+    choice.plan.loss = loss(choice);
     return choice;
   }
 
@@ -366,7 +372,7 @@ class Decision {
   const FleetView& fleet_;
   std::size_t length_;
   Seconds waited_;
-  std::vector<Holding> holdings_;
+  std::optional<CacheOptions> caches_;
   TokenSpan tokens_;
   std::vector<Match> matches_;
   Restorables restorable_;
@@ -378,12 +384,19 @@ class Decision {
 
 }  // namespace
 
-bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
+bool is_available(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
   const Worker& worker = workers[index];
   const bool fits = worker.shape.context == 0 || !request.prompt.exact || request.prompt.size() < worker.shape.context;
   return worker.model == request.model && worker.up && !worker.draining && fits &&
          request.only.value_or(index) == index &&
          (request.avoid.empty() || std::ranges::find(request.avoid, index) == request.avoid.end());
+}
+
+bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
+  for (std::size_t other = 0; workers[index].settings.only_prefills && other < workers.size(); ++other) {
+    if (!workers[other].settings.only_prefills && is_available(request, workers, other)) return false;
+  }
+  return is_available(request, workers, index);
 }
 
 const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id) {

@@ -25,15 +25,21 @@ struct FleetView {
 
 struct Choice {
   std::size_t worker = 0;
+  std::size_t rank = 0;
   std::optional<std::size_t> slot;
   bool wait = false;  // for this slot or worker, which is not free yet
   Plan plan;
   Estimate estimate;
+  std::optional<std::size_t> cached;  // by events
+  bool is_held = false;               // it waits for room in the cache
 };
 
 // The option that costs the fewest expected seconds, for a request that has been queued for `waited`. Nothing if no
 // worker can take it now or is worth waiting for.
 std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited = {});
+
+// The worker that should prefill the prompt for the chosen one, if that pays and neither has to wait.
+std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView& fleet, const Choice& decoder);
 
 Tally count_slots(const Worker& worker);
 
@@ -44,6 +50,8 @@ std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerS
 // A worker that has joined again with other settings has two entries, of which this prefers the one that is up.
 const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id);
 
+// Whether it could take the request, whatever its role.
+bool is_available(const RouteRequest& request, std::span<const Worker> workers, std::size_t index);
 bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index);
 
 }  // namespace warmline::router

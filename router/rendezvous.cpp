@@ -1,6 +1,8 @@
 #include "router/rendezvous.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 namespace warmline::router {
 namespace {
@@ -17,6 +19,12 @@ std::uint64_t rank(std::uint64_t conversation, const Site& site) {
   return bits;
 }
 
+// Among equal weights the order is that of the ranks.
+std::pair<double, std::uint64_t> score(std::uint64_t conversation, const Site& site) {
+  const std::uint64_t bits = rank(conversation, site);
+  return {site.weight / -std::log((static_cast<double>(bits >> 12U) + 0.5) * 0x1p-52), bits};
+}
+
 double fullness(std::size_t load, std::size_t capacity) {
   return static_cast<double>(load) / static_cast<double>(capacity);
 }
@@ -24,9 +32,9 @@ double fullness(std::size_t load, std::size_t capacity) {
 template <typename Admits>
 std::size_t highest(std::span<const Site> sites, std::uint64_t conversation, Admits admits) {
   std::size_t best = 0;
-  std::uint64_t best_rank = 0;
+  std::pair<double, std::uint64_t> best_rank;
   for (std::size_t i = 0; i < sites.size(); ++i) {
-    const std::uint64_t its_rank = rank(conversation, sites[i]);
+    const auto its_rank = score(conversation, sites[i]);
     if (its_rank < best_rank || !admits(sites[i])) continue;
     best = i;
     best_rank = its_rank;

@@ -17,6 +17,7 @@ struct Site {
   std::uint64_t place = 0;  // the worker's name among replicas
   std::size_t load = 0;
   std::size_t capacity = assumed_capacity;  // not zero
+  double weight = 1;
 };
 
 struct Placeable {

@@ -16,7 +16,7 @@ bool evicts(const RouteRequest& request, const Frontier& frontier) {
 }  // namespace
 
 Router::Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog)
-    : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), arrivals_(rules_.size()) {}
+    : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), arrivals_(rules_.size()), turns_(rules_.size()) {}
 
 FleetView Router::view(std::size_t model, Seconds now) const {
   return {workers_, frontiers_, catalog_, rules_[model], policy_, now, caches_, terms_, arrivals_[model]};
@@ -29,21 +29,25 @@ std::optional<Choice> Router::preview(const RouteRequest& request, Seconds now) 
 std::size_t Router::add_model(ResumeRules rules) {
   rules_.push_back(rules);
   arrivals_.emplace_back();
+  turns_.emplace_back();
   return rules_.size() - 1;
 }
 
-std::size_t Router::add_worker(std::uint64_t id, std::size_t model) {
+std::size_t Router::add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings) {
   if (free_indices_.empty()) {
     free_indices_.push_back(workers_.size());
     workers_.emplace_back();
   }
   const std::size_t index = free_indices_.back();
   free_indices_.pop_back();
-  workers_[index] = {.id = id, .model = model};
+  workers_[index] = {.id = id, .model = model, .settings = settings};
   return index;
 }
 
 void Router::forget_worker(std::size_t worker) {
+  for (Waiter& waiter : queue_) {
+    if (waiter.choice && waiter.choice->worker == worker) waiter.choice.reset();
+  }
   workers_[worker] = {.model = SIZE_MAX};
   free_indices_.push_back(worker);
 }
@@ -61,6 +65,9 @@ void Router::start_worker(std::size_t worker, const WorkerShape& shape, std::vec
   workers_[worker].shape = shape;
   workers_[worker].up = true;
   workers_[worker].speeds.live = workers_[worker].speeds.restored = {};
+  std::vector<Rank>& ranks = workers_[worker].ranks;
+  ranks.resize(std::max(ranks.size(), shape.ranks));
+  for (Rank& rank : ranks) rank.forget(shape.kv_tokens);
   if (shape.pinning == Pinning::never) return;
   workers_[worker].slots.resize(shape.slots);
   frontiers.resize(shape.slots);
@@ -127,8 +134,29 @@ std::size_t Router::held_tokens(const RouteRequest& request, Seconds now) const 
   return held;
 }
 
-Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now) {
+// The decoder is booked with none of the prefill, and is chosen first so that nothing is queued between the two.
+Grant Router::grant_split(const RouteRequest& request, Choice choice, Seconds now, Seconds waited) {
+  std::optional<Choice> prefill = choice.slot ? std::nullopt : place_prefill(request, view(request.model, now), choice);
+  if (!prefill) return grant(request, std::move(choice), now, waited);
+  RouteRequest leg = request;
+  leg.streams = false;
+  leg.repeats = false;
+  leg.continues = true;  // so it counts as no further user of its prefixes
+  choice.estimate.work = {};
+  Grant out = grant(leg, std::move(*prefill), now, waited);
+  leg.continues = request.continues;
+  leg.repeats = request.repeats;
+  Grant decode = grant(leg, std::move(choice), now, waited);
+  decode.prefill.push_back(std::move(out));
+  return decode;
+}
+
+Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Seconds waited) {
   Worker& worker = workers_[choice.worker];
+  if (request.opens()) {
+    turns_[request.model] = std::max(turns_[request.model], worker.next_turn);
+    worker.next_turn = std::max(worker.next_turn, turns_[request.model] - 1) + 1 / worker.settings.weight;
+  }
   last_grants_[request.tenant] = worker.last_grant = ++grants_;
   if (choice.slot && worker.shape.pinning == Pinning::until_full &&
       evicts(request, worker.slots[*choice.slot].frontier)) {
@@ -138,11 +166,20 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now) {
   }
   Grant out{.worker = choice.worker, .epoch = worker.epoch, .source = choice.plan.source, .loss = choice.plan.loss};
   out.id = grants_;
-  worker.workload.book(out.id, choice.estimate, now);
+  out.rank = choice.rank;
+  out.cached = choice.cached;
+  Rank& rank = worker.ranks[choice.rank];
+  rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
+  if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats())) rank.workload.find(out.id)->timed = false;
+  ++rank.requests;
+  ++worker.requests;
   if (!choice.slot) {
     if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
-    if (!worker.pinned()) caches_.served(choice.worker, request.prefixes, estimate.length - estimate.resume);
+    if (!worker.pinned()) {
+      caches_.served({choice.worker, choice.rank},
+                     {request.prefixes, estimate.length - estimate.resume, request.opens(), now});
+    }
     recount(choice.worker);
     return out;
   }
@@ -186,7 +223,12 @@ void Router::update(const Grant& grant, const Frontier& frontier, Phase phase) {
 
 void Router::prefilled(const Grant& grant, Seconds now) {
   Worker& worker = workers_[grant.worker];
-  worker.workload.prefilled(grant.id, now);
+  Rank& rank = worker.ranks[grant.rank];
+  rank.workload.prefilled(grant.id, now);
+  if (Booking* booking = worker.pinned() ? nullptr : rank.workload.find(grant.id)) {
+    rank.note_answering();
+    booking->visit.batch = rank.workload.answering() + rank.foreign();
+  }
   if (grant.slot && grant.epoch == worker.epoch) worker.slots[grant.slot->index].saves_block = false;
 }
 
@@ -194,9 +236,13 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
   Worker& worker = workers_[grant.worker];
   if (!grant.slot) --worker.unslotted;
   recount(grant.worker);
-  const std::optional<Booking> booking = worker.workload.close(grant.id, now);
-  if (booking && booking->estimate.length > 0 && !refused) {
-    worker.speeds.reply.add(std::max(now - booking->ready, Seconds{}).count());
+  Rank& rank = worker.ranks[grant.rank];
+  if (worker.shape.slots == 0 && !worker.shape.is_fleet && worker.speeds.prefill.measured()) rank.note_leaving(now);
+  const std::optional<Booking> booking = rank.workload.close(grant.id, now);
+  if (booking && booking->estimate.length > 0) {
+    --rank.requests;
+    --worker.requests;
+    if (!refused) leave(grant, *booking, now);
   }
   if (grant.slot && grant.slot->plan.restore) catalog_.unpin(grant.slot->plan.restore->key);
   if (grant.epoch != worker.epoch) return;
@@ -240,7 +286,7 @@ std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
       const SlotLease lease{s, slot.frontier, {.save = save}};
       work.push_back({.worker = w, .epoch = worker.epoch, .slot = lease, .id = ++grants_});
       const Seconds settling = worker.speeds.prefill.time(slot.frontier.held, slot.frontier.stable);
-      worker.workload.book(grants_, {.work = settling + worker.speeds.file_time(save.value_or(0))}, now);
+      worker.ranks[0].workload.book(grants_, {.work = settling + worker.speeds.file_time(save.value_or(0))}, now);
     }
   }
   return work;

@@ -23,7 +23,7 @@ class Router {
 
   // Both return an index. The new worker is down until it is started.
   std::size_t add_model(ResumeRules rules);
-  std::size_t add_worker(std::uint64_t id, std::size_t model);
+  std::size_t add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings = {});
   // Frees the index of a stopped worker, for which no grant may be out.
   void forget_worker(std::size_t worker);
   // A new engine process answers: all that its slots held is void, and so are the leases on them.
@@ -60,7 +60,12 @@ class Router {
   // The request's first token has come, so its prefill no longer delays others.
   void prefilled(const Grant& grant, Seconds now);
   // Learns the worker's pace and how far to trust its hits. Call it before release.
-  void observe(const Grant& grant, const Observation& seen);
+  void observe(const Grant& grant, const Observation& seen, Seconds now);
+  // What an engine tells of itself. Both ignore a rank that it does not have.
+  void observe_load(CacheId cache, const LoadReport& report);
+  void observe_event(CacheId cache, const KvEvent& event);
+  // The worker can hand over no prefill after all.
+  void stop_splitting(std::size_t worker) { workers_[worker].shape.splits = false; }
   // The worker has saved or restored a snapshot.
   void observe_file(std::size_t worker, Timed moved);
   // Where a request would go now. Nothing is leased.
@@ -77,6 +82,9 @@ class Router {
   [[nodiscard]] const ResumeRules& rules(std::size_t model) const { return rules_[model]; }
   [[nodiscard]] Catalog& catalog() { return catalog_; }
   [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] const CacheModel& caches() const { return caches_; }
+  // The queued requests that wait for room in a cache.
+  [[nodiscard]] std::size_t held() const;
   [[nodiscard]] std::size_t queued() const { return queue_.size(); }
   [[nodiscard]] std::size_t queued(std::uint64_t tenant) const;
 
@@ -95,7 +103,11 @@ class Router {
   [[nodiscard]] std::optional<StateId> handover(const RouteRequest& request) const;
   void rank_queue(Seconds now);
   [[nodiscard]] bool keeps_waiting(const Waiter& waiter, Seconds now) const;
-  Grant grant(const RouteRequest& request, Choice choice, Seconds now);
+  Grant grant(const RouteRequest& request, Choice choice, Seconds now, Seconds waited);
+  Grant grant_split(const RouteRequest& request, Choice choice, Seconds now, Seconds waited);
+  Visit visit(const RouteRequest& request, const Choice& choice, Seconds arrived);
+  void leave(const Grant& grant, const Booking& booking, Seconds now);
+  [[nodiscard]] Claims& claims(const Choice& choice) { return workers_[choice.worker].ranks[choice.rank].claims; }
   void take_turns();
   void lease_whole(Grant& grant, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);
@@ -116,6 +128,7 @@ class Router {
   std::list<Waiter> queue_;
   Ticket last_ticket_ = 0;
   std::uint64_t grants_ = 0;
+  std::vector<double> turns_;  // by model: the `next_turn` of the worker that last took a new conversation
   std::unordered_map<std::uint64_t, std::uint64_t> last_grants_;  // by tenant
 };
 

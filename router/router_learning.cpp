@@ -3,22 +3,30 @@
 namespace warmline::router {
 namespace {
 
+// In tokens. Less than these is mostly fixed cost.
+constexpr std::size_t least_timed_reply = 8;
+constexpr std::size_t least_scaled_prompt = 256;
+// A longer pause counts as this one in the mean, which a few of hours would otherwise rule.
+constexpr Seconds long_pause{60};
+
 // Without the engine's own clock, a first token times the prefill only if nothing else was in its way.
 std::optional<Timed> timed_prefill(const Grant& grant, const Booking& booking, const Observation& seen) {
   if (seen.prefill) return seen.prefill;
   const Plan* plan = grant.slot ? &grant.slot->plan : nullptr;
   const bool prepared = plan != nullptr && (plan->save || plan->restore || !plan->marks.empty());
-  if (!booking.prefilled || !booking.alone || prepared || !seen.cached_tokens) return std::nullopt;
+  if (!booking.prefilled || !booking.timed || prepared || !seen.cached_tokens) return std::nullopt;
   return Timed{*seen.prompt_tokens - std::min(*seen.cached_tokens, *seen.prompt_tokens),
-               booking.ready - booking.granted};
+               booking.ready - booking.started};
 }
 
 }  // namespace
 
-void Router::observe(const Grant& grant, const Observation& seen) {
+void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
   Worker& worker = workers_[grant.worker];
-  const Booking* booking = worker.workload.find(grant.id);
+  Rank& rank = worker.ranks[grant.rank];
+  Booking* booking = rank.workload.find(grant.id);
   if (booking == nullptr || grant.epoch != worker.epoch) return;
+  Visit& visit = booking->visit;
   Speeds& speeds = worker.speeds;
   if (seen.prompt_tokens && terms_.learn_prefill) {
     const std::size_t end = *seen.prompt_tokens;
@@ -26,7 +34,19 @@ void Router::observe(const Grant& grant, const Observation& seen) {
       speeds.prefill.add(end - std::min(end, timed->tokens), end, timed->took);
     }
   }
+  if (visit.batch > 0 && seen.completion_tokens >= least_timed_reply) {
+    const auto batch = static_cast<double>(visit.batch + rank.workload.answering() + rank.foreign()) / 2;
+    speeds.slowdown.add(batch, (now - booking->ready) / static_cast<double>(*seen.completion_tokens));
+  }
   share_speeds(worker);
+  if (seen.prompt_tokens && visit.guessed_tokens >= least_scaled_prompt) {
+    arrivals_[worker.model].token_scale.add(static_cast<double>(*seen.prompt_tokens),
+                                            static_cast<double>(visit.guessed_tokens));
+  }
+  if (seen.prompt_tokens && !grant.slot) {
+    const std::size_t all = *seen.prompt_tokens + seen.completion_tokens.value_or(0);
+    visit.tokens = all - std::min(all, booking->estimate.shared);
+  }
 
   if (!seen.cached_tokens || !terms_.learn_hits) return;
   const Estimate& estimate = booking->estimate;
@@ -36,8 +56,56 @@ void Router::observe(const Grant& grant, const Observation& seen) {
   if (grant.slot) {
     (grant.slot->plan.restore ? speeds.restored : speeds.live).add(predicted, *seen.cached_tokens);
   } else {
-    caches_.correct(grant.worker, estimate.age, predicted, *seen.cached_tokens);
+    caches_.correct({grant.worker, grant.rank}, estimate.age, predicted, *seen.cached_tokens);
+    // A small loss may be a reply that was respelled.
+    const std::size_t kept = *seen.cached_tokens - std::min(*seen.cached_tokens, estimate.shared);
+    const std::size_t left = std::min(visit.left_tokens, visit.tokens);
+    if (left > least_scaled_prompt && (kept * 2 < left || kept * 10 > left * 9))
+      rank.resting.learn(visit.depth, kept * 2 < left ? left - kept : 0);
   }
+}
+
+Visit Router::visit(const RouteRequest& request, const Choice& choice, Seconds arrived) {
+  Rank& rank = workers_[choice.worker].ranks[choice.rank];
+  Visit out{.conversation = request.conversation,
+            .guessed_tokens = request.estimated_tokens,
+            .tokens = choice.estimate.length - choice.estimate.shared,
+            .streams = request.streams};
+  const auto rested = request.opens() ? std::nullopt : rank.resting.find(request.conversation);
+  if (!rested) return out;
+  out.left_tokens = rested->entry.tokens;
+  out.depth = choice.estimate.shared + rank.pinned_tokens() + rested->newer_tokens + out.left_tokens;
+  out.pause = std::max(arrived - rested->entry.ended, Seconds{});
+  arrivals_[request.model].pause.add(std::min(*out.pause, long_pause).count());
+  rank.resting.wake(request.conversation);
+  return out;
+}
+
+void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
+  Worker& worker = workers_[grant.worker];
+  const Seconds reply = std::max(now - booking.ready, Seconds{});
+  worker.speeds.reply.add(reply.count());
+  if (worker.pinned() || grant.epoch != worker.epoch) return;
+  const Visit& visit = booking.visit;
+  const Arrivals& arrivals = arrivals_[worker.model];
+  const double chance = visit.pause ? std::max(arrivals.continuing(), T(known, 0.8)) : arrivals.continuing();
+  const Seconds usual(arrivals.pause.value());
+  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, (visit.pause.value_or(usual) + T(mix, 0) * usual) / (1 + T(mix, 0)), reply,
+                                         visit.conversation == 0 ? 0 : chance});
+}
+
+void Router::observe_load(CacheId cache, const LoadReport& report) {
+  Worker& worker = workers_[cache.worker];
+  if (cache.rank < worker.shape.ranks) worker.ranks[cache.rank].hear(report);
+}
+
+void Router::observe_event(CacheId cache, const KvEvent& event) {
+  Worker& worker = workers_[cache.worker];
+  if (cache.rank >= worker.shape.ranks) return;
+  caches_.apply(cache, event);
+  if (event.kind != KvEvent::Kind::cleared) return;
+  caches_.clear(cache);
+  worker.ranks[cache.rank].resting.clear();
 }
 
 void Router::observe_file(std::size_t worker, Timed moved) {

@@ -27,7 +27,7 @@ void Router::cancel(Ticket ticket) {
 
 bool Router::has_room(const RouteRequest& request) const {
   return request.whole_worker || std::ranges::any_of(workers_, [&](const Worker& worker) {
-           return worker.model == request.model && worker.up &&
+           return worker.model == request.model && worker.up && !worker.is_at_limit() &&
                   (worker.shape.slots == 0 || worker.tally.load < worker.shape.slots);
          });
 }
@@ -36,8 +36,9 @@ bool Router::has_room(const RouteRequest& request) const {
 bool Router::keeps_waiting(const Waiter& waiter, Seconds now) const {
   if (!waiter.choice || !waiter.request.continues || now - waiter.chosen >= review) return false;
   const Worker& worker = workers_[waiter.choice->worker];
-  const bool blocked = worker.tally.load >= worker.shape.slots || worker.workload.backlog(now) > review;
-  return blocked && waiter.choice->estimate.resume > 0 && is_eligible(waiter.request, workers_, waiter.choice->worker);
+  const std::size_t rank = waiter.choice->rank;
+  const bool blocked = worker.is_full(rank) || worker.ranks[rank].workload.backlog(now) > review;
+  return blocked && waiter.choice->estimate.resume > waiter.choice->estimate.shared && is_eligible(waiter.request, workers_, waiter.choice->worker);
 }
 
 void Router::rank_queue(Seconds now) {
@@ -48,7 +49,7 @@ void Router::rank_queue(Seconds now) {
     if (choice && choice->wait) waiter.choice = choice;
     // Whole seconds, so that requests of about one size keep their order.
     const Seconds yield(choice ? std::floor(terms_.ordering * choice->estimate.work.count()) : 0);
-    waiter.rank = *waiter.since + std::min(yield, max_yield);
+    waiter.rank = *waiter.since + std::min(yield, Seconds(T(my, 60)));
   }
   if (!std::ranges::is_sorted(queue_, {}, &Waiter::rank)) {
     queue_.sort([](const Waiter& a, const Waiter& b) { return a.rank < b.rank; });
@@ -61,12 +62,12 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
   rank_queue(now);
   take_turns();
   for (const Waiter& waiter : queue_) {
-    if (waiter.choice) ++workers_[waiter.choice->worker].claims.count;
+    if (waiter.choice) ++claims(*waiter.choice).count;
   }
   for (auto waiter = queue_.begin(); waiter != queue_.end();) {
     RouteRequest& request = waiter->request;
     std::optional<Choice>& choice = waiter->choice;
-    if (choice) --workers_[choice->worker].claims.count;
+    if (choice) --claims(*choice).count;
     if (!can_serve(request)) {
       served.emplace_back(waiter->ticket, std::nullopt);
       waiter = queue_.erase(waiter);
@@ -85,15 +86,17 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
     }
     request.avoid.resize(request.avoid.size() - reserved.size());
     if (choice && !choice->wait) {
-      served.emplace_back(waiter->ticket, grant(request, std::move(*choice), now));
+      served.emplace_back(waiter->ticket, grant_split(request, std::move(*choice), now, now - *waiter->since));
       waiter = queue_.erase(waiter);
       continue;
     }
     if (choice && choice->slot) waiter->awaited = slot_state(choice->worker, *choice->slot);
     if (choice && request.whole_worker) reserved.push_back(choice->worker);
     if (choice) {
-      Claims& claims = workers_[choice->worker].claims;
-      claims = {claims.count + 1, claims.ahead + 1, claims.work + choice->estimate.work};
+      // Warm turns pass one that is held, so it is not ahead of them.
+      Claims& claimed = claims(*choice);
+      ++claimed.count;
+      if (!choice->is_held) claimed = {claimed.count, claimed.ahead + 1, claimed.work + choice->estimate.work};
     }
     // Requests without a slot can overlap for ever, so the next ones wait their turn.
     for (std::size_t w = 0; !(choice && request.whole_worker) && w < workers_.size(); ++w) {
@@ -102,8 +105,15 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
     }
     ++waiter;
   }
-  for (std::size_t w = 0; w < workers_.size() && !queue_.empty(); ++w) workers_[w].claims = {};
+  for (std::size_t w = 0; w < workers_.size() && !queue_.empty(); ++w) {
+    for (Rank& rank : workers_[w].ranks) rank.claims = {};
+  }
   return served;
+}
+
+std::size_t Router::held() const {
+  const auto is_held = [](const Waiter& waiter) { return waiter.choice && waiter.choice->is_held; };
+  return static_cast<std::size_t>(std::ranges::count_if(queue_, is_held));
 }
 
 bool Router::is_wanted(const Grant& grant) const {

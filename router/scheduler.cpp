@@ -40,7 +40,7 @@ void Lease::prefilled() {
 }
 
 void Lease::observe(const Observation& seen) {
-  scheduler_.locked([&] { scheduler_.router_.observe(grant, seen); });
+  scheduler_.locked([&] { scheduler_.router_.observe(grant, seen, unix_now()); });
 }
 
 void Lease::distrust_rewind(bool after_restore) {
@@ -61,7 +61,9 @@ void Scheduler::change(const std::function<void()>& act) {
 
 SharedLease Scheduler::make_lease(Grant grant) {
   ++entries_[grant.worker].leases;
-  return std::make_shared<Lease>(*this, std::move(grant));
+  const auto lease = std::make_shared<Lease>(*this, std::move(grant));
+  for (Grant& leg : std::exchange(lease->grant.prefill, {})) lease->prefill = make_lease(std::move(leg));
+  return lease;
 }
 
 Scheduler::Wakings Scheduler::serve_queue() {
@@ -101,6 +103,8 @@ Scheduler::Admission Scheduler::admit(RouteRequest request, QueueLimit limit, Ca
   Admission admission;
   std::unique_lock lock(mutex_);
   const std::uint64_t tenant = request.tenant;
+  // Holding is never a reason to refuse a request.
+  if (router_.queued() * 2 >= limit.places) request.max_hold = {};
   const Ticket ticket = router_.enqueue(std::move(request));
   waiting_.emplace(ticket, nullptr);
   Wakings wakings = serve_queue();
@@ -159,9 +163,9 @@ std::size_t Scheduler::add_model(ResumeRules rules) {
   return locked([&] { return router_.add_model(rules); });
 }
 
-std::size_t Scheduler::add_worker(std::uint64_t id, std::size_t model) {
+std::size_t Scheduler::add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings) {
   const std::scoped_lock lock(mutex_);
-  const std::size_t worker = router_.add_worker(id, model);
+  const std::size_t worker = router_.add_worker(id, model, settings);
   entries_[worker] = {};
   return worker;
 }
@@ -200,6 +204,21 @@ void Scheduler::set_draining(std::size_t worker, bool draining) {
   change([&] { router_.set_draining(worker, draining); });
 }
 
+void Scheduler::stop_splitting(std::size_t worker) {
+  locked([&] { router_.stop_splitting(worker); });
+}
+
+void Scheduler::observe_loads(std::size_t worker, std::span<const LoadReport> loads) {
+  change([&] {
+    for (std::size_t rank = 0; rank < loads.size(); ++rank) router_.observe_load({worker, rank}, loads[rank]);
+  });
+}
+
+void Scheduler::observe_events(CacheId cache, std::span<const KvEvent> events) {
+  const std::scoped_lock lock(mutex_);
+  for (const KvEvent& event : events) router_.observe_event(cache, event);
+}
+
 bool Scheduler::withdraw_if_idle(std::size_t worker) {
   const std::scoped_lock lock(mutex_);
   const bool idle = entries_[worker].leases == 0 && router_.queued() == 0;
@@ -229,14 +248,25 @@ std::vector<WorkerLoad> Scheduler::loads(std::size_t model) const {
   const std::scoped_lock lock(mutex_);
   for (std::size_t index = 0; index < router_.workers().size(); ++index) {
     const Worker& worker = router_.workers()[index];
-    if (worker.model == model && worker.up && !worker.draining)
-      found.push_back({index, worker.load(), worker.shape.slots, worker.shape.context});
+    if (worker.model != model || !worker.up || worker.draining) continue;
+    found.push_back({index, worker.load(), worker.shape.slots, worker.shape.context, 0, worker.settings});
+    for (const Rank& rank : worker.ranks) found.back().foreign += rank.foreign();
   }
   return found;
 }
 
 std::size_t Scheduler::queued() const {
   return locked([&] { return router_.queued(); });
+}
+
+std::size_t Scheduler::held() const {
+  return locked([&] { return router_.held(); });
+}
+
+std::optional<std::size_t> Scheduler::cached_tokens(CacheId cache) const {
+  const std::scoped_lock lock(mutex_);
+  const BlockIndex* blocks = router_.caches().blocks(cache);
+  return blocks == nullptr ? std::nullopt : std::optional(blocks->tokens());
 }
 
 std::size_t Scheduler::held_tokens(const RouteRequest& request) const {

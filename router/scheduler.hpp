@@ -32,6 +32,7 @@ class Lease {
   [[nodiscard]] bool is_wanted() const;
 
   Grant grant;
+  std::shared_ptr<Lease> prefill;  // on another worker, if the turn is split
   bool untouched = false;  // nothing was sent to the worker, or it refused before it touched a slot
 
  private:
@@ -51,6 +52,8 @@ struct WorkerLoad {
   std::size_t requests = 0;
   std::size_t slots = 0;  // 0: it takes any number of requests
   std::size_t context = 0;
+  std::size_t foreign = 0;  // requests that its engine has from others
+  WorkerSettings settings;
 };
 
 struct SnapshotUsage {
@@ -88,13 +91,17 @@ class Scheduler {
                                         const std::function<bool(const Slot&)>& wanted);
 
   std::size_t add_model(ResumeRules rules);
-  std::size_t add_worker(std::uint64_t id, std::size_t model);
+  std::size_t add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings = {});
   // `instance` names the engine's process. With none, its frontiers are not stored. It blocks on the disk.
   void start_worker(std::size_t worker, const WorkerShape& shape, Key instance, std::vector<Frontier> frontiers);
   // Erases its stored frontiers. Its index is used again once its last lease has ended.
   void remove_worker(std::size_t worker);
   void set_up(std::size_t worker, bool up);
   void set_draining(std::size_t worker, bool draining);
+  void stop_splitting(std::size_t worker);
+  // What its engine tells of itself. `loads` has an entry for each rank.
+  void observe_loads(std::size_t worker, std::span<const LoadReport> loads);
+  void observe_events(CacheId cache, std::span<const KvEvent> events);
   // Takes it down if nothing uses it or waits.
   bool withdraw_if_idle(std::size_t worker);
   // Leaves only what the slots hold now in the store, and nothing of earlier engines. It blocks on the disk.
@@ -104,6 +111,9 @@ class Scheduler {
   [[nodiscard]] bool is_drained(std::size_t worker) const;
   [[nodiscard]] std::vector<WorkerLoad> loads(std::size_t model) const;
   [[nodiscard]] std::size_t queued() const;
+  [[nodiscard]] std::size_t held() const;
+  // By its events.
+  [[nodiscard]] std::optional<std::size_t> cached_tokens(CacheId cache) const;
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request) const;
 

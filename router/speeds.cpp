@@ -25,6 +25,24 @@ void HitChance::add(std::size_t predicted, std::size_t reused) {
   value_ += trust_step * (std::min(1.0, static_cast<double>(reused) / static_cast<double>(predicted)) - value_);
 }
 
+// The guess stands until batches of different sizes have been seen.
+void BatchSlowdown::add(double batch, Seconds per_token) {
+  constexpr double slow_fade = 0.99;
+  constexpr double convincing_spread = 200;
+  const double others = batch - 1;
+  count_ = count_ * slow_fade + 1;
+  x_ = x_ * slow_fade + others;
+  y_ = y_ * slow_fade + per_token.count();
+  xx_ = xx_ * slow_fade + others * others;
+  xy_ = xy_ * slow_fade + others * per_token.count();
+  const double spread = xx_ - x_ * x_ / count_;
+  if (spread < 1) return;
+  const double slope = (xy_ - x_ * y_ / count_) / spread;
+  const double alone = (y_ - slope * x_) / count_;
+  const double fitted = alone > 0 ? std::clamp(slope / alone, 0.0, 1.0) : 1;
+  value_ = guess + (fitted - guess) * spread / (spread + convincing_spread);
+}
+
 PrefillCurve::PrefillCurve() {
   per_token_.fill(Ratio(1 / guessed_tokens_per_second));
   accumulate();

@@ -62,10 +62,25 @@ class PrefillCurve {
   std::array<Ratio, starts.size()> per_token_;
 };
 
+// How much each further request in a batch slows every reply: a line through seconds per token by batch size.
+class BatchSlowdown {
+ public:
+  void add(double batch, Seconds per_token);
+  // As a share of a lone reply's time.
+  [[nodiscard]] double value() const { return value_; }
+
+ private:
+  static constexpr double guess = 0.02;
+
+  double value_ = guess;
+  double count_ = 0, x_ = 0, y_ = 0, xx_ = 0, xy_ = 0;  // fading sums
+};
+
 struct Speeds {
   PrefillCurve prefill;
   Ratio file{1e-5};  // seconds to save or restore one token
   Ratio reply{5};    // seconds from a request's first token to its last
+  BatchSlowdown slowdown;
   HitChance live;
   HitChance restored;
 
@@ -94,6 +109,10 @@ class Arrivals {
   // vain.
   [[nodiscard]] double lasting() const { return std::max(continuing_ * continuing_ * continuing_, 0.02); }
   [[nodiscard]] double straight_back() const { return straight_back_; }
+  [[nodiscard]] double continuing() const { return continuing_; }
+
+  Ratio pause{5};        // seconds between a reply and the next turn, where that came soon
+  Ratio token_scale{1};  // a prompt's tokens, for each that its bytes suggest
 
  private:
   static constexpr double step = 0.02;

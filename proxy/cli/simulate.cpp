@@ -24,6 +24,8 @@ struct Options {
   std::vector<std::string> ssd_speed{"3GB"};
   std::vector<std::string> context{"0"};
   std::string half_speed_at = "0";
+  std::string kv_tokens = "1024k";
+  std::string hold = "2m";
   std::vector<std::string> policies;
   std::vector<std::string> without;
 };
@@ -57,6 +59,11 @@ sim::Setup checked_setup(const Options& options) {
   require(fleet.kv_bytes > 0 && fleet.kv_bytes <= (1U << 30U), "--kv-size must be from one byte to 1GiB");
   fleet.ssd_bytes = parse_flag("--ssd-size", options.ssd_size, config::parse_size);
   fleet.half_speed_at = parse_flag("--half-speed-at", options.half_speed_at, config::parse_tokens);
+  fleet.kv_tokens = parse_flag("--kv-tokens", options.kv_tokens, config::parse_tokens);
+  require(fleet.kv_tokens > 0, "--kv-tokens must be more than zero");
+  require(fleet.step_tokens > 0, "--step-tokens must be more than zero");
+  require(fleet.batch_slowdown >= 0 && fleet.batch_slowdown <= 1, "--batch-slowdown must be from 0 to 1");
+  setup.max_hold = parse_flag("--hold", options.hold, config::parse_duration);
   fleet.ssd_speed.clear();
   for (const std::string& speed : options.ssd_speed) {
     fleet.ssd_speed.push_back(static_cast<double>(parse_flag("--ssd-speed", speed, config::parse_size)));
@@ -94,8 +101,14 @@ void add_fleet_flags(CLI::App& command, Options& options) {
       add("--ssd-speed", options.ssd_speed, "Size read or written per second")->delimiter(',')->get_group();
   command.add_flag("--shared-ssd", fleet.shared_ssd, "Pool that space in one folder that every worker sees")
       ->group(group);
-  command.add_flag("--self-managed", fleet.self_managed, "Workers manage their own cache, as batching engines do")
+  command.add_flag("--self-managed", fleet.self_managed, "Workers manage those slots and snapshots themselves")
       ->group(group);
+  CLI::Option* batching =
+      command.add_flag("--batching", fleet.batching, "Workers batch as vLLM does, with 32 --slots unless that is given");
+  batching->group(group)->excludes("--self-managed")->excludes("--shared-ssd");
+  add("--kv-tokens", options.kv_tokens, "Size of a batching worker's cache")->needs(batching);
+  add("--step-tokens", fleet.step_tokens, "The most that it prefills between two tokens")->needs(batching);
+  add("--batch-slowdown", fleet.batch_slowdown, "Share by which each further reply slows all")->needs(batching);
 }
 
 }  // namespace
@@ -113,8 +126,14 @@ void add_simulate_command(CLI::App& app) {
   command.add_option("--seed", options->setup.seed, "Varies the hashing, and the order in which conversations start");
   command.add_option("--policy", options->policies, "Run only these policies")->delimiter(',');
   command.add_option("--without", options->without, "Leave these terms out of warmline's cost")->delimiter(',');
+  command.add_option("--hold", options->hold, "As timeouts.hold")->capture_default_str();
+  command.add_flag("--by-throughput", options->setup.by_throughput, "Tune other policies for turns a minute");
   add_fleet_flags(command, *options);
-  command.callback([options] { simulate(*options); });
+  command.callback([options, &command] {
+    constexpr std::size_t usual_seats = 32;
+    if (options->setup.fleet.batching && command.count("--slots") == 0) options->setup.fleet.slots = usual_seats;
+    simulate(*options);
+  });
 }
 
 }  // namespace warmline::cli

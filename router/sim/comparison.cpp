@@ -44,7 +44,8 @@ Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std
     if (!wanted(peer.name)) continue;
     std::vector<Result> results;
     for (const Tuning& tuning : peer.tunings) results.push_back(run_peer(trace, setup, peer, tuning));
-    out.policies.emplace_back(peer.name, std::ranges::min(results, {}, &Result::ttft_mean));
+    out.policies.emplace_back(peer.name, setup.by_throughput ? std::ranges::max(results, {}, &Result::turns_per_minute)
+                                                             : std::ranges::min(results, {}, &Result::ttft_mean));
   }
   if (wanted("warmline")) out.policies.emplace(out.policies.begin(), "warmline", run_warmline(trace, setup));
   return out;
@@ -57,7 +58,7 @@ void remove_term(CostTerms& terms, std::string_view name) {
       {"ordering", [&] { terms.ordering = 0; }},           {"backlog", [&] { terms.backlog = false; }},
       {"holding", [&] { terms.holding = false; }},         {"lingering", [&] { terms.lingering = false; }},
       {"waiting", [&] { terms.waiting = false; }},         {"learn-prefill", [&] { terms.learn_prefill = false; }},
-      {"learn-files", [&] { terms.learn_files = false; }}, {"learn-hits", [&] { terms.learn_hits = false; }}};
+      {"working-set", [&] { terms.working_set = false; }}, {"learn-files", [&] { terms.learn_files = false; }}, {"learn-hits", [&] { terms.learn_hits = false; }}};
   if (const auto found = removals.find(name); found != removals.end()) return found->second();
   std::string known;
   for (const auto& [term, removal] : removals) known.append(known.empty() ? "" : ", ").append(term);

@@ -23,7 +23,7 @@ struct Comparison {
 double find_speed(const Trace& trace, Setup setup, double busy);
 
 // Runs the named policies, or all. Each peer runs with all its tunings, and is shown with the one that gives the lowest
-// mean time to first token. Throws std::runtime_error for an unknown name.
+// mean time to first token, or the highest throughput. Throws std::runtime_error for an unknown name.
 Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std::string>& names = {});
 
 // Switches one term of the cost off. Throws std::runtime_error for an unknown name.

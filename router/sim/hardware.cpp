@@ -54,7 +54,9 @@ Engine::Engine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& dis
       decode_token_(1 / spec.decode),
       file_token_(static_cast<double>(spec.kv_bytes) / dealt(spec.ssd_speed, index)),
       half_speed_at_(static_cast<double>(spec.half_speed_at)),
-      context_(dealt(spec.context, index)) {}
+      context_(dealt(spec.context, index)) {
+  if (spec.batching && (context_ == 0 || context_ > spec.kv_tokens)) context_ = spec.kv_tokens;
+}
 
 Seconds Engine::prefill_time(std::size_t from, std::size_t to) const {
   const double drag = half_speed_at_ > 0 ? static_cast<double>(from + to) / 2 / half_speed_at_ : 0;

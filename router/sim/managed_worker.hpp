@@ -1,25 +1,18 @@
 #pragma once
 
-#include "router/sim/replay.hpp"
+#include "router/sim/simulated_worker.hpp"
 
 namespace warmline::router::sim {
 
-// An engine that queues requests in order and manages its slots and snapshots by itself. It saves when warmline would:
+// An engine that manages its slots and snapshots by itself. It saves when warmline would:
 // before it overwrites a conversation, and when one has grown a lot or sat idle.
-class ManagedWorker {
+class ManagedWorker final : public SimulatedWorker {
  public:
-  struct Job {
-    RequestId request = 0;
-    std::function<void(std::size_t cached)> first_token;
-    Action done;
-  };
-
   ManagedWorker(Replay& replay, std::size_t index);
 
-  void submit(Job job);
-  // The tokens that the prompt would reuse here, counting queued prompts, and files less the time to read them.
-  [[nodiscard]] std::size_t overlap(RequestId id) const;
-  [[nodiscard]] bool fits(RequestId id) const { return engine_.fits(trace_[id]); }
+  void submit(Job job) override;
+  // Files count less the time to read them.
+  [[nodiscard]] std::size_t overlap(RequestId id) const override;
 
  private:
   struct Use {

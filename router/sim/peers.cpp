@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include "router/sim/managed_worker.hpp"
+#include "router/sim/simulated_worker.hpp"
 
 namespace warmline::router::sim {
 namespace {
@@ -101,10 +101,10 @@ std::vector<Peer> peers() {
 
 Result run_peer(const Trace& trace, const Setup& setup, const Peer& peer, const Tuning& tuning) {
   Replay replay(trace, setup);
-  std::deque<ManagedWorker> workers;
+  std::vector<std::unique_ptr<SimulatedWorker>> workers;
   std::vector<Candidate> loads;
   for (std::size_t index = 0; index < setup.fleet.workers; ++index) {
-    workers.emplace_back(replay, index);
+    workers.push_back(make_worker(replay, index));
     loads.push_back({.worker = index});
   }
   std::vector<std::size_t> turns(workers.size());
@@ -115,8 +115,8 @@ Result run_peer(const Trace& trace, const Setup& setup, const Peer& peer, const 
     const std::size_t input = trace[id].input;
     candidates.clear();
     for (const std::size_t index : turns) {
-      if (!workers[index].fits(id)) continue;
-      candidates.emplace_back(loads[index]).new_tokens = input - (peer.cache_aware ? workers[index].overlap(id) : 0);
+      if (!replay.hardware.engines[index].fits(trace[id])) continue;
+      candidates.emplace_back(loads[index]).new_tokens = input - (peer.cache_aware ? workers[index]->overlap(id) : 0);
     }
     if (candidates.empty()) return replay.finish(id, false);
     const Arrival arrival{trace[id], setup.seed, candidates};
@@ -137,7 +137,7 @@ Result run_peer(const Trace& trace, const Setup& setup, const Peer& peer, const 
       load.active_tokens -= input;
       replay.finish(id);
     };
-    workers[chosen.worker].submit({id, first_token, done});
+    workers[chosen.worker]->submit({id, first_token, done});
   });
   result.tuning = tuning.name;
   return result;

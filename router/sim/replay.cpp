@@ -56,6 +56,7 @@ void Replay::occupy(int change) {
 Result Replay::score() const {
   Result result;
   std::vector<Seconds> waits;
+  std::vector<Seconds> ends;
   double cached = 0;
   double prompts = 0;
   for (RequestId id = 0; id < trace.size(); ++id) {
@@ -63,7 +64,7 @@ Result Replay::score() const {
     if (!outcome.ended) throw std::logic_error("a request was lost");
     if (!outcome.served) continue;
     result.ttft_mean += waits.emplace_back(outcome.first_token - outcome.arrived);
-    result.latency_mean += *outcome.ended - outcome.arrived;
+    result.latency_mean += ends.emplace_back(*outcome.ended) - outcome.arrived;
     cached += static_cast<double>(outcome.cached);
     prompts += static_cast<double>(trace[id].input);
   }
@@ -79,7 +80,10 @@ Result Replay::score() const {
   result.ttft_mean /= static_cast<double>(waits.size());
   result.latency_mean /= static_cast<double>(waits.size());
   result.hit_rate = cached / prompts;
-  const auto slots = static_cast<double>(setup.fleet.workers * setup.fleet.slots);
+  std::ranges::sort(ends);
+  const std::size_t most = ((ends.size() * 9) + 9) / 10;
+  result.turns_per_minute = static_cast<double>(most) / (ends[most - 1] / std::chrono::minutes(1));
+  const auto slots = static_cast<double>(setup.fleet.workers * (setup.fleet.batching ? 1 : setup.fleet.slots));
   result.busy = counted_until_ > Seconds{} ? slot_time_ / counted_until_ / slots : 0;
   for (const Engine& engine : hardware.engines) {
     result.written_bytes += static_cast<double>(engine.written_tokens()) * static_cast<double>(setup.fleet.kv_bytes);

@@ -14,7 +14,7 @@ class Replay {
 
   void first_token(RequestId id, std::size_t cached);
   void finish(RequestId id, bool served = true);
-  // A request has taken a slot, or left it.
+  // A slot has become busy or free, or a batching engine has begun or ended a prefill.
   void occupy(int change);
 
   const Trace& trace;

@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "router/router.hpp"
-#include "router/sim/managed_worker.hpp"
+#include "router/sim/simulated_worker.hpp"
 
 namespace warmline::router::sim {
 namespace {
@@ -32,7 +32,7 @@ class RoutedFleet {
     for (std::size_t w = 0; w < spec_.workers; ++w) {
       router_.add_worker(w + 1, 0);
       start_worker(w);
-      if (spec_.self_managed) managed_.emplace_back(replay_, w);
+      if (spec_.has_own_caches()) managed_.push_back(make_worker(replay_, w));
     }
   }
 
@@ -41,7 +41,8 @@ class RoutedFleet {
     require(router_.queued() == 0 && running_.empty(), "a request was lost");
     for (const Worker& worker : router_.workers()) {
       const bool idle = worker.load() == 0 && worker.tally.load == 0 && worker.tally.idle == worker.slots.size();
-      require(idle && worker.workload.size() == 0 && worker.claims.count == 0, "a load count was leaked");
+      const Rank& rank = worker.ranks[0];
+      require(idle && worker.requests + rank.requests + rank.workload.size() + rank.workload.answering() + rank.claims.count == 0, "a load count was leaked");
     }
     router_.catalog().trim(clock_.now() + std::chrono::years(2000));
     require(router_.catalog().size() == 0, "a snapshot stayed pinned");
@@ -76,8 +77,9 @@ class RoutedFleet {
   static State file_of(Key key) { return {key.high >> 26U, key.high & ((1U << 26U) - 1)}; }
 
   void start_worker(std::size_t w) {
-    WorkerShape shape{.slots = spec_.self_managed ? 0 : spec_.slots, .context = engine(w).context()};
-    if (!spec_.self_managed && spec_.ssd_bytes > 0) shape.identity = identity(w);
+    WorkerShape shape{.slots = spec_.has_own_caches() ? 0 : spec_.slots, .context = engine(w).context()};
+    if (!spec_.has_own_caches() && spec_.ssd_bytes > 0) shape.identity = identity(w);
+    if (spec_.batching) shape.kv_tokens = spec_.kv_tokens;
     router_.start_worker(w, shape);
   }
 
@@ -87,8 +89,21 @@ class RoutedFleet {
     if (strikes(faults_.cancel)) {
       clock_.at(clock_.now() + tick * static_cast<double>(roll(100)) / 10, [this, id] { cancel(id); });
     }
+    if (spec_.batching && !polling_) poll();
     enqueue({id, trace_.tokens(id), strikes(faults_.whole_worker)});
     advance();
+  }
+
+  // As health checks do, but only while there is something to report.
+  void poll() {
+    polling_ = true;
+    for (std::size_t w = 0; w < managed_.size(); ++w) {
+      if (const auto report = managed_[w]->report()) router_.observe_load({w, 0}, *report);
+    }
+    clock_.at(clock_.now() + tick, [this] {
+      polling_ = false;
+      if (!running_.empty()) poll();
+    });
   }
 
   void enqueue(Turn turn) {
@@ -97,7 +112,10 @@ class RoutedFleet {
     route.affinity = homes_[request.conversation];
     route.continues = route.affinity != 0;
     route.whole_worker = turn.whole_worker;
-    for (std::size_t i = 0; spec_.self_managed && i < request.blocks.size(); ++i) {
+    route.conversation = request.conversation + 1;
+    route.streams = true;
+    route.max_hold = replay_.setup.max_hold;
+    for (std::size_t i = 0; spec_.has_own_caches() && i < request.blocks.size(); ++i) {
       const Key key{3, static_cast<std::uint64_t>(request.blocks[i])};
       route.prefixes.push_back({key, std::min((i + 1) * trace_.block_size(), request.input)});
     }
@@ -113,7 +131,7 @@ class RoutedFleet {
       }
       homes_[trace_[turn.request].conversation] = grant->worker + 1;
       Run& run = begin(std::move(*grant), std::move(turn));
-      spec_.self_managed ? delegate(run) : serve(run);
+      spec_.has_own_caches() ? delegate(run) : serve(run);
     }
     for (Grant& grant : router_.idle_work(clock_.now(), false)) tend(begin(std::move(grant), std::nullopt));
     if (router_.queued() == 0 || ticking_) return;
@@ -127,19 +145,19 @@ class RoutedFleet {
 
   Run& begin(Grant grant, std::optional<Turn> turn) {
     require(router_.workers()[grant.worker].up, "a worker that is down was granted");
-    for (auto other = running_.begin(); other != running_.end() && !spec_.self_managed; ++other) {
+    for (auto other = running_.begin(); other != running_.end() && !spec_.has_own_caches(); ++other) {
       const Grant& held = other->second.grant;
       const bool apart = held.slot && grant.slot ? held.slot->index != grant.slot->index : !held.slot && !grant.slot;
       require(held.worker != grant.worker || apart, "a slot was leased twice");
     }
-    if (turn && !spec_.self_managed) replay_.occupy(1);
+    if (turn && !spec_.has_own_caches()) replay_.occupy(1);
     const std::uint64_t id = grant.id;
     return running_[id] = {std::move(grant), std::move(turn)};
   }
 
   void end(std::uint64_t id) {
     const Run run = std::move(running_.extract(id).mapped());
-    if (run.turn && !spec_.self_managed) replay_.occupy(-1);
+    if (run.turn && !spec_.has_own_caches()) replay_.occupy(-1);
     router_.release(run.grant, clock_.now());
     progress_ = clock_.now();
     if (run.turn) clock_.at(clock_.now() + spec_.saves.idle + tick, [this] { advance(); });
@@ -252,14 +270,15 @@ class RoutedFleet {
 
   // Such a worker reports its usage, and no timings.
   void delegate(const Run& run) {
-    const auto seen = std::make_shared<Observation>(Observation{.prompt_tokens = trace_[run.turn->request].input});
+    const Request& request = trace_[run.turn->request];
+    const auto seen = std::make_shared<Observation>(Observation{.prompt_tokens = request.input, .completion_tokens = request.output});
     const Action ready = step(run, [this, seen](Run& running) { first_token(running, *seen->cached_tokens); });
     const auto report = [seen, ready](std::size_t cached) {
       seen->cached_tokens = cached;
       ready();
     };
     const Action done = step(run, [this, seen](Run& running) { last_token(running, *seen); });
-    managed_[run.grant.worker].submit({run.turn->request, report, done});
+    managed_[run.grant.worker]->submit({run.turn->request, report, done});
   }
 
   void first_token(Run& run, std::size_t cached) {
@@ -269,7 +288,7 @@ class RoutedFleet {
   }
 
   void last_token(const Run& run, const Observation& seen) {
-    router_.observe(run.grant, seen);
+    router_.observe(run.grant, seen, clock_.now());
     replay_.finish(run.turn->request);
     end(run.grant.id);
   }
@@ -293,7 +312,7 @@ class RoutedFleet {
   void crash(std::size_t w) {
     if (!router_.workers()[w].up) return;
     router_.set_up(w, false);
-    if (!spec_.self_managed) engine(w).crash();
+    if (!spec_.has_own_caches()) engine(w).crash();
     for (auto next = running_.begin(); next != running_.end();) {
       Run run = (next++)->second;
       if (run.grant.worker != w) continue;
@@ -327,12 +346,13 @@ class RoutedFleet {
   Router router_;
   std::uint64_t dice_;
   std::vector<std::uint64_t> homes_;  // the worker that last served each conversation, as the index would tell
-  std::deque<ManagedWorker> managed_;
+  std::vector<std::unique_ptr<SimulatedWorker>> managed_;
   std::map<Ticket, Turn> queued_;
   std::map<std::uint64_t, Run> running_;
   Seconds progress_{};
   std::size_t saves_ = 0;
   bool ticking_ = false;
+  bool polling_ = false;
 };
 
 }  // namespace

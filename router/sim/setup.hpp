@@ -23,6 +23,13 @@ struct FleetSpec {
   bool shared_ssd = false;                      // the workers pool their space in one folder
   bool self_managed = false;                    // the router sees neither slots nor snapshots
   SavePolicy saves;
+  // Engines like vLLM, which also manage themselves. Their `slots` are the requests that they run at once.
+  bool batching = false;
+  std::size_t kv_tokens = 1U << 20U;  // per worker
+  std::size_t step_tokens = 2048;     // the most that one step prefills
+  double batch_slowdown = 0.02;       // of a step, for each reply after the first
+
+  [[nodiscard]] bool has_own_caches() const { return self_managed || batching; }
 };
 
 // Chances per request. They strike warmline's policy only, and are for testing it.
@@ -39,6 +46,8 @@ struct Setup {
   double speed = 1;  // the trace's delays are divided by this
   std::uint64_t seed = 0;
   CostTerms terms;
+  Seconds max_hold{120};
+  bool by_throughput = false;  // the best tuning of a peer finishes the most turns a minute
   Faults faults;
 };
 
@@ -47,7 +56,9 @@ struct Result {
   std::size_t served = 0;
   std::size_t failed = 0;  // too long for every worker, or struck by a fault
   double hit_rate = 0;
-  double busy = 0;  // the share of slot time in use, until nine in ten requests have arrived
+  // Both until nine in ten requests have arrived or ended, since the rest is a few conversations with long pauses.
+  double busy = 0;  // the share of slot time in use; of a batching engine's time, the share that prefills
+  double turns_per_minute = 0;
   Seconds ttft_mean{};
   Seconds ttft_p50{};
   Seconds ttft_p90{};
