@@ -46,7 +46,7 @@ Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::siz
     const std::size_t from = prefix + 1 == holdings_.shared.end() ? 0 : (prefix + 1)->tokens;
     const Seconds time = curve.time(std::max(resume, from), prefix->tokens);
     const auto users = static_cast<double>(prefix->users);
-    cost += std::max(price.work(time) / std::pow(users, T(pow, 2)), time / std::sqrt(std::max(users / T(few, 4), 1.0)));
+    cost += std::max(price.work(time) / std::pow(users, TUNE(pow, 2)), time / std::sqrt(std::max(users / TUNE(few, 4), 1.0)));
   }
   return cost;
 }
@@ -82,21 +82,21 @@ CacheOption CacheOptions::on(CacheId cache) const {
   if (option.is_home) option.cost -= held.chance * hesitation;
   if (const std::size_t seats = worker.shape.slots > 0 ? worker.shape.slots : rank.seats();
       option.is_full || (seats > 0 && rank.load() >= seats)) {
-    option.cost += T(seat, 1) * price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1), rank.workload.busy_until());
+    option.cost += TUNE(seat, 1) * price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1), rank.workload.busy_until());
   }
 
   const std::size_t needed = length_ - std::max(held.tokens, shared_);
   const auto wanted = static_cast<double>(pinned + others.tokens + needed);
-  const double overflow = std::min(wanted - T(fill, 0.95) * static_cast<double>(capacity), static_cast<double>(needed));
-  const bool is_cold = request_.opens() || held.tokens + T(warm, 0.1) * sent < sent || held.tokens <= shared_;
+  const double overflow = std::min(wanted - TUNE(fill, 0.95) * static_cast<double>(capacity), static_cast<double>(needed));
+  const bool is_cold = request_.opens() || held.tokens + TUNE(warm, 0.1) * sent < sent || held.tokens <= shared_;
   if (capacity == 0 || overflow <= 0 || !fleet_.terms.working_set) return option;
   const Seconds per_token = worker.speeds.prefill.time(0, length_) / static_cast<double>(length_);
   const double running = static_cast<double>(rank.workload.own_tokens()) * fleet_.arrivals.continuing() /
                          std::max(worker.speeds.reply.value() + fleet_.arrivals.pause.value(), 0.1);
   // The share of the engine's time that those under way would take if they all missed.
   const double demand = (others.tokens_per_second + running) * per_token.count();
-  option.cost += T(press, 1) * std::min(demand, 1.0) * price.work(overflow * per_token);
-  option.would_thrash = is_cold && demand > T(demand, 1) && rank.is_one_engine();
+  option.cost += TUNE(press, 1) * std::min(demand, 1.0) * price.work(overflow * per_token);
+  option.would_thrash = is_cold && demand > TUNE(demand, 1) && rank.is_one_engine();
   return option;
 }
 

@@ -47,10 +47,10 @@ class Prices {
 
   // Until the request could start, and what the worker's load will cost the conversation's later turns.
   [[nodiscard]] Seconds entry(double resting = 0) const {
-    const double demand = (static_cast<double>(load() + rank_.claims.count) + T(rest, 0.5) * resting) / worker_.settings.weight;
+    const double demand = (static_cast<double>(load() + rank_.claims.count) + TUNE(rest, 0.5) * resting) / worker_.settings.weight;
     // Where the capacity is not known, only the ratio between loads says anything.
     const double fill = worker_.shape.slots == 0
-                            ? std::log1p(demand / assumed_slots) + T(batch, 1) * demand * worker_.speeds.slowdown.value()
+                            ? std::log1p(demand / assumed_slots) + TUNE(batch, 1) * demand * worker_.speeds.slowdown.value()
                             : demand / static_cast<double>(worker_.shape.slots);
     const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
                            fill);

@@ -16,8 +16,8 @@ bool Deferral::behind_prefill(const Choice& choice) const {
   const Worker& worker = fleet.workers[choice.worker];
   const Rank& rank = worker.ranks[choice.rank];
   const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
-  return fleet.terms.holding && choice.estimate.work > T(hw, 1) * hesitation && rank.workload.backlog(fleet.now) > T(hb, 1) * hesitation &&
-         is_one_engine && worker.speeds.prefill.measured() && waited < T(hp, 2) * patience;
+  return fleet.terms.holding && choice.estimate.work > TUNE(hw, 1) * hesitation && rank.workload.backlog(fleet.now) > TUNE(hb, 1) * hesitation &&
+         is_one_engine && worker.speeds.prefill.measured() && waited < TUNE(hp, 2) * patience;
 }
 
 // Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
@@ -25,7 +25,7 @@ bool Deferral::behind_prefill(const Choice& choice) const {
 bool Deferral::for_working_set(const Choice& choice) const {
   const Worker& worker = fleet.workers[choice.worker];
   const auto waiting = static_cast<double>(1 + worker.ranks[choice.rank].claims.count);
-  return waited < std::min(request.max_hold, T(swap, 3) * waiting * choice.estimate.work);
+  return waited < std::min(request.max_hold, TUNE(swap, 3) * waiting * choice.estimate.work);
 }
 
 // Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.

@@ -166,7 +166,7 @@ class Decision {
   void offer(Option option) {
     if (const Worker& worker = fleet_.workers[option.worker]; worker.is_at_limit() && !std::exchange(option.wait, true))
       option.cost += prices(option.worker).wait(worker.requests, worker.ranks[0].workload.busy_until());
-    if (option.wait) option.cost += T(hes, 1) * hesitation + T(imp, 1) * std::max(waited_ - Seconds(T(pat, 30)), Seconds{});
+    if (option.wait) option.cost += TUNE(hes, 1) * hesitation + TUNE(imp, 1) * std::max(waited_ - Seconds(TUNE(pat, 30)), Seconds{});
     if (option.wait && !fleet_.terms.waiting) option.cost += std::chrono::hours(24);
     const auto rank = [&](const Option& of) {
       const Worker& worker = fleet_.workers[of.worker];

@@ -88,9 +88,9 @@ void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
   if (worker.pinned() || grant.epoch != worker.epoch) return;
   const Visit& visit = booking.visit;
   const Arrivals& arrivals = arrivals_[worker.model];
-  const double chance = visit.pause ? std::max(arrivals.continuing(), T(known, 0.8)) : arrivals.continuing();
+  const double chance = visit.pause ? std::max(arrivals.continuing(), TUNE(known, 0.8)) : arrivals.continuing();
   const Seconds usual(arrivals.pause.value());
-  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, (visit.pause.value_or(usual) + T(mix, 0) * usual) / (1 + T(mix, 0)), reply,
+  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, (visit.pause.value_or(usual) + TUNE(mix, 0) * usual) / (1 + TUNE(mix, 0)), reply,
                                          visit.conversation == 0 ? 0 : chance});
 }
 

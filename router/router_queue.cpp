@@ -49,7 +49,7 @@ void Router::rank_queue(Seconds now) {
     if (choice && choice->wait) waiter.choice = choice;
     // Whole seconds, so that requests of about one size keep their order.
     const Seconds yield(choice ? std::floor(terms_.ordering * choice->estimate.work.count()) : 0);
-    waiter.rank = *waiter.since + std::min(yield, Seconds(T(my, 60)));
+    waiter.rank = *waiter.since + std::min(yield, Seconds(TUNE(my, 60)));
   }
   if (!std::ranges::is_sorted(queue_, {}, &Waiter::rank)) {
     queue_.sort([](const Waiter& a, const Waiter& b) { return a.rank < b.rank; });

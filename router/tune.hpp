@@ -1,3 +1,3 @@
 #pragma once
 #include <cstdlib>
-#define T(name, usual) ([] { static const double v = std::getenv("T_" #name) ? std::atof(std::getenv("T_" #name)) : (usual); return v; }())
+#define TUNE(name, usual) ([] { static const double v = std::getenv("T_" #name) ? std::atof(std::getenv("T_" #name)) : (usual); return v; }())

@@ -34,7 +34,7 @@ void WorkingSet::wake(std::uint64_t conversation) {
 WorkingSet::UnderWay WorkingSet::under_way(Seconds now) const {
   UnderWay out;
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && now - entry->ended < longest_pause; ++entry) {
-    if (entry->chance == 0 || now - entry->ended > T(grace, 2) * entry->pause + least_grace) continue;
+    if (entry->chance == 0 || now - entry->ended > TUNE(grace, 2) * entry->pause + least_grace) continue;
     out.conversations += entry->chance;
     out.tokens += entry->tokens;
     out.tokens_per_second += entry->chance * static_cast<double>(entry->tokens) /

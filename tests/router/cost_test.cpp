@@ -43,7 +43,7 @@ class Cost : public testing::Test {
   Grant turn(const RouteRequest& request, const Observation& seen = {}) {
     Grant grant = take(request);
     router.prefilled(grant, now);
-    router.observe(grant, seen);
+    router.observe(grant, seen, now);
     router.release(grant, now += Seconds(3));
     now += Seconds(3);
     return grant;
@@ -181,7 +181,7 @@ TEST_F(Cost, NoRequestWaitsForABlockWhoseSaveHasFailedOrWouldTakeTooLong) {
   router.prefilled(take(opening(2)), now);
   const Grant second = take(opening(3));
   EXPECT_EQ(second.source, Source::cold);
-  router.observe(second, {.prompt_tokens = 3000, .prefill = Timed{3000, Seconds(1000)}});
+  router.observe(second, {.prompt_tokens = 3000, .prefill = Timed{3000, Seconds(1000)}}, now);
   router.enqueue(opening(4));
   EXPECT_EQ(router.dispatch(now).size(), 1);
 }
@@ -267,11 +267,11 @@ TEST(CacheModel, StaysBoundedAndKeepsWhatIsInUse) {
   CacheModel model(100);
   const std::array popular{PrefixKey{{1, 0}, 500}};
   for (std::uint64_t other = 1; other < 1000; ++other) {
-    if (other % 20 == 1) model.served(0, popular, 0);
-    model.served(1, std::array{PrefixKey{{1, other}, 500}}, 500);
+    if (other % 20 == 1) model.served({0, 0}, {popular});
+    model.served({1, 0}, {std::array{PrefixKey{{1, other}, 500}}, 500});
   }
   EXPECT_LE(model.size(), 100);
-  EXPECT_EQ(model.holdings(popular, 2).at(0).tokens, 500);
+  EXPECT_EQ(model.holdings(popular, false).caches.at(0).tokens, 500);
 }
 
 }  // namespace
