@@ -21,6 +21,7 @@ struct Address {
   std::uint16_t port = 0;
 
   [[nodiscard]] bool is_loopback() const;  // by its spelling: no name is resolved
+  [[nodiscard]] bool is_wildcard() const { return host == "0.0.0.0" || host == "::"; }
   bool operator==(const Address&) const = default;
 };
 
@@ -39,12 +40,30 @@ enum class Continuation : std::uint8_t { live, faithful };
 // The `engine` of a worker that is asked what it is.
 inline constexpr const char* detect_engine = "detect";
 
+enum class Role : std::uint8_t { decode, prefill };
+
+struct KvEvents {
+  bool enabled = false;
+  std::optional<Address> address;  // of the first rank's publisher; none: the engine is asked
+  bool operator==(const KvEvents&) const = default;
+};
+
+// What a worker is given to do, and what it tells.
+struct Duties {
+  double weight = 1;
+  std::size_t max_concurrent = 0;  // 0: any number
+  Role role = Role::decode;
+  KvEvents kv_events;
+  bool operator==(const Duties&) const = default;
+};
+
 struct Worker {
   Url url;
   std::string engine = detect_engine;
   std::string api_key;
   std::string model;              // its name for the model; empty: found from its list
   std::filesystem::path ca_file;  // empty: the system's roots
+  Duties duties;
   bool operator==(const Worker&) const = default;
 };
 
@@ -57,6 +76,7 @@ struct Discovery {
   std::string api_key;
   std::string model;
   std::filesystem::path ca_file;
+  Duties duties;
 };
 
 struct Launch {
@@ -199,6 +219,7 @@ struct Timeouts {
   Duration ejection = std::chrono::seconds(10);
   Duration contention = std::chrono::minutes(10);
   Duration queue = std::chrono::seconds(600);
+  Duration hold = std::chrono::minutes(2);
   Duration stream_silence = std::chrono::seconds(15);
   Duration drain = std::chrono::seconds(600);
 };

@@ -98,6 +98,8 @@ std::string show_bool(const bool& on) { return on ? "true" : "false"; }
 std::string show_path(const Path& file) { return file.string(); }
 std::string show_address(const Address& where) { return Url{where, ""}.authority(); }
 std::string show_continuation(const Continuation& mode) { return mode == Continuation::live ? "live" : "faithful"; }
+std::string show_role(const Role& role) { return role == Role::decode ? "decode" : "prefill"; }
+std::string show_kv_events(const KvEvents& events) { return events.enabled ? "auto" : "off"; }
 std::string show_engine(const std::string& name) { return name; }
 
 namespace type {
@@ -121,6 +123,9 @@ constexpr Type<Url> url{parsed<parse_url>, show_nothing};
 constexpr Type<std::optional<Valkey>> valkey{read_valkey, show_nothing};
 constexpr Type<std::string> engine_kind{read_engine, show_engine};
 constexpr Type<Continuation> continuation{parsed<parse_continuation>, show_continuation};
+constexpr Type<double> weight{parsed<parse_weight>, show_share};
+constexpr Type<Role> role{parsed<parse_role>, show_role};
+constexpr Type<KvEvents> kv_events{parsed<parse_kv_events>, show_kv_events};
 }  // namespace type
 
 Table<Tls> tls_keys() {
@@ -182,6 +187,7 @@ Table<Timeouts> timeout_keys() {
       key("ejection", &Timeouts::ejection, type::duration),
       key("contention", &Timeouts::contention, type::duration),
       key("queue", &Timeouts::queue, type::duration),
+      key("hold", &Timeouts::hold, type::duration_or_zero),
       key("stream_silence", &Timeouts::stream_silence, type::duration),
       key("drain", &Timeouts::drain, type::duration_or_zero),
   };
@@ -266,16 +272,27 @@ Table<Launch> launch_keys() {
   };
 }
 
-Table<Worker> worker_keys() {
+Table<Duties> duty_keys() {
   return {
-      key("url", &Worker::url, type::url),          key("engine", &Worker::engine, type::engine_kind),
-      key("api_key", &Worker::api_key, type::text), key("model", &Worker::model, type::text),
-      key("ca_file", &Worker::ca_file, type::path),
+      key("weight", &Duties::weight, type::weight),
+      key("max_concurrent", &Duties::max_concurrent, type::count),
+      key("role", &Duties::role, type::role),
+      key("kv_events", &Duties::kv_events, type::kv_events),
   };
 }
 
+Table<Worker> worker_keys() {
+  return with_keys_of(&Worker::duties, duty_keys(), {
+      key("url", &Worker::url, type::url),
+      key("engine", &Worker::engine, type::engine_kind),
+      key("api_key", &Worker::api_key, type::text),
+      key("model", &Worker::model, type::text),
+      key("ca_file", &Worker::ca_file, type::path),
+  });
+}
+
 Table<Discovery> discovery_keys() {
-  return {
+  return with_keys_of(&Discovery::duties, duty_keys(), {
       key("dns", &Discovery::dns, type::url),
       key("file", &Discovery::file, type::path),
       key("interval", &Discovery::interval, type::duration),
@@ -283,7 +300,7 @@ Table<Discovery> discovery_keys() {
       key("api_key", &Discovery::api_key, type::text),
       key("model", &Discovery::model, type::text),
       key("ca_file", &Discovery::ca_file, type::path),
-  };
+  });
 }
 
 Table<Model> model_keys() {
@@ -331,6 +348,27 @@ std::string parse_engine(std::string_view text, EngineNames engines) {
   std::string name = lowercase(trim(text));
   if (engines.empty() || name == detect_engine || std::ranges::count(engines, name) > 0) return name;
   throw ConfigError(fmt::format("expected one of {}, {}", detect_engine, fmt::join(engines, ", ")));
+}
+
+Role parse_role(std::string_view text) {
+  const auto word = lowercase(trim(text));
+  if (word == "decode") return Role::decode;
+  if (word == "prefill") return Role::prefill;
+  throw ConfigError("expected prefill or decode");
+}
+
+// An address may be copied from the engine's own settings, as in tcp://*:5557.
+KvEvents parse_kv_events(std::string_view text) {
+  std::string word = lowercase(trim(text));
+  if (word == "auto" || word == "true" || word == "on" || word == "yes") return {.enabled = true};
+  if (word == "off" || word == "false" || word == "no") return {};
+  if (word.starts_with("tcp://")) word.erase(0, std::string_view("tcp://").size());
+  if (word.starts_with("*:")) word.replace(0, 1, "0.0.0.0");
+  if (word.find(':') == std::string::npos || word.find("://") != std::string::npos)
+    throw ConfigError("expected auto, off, or the publisher's address, as in tcp://10.0.0.5:5557");
+  const Address address = parse_address(word);
+  if (address.port == 0) throw ConfigError("the port cannot be 0");
+  return {.enabled = true, .address = address};
 }
 
 std::vector<std::string> changed_keys(const Config& before, const Config& after) {

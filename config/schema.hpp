@@ -23,4 +23,8 @@ struct KeyInfo {
 // Overwrites the settings that the document names. Throws ConfigError.
 void read_settings(const Value& document, Config& config);
 
+// These throw ConfigError.
+[[nodiscard]] Role parse_role(std::string_view text);
+[[nodiscard]] KvEvents parse_kv_events(std::string_view text);
+
 }  // namespace warmline::config

@@ -92,6 +92,18 @@ Key<Owner> section(std::string_view name, std::optional<T> Owner::* member, cons
           }};
 }
 
+// Adds a member's keys as if they were its owner's.
+template <class Owner, class T>
+Table<Owner> with_keys_of(T Owner::* member, const Table<T>& its_keys, Table<Owner> table) {
+  for (const Key<T>& entry : its_keys) {
+    table.push_back({entry.name, [=](const Value& value, Owner& owner) { entry.read(value, owner.*member); },
+                     entry.describe, [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
+                       entry.compare(path, a.*member, b.*member, changed);
+                     }});
+  }
+  return table;
+}
+
 enum class Shorthand : bool { none, first_key };  // whether an item may be just the value of the table's first key
 
 template <class Owner, class T>

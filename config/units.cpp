@@ -146,6 +146,14 @@ Duration parse_duration(std::string_view text) {
   return Duration(static_cast<Duration::rep>(rounded(total_ms, longest_ms)));
 }
 
+double parse_weight(std::string_view text) {
+  constexpr const char* expected = "expected a number from 0.001 to 1000, as in 2 or 0.5";
+  const Quantity weight = take_quantity(text, expected);
+  if (!weight.unit.empty() || !trim(text).empty() || weight.number < 0.001 || weight.number > 1000)
+    throw ConfigError(expected);
+  return weight.number;
+}
+
 double parse_share(std::string_view text) {
   constexpr const char* expected = "expected a share from 0 to 1, such as 0.3 or 30%";
   const auto quantity = take_quantity(text, expected);

@@ -16,6 +16,7 @@ namespace warmline::config {
 [[nodiscard]] std::uint64_t parse_size(std::string_view text);  // 64GiB, 500 MB, or bytes
 [[nodiscard]] Duration parse_duration(std::string_view text);   // 90s, 1h30m
 [[nodiscard]] double parse_share(std::string_view text);        // 0.3, 30%
+[[nodiscard]] double parse_weight(std::string_view text);       // 2, 0.5
 
 // In the largest unit that is exact.
 [[nodiscard]] std::string format_size(std::uint64_t bytes);

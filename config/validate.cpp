@@ -106,6 +106,9 @@ void check_worker(Worker worker, const std::string& at, Unique& urls) {
 void check_discovery(const Discovery& source, const std::string& at) {
   require(source.dns.address.host.empty() != source.file.empty(), at, "needs either dns or file");
   check_api_key(source.api_key, at + ".api_key");
+  const std::optional<Address>& publisher = source.duties.kv_events.address;
+  require(!publisher || publisher->is_wildcard(), at + ".kv_events",
+          "cannot name one host for all the workers found; write auto, or the port alone as in tcp://*:5557");
   if (source.file.empty()) check_ca_file(source.dns, source.ca_file, at);
 }
 

@@ -1,5 +1,7 @@
 #include "router/verdict.hpp"
 
+#include <algorithm>
+
 namespace warmline::router {
 namespace {
 
@@ -12,7 +14,7 @@ constexpr std::size_t held_back_tokens = 8;
 }  // namespace
 
 Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
-  const std::size_t slack = forecast.exact ? held_back_tokens : block_tokens;
+  const std::size_t slack = forecast.exact ? held_back_tokens : std::max(block_tokens, forecast.block);
   const std::size_t reused = reported.value_or(forecast.predicted);
   Verdict verdict{.source = forecast.source, .fell_short = fell_short(forecast.predicted, reported, slack)};
   const bool continued = forecast.expected > 0 && !fell_short(forecast.expected, reused, slack);

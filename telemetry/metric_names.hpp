@@ -41,12 +41,18 @@ inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the
 
 inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis"}};
 inline constexpr Metric discovery_failures{counter, "discovery_failures_total", "Lookups that failed, and left the workers as they were.", {"model"}};
+inline constexpr Metric kv_events{counter, "kv_events_total", "KV events that were followed, by kind: stored, removed, cleared or gap.", {"model", "worker", "kind"}};
+inline constexpr Metric splits{counter, "splits_total", "Turns that were sent to a prefill worker first, by outcome: ok or failed.", {"model", "outcome"}};
 
 // These are read off the fleet at each scrape.
 inline constexpr Metric worker_up{gauge, "worker_up", "Whether a worker passes its health check.", {"model", "worker"}};
 inline constexpr Metric worker_load{gauge, "worker_requests", "Requests that a worker is serving.", {"model", "worker"}};
 inline constexpr Metric slots{gauge, "slots", "Slots by state: empty, warm, serving or tending.", {"model", "worker", "state"}};
 inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot."};
+inline constexpr Metric held{gauge, "held_requests", "Waiting requests that are held back, so that other conversations stay cached."};
+inline constexpr Metric engine_running{gauge, "engine_running_requests", "Requests in an engine's batch, by its own count.", {"model", "worker", "rank"}};
+inline constexpr Metric engine_waiting{gauge, "engine_waiting_requests", "Requests in an engine's queue, by its own count.", {"model", "worker", "rank"}};
+inline constexpr Metric engine_kv_used{gauge, "engine_kv_used_ratio", "The share of an engine's KV cache that its running requests hold.", {"model", "worker", "rank"}};
 inline constexpr Metric snapshots{gauge, "snapshots", "Snapshots on disk."};
 inline constexpr Metric snapshot_bytes{gauge, "snapshot_bytes", "Size of the snapshots on disk."};
 inline constexpr Metric snapshot_budget{gauge, "snapshot_budget_bytes", "The configured snapshots.max_size."};

@@ -92,7 +92,9 @@ bool Reply::absorb(json::Value response) {
     if (!thought.escaped().empty()) reasoning_field = thought.name();
     for (const json::Value part : delta["tool_calls"]) absorb_call(calls, part, static_cast<bool>(whole));
     if (!finish.empty()) finish_reason = finish;
-    if (choice["stop_reason"].is_string()) stop_word = choice["stop_reason"].escaped();
+    for (const json::Value stop : {choice["stop_reason"], choice["matched_stop"]}) {
+      if (stop.is_string() && finish_reason == "stop") stop_word = stop.escaped();
+    }
   }
   return output;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "transcript/json/outline.hpp"
+#include "transcript/token_echo.hpp"
 
 namespace warmline {
 
@@ -38,11 +39,14 @@ struct Reply {
   std::string finish_reason;
   std::string stop_word;  // the stop sequence that ended it, where the worker tells
   Usage usage;
+  TokenEcho ids;
 
   // Takes a whole response or the next chunk. True if that held model output.
   bool absorb(json::Value response);
   // The model ended its turn by itself.
   [[nodiscard]] bool complete() const { return finish_reason == "stop" || finish_reason == "tool_calls"; }
+  // The engine ended it: for its length, or because it went round in circles.
+  [[nodiscard]] bool ran_out() const { return finish_reason == "length" || finish_reason == "repetition"; }
   // Whether an engine could have parsed this reply from that raw text: all its words and arguments are there.
   [[nodiscard]] bool is_in(std::string_view sampled) const;
   // The assistant message that a perfect client would replay.

@@ -70,21 +70,21 @@ std::string message(std::string_view role, std::string_view escaped_content) {
   return json::Object().escaped("role", role).escaped("content", escaped_content).str();
 }
 
-std::string stand_in(std::string_view reply_messages) {
+std::string stand_in(std::string_view reply_messages, std::string_view question, std::string_view mark) {
   const std::string list = "[" + std::string(reply_messages) + "]";
   const json::Outline outline(list);
   const AssistantTurn turn = read_assistant_turn(outline.root());
   json::Object reply;
-  reply.text("role", "assistant").text("content", turn.calls.empty() ? first_sentinel : "");
+  reply.text("role", "assistant").text("content", turn.calls.empty() ? mark : "");
   json::Array calls;
   for (const json::Value& call : turn.calls) {
-    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? first_sentinel : "a").str();
+    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? mark : "a").str();
     const std::string function =
         json::Object().copy("name", call["function"]["name"]).text("arguments", arguments).str();
     calls.add(json::Object().copy("id", call["id"]).text("type", "function").raw("function", function));
   }
   if (!calls.empty()) reply.raw("tool_calls", calls.str());
-  return message("user", "Go on.") + "," + reply.str();
+  return message("user", question) + "," + reply.str();
 }
 
 }  // namespace warmline::splice

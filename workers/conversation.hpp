@@ -11,6 +11,8 @@
 // The stages of a request that an engine sees. Each is made from the one before, and keeps that alive.
 namespace warmline::workers {
 
+class Engine;
+
 // Who sent a request.
 struct Caller {
   std::string id;  // of the request
@@ -18,6 +20,7 @@ struct Caller {
   std::string user_agent;
   std::string paging;  // its wish, as in the header
   bool is_front = false;
+  bool continues_reply = false;  // in its dialect, the model finishes a last assistant message
 };
 
 // A parsed request, in the form that a worker takes. It holds views of its text.
@@ -74,6 +77,7 @@ struct Prompt {
   std::shared_ptr<Conversation> conversation;
   router::RouteRequest route;
   std::shared_ptr<const Composition> composition;  // if an engine knows its tokens
+  std::shared_ptr<const Engine> prefiller;  // if its turn is split
   bool dropped_hidden_text = false;
   bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
   std::optional<router::Reason> moved;  // why replicas send it to another worker than before

@@ -8,7 +8,9 @@ Endpoint::Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::
                    std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
                    Launched origin)
     : id(lasting_id),
-      index(scheduler.add_worker(lasting_id, model_index)),
+      index(scheduler.add_worker(lasting_id, model_index, {.weight = settings.duties.weight,
+.max_concurrent = settings.duties.max_concurrent,
+.only_prefills = settings.duties.role == config::Role::prefill})),
       name(std::move(label)),
       model(std::move(its_model)),
       config(std::move(settings)),
@@ -19,11 +21,23 @@ HttpClient Endpoint::http(const config::Timeouts& timeouts) const {
   return {config.url.text(), config.api_key, timeouts.worker_connect, config.ca_file.string(), &stalls};
 }
 
-void Endpoint::start(const router::WorkerShape& shape, Key instance, std::vector<router::Frontier> frontiers) {
+std::uint64_t Endpoint::start(const router::WorkerShape& shape, Key instance, std::vector<router::Frontier> frontiers) {
+  std::uint64_t number = 0;
   unless_retired([&] {
     scheduler_.start_worker(index, shape, instance, std::move(frontiers));
     up_ = true;
+    number = ++starts_;
   });
+  return number;
+}
+
+bool Endpoint::report(std::uint64_t start, const std::function<void(router::Scheduler&)>& tell) {
+  bool is_current = false;
+  unless_retired([&] {
+    is_current = start == starts_;
+    if (is_current) tell(scheduler_);
+  });
+  return is_current;
 }
 
 void Endpoint::mark_up() {

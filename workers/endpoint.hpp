@@ -33,8 +33,10 @@ class Endpoint {
   }
 
   [[nodiscard]] bool is_up() const { return up_; }
-  // As Scheduler::start_worker.
-  void start(const router::WorkerShape& shape, Key instance = {}, std::vector<router::Frontier> frontiers = {});
+  // As Scheduler::start_worker. Returns a number for this start.
+  std::uint64_t start(const router::WorkerShape& shape, Key instance = {}, std::vector<router::Frontier> frontiers = {});
+  // Runs `tell` unless another start has followed that one, or the worker has left. False if so.
+  bool report(std::uint64_t start, const std::function<void(router::Scheduler&)>& tell);
   void mark_up();
   // Takes it out of service until it passes its next check.
   void mark_down(std::string_view cause);
@@ -62,6 +64,7 @@ class Endpoint {
   router::Scheduler& scheduler_;
   std::mutex mutex_;
   std::atomic<bool> up_ = false;
+  std::uint64_t starts_ = 0;
   bool retired_ = false;
 };
 

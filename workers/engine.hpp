@@ -58,6 +58,7 @@ struct Profile {
   std::string template_id;   // equal where the same request gives the same tokens
   OptionRules options;
   bool composes = false;          // it knows a prompt's tokens before the prompt is sent
+  bool tokenizes = false;         // it can tell them, but serves a prompt without
   bool keys_transcripts = false;  // it repairs histories itself, and wants them as they came
   bool pages = false;             // it shortens long prompts by itself
   bool continues_answers = true;  // it may be served a reply as that was sampled,
@@ -95,7 +96,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] virtual std::string shortcomings() const = 0;
 
   // Puts its worker into service.
-  virtual void start() { endpoint->start({.context = profile_.context}); }
+  virtual void start() { endpoint->start({.context = profile_.context, .is_fleet = profile_.keys_transcripts}); }
   // One call at a time.
   [[nodiscard]] virtual Status check() = 0;
   [[nodiscard]] virtual SharedLoad shared_load() const { return {}; }

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 
-#include "workers/batching/engine.hpp"
+#include "workers/batching/probe.hpp"
 #include "workers/host/engine.hpp"
 #include "workers/llama/engine.hpp"
 

@@ -13,5 +13,6 @@ inline constexpr std::string_view status_route = "/v1/warmline/host";
 inline constexpr std::string_view front_header = "x-warmline-front";  // the front's id for the request
 inline constexpr std::string_view tenant_header = "x-warmline-tenant";
 inline constexpr std::string_view paging_header = "x-warmline-paging";
+inline constexpr std::string_view continue_header = "x-warmline-continue";  // with any value: Caller::continues_reply
 
 }  // namespace warmline::workers::host

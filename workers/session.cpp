@@ -21,6 +21,7 @@ Session::Session(router::SharedLease granted, Prompt described, std::uint64_t wo
   forecast.first_new = reply.first + reply.count;
   forecast.expected = reply.record->tokens;
   if (forecast.source == router::Source::live) forecast.predicted = forecast.expected;
+  forecast.predicted = lease->grant.cached.value_or(forecast.predicted);
   const bool at_home = reply.record->worker == worker_id && !lease->grant.slot;
   forecast.shortfall = lease->grant.loss.value_or(prompt.home_is_lost && !at_home ? router::Reason::worker_lost
                                                                                   : router::Reason::evicted);
@@ -40,7 +41,7 @@ BodyEdits Session::common_edits(std::string_view model, bool streams, bool witho
     edits.set("stream_options", json::Object(options, {"include_usage"}).flag("include_usage", true).str());
   if (!asked().loaded_tools.empty()) edits.remove(loaded_tools_field);
   if (without_output_limit) {
-    edits.remove("max_tokens");
+    edits.set("max_tokens", asked().has_raw_prompt ? "null" : "");  // there, a missing limit means 16
     edits.remove("max_completion_tokens");
   }
   return edits;
@@ -72,7 +73,7 @@ Outcome Session::outcome(std::optional<std::size_t> cached) const {
 Outcome Session::finish(const Reply& reply, std::optional<Key> /*key*/) {
   const Usage& usage = reply.usage;
   Outcome result = outcome(usage.cached);
-  router::Observation seen{.prompt_tokens = usage.prompt, .cached_tokens = result.reported};
+  router::Observation seen{.prompt_tokens = usage.prompt, .cached_tokens = result.reported, .completion_tokens = usage.completion};
   if (usage.prefill_seconds) seen.prefill = {usage.prefilled(), router::Seconds(*usage.prefill_seconds)};
   if (!wants_several_) lease->observe(seen);
   return result;

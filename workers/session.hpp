@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "config/config.hpp"
 #include "router/scheduler.hpp"
 #include "router/verdict.hpp"
 #include "transcript/error.hpp"
@@ -17,6 +18,8 @@ struct WorkerRequest {
   Rope body;
   bool streams = false;  // whatever the client asked for
   std::vector<std::pair<std::string_view, std::string>> headers;
+  bool echoes_ids = false;                   // the reply has token ids that the client did not ask for
+  std::optional<config::Duration> patience;  // for the first output, if that is void when it comes later
 };
 
 // What a turn reused, and why not more. Counts are of tokens.
@@ -63,6 +66,8 @@ class Session {
   virtual void refused(int status);
   [[nodiscard]] virtual Error meaning_of(Error refusal) const { return refusal; }
   [[nodiscard]] virtual OverflowCures overflow_cures() const { return {.output_limit = true}; }
+  // After any failure before the first output: true if the session has a plainer request for the same worker.
+  [[nodiscard]] virtual bool fall_back(const Error& /*error*/) { return false; }
   // Or output has come. True if the session has let go of the conversation, which a long stream need not keep.
   [[nodiscard]] virtual bool first_output();
   // Then the reply is either cut off, or it ends. `key` is the reply's in the index, if it is stored there.
@@ -72,6 +77,7 @@ class Session {
   // As far as it is known, given the engine's count of reused tokens if that has come.
   [[nodiscard]] virtual Outcome outcome(std::optional<std::size_t> cached) const;
   [[nodiscard]] std::optional<std::size_t> slot() const;
+  [[nodiscard]] std::size_t rank() const { return lease->grant.rank; }
 
  protected:
   Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id);

@@ -19,6 +19,10 @@ namespace {
 constexpr std::size_t default_turns = 100;
 constexpr std::size_t max_shown_name = 80;
 
+bool is_numeric(json::Value argument) {
+  return argument.number() && (argument.name() == "weight" || argument.name() == "max_concurrent");
+}
+
 // A request's arguments, from its query and its JSON body. An unknown one is refused: a misspelt filter would widen a
 // purge.
 class Arguments {
@@ -39,7 +43,7 @@ class Arguments {
     if (!outline.root().is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
     for (const json::Value member : outline.root()) {
       const std::string name(member.name());
-      if (!member.is_string() && member.kind() != json::Kind::boolean) throw bad_field(name, "must be a string");
+      if (!member.is_string() && member.kind() != json::Kind::boolean && !is_numeric(member)) throw bad_field(name, "must be a string");
       add(name, member.is_string() ? member.text() : std::string(member.raw()));
     }
   }
@@ -95,14 +99,24 @@ std::string one_turn(RequestLog& requests, std::string_view id) {
 
 std::string parse_known_engine(std::string_view text) { return config::parse_engine(text, workers::engine_names()); }
 
-SharedWorker add_worker(Fleet& fleet, const Arguments& arguments) {
+config::Duties duties_of(const Arguments& arguments) {
+  const config::Duties usual;
+  return {.weight = arguments.parsed("weight", config::parse_weight).value_or(usual.weight),
+          .max_concurrent = arguments.parsed("max_concurrent", config::parse_count).value_or(usual.max_concurrent),
+          .role = arguments.parsed("role", config::parse_role).value_or(usual.role),
+          .kv_events = arguments.parsed("kv_events", config::parse_kv_events).value_or(usual.kv_events)};
+}
+
+SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view body) {
+  const Arguments arguments(head, body, {"url", "model", "engine", "api_key", "worker_model", "ca_file", "weight", "max_concurrent", "role", "kv_events"});
   const std::optional<config::Url> url = arguments.parsed("url", config::parse_url);
   if (!url) throw bad_field("url", "is required");
   const config::Worker worker{.url = *url,
                               .engine = arguments.parsed("engine", parse_known_engine).value_or(config::detect_engine),
                               .api_key = arguments.text("api_key").value_or(""),
                               .model = arguments.text("worker_model").value_or(""),
-                              .ca_file = arguments.text("ca_file").value_or("")};
+                              .ca_file = arguments.text("ca_file").value_or(""),
+.duties = duties_of(arguments)};
   if (!std::ranges::all_of(worker.api_key, [](char c) { return c >= ' ' && c <= '~'; }))
     throw bad_field("api_key", "must be printable ASCII");
   const std::optional<std::string> name = arguments.text("model");
@@ -183,7 +197,7 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("POST", "/api/workers"))
     return {.status = 202,
             .body = status.worker_json(
-                *add_worker(fleet, {head, body, {"url", "model", "engine", "api_key", "worker_model", "ca_file"}}))};
+                *add_worker(fleet, head, body))};
   if (is("GET", "/api/workers/*")) return {.body = status.worker_json(*worker_named(fleet, is.segment()))};
   if (is("DELETE", "/api/workers/*")) return change_worker(&Fleet::remove);
   if (is("POST", "/api/workers/*/drain")) return change_worker(&Fleet::drain);

@@ -16,6 +16,14 @@ void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Work
   gauges.add(metric::worker_load, {model, member.name()}, static_cast<double>(worker.load()));
   gauges.add(metric::worker_restarts, {model, member.name()}, static_cast<double>(member.restarts));
   gauges.add(metric::worker_contested, {model, member.name()}, engine && engine->is_contested() ? 1 : 0);
+  for (std::size_t rank = 0; rank < worker.shape.ranks; ++rank) {
+    const std::optional<router::LoadReport>& load = worker.ranks[rank].report();
+    if (!load) continue;
+    const std::string number = std::to_string(rank);
+    gauges.add(metric::engine_running, {model, member.name(), number}, static_cast<double>(load->running));
+    gauges.add(metric::engine_waiting, {model, member.name(), number}, static_cast<double>(load->waiting));
+    gauges.add(metric::engine_kv_used, {model, member.name(), number}, load->kv_used);
+  }
   if (!worker.pinned()) return;
   for (const char* state : {"empty", "warm", "serving", "tending"})
     gauges.add(metric::slots, {model, member.name(), state}, 0);
@@ -65,6 +73,7 @@ std::string Scraper::exposition() const {
   Metrics gauges;
   const router::SnapshotUsage snapshots = scheduler.snapshot_usage();
   gauges.add(metric::queue_depth, {}, static_cast<double>(scheduler.queued()));
+  gauges.add(metric::held, {}, static_cast<double>(scheduler.held()));
   gauges.add(metric::snapshots, {}, static_cast<double>(snapshots.count));
   gauges.add(metric::snapshot_bytes, {}, static_cast<double>(snapshots.bytes));
   gauges.add(metric::snapshot_budget, {}, static_cast<double>(snapshots.max_bytes));

@@ -28,6 +28,15 @@ json::Object describe(const router::Slot& slot) {
   return out;
 }
 
+json::Object describe(const router::Rank& rank, std::optional<std::size_t> cached_tokens) {
+  json::Object out;
+  out.number("requests", rank.requests);
+  if (const std::optional<router::LoadReport>& load = rank.report())
+    out.number("running", load->running).number("waiting", load->waiting).real("kv_used", load->kv_used);
+  if (cached_tokens) out.number("cached_tokens", *cached_tokens);
+  return out;
+}
+
 }  // namespace
 
 std::string StatusReport::worker_json(const Worker& member) const {
@@ -43,6 +52,13 @@ std::string StatusReport::worker_json(const Worker& member) const {
     if (profile.context != 0) out.number("context", profile.context);
   }
   if (const double rate = member.prefill_seconds_per_token; rate > 0) out.real("prefill_tokens_per_s", 1 / rate);
+  const config::Duties& duties = endpoint.config.duties;
+  out.real("weight", duties.weight).number("max_concurrent", duties.max_concurrent);
+  out.text("role", duties.role == config::Role::prefill ? "prefill" : "decode");
+  json::Array ranks;
+  for (std::size_t rank = 0; !worker.pinned() && rank < worker.shape.ranks; ++rank)
+    ranks.add(describe(worker.ranks[rank], scheduler.cached_tokens({endpoint.index, rank})));
+  out.raw("ranks", ranks.str());
   json::Array slots;
   for (const router::Slot& slot : worker.slots) slots.add(describe(slot));
   return out.raw("slots", slots.str()).str();
@@ -60,7 +76,7 @@ std::string StatusReport::json() const {
   out.escaped("version", WARMLINE_VERSION).real("time", now.count()).real("uptime_s", uptime.seconds());
   out.escaped("state", activity.draining ? "draining" : fleet.ready() ? "ready" : "waiting");
   out.number("open_requests", activity.open_turns.load());
-  out.number("queued", scheduler.queued());
+  out.number("queued", scheduler.queued()).number("held", scheduler.held());
   const router::SnapshotUsage usage = scheduler.snapshot_usage();
   json::Object snapshots;
   snapshots.number("count", usage.count).number("bytes", usage.bytes).number("max_bytes", usage.max_bytes);

@@ -215,6 +215,10 @@ void add_worker(const AdminOptions& options, const NewWorker& worker) {
   if (worker.engine) body.text("engine", *worker.engine);
   if (worker.worker_model) body.text("worker_model", *worker.worker_model);
   if (worker.ca_file) body.text("ca_file", *worker.ca_file);
+  if (worker.weight) body.text("weight", *worker.weight);
+  if (worker.max_concurrent) body.text("max_concurrent", *worker.max_concurrent);
+  if (worker.role) body.text("role", *worker.role);
+  if (worker.kv_events) body.text("kv_events", *worker.kv_events);
   if (const auto key = config::process_env("WARMLINE_WORKER_KEY")) body.text("api_key", *key);
   if (change_worker(options, "POST", "/api/workers", body.str(), "starting") != "up")
     throw std::runtime_error("the worker has joined, but gets no turns until it passes a health check");

@@ -21,6 +21,10 @@ struct NewWorker {
   std::optional<std::string> engine;
   std::optional<std::string> worker_model;
   std::optional<std::string> ca_file;
+  std::optional<std::string> weight;
+  std::optional<std::string> max_concurrent;
+  std::optional<std::string> role;
+  std::optional<std::string> kv_events;
 };
 
 void show_status(const AdminOptions& options);

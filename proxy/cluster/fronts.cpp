@@ -32,6 +32,7 @@ void adopt_from_front(const config::Config& config, const http::Head& head, bool
     throw Error(400, "invalid_request",
                 "X-Warmline-Front and X-Warmline-Tenant take letters, digits, '_', '.' and '-'");
   caller.is_front = true;
+  caller.continues_reply = !head.field(workers::host::continue_header).empty();
   if (trusted && takes_id) caller.id = id;
   if (!tenant.empty()) caller.tenant = tenant;
 }
@@ -46,8 +47,10 @@ std::string HostStatus::json(std::string_view tenant) const {
   for (const SharedModel& model : fleet.models()) {
     router::WorkerLoad all{.requests = scheduler.queued()};
     for (const router::WorkerLoad& worker : scheduler.loads(model->index)) {
+      const std::size_t limit = worker.settings.max_concurrent;
+      const std::size_t places = worker.slots == 0 ? router::assumed_capacity : worker.slots;
       all.requests += worker.requests;
-      all.slots += worker.slots == 0 ? router::assumed_capacity : worker.slots;
+      all.slots += limit == 0 ? places : std::min(limit, worker.slots == 0 ? limit : places);
       all.context = std::max(all.context, worker.context);
     }
     json::Object entry;

@@ -66,15 +66,19 @@ void Placement::find_home(const std::vector<std::string>& shared) {
 }
 
 void Placement::choose(workers::Prompt& prompt) const {
+  // Events tell every replica where a conversation is.
+  if (placeable_.home == 0 && prompt.route.blocks) return;
   std::vector<std::size_t> indices;
   std::vector<router::Site> sites;
   for (const router::WorkerLoad& load : placer_.scheduler.loads(model_.index)) {
     const SharedWorker worker = model_.worker_at(load.worker);
-    if (!worker || std::ranges::count(prompt.route.avoid, load.worker) > 0) continue;
+    if (!worker || load.settings.only_prefills || std::ranges::count(prompt.route.avoid, load.worker) > 0) continue;
     if (load.slots > 0) return;
     const std::shared_ptr<const workers::Engine> engine = worker->engine();
     const workers::SharedLoad shared = engine->shared_load();
-    sites.push_back({place_of(placer_.cluster, *engine), load.requests + shared.foreign, shared.capacity});
+    const std::size_t limit = load.settings.max_concurrent;
+    sites.push_back({place_of(placer_.cluster, *engine), load.requests + load.foreign + shared.foreign,
+                     limit == 0 ? shared.capacity : limit, load.settings.weight});
     indices.push_back(load.worker);
   }
   if (sites.empty()) return;
@@ -90,7 +94,7 @@ void Placement::choose(workers::Prompt& prompt) const {
 void Placement::note(const workers::Engine& engine, router::Grant& grant) {
   const std::uint64_t place = place_of(placer_.cluster, engine);
   const bool at_home = place == placeable_.home;
-  if (at_home && placeable_.continues && !grant.slot) {
+  if (at_home && placeable_.continues && !grant.slot && !grant.cached) {
     grant.source = router::Source::live;
     grant.loss.reset();
   }

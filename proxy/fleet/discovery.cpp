@@ -85,7 +85,7 @@ void Discovery::apply(const Urls& listed) {
   for (const auto& [text, url] : listed) {
     if (added_.contains(text)) continue;
     try {
-      const config::Worker worker{url, source_.engine, source_.api_key, source_.model, source_.ca_file};
+      const config::Worker worker{url, source_.engine, source_.api_key, source_.model, source_.ca_file, source_.duties};
       log::info("worker {} was discovered", added_.emplace(text, fleet_.attach(model_, worker)).first->second->name());
     } catch (const Error& error) {
       if (error.status() != 409) throw;  // the config or another source has it

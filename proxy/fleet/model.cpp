@@ -47,6 +47,7 @@ void Model::update_abilities() {
     if (!engine) continue;
     const workers::Profile& can = engine->profile();
     all = {.composes = all.composes || can.composes,
+           .tokenizes = all.tokenizes || can.tokenizes,
            .keyed_by_workers = (first || all.keyed_by_workers) && can.keys_transcripts,
            .continues_answers = all.continues_answers && can.continues_answers,
            .continues_calls = all.continues_calls && can.continues_calls,

@@ -9,6 +9,7 @@ namespace warmline::proxy {
 // What a model's workers can all do, as far as they have been probed.
 struct Abilities {
   bool composes = false;          // some engine knows a prompt's tokens
+  bool tokenizes = false;         // or can tell them
   bool keyed_by_workers = false;  // every worker repairs histories itself
   bool continues_answers = true;
   bool continues_calls = true;

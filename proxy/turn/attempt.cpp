@@ -5,13 +5,29 @@
 #include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
+namespace {
+
+std::unique_ptr<config::Timeouts> with_patience(const config::Timeouts& usual, config::Duration patience) {
+  auto timeouts = std::make_unique<config::Timeouts>(usual);
+  timeouts->worker_first_token = std::min(usual.worker_first_token, patience);
+  return timeouts;
+}
+
+}  // namespace
 
 http::Task<> Attempt::run(router::SharedLease lease, workers::Prompt prompt, const Channel& channel) {
   conversation_ = prompt.conversation;
   records_ = conversation_->records;
   session_ = engine->open(std::move(lease), std::move(prompt));
   if (session_->needs_preparing()) co_await prepare(channel);
-  co_await forward(channel);
+  for (;;) {
+    try {
+      co_await forward(channel);
+      co_return;
+    } catch (const Error& error) {
+      if (has_output_ || channel.client.gone() || !session_->fall_back(error)) throw;
+    }
+  }
 }
 
 // The job has the session to itself, so a keep-alive that comes meanwhile cannot read it.
@@ -25,7 +41,7 @@ http::Task<> Attempt::prepare(const Channel& channel) {
 }
 
 void Attempt::commit_request() {
-  const auto slot = static_cast<std::uint32_t>(session_->slot().value_or(0));
+  const auto slot = static_cast<std::uint32_t>(session_->slot().value_or(session_->rank()));
   if (conversation_->history)
     pending_ = conversation_->history->commit({worker->endpoint->id, slot, engine->process()});
 }
@@ -35,7 +51,8 @@ http::Task<> Attempt::forward(const Channel& channel) {
   http::Fields fields = worker->credentials();
   for (const auto& [name, value] : request.headers) fields.add(name, value);
   const workers::Endpoint& endpoint = *worker->endpoint;
-  http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls, channel.timeouts, endpoint.stalls);
+  const auto shorter = request.patience ? with_patience(channel.timeouts, *request.patience) : nullptr;
+  http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls, shorter ? *shorter : channel.timeouts, endpoint.stalls);
   const Waiting::Watch watch = channel.waiting.watch(call);
   const auto commit = [this] { commit_request(); };
   try {
@@ -52,10 +69,11 @@ http::Task<> Attempt::forward(const Channel& channel) {
   }
   if (is_huge(conversation_->request->sent.raw()) || !ran_in_memory(commit))
     co_await channel.waiting.finish_on_pool(commit);
-  co_await channel.relay.receive(call, request.streams);
+  co_await channel.relay.receive(call, request.streams, request.echoes_ids);
 }
 
 bool Attempt::first_output() {
+  has_output_ = true;
   if (!session_->first_output()) return false;
   if (pending_) pending_->detach();
   conversation_.reset();

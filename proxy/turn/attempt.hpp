@@ -45,6 +45,7 @@ class Attempt {
   std::shared_ptr<workers::Conversation> conversation_;
   std::shared_ptr<router::Index::Scope> records_;  // for the pending reply
   std::optional<router::PendingReply> pending_;
+  bool has_output_ = false;
 };
 
 }  // namespace warmline::proxy

@@ -151,6 +151,10 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
   form.wants_progress = request.body["return_progress"].is_true();
   request.has_raw_prompt = route == Route::completions;
   if (is_conversation(route)) request.transcript.emplace(request.body, settings->limits.messages);
+  if (is_anthropic(route)) {
+    const Message& last = request.transcript->messages().back();
+    request.caller.continues_reply = last.role == Role::assistant && last.calls.empty();
+  }
   return {std::move(parsed), std::move(form)};
 }
 

@@ -16,8 +16,12 @@ void set_affinity(router::RouteRequest& route, const router::History& history) {
     past_head = past_head || link.role != Role::system;
     if (link.record->worker == 0) continue;
     route.affinity = link.record->worker;
+    route.affinity_rank = link.record->slot;
     route.continues = past_head;
+    route.repeats = &link == &history.links().back();
   }
+  const std::size_t opening = std::min(history.head_size(), history.links().size() - 1);
+  route.conversation = history.links()[opening].key.low;
 }
 
 // What a worker that manages its own cache is judged by, since its tokens cannot be had.
@@ -101,6 +105,9 @@ workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Con
     set_affinity(prompt.route, *history);
     estimate_prefixes(prompt.route, *history);
   }
+  prompt.route.streams = request.streams;
+  // The decoder's reply is always streamed, and a whole one that is made of it has one choice and no logprobs.
+  prompt.route.may_split = conversation->history && !request.wants_several && (request.streams || !request.body["logprobs"].is_true());
   prompt.conversation = std::move(conversation);
   return prompt;
 }
@@ -117,13 +124,15 @@ bool has_lost_home(const Model& model, const workers::Conversation& conversation
 
 bool is_composable(const Model& model, const workers::Conversation& conversation) {
   const workers::Request& request = *conversation.request;
-  return model.abilities().composes && (conversation.history || (request.has_raw_prompt && !request.wants_several));
+  const Abilities& can = model.abilities();
+  return (can.composes || can.tokenizes) && (conversation.history || (request.has_raw_prompt && !request.wants_several));
 }
 
 workers::Prompt compose_prompt(const EngineCalls& calls, workers::Prompt estimated) {
   const std::size_t max_tokens = largest_context(calls.model);
   std::string template_id;
-  std::optional<workers::Prompt> prompt = first_answer(calls, estimated.route, [&](const Engine& engine) {
+  std::optional<workers::Prompt> prompt = first_answer(calls, estimated.route, [&](const Engine& engine) -> std::optional<workers::Prompt> {
+    if (calls.model.abilities().composes && !engine.profile().composes) return std::nullopt;
     template_id = engine.profile().template_id;
     return engine.describe(estimated, max_tokens, calls.cancelled);
   });

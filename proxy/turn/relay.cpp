@@ -14,10 +14,22 @@ Error broken(const std::string& cause) {
 }
 
 std::size_t size_of(const Reply& reply) {
-  std::size_t size = reply.content.size() + reply.reasoning.size();
+  std::size_t size = reply.content.size() + reply.reasoning.size() + reply.ids.size_bytes();
   for (const ReplyCall& call : reply.calls)
     size += sizeof call + call.id.size() + call.name.size() + call.arguments.size();
   return size;
+}
+
+// An engine says so with status 200 when it drops a request, as on a shutdown or a failed transfer.
+void require_not_aborted(const Reply& reply) {
+  if (reply.finish_reason == "abort" || reply.finish_reason == "error")
+    throw Error(Fault::erred, 502, "worker_aborted", "the worker gave up on the request before its reply was complete");
+}
+
+// Whether a chunk without output was sent only for its token ids.
+bool is_blank(json::Value chunk) {
+  const json::Value choice = chunk["choices"].first();
+  return !chunk["usage"] && chunk["sglext"].empty() && !choice["delta"]["role"] && !choice["logprobs"];
 }
 
 http::Task<> read_all(http::WorkerCall& call, std::string& body) {
@@ -36,7 +48,8 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
   co_return worker_error(call.head().status, body);
 }
 
-http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
+http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_ids) {
+  echoes_ids_ = echoes_ids;
   reply_ = {};
   pattern_ = {};
   cached_.reset();
@@ -45,6 +58,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
   has_output_ = ended_ = false;
   if (!as_stream) {
     co_await read_all(call, body_);
+    if (echoes_ids) body_ = reply_.ids.take_from(body_);
     take_whole();
     co_return;
   }
@@ -58,7 +72,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream) {
       if (!ended_) throw;
       break;
     }
-    while (const auto event = events.next()) take(*event);
+    while (const auto event = events.next()) echoes_ids ? take_without_ids(*event) : take(*event);
     if (events.buffered() + size_of(reply_) + out_.size() > max_reply_bytes) throw broken("is too large");
     if (has_output_) call.output_seen();
     // The end waits until the reply is recorded, as a client may answer it at once.
@@ -77,9 +91,16 @@ void Relay::take_whole() {
   if (!response.root() || (form.route <= Route::completions && response["choices"].empty()))
     throw broken("is not a completion");
   reply_.absorb(response.root());
+  require_not_aborted(reply_);
   cached_ = reply_.usage.cached;
   has_output_ = true;
   on_first_output_();
+}
+
+void Relay::take_without_ids(const Event& event) {
+  EventReader rest;
+  rest.feed(reply_.ids.take_from(event.raw));
+  if (const std::optional<Event> sifted = rest.next()) take(*sifted);
 }
 
 void Relay::take(const Event& event) {
@@ -99,6 +120,8 @@ void Relay::take(const Event& event) {
   const json::Value progress = chunk["prompt_progress"];
   if (progress) cached_ = progress["cache"].count();
   const bool output = reply_.absorb(chunk);
+  require_not_aborted(reply_);
+  if (echoes_ids_ && !output && is_blank(chunk)) return;
   pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output && !std::exchange(has_output_, true)) on_first_output_();

@@ -25,8 +25,9 @@ class Relay {
         headers_(std::move(headers)),
         on_first_output_(std::move(on_first_output)) {}
 
-  // Reads a reply whose head is in. Its end is held back until `finish`. Throws Error.
-  http::Task<> receive(http::WorkerCall& call, bool as_stream);
+  // Reads a reply whose head is in. Its end is held back until `finish`. With `echoes_ids`, its token ids are kept from
+  // the client. Throws Error.
+  http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids);
   // Reads a worker's refusal.
   http::Task<Error> receive_error(http::WorkerCall& call);
 
@@ -45,6 +46,7 @@ class Relay {
  private:
   void open();
   void take(const Event& event);
+  void take_without_ids(const Event& event);
   void take_whole();
 
   http::Exchange& client_;
@@ -63,6 +65,7 @@ class Relay {
   std::string retry_after_;
   bool has_output_ = false;
   bool ended_ = false;
+  bool echoes_ids_ = false;
 };
 
 // The header in which Anthropic's SDKs look for a request's id.

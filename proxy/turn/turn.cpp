@@ -194,6 +194,7 @@ class Turn {
     workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
     if (placement != nullptr) placement->choose(prompt);
+    prompt.route.max_hold = std::min(settings_->timeouts.hold, settings_->timeouts.queue / 2);
     if (report_.attempts == 1) report_.overhead_s = watch_.seconds();
 
     const Stopwatch queued;
@@ -209,6 +210,8 @@ class Turn {
       co_return false;
     }
     prompt.home_is_lost = has_lost_home(calls.model, *conversation_);
+    if (const SharedWorker other = lease->prefill ? calls.model.worker_at(lease->prefill->grant.worker) : nullptr)
+      prompt.prefiller = other->engine();
     Attempt& attempt = attempt_.emplace(worker, worker->engine());
     report_.worker = worker->name();
     if (placement != nullptr) placement->note(*attempt.engine, lease->grant);

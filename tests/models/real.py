@@ -1,4 +1,4 @@
-"""A small real chat model, downloaded and converted once. Usage: python -m tests.models.real"""
+"""A small real chat model, downloaded and converted once. Usage: python -m tests.models.real [--checkpoint]"""
 
 import fcntl
 import os
@@ -41,6 +41,18 @@ def fetch() -> Path:
     return target
 
 
+def fetch_checkpoint() -> Path:
+    """Returns the folder of the model's own files, which vLLM reads."""
+    target = models_folder() / NAME
+    if not target.exists():
+        partial = target.with_suffix(".part")
+        partial.mkdir(parents=True, exist_ok=True)
+        for name in smollm.SOURCE_FILES:
+            download(name, partial)
+        partial.rename(target)
+    return target
+
+
 def download(name: str, folder: Path) -> None:
     hub = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
     url = f"{hub}/{REPOSITORY}/resolve/main/{name}"
@@ -56,6 +68,6 @@ def download(name: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        print(fetch())
+        print(fetch_checkpoint() if "--checkpoint" in sys.argv else fetch())
     except ModelUnavailableError as reason:
         sys.exit(str(reason))

@@ -73,7 +73,7 @@ class BlockWriter : public ReplyWriter {
 
 // The reply ended at a limit or a filter, and not by the model's choice.
 inline bool was_cut(const Reply& reply) {
-  return reply.finish_reason == "length" || reply.finish_reason == "content_filter";
+  return reply.ran_out() || reply.finish_reason == "content_filter";
 }
 
 }  // namespace warmline::translation

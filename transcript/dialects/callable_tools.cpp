@@ -44,4 +44,13 @@ std::optional<std::string> with_callable_tools(json::Value chat_body, std::strin
   return body.escaped("tool_choice", choice["allowed_tools"]["mode"].escaped() == "auto" ? "auto" : "required").str();
 }
 
+std::string allowed_tools(json::Value chat_body) {
+  const std::set<std::string_view> chosen = chosen_names(chat_body["tool_choice"]);
+  json::Array allowed;
+  for (const json::Value tool : chat_body["tools"]) {
+    if (chosen.contains(name_of(tool))) allowed.raw(tool.raw());
+  }
+  return allowed.str();
+}
+
 }  // namespace warmline

@@ -16,4 +16,7 @@ namespace warmline {
 // it last, after keying: the prompt is unchanged, so the key must be too.
 std::optional<std::string> with_callable_tools(json::Value chat_body, std::string_view loaded_tools);
 
+// For an engine that does not know the `allowed_tools` choice: the JSON array of the tools that it names.
+std::string allowed_tools(json::Value chat_body);
+
 }  // namespace warmline

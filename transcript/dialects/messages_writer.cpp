@@ -61,7 +61,7 @@ std::string messages_usage(const Usage& usage) {
 }
 
 std::string_view stop_reason(const Reply& reply) {
-  if (reply.finish_reason == "length") return "max_tokens";
+  if (reply.ran_out()) return "max_tokens";
   if (reply.finish_reason == "content_filter") return "refusal";
   if (!reply.calls.empty()) return "tool_use";
   return reply.stop_word.empty() ? "end_turn" : "stop_sequence";

@@ -231,7 +231,7 @@ class ResponsesWriter final : public translation::BlockWriter {
     }
     Outcome outcome{.status = cut ? "incomplete" : "completed", .usage = usage_object(reply.usage)};
     if (cut) {
-      const std::string_view reason = reply.finish_reason == "length" ? "max_output_tokens" : "content_filter";
+      const std::string_view reason = reply.ran_out() ? "max_output_tokens" : "content_filter";
       outcome.incomplete_details = json::Object().escaped("reason", reason).str();
     }
     std::string last = response(outcome);

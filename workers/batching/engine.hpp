@@ -1,10 +1,62 @@
 #pragma once
 
+#include <atomic>
+
+#include "workers/batching/event_follower.hpp"
+#include "workers/batching/template_probe.hpp"
 #include "workers/engine.hpp"
 
-// OpenAI-compatible servers that manage their own cache, each as its row of engine_table describes it.
 namespace warmline::workers::batching {
 
-extern const EngineKind engine_kind;
+// What a probe found beyond the Profile.
+struct Findings {
+  std::string notes;  // for the operator
+  Loads loads;
+  std::string events_host;
+  std::vector<EventSource> sources;  // by rank; none: its events are not followed
+  std::optional<ChatTemplate> chat;
+  bool takes_ids = false;
+};
+
+// An engine that batches its requests and manages its own cache.
+class BatchingEngine final : public Engine {
+ public:
+  BatchingEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const EngineTraits& row, Findings findings);
+
+  [[nodiscard]] std::string shortcomings() const override;
+  void start() override;
+  [[nodiscard]] Status check() override;
+  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens, const Cancelled& cancelled) const override;
+  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override;
+  [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation, const Cancelled& cancelled) const override;
+  [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
+
+  [[nodiscard]] Tokenizer tokenizer(const Cancelled& cancelled) const;
+  // Whether it may be served this conversation's sampled tokens.
+  [[nodiscard]] bool continues(const Conversation& conversation) const;
+  [[nodiscard]] bool follows_events() const { return !found.sources.empty(); }
+  // Empty if tenants share its cache.
+  [[nodiscard]] std::string salt_for(std::string_view tenant) const;
+  // The value of the header that names a rank. Empty if it has just one.
+  [[nodiscard]] std::string rank_id(std::size_t rank) const;
+
+  // Each says once what the operator should change.
+  void ask_for_counts() const;
+  void stop_sending_ids() const;
+  void stop_splitting() const;
+
+  const EngineTraits& traits;
+  const Findings found;
+  const HttpClient http;
+  mutable std::atomic<bool> folds_system;        // its template takes system messages only at the top
+  mutable std::atomic<bool> has_counted = false;  // it reports cached tokens, so a reply without them had none
+
+ private:
+  std::atomic<std::uint64_t> start_ = 0;
+  mutable std::atomic<bool> takes_ids_;
+  mutable std::atomic<bool> asked_for_counts_ = false;
+  mutable std::atomic<bool> stopped_splitting_ = false;
+  std::optional<EventFollower> follower_;
+};
 
 }  // namespace warmline::workers::batching

@@ -12,14 +12,16 @@ constexpr std::array table{
                  .health = {"/health"},
                  .naming = Naming::first,
                  .counting_flag = "--enable-prompt-tokens-details",
-                 .takes_salt = true},
+                 .takes_salt = true,
+.protocol = &vllm_protocol},
     // Its /health generates a token, and takes a second or more.
     EngineTraits{.name = "sglang",
                  .owner = "sglang",
                  .health = {"/ready"},
                  .naming = Naming::first,
                  .counting_flag = "--enable-cache-report",
-                 .takes_salt = true},
+                 .takes_salt = true,
+.protocol = &sglang_protocol},
     // It reads names such as deepseek-chat as a switch for thinking.
     EngineTraits{.name = "ds4", .owner = "ds4.c", .naming = Naming::any},
     EngineTraits{.name = "tensorfold", .owner = "tensorfold", .health = {"/health"}, .naming = Naming::first},

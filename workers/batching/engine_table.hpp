@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "workers/route_reader.hpp"
+#include "workers/batching/protocol.hpp"
 
 // All that differs between the engines that manage their own cache. docs/engines.md says where each fact is from.
 namespace warmline::workers::batching {
@@ -28,6 +28,7 @@ struct EngineTraits {
   std::string_view counting_flag;  // without it, the engine does not report cached tokens
   bool takes_salt = false;         // `cache_salt` separates its cache
   bool only_max_tokens = false;    // it ignores `max_completion_tokens`
+  const Protocol* protocol = nullptr;  // null: just the OpenAI API
   std::string_view caveat;         // for the operator's log
 };
 

@@ -1,0 +1,156 @@
+#include "workers/batching/composer.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "telemetry/metric_names.hpp"
+#include "workers/batching/request_fields.hpp"
+
+namespace warmline::workers::batching {
+namespace {
+
+using router::ServedLink;
+
+std::string_view bytes_of(TokenSpan ids) {
+  return {static_cast<const char*>(static_cast<const void*>(ids.data())), ids.size_bytes()};
+}
+
+// No other template's ids, and no text of another engine's, pass for these.
+Key hash_of(const BatchingEngine& engine, std::string_view bytes) {
+  const Hasher& hasher = engine.services.hasher;
+  return Digest(hasher).add(engine.profile().template_id).add(hasher(bytes)).key();
+}
+
+Key start_key(const BatchingEngine& engine, Key reply) {
+  return Digest(engine.services.hasher).add(engine.profile().template_id).add(reply).key();
+}
+
+SharedTokens keep_in_memory(const BatchingEngine& engine, Key reply, Tokens ids, Key hash) {
+  auto tokens = std::make_shared<const Tokens>(std::move(ids));
+  engine.services.texts.starts.put(start_key(engine, reply), std::make_shared<const PromptStart>(PromptStart{{}, tokens, hash}),
+                                   sizeof(PromptStart) + (tokens->size() * sizeof(Token)));
+  return tokens;
+}
+
+SharedTokens recall(const BatchingEngine& engine, router::Index::Scope& records, Key reply, Key hash) {
+  const auto cached = engine.services.texts.starts.find(start_key(engine, reply));
+  if (cached && cached->hash == hash) return cached->tokens;
+  const std::optional<std::string> bytes = records.text(reply);
+  if (!bytes || bytes->empty() || hash_of(engine, *bytes) != hash) {
+    engine.services.metrics.add(metric::cache_failures, {"text"});
+    return nullptr;
+  }
+  Tokens ids(bytes->size() / sizeof(Token));
+  std::memcpy(ids.data(), bytes->data(), ids.size() * sizeof(Token));
+  return keep_in_memory(engine, reply, std::move(ids), hash);
+}
+
+std::optional<Tokens> render_runs(const BatchingEngine& engine, const Conversation& conversation, const Runs& runs,
+                                  const Cancelled& cancelled) {
+  const Tokenizer tokenizer = engine.tokenizer(cancelled);
+  if (!engine.folds_system || !has_late_system(conversation.history.value())) return tokenizer.of_chat(conversation, runs);
+  return tokenizer.of_chat(conversation, {fold_system_messages(runs)});
+}
+
+std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+  if (conversation.history) return render_runs(engine, conversation, conversation.history->runs(), cancelled);
+  const json::Value prompt = conversation.request->body["prompt"];
+  return prompt.is_string() ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true) : std::nullopt;
+}
+
+// The deepest reply whose sampled tokens are stored, with their hash.
+std::optional<std::pair<std::size_t, Key>> find_base(const BatchingEngine& engine, const Conversation& conversation) {
+  const router::History& history = conversation.history.value();
+  const std::optional<std::size_t> last = history.last_generated();
+  if (!last) return std::nullopt;
+  engine.services.texts.wait_for(history.links()[*last].key);
+  for (std::size_t index = *last + 1; index-- > 0;) {
+    const ServedLink& link = history.links()[index];
+    if (link.role != Role::assistant || !link.stored) continue;
+    const std::optional<router::Record> record = index == *last ? conversation.records->find(link.key) : link.record;
+    if (record && record->text) return std::pair(index, record->text);
+  }
+  return std::nullopt;
+}
+
+std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+  if (!engine.continues(conversation) || !conversation.policy.keep_sampled) return std::nullopt;
+  const auto base = find_base(engine, conversation);
+  if (!base) return std::nullopt;
+  const router::History& history = conversation.history.value();
+  const std::vector<ServedLink>& links = history.links();
+  const ServedLink& reply = links[base->first];
+  const auto opening = static_cast<std::size_t>(std::ranges::find(links, Role::user, &Link::role) - links.begin());
+  const SharedTokens sampled = opening < base->first ? recall(engine, *conversation.records, reply.key, base->second) : nullptr;
+  if (!sampled) return std::nullopt;
+
+  const TokenSplice& joint = engine.found.chat.value().splice;
+  const std::string stand_in = splice::stand_in(reply.json, joint.question.text, joint.reply.text);
+  Runs runs = history.runs(0, opening);
+  runs.push_back(stand_in);
+  std::ranges::copy(history.runs(base->first + 1, links.size()), std::back_inserter(runs));
+  const auto messages = std::span(conversation.request->transcript.value().messages()).subspan(reply.first, reply.count);
+  const bool has_calls = std::ranges::any_of(messages, [](const Message& message) { return !message.calls.empty(); });
+
+  const std::optional<Tokens> rendering = render_runs(engine, conversation, runs, cancelled);
+  std::optional<Tokens> ids = rendering ? joint.join(*sampled, has_calls, *rendering) : std::nullopt;
+  if (!ids) return std::nullopt;
+  Composed composed;
+  composed.ids = std::move(*ids);
+  composed.base_reply = reply.key;
+  composed.kept = sampled->size();
+  return composed;
+}
+
+// What was estimated in bytes is counted from here on.
+void rescale(router::RouteRequest& route, std::size_t tokens) {
+  for (router::PrefixKey& prefix : route.prefixes) prefix.tokens = prefix.tokens * tokens / std::max<std::size_t>(route.estimated_tokens, 1);
+  route.estimated_tokens = tokens;
+}
+
+}  // namespace
+
+std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+  std::optional<Composed> composed = continue_sampled(engine, conversation, cancelled);
+  return composed ? std::move(composed->ids) : render(engine, conversation, cancelled);
+}
+
+Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled) {
+  const Conversation& conversation = *prompt.conversation;
+  const std::size_t context = engine.profile().context;
+  std::optional<Composed> composed = continue_sampled(engine, conversation, cancelled);
+  if (composed && context > 0 && composed->ids.size() + 1 >= context) {
+    composed.reset();
+    prompt.dropped_hidden_text = true;
+  }
+  // The blocks of an image have keys that its tokens do not show.
+  const bool needs_blocks = engine.follows_events() && !(conversation.history && conversation.history->has_media());
+  if (!composed && (needs_blocks || may_overflow(*conversation.request, context))) {
+    if (std::optional<Tokens> ids = render(engine, conversation, cancelled)) composed.emplace().ids = std::move(*ids);
+  }
+  if (!composed) return prompt;
+
+  composed->template_id = engine.profile().template_id;
+  if (needs_blocks) {
+    const std::string salt = engine.salt_for(conversation.request->caller.tenant);
+    prompt.route.blocks = std::make_shared<const std::vector<std::uint64_t>>(router::grid_hashes(composed->ids, salt));
+  }
+  rescale(prompt.route, composed->ids.size());
+  prompt.composition = std::make_shared<const Composed>(std::move(*composed));
+  return prompt;
+}
+
+void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled) {
+  const std::string_view bytes = bytes_of(sampled.ids);
+  const Key hash = hash_of(engine, bytes);
+  std::optional<router::Record> record = records.find(sampled.reply);
+  // Later turns were built on the earlier tokens of a reply that has been continued.
+  if (!record || (record->continued && record->text && record->text != hash)) return;
+  const std::size_t keep = sampled.kept * sizeof(Token);
+  records.put_text(sampled.reply, {sampled.base_reply, keep, std::string(bytes.substr(keep))});
+  record->text = hash;
+  records.put(sampled.reply, *record);
+  keep_in_memory(engine, sampled.reply, std::move(sampled.ids), hash);
+}
+
+}  // namespace warmline::workers::batching

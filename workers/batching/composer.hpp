@@ -1,0 +1,35 @@
+#pragma once
+
+#include "workers/batching/engine.hpp"
+
+namespace warmline::workers::batching {
+
+// A prompt's ids, as engines with one template make them.
+struct Composed final : Composition {
+  [[nodiscard]] std::size_t size_bytes() const override { return ids.size() * sizeof(Token); }
+
+  Tokens ids;
+  std::string template_id;
+  Key base_reply;        // whose sampled tokens they continue; none: the engine makes the same of the messages
+  std::size_t kept = 0;  // how many those are
+};
+
+// A reply's sampled tokens, after those of its prompt.
+struct Sampled {
+  Key reply;
+  Tokens ids;
+  Key base_reply;  // as in Composed
+  std::size_t kept = 0;
+};
+
+// Works out the ids of a prompt where they are of use: to continue sampled tokens, to find the prompt in KV events, or
+// to fit an output limit. Otherwise the prompt stays as it is. Blocks, and throws Error.
+Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled);
+
+// The ids that the engine would be served for a conversation.
+std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled);
+
+// Stores them for the conversation's next turn. Blocks on the disk.
+void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled);
+
+}  // namespace warmline::workers::batching

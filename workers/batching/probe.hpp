@@ -1,0 +1,17 @@
+#pragma once
+
+#include "workers/batching/engine_table.hpp"
+#include "workers/engine.hpp"
+
+// OpenAI-compatible servers that manage their own cache, each as its row of engine_table describes it.
+namespace warmline::workers::batching {
+
+extern const EngineKind engine_kind;
+
+// Throws Error unless the engine says that it is well.
+void require_health(RouteReader& routes, const Reading& health);
+
+// Without ranks if the engine tells nothing. Blocks, and throws Error.
+Loads ask_loads(const HttpClient& http, const Protocol& protocol, const CallOptions& options);
+
+}  // namespace warmline::workers::batching

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "transcript/worker_body.hpp"
+#include "workers/batching/engine_table.hpp"
+#include "workers/conversation.hpp"
+
+// Pure edits that fit a client's request to a batching engine.
+namespace warmline::workers::batching {
+
+inline constexpr std::string_view transfer_field = "kv_transfer_params";
+
+// Removes the engines' control fields, and says in the engine's words which tools are allowed and whether the last
+// message goes on. These edits bear on the prompt, so /tokenize gets them too.
+void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& traits);
+
+// Keeps the output limit within the context, which these engines would otherwise refuse.
+void clamp_output_limit(BodyEdits& edits, const Request& request, std::size_t context,
+                        std::optional<std::size_t> prompt_tokens);
+
+// Whether only a count of a raw prompt's tokens tells how far its output limit has to be lowered.
+bool may_overflow(const Request& request, std::size_t context);
+
+// Has the engine serve `ids`, unless there are none. `transfer` holds the members that a split adds.
+void set_prompt_ids(BodyEdits& edits, const Protocol& protocol, TokenSpan ids, std::string_view transfer = {});
+
+// Whether the prompt is made of just the messages, the tools and the template's options, and its ids are ours to ask for.
+bool allows_prompt_ids(const Conversation& conversation, const Protocol& protocol);
+
+// Whether the reply's sampled tokens are just what the client got, and what the template would have put there.
+bool keeps_reply_whole(json::Value body, bool has_calls);
+
+bool has_late_system(const router::History& history);
+
+}  // namespace warmline::workers::batching

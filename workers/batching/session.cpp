@@ -1,0 +1,201 @@
+#include "workers/batching/session.hpp"
+
+#include <algorithm>
+
+#include "telemetry/metric_names.hpp"
+#include "transcript/json/text.hpp"
+#include "transcript/json/writer.hpp"
+#include "workers/batching/composer.hpp"
+#include "workers/batching/request_fields.hpp"
+
+namespace warmline::workers::batching {
+namespace {
+
+constexpr std::string_view rank_header = "X-Data-Parallel-Rank";
+// A prefiller keeps its blocks for 30 s. A decoder that fetches them later answers with wrong text and status 200.
+constexpr std::chrono::seconds transfer_patience{15};
+
+class BatchingSession final : public Session {
+ public:
+  BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Prompt described)
+      : Session(std::move(granted), std::move(described), engine.endpoint->id), engine_(engine), records_(prompt.conversation->records) {
+    const Conversation& conversation = *prompt.conversation;
+    forecast.block = engine.found.loads.block;
+    composed_ = std::dynamic_pointer_cast<const Composed>(prompt.composition);
+    if (composed_ && composed_->template_id != engine.profile().template_id) composed_.reset();
+    echoes_ = engine.continues(conversation);
+    if (composed_ && composed_->base_reply && !echoes_) composed_.reset();
+    folds_ = engine.folds_system;
+    keeps_answer_ = keeps_reply_whole(asked().body, false);
+    keeps_calls_ = keeps_reply_whole(asked().body, true);
+    prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(prompt.prefiller);
+    if (prefiller_ && prefiller_->profile().template_id != engine.profile().template_id) prefiller_.reset();
+    if (!prefiller_) lease->prefill.reset();
+  }
+
+  [[nodiscard]] bool needs_preparing() const override { return prefiller_ != nullptr; }
+
+  void prepare(const Cancelled& cancelled) override {
+    const router::SharedLease prefill = std::exchange(lease->prefill, nullptr);
+    try {
+      transfer_ = prefill_elsewhere(*prefill, cancelled);
+    } catch (const Error& error) {
+      if (error.fault() == Fault::cancelled) throw;
+      if (error.is_outage()) prefiller_->endpoint->mark_down(error.what());
+    }
+    if (transfer_.empty()) count_split("failed");
+  }
+
+  [[nodiscard]] bool fall_back(const Error& error) override {
+    if (std::exchange(is_split_, false)) {
+      count_split("failed");
+      return true;
+    }
+    if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred) return false;
+    if (continues()) {
+      composed_.reset();
+      echoes_ = false;
+      return true;
+    }
+    // Where the template could not be probed, only a refusal tells.
+    const std::optional<router::History>& history = prompt.conversation->history;
+    if (folds_ || engine_.found.chat || !history || !has_late_system(*history)) return false;
+    return folds_ = true;
+  }
+
+  [[nodiscard]] bool first_output() override {
+    if (folds_) engine_.folds_system = true;
+    if (is_split_) count_split("ok");
+    if (!Session::first_output()) return false;
+    folded_ = std::string();
+    return true;
+  }
+
+  [[nodiscard]] Outcome outcome(std::optional<std::size_t> cached) const override {
+    Outcome result = Session::outcome(cached);
+    result.spliced = continues();
+    return result;
+  }
+
+  Outcome finish(const Reply& reply, std::optional<Key> key) override {
+    if (continues() && !reply.ids.prompt.empty() && reply.ids.prompt != composed_->ids) {
+      engine_.stop_sending_ids();
+      composed_.reset();
+    } else if (echoes_ && key) {
+      remember_sampled(reply, *key);
+    }
+    Reply counted{.usage = reply.usage};
+    if (reply.usage.cached) {
+      engine_.has_counted = true;
+    } else if (reply.usage.prompt && engine_.has_counted && !engine_.traits.counting_flag.empty()) {
+      counted.usage.cached = 0;
+    } else if (forecast.source == router::Source::live) {
+      engine_.ask_for_counts();
+    }
+    return Session::finish(counted, key);
+  }
+
+ private:
+  [[nodiscard]] bool continues() const { return composed_ && composed_->base_reply; }
+  [[nodiscard]] TokenSpan sent_ids() const { return continues() ? TokenSpan(composed_->ids) : TokenSpan(); }
+
+  void count_split(std::string_view outcome) const {
+    engine_.services.metrics.add(metric::splits, {engine_.endpoint->model->config.name, outcome});
+  }
+
+  // What both legs of a split have in common. The result refers to the session.
+  BodyEdits edits_for(const BatchingEngine& engine, bool streams, bool without_output_limit) {
+    BodyEdits edits = common_edits(engine.profile().model, streams, without_output_limit);
+    if (const std::optional<router::History>& history = prompt.conversation->history) {
+      messages_ = history->runs();
+      if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
+      edits.messages = messages_;
+      edits.tools = history->tools();
+    }
+    fit_request(edits, asked(), engine.traits);
+    if (const std::string salt = engine.salt_for(asked().caller.tenant); !salt.empty()) edits.set("cache_salt", json::quote(salt));
+    if (asked().caller.is_front) edits.remove(thinking_budget_field);
+    return edits;
+  }
+
+  [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
+    // The parameters of a transfer are used once.
+    const std::string transfer = std::exchange(transfer_, {});
+    is_split_ = !transfer.empty();
+    WorkerRequest request{.streams = client_streams || is_split_, .echoes_ids = echoes_};
+    BodyEdits edits = edits_for(engine_, request.streams, without_output_limit);
+    if (!without_output_limit) {
+      const json::Value limit = asked().body["max_completion_tokens"];
+      if (limit && engine_.traits.only_max_tokens) edits.set("max_tokens", std::string(limit.raw()));
+      clamp_output_limit(edits, asked(), engine_.profile().context, composed_ ? std::optional(composed_->ids.size()) : std::nullopt);
+    }
+    if (const Protocol* protocol = engine_.traits.protocol) {
+      set_prompt_ids(edits, *protocol, sent_ids(), transfer);
+      for (const std::string_view flag : echoes_ ? protocol->echo_flags : std::span<const std::string_view>()) edits.set(flag, "true");
+    }
+    if (std::string id = engine_.rank_id(rank()); !id.empty()) request.headers.emplace_back(rank_header, std::move(id));
+    if (is_split_) request.patience = transfer_patience;
+    request.body = worker_body(asked().body, edits);
+    return request;
+  }
+
+  // Returns the members of the parameters with which the decoder fetches the prefill.
+  std::string prefill_elsewhere(router::Lease& prefill, const Cancelled& cancelled) {
+    BodyEdits edits = edits_for(*prefiller_, false, true);
+    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids"}) edits.remove(field);
+    edits.set("max_tokens", "1");
+    edits.set("ignore_eos", "true");  // some releases hand over only a request that reached its limit
+    set_prompt_ids(edits, *prefiller_->traits.protocol, sent_ids(), R"("do_remote_decode":true)");
+    CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled};
+    if (const std::string id = prefiller_->rank_id(prefill.grant.rank); !id.empty()) options.headers.push_back(std::string(rank_header) + ": " + id);
+
+    const json::Document answer(body_of(prefiller_->http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path));
+    Reply reply;
+    reply.absorb(answer.root());
+    prefill.prefilled();
+    prefill.observe({.prompt_tokens = reply.usage.prompt, .cached_tokens = reply.usage.cached});
+    const json::Value parameters = answer[transfer_field];
+    if (!parameters && reply.ran_out()) prefiller_->stop_splitting();
+    // One that ignored the ids has prefilled another prompt.
+    if (continues() && reply.usage.prompt != composed_->ids.size()) return {};
+    return json::Object(parameters, {"prompt_token_ids"}).members();
+  }
+
+  void remember_sampled(const Reply& reply, Key key) {
+    const TokenEcho& echo = reply.ids;
+    const bool has_calls = !reply.calls.empty();
+    if (!(has_calls ? keeps_calls_ : keeps_answer_) || !reply.stop_word.empty()) return;
+    if (echo.prompt.size() != reply.usage.prompt || echo.sampled.size() != reply.usage.completion ||
+        !engine_.found.chat.value().splice.ends_turn(echo.sampled, has_calls))
+      return engine_.services.metrics.add(metric::cache_failures, {"sampled_text"});
+    Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0};
+    sampled.ids.insert(sampled.ids.end(), echo.sampled.begin(), echo.sampled.end());
+    const Services& services = engine_.services;
+    services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()), records = records_,
+                        sampled = std::move(sampled), promise = services.texts.promise(key)]() mutable {
+      const std::shared_ptr<void> kept = std::move(promise);
+      remember(*engine, *records, std::move(sampled));
+    });
+  }
+
+  const BatchingEngine& engine_;
+  std::shared_ptr<router::Index::Scope> records_;
+  std::shared_ptr<const Composed> composed_;
+  std::shared_ptr<const BatchingEngine> prefiller_;
+  std::string transfer_;
+  Runs messages_;
+  std::string folded_;
+  bool echoes_ = false;
+  bool folds_ = false;
+  bool is_split_ = false;  // the last request fetched its prefill
+  bool keeps_answer_ = false;
+  bool keeps_calls_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt) {
+  return std::make_unique<BatchingSession>(engine, std::move(lease), std::move(prompt));
+}
+
+}  // namespace warmline::workers::batching

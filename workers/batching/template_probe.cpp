@@ -1,0 +1,79 @@
+#include "workers/batching/template_probe.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "transcript/json/text.hpp"
+#include "transcript/json/writer.hpp"
+#include "transcript/splice.hpp"
+#include "transcript/token_echo.hpp"
+#include "workers/batching/request_fields.hpp"
+#include "workers/random_hex.hpp"
+
+namespace warmline::workers::batching {
+namespace {
+
+constexpr std::string_view tools =
+    R"([{"type":"function","function":{"name":"f","description":"F.","parameters":)"
+    R"({"type":"object","properties":{"a":{"type":"string","description":"A."}},"required":["a"]}}}])";
+// Mistral's templates take only ids of nine characters.
+constexpr std::string_view call =
+    R"({"role":"assistant","tool_calls":[{"id":"call00001","type":"function","function":{"name":"f","arguments":"{}"}}]})";
+
+Mark secret_mark(const Tokenizer& tokenizer, TokenSpan bare) {
+  std::string text = fmt::format("a Q{}Z a", random_hex(12));
+  const Tokens tokens = tokenizer.of_text(text).value_or(Tokens());
+  return Mark::of(std::move(text), tokens, bare);
+}
+
+}  // namespace
+
+std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
+  using splice::message;
+  const std::string answer = message("assistant", "Hello.");
+  const std::string opening = message("user", "Hello, wörld 12345.") + "," + answer + ",";
+  const std::optional<Tokens> sample = tokenizer.of_messages(opening + message("user", "Go on."));
+  const std::optional<Tokens> bare = sample ? tokenizer.of_text("a a") : std::nullopt;
+  if (!sample || !bare) return std::nullopt;
+
+  ChatTemplate found{.sample = *sample, .splice = {secret_mark(tokenizer, *bare), secret_mark(tokenizer, *bare)}};
+  TokenSplice& joint = found.splice;
+  const std::string& mark = joint.question.text;
+  const auto render = [&](const std::string& messages, std::string_view with_tools = {}) {
+    return tokenizer.of_messages(messages, with_tools).value_or(Tokens());
+  };
+  const std::string system = message("system", "Be brief.") + ",";
+  found.takes_late_system =
+      joint.question.after(render(system + opening + message("system", mark) + "," + message("user", "Go on."))).has_value();
+
+  const std::string answered = splice::stand_in(answer, "Go on.", joint.reply.text) + "," + message("user", mark);
+  const Tokens seam = joint.seam_in(render(answered));
+  // A template that moves the system text or the tools to the last question would repeat them on every turn.
+  for (const Tokens& other : {render(system + answered), render(answered, tools)}) {
+    if (!other.empty() && joint.seam_in(other) != seam) return found;
+  }
+  joint.after_answer = seam;
+  const std::string result = json::Object().text("role", "tool").text("tool_call_id", "call00001").text("content", mark).str();
+  joint.after_calls = joint.seam_in(render(splice::stand_in(call, "Go on.", joint.reply.text) + "," + result, tools));
+  return found;
+}
+
+bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::string_view model, TokenSpan ids,
+                      const CallOptions& options) {
+  const json::Document request(R"({"messages":[{"role":"user","content":"Hi."}],"max_tokens":1})");
+  BodyEdits edits;
+  edits.set("model", json::quote(model));
+  for (const std::string_view flag : protocol.echo_flags) edits.set(flag, "true");
+  set_prompt_ids(edits, protocol, ids);
+  try {
+    TokenEcho echo;
+    echo.take_from(http.post("/v1/chat/completions", worker_body(request.root(), edits).str(), options).body);
+    return std::ranges::equal(echo.prompt, ids);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::silent) throw;
+    return true;  // it is busy, and each reply is checked too
+  }
+}
+
+}  // namespace warmline::workers::batching

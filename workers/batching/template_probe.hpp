@@ -1,0 +1,23 @@
+#pragma once
+
+#include "workers/batching/token_splice.hpp"
+#include "workers/batching/tokenizer.hpp"
+
+namespace warmline::workers::batching {
+
+// What an engine's /tokenize shows of its chat template.
+struct ChatTemplate {
+  Tokens sample;  // the prompt of one fixed chat
+  bool takes_late_system = false;
+  TokenSplice splice;
+};
+
+// Nothing if the engine does not tokenize chats. Blocks, and throws Error.
+std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer);
+
+// Whether the chat route serves the ids that it is sent. An engine may ignore them and say nothing. Blocks, and throws
+// Error.
+bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::string_view model, TokenSpan ids,
+                      const CallOptions& options);
+
+}  // namespace warmline::workers::batching

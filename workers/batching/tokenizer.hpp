@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "workers/batching/engine_table.hpp"
+#include "workers/conversation.hpp"
+#include "workers/http_client.hpp"
+
+namespace warmline::workers::batching {
+
+using Runs = std::vector<std::string_view>;
+
+// An engine's /tokenize. Calls block. They give nothing if it declines or takes too long, and otherwise throw Error.
+class Tokenizer {
+ public:
+  Tokenizer(const HttpClient& http, const EngineTraits& traits, std::string_view model, CallOptions options)
+      : http_(http), traits_(traits), model_(model), options_(std::move(options)) {}
+
+  // Of an escaped text, without the tokens that start a prompt.
+  [[nodiscard]] std::optional<Tokens> of_text(std::string_view text, bool as_prompt = false) const;
+  // The prompt of these messages, with the conversation's tools and options.
+  [[nodiscard]] std::optional<Tokens> of_chat(const Conversation& conversation, const Runs& messages) const;
+  [[nodiscard]] std::optional<Tokens> of_messages(std::string_view messages, std::string_view tools = {}) const;
+
+ private:
+  [[nodiscard]] std::optional<Tokens> ask(const std::string& body) const;
+
+  const HttpClient& http_;
+  const EngineTraits& traits_;
+  std::string_view model_;
+  CallOptions options_;
+};
+
+}  // namespace warmline::workers::batching
