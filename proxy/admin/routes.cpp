@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config/schema.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
 #include "config/units.hpp"

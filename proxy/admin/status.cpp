@@ -33,6 +33,7 @@ json::Object describe(const router::Rank& rank, std::optional<std::size_t> cache
   out.number("requests", rank.requests);
   if (const std::optional<router::LoadReport>& load = rank.report())
     out.number("running", load->running).number("waiting", load->waiting).real("kv_used", load->kv_used);
+  if (rank.resting.capacity() > 0) out.number("kv_tokens", rank.resting.capacity());
   if (cached_tokens) out.number("cached_tokens", *cached_tokens);
   return out;
 }
