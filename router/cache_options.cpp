@@ -79,7 +79,7 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const WorkingSet::UnderWay others = rank.resting.under_way(fleet_.now);
   option.cost = price.entry(others.conversations - (came_from_here ? std::min(others.conversations, 1.0) : 0));
   option.cost += held.chance * charge(worker, price, held.tokens) + (1 - held.chance) * charge(worker, price, 0);
-  if (option.is_home) option.cost -= held.chance * hesitation;
+  if (option.is_home) option.cost -= TUNE(home, 1) * held.chance * hesitation;
   if (const std::size_t seats = worker.shape.slots > 0 ? worker.shape.slots : rank.seats();
       option.is_full || (seats > 0 && rank.load() >= seats)) {
     option.cost += TUNE(seat, 1) * price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1), rank.workload.busy_until());

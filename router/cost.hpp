@@ -10,11 +10,11 @@
 namespace warmline::router {
 
 struct CostTerms {
-  double later_work = 10;  // delay to later requests, per second of work
-  double slowdown = 0.5;   // delay to each running request, per second of work
-  double crowding = 0.5;   // share of a reply's time that a full worker adds to each later turn of the conversation
-  double eviction = 1;     // weight of the work that an overwritten frontier will cause
-  double ordering = 10;    // seconds that a queued request yields, per second of its work
+  double later_work = TUNE(lw, 10);  // delay to later requests, per second of work
+  double slowdown = TUNE(sl, 0.5);   // delay to each running request, per second of work
+  double crowding = TUNE(cr, 0.5);   // share of a reply's time that a full worker adds to each later turn of the conversation
+  double eviction = TUNE(ev, 1);     // weight of the work that an overwritten frontier will cause
+  double ordering = TUNE(ord, 10);    // seconds that a queued request yields, per second of its work
   bool backlog = true;     // count the work that is booked on a worker
   bool waiting = true;     // wait for a busy worker though another is free
   bool holding = true;     // keep long work queued while its worker is prefilling, so that short work can pass
@@ -50,11 +50,11 @@ class Prices {
     const double demand = (static_cast<double>(load() + rank_.claims.count) + TUNE(rest, 0.5) * resting) / worker_.settings.weight;
     // Where the capacity is not known, only the ratio between loads says anything.
     const double fill = worker_.shape.slots == 0
-                            ? std::log1p(demand / assumed_slots) + TUNE(batch, 1) * demand * worker_.speeds.slowdown.value()
+                            ? TUNE(lg, 1) * std::log1p(demand / assumed_slots) + TUNE(batch, 1) * demand * worker_.speeds.slowdown.value()
                             : demand / static_cast<double>(worker_.shape.slots);
     const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
                            fill);
-    return terms_.backlog ? crowding + backlog() : crowding;
+    return terms_.backlog ? crowding + TUNE(bl, 1) * backlog() : crowding;
   }
 
   [[nodiscard]] Seconds backlog() const { return rank_.workload.backlog(now_) + rank_.claims.work; }
@@ -62,24 +62,28 @@ class Prices {
   // Work delays the request itself, those that are running, and those that come while the engine is busy with it.
   [[nodiscard]] Seconds work(Seconds time) const {
     const std::size_t running = std::min(load(), max_slowed);
-    return time * (1 + terms_.later_work + terms_.slowdown * static_cast<double>(running));
+    return time * (1 + later_work() + terms_.slowdown * static_cast<double>(running));
   }
 
   // Until the first of `slots` replies ends, after earlier claims. One that has run long will probably run longer.
   [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const {
     const Seconds reply = std::max(Seconds(worker_.speeds.reply.value()), (now_ - since) / 2);
-    return reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
+    return TUNE(wt, 1) * reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
   }
 
   // Of overwriting a frontier from `kept` on. With snapshots, its conversation only has to be restored.
   [[nodiscard]] Seconds eviction(std::size_t kept, std::size_t size, Seconds used) const {
     if (kept >= size) return {};
-    Seconds again = (1 + terms_.later_work) * worker_.speeds.prefill.time(kept, size);
+    Seconds again = (1 + later_work()) * worker_.speeds.prefill.time(kept, size);
     if (worker_.shape.identity) again = std::min(again, 2 * worker_.speeds.file_time(size));
     return terms_.eviction * arrivals_.lasting() * return_chance(used, now_) * again;
   }
 
  private:
+  // On an idle fleet, work delays no later request.
+  [[nodiscard]] double later_work() const {
+    return terms_.later_work * std::min(TUNE(lf, 1) + TUNE(lk, 1) * arrivals_.contention.value(), TUNE(lm, 1));
+  }
   [[nodiscard]] std::size_t load() const { return worker_.pinned() ? worker_.tally.load : rank_.load(); }
 
   static constexpr double assumed_slots = 4;

@@ -4,7 +4,7 @@ namespace warmline::router {
 namespace {
 
 // How long a request yields to conversations that come straight back, per second that replacing one would take.
-constexpr double linger_per_swap = 15;
+[[maybe_unused]] constexpr double linger_per_swap = 15;
 // Half of the default time in the queue. A wait that might have to be longer is not begun.
 constexpr Seconds longest_block_wait{300};
 
@@ -37,7 +37,7 @@ bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
   const Seconds swap =
       worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
   return fleet.now - frontier.used < Arrivals::moment && chance * swap > Arrivals::moment / 4 &&
-         waited < linger_per_swap * swap;
+         waited < TUNE(lin, 15) * swap;
 }
 
 // While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so

@@ -169,6 +169,7 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   out.rank = choice.rank;
   out.cached = choice.cached;
   Rank& rank = worker.ranks[choice.rank];
+  arrivals_[request.model].contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
   rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
   if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats())) rank.workload.find(out.id)->timed = false;
   ++rank.requests;

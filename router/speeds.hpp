@@ -112,6 +112,7 @@ class Arrivals {
   [[nodiscard]] double continuing() const { return continuing_; }
 
   Ratio pause{5};        // seconds between a reply and the next turn, where that came soon
+  Ratio contention{1};   // seconds that requests wait to start, for each second of their work
   Ratio token_scale{1};  // a prompt's tokens, for each that its bytes suggest
 
  private:

@@ -152,7 +152,7 @@ void add_workload_flags(CLI::App& command, Flags& flags) {
 void warmline::cli::add_bench_command(CLI::App& app) {
   const auto flags = std::make_shared<bench::Flags>();
   bench::Target& target = flags->target;
-  CLI::App& command = *app.add_subcommand("bench", "Deferral made-up agent conversations with a server, and time them");
+  CLI::App& command = *app.add_subcommand("bench", "Hold made-up agent conversations with a server, and time them");
   command.add_option("--url", target.url, "Any OpenAI-compatible server")->type_name("URL")->required();
   command.add_option("--model", flags->workload.model, "The model [the first that it lists]")->type_name("NAME");
   command.add_option("--api-key", target.api_key, "Its API key")->type_name("KEY")->envname("WARMLINE_API_KEY");

@@ -1,5 +1,7 @@
 """Real vLLM and SGLang on the CPU, as scripts/test-batching-engines.sh installs them."""
 
+import functools
+import itertools
 import json
 import socket
 import tempfile
@@ -8,10 +10,11 @@ from pathlib import Path
 from tests.bench.daemon import Daemon
 from tests.e2e import web
 from tests.e2e.lab import CACHE
-from tests.models import checkpoint, scripted
+from tests.models import checkpoint, real, scripted
 
 INSTALLED = CACHE.expanduser() / "batching"
 CONTEXT, BLOCK = 8192, 32
+PORTS = itertools.count(21000)
 # As Qwen3.5's does, it takes a system message only at the top.
 TEMPLATE = (
     '{%- for m in messages[1:] if m.role == "system" -%}'
@@ -21,8 +24,13 @@ TEMPLATE = (
 
 def port_range(count):
     """The first of `count` free ports in a row, below those that the system hands out."""
-    port_range.next = getattr(port_range, "next", 21000) + count
-    return port_range.next - count
+    return [next(PORTS) for _ in range(count)][0]  # noqa: RUF015 (all are taken)
+
+
+@functools.cache
+def scripted_model():
+    """Engines transfer KV only if their models have the same path."""
+    return checkpoint.write(INSTALLED / "model", TEMPLATE)
 
 
 class Engine(Daemon):
@@ -30,7 +38,7 @@ class Engine(Daemon):
         assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "not isolated"
         self.folder = tempfile.TemporaryDirectory()
         super().__init__(Path(self.folder.name))
-        self.model = model or checkpoint.write(self.home / "model", TEMPLATE)
+        self.model = model or scripted_model()
         self.events, self.replay = port_range(4), port_range(4)
         self.name = f"127.0.0.1:{self.port}"
         self.env = {"PATH": f"{INSTALLED}/venv/bin:/usr/bin:/bin", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
@@ -56,7 +64,7 @@ class Engine(Daemon):
 class Vllm(Engine):
     engine = "vllm"
 
-    def __init__(self, model=None, *, kv_bytes=16 << 20, seats=8, ranks=1, splits=False, args=()):
+    def __init__(self, model=None, *, kv_bytes=16 << 20, seats=8, ranks=1, splits=False, parser="qwen3", args=()):
         super().__init__(model)
         events = {"enable_kv_cache_events": True, "endpoint": f"tcp://*:{self.events}", "topic": "kv"}
         events["replay_endpoint"] = f"tcp://127.0.0.1:{self.replay}"
@@ -69,7 +77,7 @@ class Vllm(Engine):
             *("--kv-cache-memory-bytes", kv_bytes, "--data-parallel-size", ranks, "--api-server-count", 1),
             *("--enable-prompt-tokens-details", "--kv-events-config", json.dumps(events)),
             *("--enable-auto-tool-choice", "--tool-call-parser", "hermes"),
-            *(() if model else ("--dtype", "float32", "--reasoning-parser", "deepseek_r1")),
+            *(() if model else ("--dtype", "float32", "--reasoning-parser", parser)),
             *args,
         ]
         if splits:
@@ -87,6 +95,13 @@ class Vllm(Engine):
 
     def reset_cache(self):
         self.request("/reset_prefix_cache", {}).ok()
+
+
+def smollm(kv_tokens, args=(), **options):
+    """A vLLM with a real model, whose speeds have the usual proportions."""
+    bytes_per_token = 23_040
+    args = ("--dtype", "bfloat16", "--max-model-len", 3072, *args)
+    return Vllm(real.fetch_checkpoint(), kv_bytes=kv_tokens * bytes_per_token, args=args, **options)
 
 
 class Sglang(Engine):

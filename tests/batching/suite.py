@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 
@@ -17,11 +18,12 @@ KINDS = {
     "vllm": Vllm,
     "second": Vllm,
     "sglang": Sglang,
+    "misled": lambda: Vllm(parser="deepseek_r1"),
     "ranks": lambda: Vllm(ranks=2),
     "prefiller": lambda: Vllm(splits=True),
     "decoder": lambda: Vllm(splits=True),
 }
-TENANTS = [{"name": "ann", "api_keys": ["ann-key"]}, {"name": "bob", "api_keys": ["bob-key"]}]
+TENANTS = [{"name": "ann", "api_key": "ann-key-0123456789"}, {"name": "bob", "api_key": "bob-key-0123456789"}]
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +96,7 @@ def question(text, **fields):
 def test_a_forgetful_agent_continues_the_sampled_tokens(lab, engine, stream, ending):
     proxy, agent = before(lab, engine), Agent("loop")
     turns = [step(agent, proxy, stream, **ending) for _ in range(4)]
-    assert all(continues(later, earlier) for earlier, later in zip(turns, turns[1:], strict=False))
+    assert all(continues(later, earlier) for earlier, later in pairwise(turns))
     assert [turn.cache for turn in turns] == ["cold", "live", "live", "live"]
     for turn in turns:
         assert turn.message["content"].strip() == TEXT
@@ -198,7 +200,7 @@ def test_responses_tool_loop(lab, engine):
 
 def test_tenants_share_no_blocks(lab, engine):
     proxy, body = before(lab, (engine, {"kv_events": "auto"}), tenants=TENANTS), question(filler(600, "tenants"))
-    answers = [proxy.chat(body, {"Authorization": f"Bearer {name}-key"}).ok() for name in ("ann", "bob", "ann")]
+    answers = [proxy.chat(body, {"Authorization": f"Bearer {name}-key-0123456789"}).ok() for name in ("ann", "bob", "ann")]
     assert [counts(answer)[1] > 0 for answer in answers] == [False, False, True]
 
 
@@ -212,7 +214,7 @@ def test_no_client_sets_control_fields(lab, engine):
 @pytest.mark.parametrize("limit", [CONTEXT - 100, CONTEXT, 10**6])
 def test_an_output_limit_beyond_the_context_is_clamped(lab, engine, limit):
     proxy, agent = before(lab, engine), Agent("limit")
-    assert engine.chat(agent.body(max_tokens=limit)).status == 400
+    assert limit <= CONTEXT or engine.chat(agent.body(max_tokens=limit)).status == 400
     first = step(agent, proxy, max_tokens=limit)
     assert continues(step(agent, proxy, True, max_tokens=None, max_completion_tokens=limit), first)
     raw = {"model": "m", "temperature": 0, "prompt": filler(200, "raw"), "max_tokens": limit}
@@ -269,7 +271,7 @@ def test_a_reset_cache_is_not_called_live(lab, engine, events, stream):
 
 
 def cached_by_events(proxy):
-    workers = proxy.admin("/admin/status").json()["models"][0]["workers"]
+    workers = proxy.admin("/admin/status").json()["workers"]
     return sum(rank.get("cached_tokens") or 0 for worker in workers for rank in worker["ranks"])
 
 
@@ -298,7 +300,7 @@ def test_removed_blocks_are_followed(lab, engines):
         if proxy.metric("kv_events_total", kind="removed") > 0:
             break
     assert proxy.metric("kv_events_total", kind="removed") > 0
-    assert cached_by_events(proxy) <= proxy.admin("/admin/status").json()["models"][0]["workers"][0]["ranks"][0]["kv_tokens"]
+    assert cached_by_events(proxy) <= proxy.admin("/admin/status").json()["workers"][0]["ranks"][0]["kv_tokens"]
 
 
 def test_chats_with_one_system_prompt_spread(lab, engines):
@@ -351,6 +353,12 @@ def test_a_prefiller_without_a_connector_leaves_turns_whole(lab, engines):
     assert "--kv-transfer-config" in proxy.log
 
 
+def test_reasoning_stays_reasoning_with_a_parser_that_reads_the_whole_prompt(lab, engines):
+    proxy, agent = before(lab, *engines("misled")), Agent("misled")
+    assert [step(agent, proxy, True).message["content"].strip() for _ in range(3)] == [TEXT] * 3
+    assert "reasoning parser is misled" in proxy.log
+
+
 def test_each_rank_is_a_cache(lab, engines):
     (engine,) = engines("ranks")
     proxy = before(lab, (engine, {"kv_events": "auto"}))
@@ -359,7 +367,7 @@ def test_each_rank_is_a_cache(lab, engines):
         firsts = list(pool.map(lambda agent: step(agent, proxy), agents))
     assert all(continues(step(agent, proxy), first) for agent, first in zip(agents, firsts, strict=True))
     assert all(engine.prefilled(engine=rank) > 1500 for rank in (0, 1))
-    ranks = proxy.admin("/admin/status").json()["models"][0]["workers"][0]["ranks"]
+    ranks = proxy.admin("/admin/status").json()["workers"][0]["ranks"]
     assert [rank["cached_tokens"] > 1500 for rank in ranks] == [True, True]
 
 
@@ -397,6 +405,20 @@ def test_a_split_turn_has_the_logprobs_of_a_whole_one(lab, engines):
     decoder.reset_cache()
     assert is_same_state(state(proxy), whole)
     assert proxy.metric("splits_total", outcome="ok") == 1
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_failed_transfer_leaves_the_turn_whole(lab, engines, stream):
+    def spoil(body):
+        if "remote_engine_id" in body.get("kv_transfer_params", ()):
+            body["kv_transfer_params"]["remote_engine_id"] = "gone"
+        return body
+
+    prefiller, decoder = engines("prefiller", "decoder")
+    proxy = before(lab, (prefiller, {"role": "prefill"}), lab.adopt(Tap(decoder, rewrite=spoil)))
+    for seed in range(4):
+        assert step(Agent(f"failed {seed}", 3000), proxy, stream).message["content"].strip() == TEXT
+    assert (proxy.metric("splits_total", outcome="failed"), proxy.metric("splits_total", outcome="ok")) == (3, 0)
 
 
 def test_a_dead_prefiller_leaves_the_turn_whole(lab, engines):

@@ -32,9 +32,10 @@ def assemble(events):
         message["reasoning_content"] += delta.get("reasoning_content") or ""
         for part in delta.get("tool_calls", ()):
             if part["index"] in calls:
-                calls[part["index"]]["function"]["arguments"] += part["function"]["arguments"]
+                calls[part["index"]]["function"]["arguments"] += part["function"].get("arguments", "")
             else:
                 calls[part["index"]] = {key: part[key] for key in ("id", "type", "function")}
+                part["function"].setdefault("arguments", "")
     return message | ({"tool_calls": list(calls.values())} if calls else {})
 
 

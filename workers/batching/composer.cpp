@@ -53,7 +53,7 @@ std::optional<Tokens> render_runs(const BatchingEngine& engine, const Conversati
 }
 
 std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
-  if (conversation.history) return render_runs(engine, conversation, conversation.history->runs(), cancelled);
+  if (conversation.history) return render_runs(engine, conversation, served_runs(conversation), cancelled);
   const json::Value prompt = conversation.request->body["prompt"];
   return prompt.is_string() ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true) : std::nullopt;
 }
@@ -88,7 +88,7 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   const std::string stand_in = splice::stand_in(reply.json, joint.question.text, joint.reply.text);
   Runs runs = history.runs(0, opening);
   runs.push_back(stand_in);
-  std::ranges::copy(history.runs(base->first + 1, links.size()), std::back_inserter(runs));
+  std::ranges::copy(served_runs(conversation, base->first + 1), std::back_inserter(runs));
   const auto messages = std::span(conversation.request->transcript.value().messages()).subspan(reply.first, reply.count);
   const bool has_calls = std::ranges::any_of(messages, [](const Message& message) { return !message.calls.empty(); });
 

@@ -123,7 +123,7 @@ void BatchingEngine::stop_sending_ids() const {
 void BatchingEngine::stop_splitting() const {
   if (stopped_splitting_.exchange(true)) return;
   endpoint->report(start_, [&](router::Scheduler& scheduler) { scheduler.stop_splitting(endpoint->index); });
-  log::warn("worker {} did not hand over its prefill, so turns are served whole: was it started with --kv-transfer-config?", endpoint->name);
+  log::warn("worker {} does not transfer prefills, so turns are served whole: were both sides started alike, and with --kv-transfer-config?", endpoint->name);
 }
 
 }  // namespace warmline::workers::batching

@@ -50,6 +50,7 @@ class BatchingEngine final : public Engine {
   const HttpClient http;
   mutable std::atomic<bool> folds_system;        // its template takes system messages only at the top
   mutable std::atomic<bool> has_counted = false;  // it reports cached tokens, so a reply without them had none
+  mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
 
  private:
   std::atomic<std::uint64_t> start_ = 0;

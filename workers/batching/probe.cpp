@@ -95,8 +95,14 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     if (found.loads.block == 0) found.loads.block = routes.read(protocol.block).count().value_or(0);
     // An adapter's blocks have keys that their tokens do not show.
     if (endpoint->config.duties.kv_events.enabled && !served["parent"]) find_event_sources(routes, protocol, *endpoint, found);
-    found.chat = probe_template(Tokenizer(http, traits, profile.model, services.for_probe()));
-    found.takes_ids = found.chat && probe_prompt_ids(http, protocol, profile.model, found.chat->sample, services.in_background(std::chrono::seconds(5)));
+    const Tokenizer tokenizer(http, traits, profile.model, services.for_probe());
+    const CallOptions briefly = services.in_background(std::chrono::seconds(5));
+    found.chat = probe_template(tokenizer);
+    found.takes_ids = found.chat && probe_prompt_ids(http, protocol, profile.model, found.chat->sample, briefly);
+    if (found.takes_ids && probe_misled_parser(http, protocol, profile.model, tokenizer, found.chat->sample, briefly)) {
+      profile.continues_answers = profile.continues_calls = false;
+      found.notes += " Its reasoning parser is misled by earlier reasoning in a prompt, so replies are served as clients replay them.";
+    }
   }
   if (found.chat) {
     Digest digest(services.hasher);

@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "transcript/dialects/callable_tools.hpp"
+#include "transcript/json/text.hpp"
 
 namespace warmline::workers::batching {
 namespace {
@@ -24,6 +25,18 @@ constexpr auto control_fields = std::to_array<std::string_view>(
 constexpr std::array<std::string_view, 2> limit_fields{"max_completion_tokens", "max_tokens"};
 
 bool narrows_tools(json::Value body) { return body["tool_choice"]["type"].escaped() == "allowed_tools"; }
+
+bool continues_reply(const Request& request) {
+  return request.caller.continues_reply && !request.body["continue_final_message"] && !request.body["add_generation_prompt"];
+}
+
+bool ends_in_empty_reply(const Request& request) {
+  if (!continues_reply(request) || !request.transcript) return false;
+  const json::Value content = request.transcript->messages().back().content;
+  bool is_empty = json::trim(content.escaped()).empty();
+  for (const json::Value part : content) is_empty = is_empty && part_text(part) && json::trim(part_text(part).escaped()).empty();
+  return is_empty;
+}
 
 bool has_any(json::Value body, std::span<const std::string_view> fields) {
   return std::ranges::any_of(fields, [&](std::string_view field) { return body[field] && body[field].raw() != "false"; });
@@ -44,7 +57,7 @@ void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& t
     edits.set("tool_choice", is_required ? R"("required")" : R"("auto")");
     if (tools == "[]") edits.remove("tool_choice");
   }
-  if (request.caller.continues_reply && !body["continue_final_message"] && !body["add_generation_prompt"]) {
+  if (continues_reply(request) && !ends_in_empty_reply(request)) {
     edits.set("continue_final_message", "true");
     edits.set("add_generation_prompt", "false");
   }
@@ -98,6 +111,13 @@ bool keeps_reply_whole(json::Value body, bool has_calls) {
   const json::Value choice = body["tool_choice"];
   return !body["stop_token_ids"] && !narrows_tools(body) &&
          (!has_calls || (!choice.is_object() && choice.escaped() != "required" && body["parallel_tool_calls"].raw() != "false"));
+}
+
+std::vector<std::string_view> served_runs(const Conversation& conversation, std::size_t first) {
+  const router::History& history = conversation.history.value();
+  const std::vector<router::ServedLink>& links = history.links();
+  const bool drops_last = links.size() > 1 && links.back().count == 1 && ends_in_empty_reply(*conversation.request);
+  return history.runs(first, links.size() - (drops_last ? 1 : 0));
 }
 
 bool has_late_system(const router::History& history) {

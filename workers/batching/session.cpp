@@ -14,6 +14,7 @@ namespace {
 constexpr std::string_view rank_header = "X-Data-Parallel-Rank";
 // A prefiller keeps its blocks for 30 s. A decoder that fetches them later answers with wrong text and status 200.
 constexpr std::chrono::seconds transfer_patience{15};
+constexpr std::size_t most_failed_transfers = 3;
 
 class BatchingSession final : public Session {
  public:
@@ -49,6 +50,8 @@ class BatchingSession final : public Session {
   [[nodiscard]] bool fall_back(const Error& error) override {
     if (std::exchange(is_split_, false)) {
       count_split("failed");
+      // Engines that do not fit together would prefill every long prompt twice.
+      if (error.fault() == Fault::erred && ++engine_.failed_transfers >= most_failed_transfers) engine_.stop_splitting();
       return true;
     }
     if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred) return false;
@@ -65,7 +68,10 @@ class BatchingSession final : public Session {
 
   [[nodiscard]] bool first_output() override {
     if (folds_) engine_.folds_system = true;
-    if (is_split_) count_split("ok");
+    if (is_split_) {
+      count_split("ok");
+      engine_.failed_transfers = 0;
+    }
     if (!Session::first_output()) return false;
     folded_ = std::string();
     return true;
@@ -107,7 +113,7 @@ class BatchingSession final : public Session {
   BodyEdits edits_for(const BatchingEngine& engine, bool streams, bool without_output_limit) {
     BodyEdits edits = common_edits(engine.profile().model, streams, without_output_limit);
     if (const std::optional<router::History>& history = prompt.conversation->history) {
-      messages_ = history->runs();
+      messages_ = served_runs(*prompt.conversation);
       if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
       edits.messages = messages_;
       edits.tools = history->tools();

@@ -7,7 +7,8 @@
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/splice.hpp"
-#include "transcript/token_echo.hpp"
+#include "transcript/reply.hpp"
+#include "transcript/sse.hpp"
 #include "workers/batching/request_fields.hpp"
 #include "workers/random_hex.hpp"
 
@@ -25,6 +26,19 @@ Mark secret_mark(const Tokenizer& tokenizer, TokenSpan bare) {
   std::string text = fmt::format("a Q{}Z a", random_hex(12));
   const Tokens tokens = tokenizer.of_text(text).value_or(Tokens());
   return Mark::of(std::move(text), tokens, bare);
+}
+
+// The reply of one token to these ids. Nothing if the engine is too busy to give it in time.
+std::optional<std::string> generate(const HttpClient& http, const Protocol& protocol, std::string_view model, TokenSpan ids, BodyEdits edits, const CallOptions& options) {
+  const json::Document request(R"({"messages":[{"role":"user","content":"Hi."}],"max_tokens":1})");
+  edits.set("model", json::quote(model));
+  set_prompt_ids(edits, protocol, ids);
+  try {
+    return http.post("/v1/chat/completions", worker_body(request.root(), edits).str(), options).body;
+  } catch (const Error& error) {
+    if (error.fault() != Fault::silent) throw;
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -61,19 +75,36 @@ std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
 
 bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::string_view model, TokenSpan ids,
                       const CallOptions& options) {
-  const json::Document request(R"({"messages":[{"role":"user","content":"Hi."}],"max_tokens":1})");
   BodyEdits edits;
-  edits.set("model", json::quote(model));
   for (const std::string_view flag : protocol.echo_flags) edits.set(flag, "true");
-  set_prompt_ids(edits, protocol, ids);
-  try {
-    TokenEcho echo;
-    echo.take_from(http.post("/v1/chat/completions", worker_body(request.root(), edits).str(), options).body);
-    return std::ranges::equal(echo.prompt, ids);
-  } catch (const Error& error) {
-    if (error.fault() != Fault::silent) throw;
-    return true;  // it is busy, and each reply is checked too
+  const std::optional<std::string> reply = generate(http, protocol, model, ids, std::move(edits), options);
+  if (!reply) return true;  // each reply is checked too
+  TokenEcho echo;
+  echo.take_from(*reply);
+  return std::ranges::equal(echo.prompt, ids);
+}
+
+bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model, const Tokenizer& tokenizer, TokenSpan prompt,
+                      const CallOptions& options) {
+  for (const std::string_view thought : {"<think></think>", "[THINK][/THINK]", "<seed:think></seed:think>", "<mm:think></mm:think>"}) {
+    Tokens marked = tokenizer.of_text(thought).value_or(Tokens());
+    if (marked.size() != 2) continue;
+    BodyEdits edits;
+    edits.set("stream", "true");
+    edits.set("temperature", "0");
+    edits.set("skip_special_tokens", "false");
+    edits.set("logit_bias", fmt::format(R"({{"{}":100}})", marked.front()));
+    const auto answers_with_marker = [&](TokenSpan ids) {
+      EventReader events;
+      events.feed(generate(http, protocol, model, ids, edits, options).value_or(""));
+      Reply reply;
+      while (const std::optional<Event> event = events.next()) reply.absorb(json::Outline::lenient(event->data).root());
+      return !reply.content.empty();
+    };
+    marked.insert(marked.end(), prompt.begin(), prompt.end());
+    return answers_with_marker(marked) && !answers_with_marker(prompt);
   }
+  return false;
 }
 
 }  // namespace warmline::workers::batching
