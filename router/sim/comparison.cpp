@@ -39,7 +39,7 @@ Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std
   const auto wanted = [&](std::string_view name) {
     return names.empty() || std::ranges::find(names, name) != names.end();
   };
-  Comparison out{setup, trace.size(), trace.conversations(), trace.ceiling(), busy_under_hashing(trace, setup)};
+  Comparison out{setup, trace.size(), trace.conversations(), trace.ceiling(), TUNE(skip, 0) > 0 ? 0 : busy_under_hashing(trace, setup)};
   for (const Peer& peer : all) {
     if (!wanted(peer.name)) continue;
     std::vector<Result> results;

@@ -30,6 +30,12 @@ class EngineCall(Call):
             page = engine.pages.get(self.path, 404)
             self.send_json(*((b"", page) if isinstance(page, int) else (page,)))
 
+    def do_POST(self):  # noqa: N802 (the base class names it)
+        if self.path != "/tokenize":
+            return super().do_POST()
+        self.rfile.read(int(self.headers["Content-Length"]))
+        return self.send_json(error("no such route"), 404)
+
     def end_headers(self):
         if self.server.worker.closes:
             self.send_header("Connection", "close")

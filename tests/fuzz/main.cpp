@@ -23,6 +23,7 @@ Target chosen_target() {
       {"engine", engine_text},
       {"trace", trace_file},
       {"install", install_text},
+      {"batching", batching_text},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");
