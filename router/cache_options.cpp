@@ -13,12 +13,9 @@ constexpr Seconds event_delay{0.5};
 CacheOptions::CacheOptions(const RouteRequest& request, const FleetView& fleet, std::size_t length)
     : request_(request),
       fleet_(fleet),
-      scale_(fleet.arrivals.token_scale.value()),
+      scale_(request.is_counted ? 1 : fleet.arrivals.token_scale.value()),
       length_(request.prompt.tokens ? length : std::max<std::size_t>(scaled(length), 1)),
       holdings_(fleet.caches.holdings(request.prefixes, request.opens())) {
-  if (request.blocks) length_ = (request.blocks->size() * grid_tokens) + 1;
-  if (request.blocks && request.estimated_tokens > 0)
-    scale_ = static_cast<double>(length_) / static_cast<double>(request.estimated_tokens);
   for (SharedPrefix& prefix : holdings_.shared) prefix.tokens = std::min(scaled(prefix.tokens), length_);
   shared_ = holdings_.shared.empty() ? 0 : holdings_.shared.front().tokens;
 }

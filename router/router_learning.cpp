@@ -68,7 +68,7 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
 Visit Router::visit(const RouteRequest& request, const Choice& choice, Seconds arrived) {
   Rank& rank = workers_[choice.worker].ranks[choice.rank];
   Visit out{.conversation = request.conversation,
-            .guessed_tokens = request.estimated_tokens,
+            .guessed_tokens = request.is_counted ? 0 : request.estimated_tokens,
             .tokens = choice.estimate.length - choice.estimate.shared,
             .streams = request.streams};
   const auto rested = request.opens() ? std::nullopt : rank.resting.find(request.conversation);

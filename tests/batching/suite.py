@@ -265,13 +265,14 @@ def test_a_reset_cache_is_not_called_live(lab, engine, events, stream):
         proxy.wait_for(lambda: cached_by_events(proxy) > 1000, "the stores")
     engine.reset_cache()
     if events:
+        engine.chat(question("Hi.", max_tokens=1)).ok()  # an idle vLLM publishes nothing
         proxy.wait_for(lambda: cached_by_events(proxy) == 0, "the clear")
     turn = step(agent, proxy, stream)
     assert (turn.cache, counts(turn.answer)[1]) == ("cold", 0)
 
 
 def cached_by_events(proxy):
-    workers = proxy.admin("/admin/status").json()["workers"]
+    workers = proxy.admin("/api/status").json()["workers"]
     return sum(rank.get("cached_tokens") or 0 for worker in workers for rank in worker["ranks"])
 
 
@@ -300,17 +301,20 @@ def test_removed_blocks_are_followed(lab, engines):
         if proxy.metric("kv_events_total", kind="removed") > 0:
             break
     assert proxy.metric("kv_events_total", kind="removed") > 0
-    assert cached_by_events(proxy) <= proxy.admin("/admin/status").json()["workers"][0]["ranks"][0]["kv_tokens"]
+    assert cached_by_events(proxy) <= proxy.admin("/api/status").json()["workers"][0]["ranks"][0]["kv_tokens"]
 
 
 def test_chats_with_one_system_prompt_spread(lab, engines):
-    proxy = before(lab, *engines("vllm", "second"))
-    agents = [Agent(f"spread {n}", 40, system=filler(1500, "shared")) for n in range(16)]
+    pair = engines("vllm", "second")
+    proxy = before(lab, *pair)
+    start = sum(engine.prefilled() for engine in pair)
+    agents = [Agent(f"spread {n}", 40, system=filler(3000, "shared"), step=20) for n in range(16)]
     with ThreadPoolExecutor(16) as pool:
         turns = list(pool.map(lambda agent: [step(agent, proxy, True) for _ in range(2)], agents))
     homes = [first.worker for first, _ in turns]
-    assert min(map(homes.count, set(homes))) >= 5 and len(set(homes)) == 2
-    assert all(continues(second, first) for first, second in turns)
+    assert all(homes.count(engine.name) >= 6 for engine in pair)
+    system, own = 3500, 170  # with the tools; at most, of a conversation
+    assert sum(engine.prefilled() for engine in pair) - start < 2 * system + 16 * own
 
 
 def test_events_show_what_another_replica_sent(lab, engines):
@@ -367,7 +371,7 @@ def test_each_rank_is_a_cache(lab, engines):
         firsts = list(pool.map(lambda agent: step(agent, proxy), agents))
     assert all(continues(step(agent, proxy), first) for agent, first in zip(agents, firsts, strict=True))
     assert all(engine.prefilled(engine=rank) > 1500 for rank in (0, 1))
-    ranks = proxy.admin("/admin/status").json()["workers"][0]["ranks"]
+    ranks = proxy.admin("/api/status").json()["workers"][0]["ranks"]
     assert [rank["cached_tokens"] > 1500 for rank in ranks] == [True, True]
 
 

@@ -72,7 +72,8 @@ class Recorded(StandIn):
         text = self.reply_to(given if given and self.takes_ids else ids, "stream" if body.get("stream") else "whole")
         if not any(name.startswith("return_") for name in body):
             text = re.sub(r',"(\w*token_ids|sglext)":(\[[\d,]*\]|\{.*?\})', "", text)
-        return call.send_json(self.edit(text).encode())
+        kind = "text/event-stream" if body.get("stream") else "application/json"
+        return call.send_json(self.edit(text).encode(), **{"Content-Type": kind})
 
     def reply_to(self, ids, form):
         ends = range(0, len(ids), BLOCK)

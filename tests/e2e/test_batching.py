@@ -30,8 +30,8 @@ def test_the_stand_in_tokenizes_as_the_engine_did(engine):
 def test_sampled_tokens_are_continued_over_a_restart(lab, engine, stream):
     proxy, agent = before(lab, engine), Agent("loop")
     first, second = step(agent, proxy, stream), step(agent, proxy, stream)
+    held = engine.served[-1] + engine.sampled
     proxy.restart()
-    held = engine.served[-2] + engine.sampled
     third = step(agent, proxy, stream)
     assert continues(second, first) and continues(third, second)
     assert engine.served[-1][: len(held)] == held
@@ -165,6 +165,15 @@ def test_ranks_are_named_by_the_engines_own_numbers(lab):
     for seed in range(4):
         proxy.chat(question(filler(100, seed))).ok()
     assert sorted(call.headers["X-Data-Parallel-Rank"] for call in engine.chats[-4:]) == ["2", "2", "3", "3"]
+
+
+def test_a_warm_turn_is_not_split(lab):
+    prefiller, decoder = lab.adopt(Recorded("vllm")), lab.adopt(Recorded("vllm"))
+    proxy, agent = before(lab, (prefiller, {"role": "prefill"}), decoder), Agent("warm", 4000)
+    prefiller.edit = lambda text: text.replace('"kv_transfer_params":null', '"kv_transfer_params":{"a":1}')
+    for _ in range(3):
+        step(agent, proxy)
+    assert proxy.metric("splits_total") == 1
 
 
 @pytest.mark.parametrize("fails", [None, "prefill", "decode"])

@@ -98,14 +98,22 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   Composed composed;
   composed.ids = std::move(*ids);
   composed.base_reply = reply.key;
+  composed.base_link = base->first;
   composed.kept = sampled->size();
   return composed;
 }
 
-// What was estimated in bytes is counted from here on.
-void rescale(router::RouteRequest& route, std::size_t tokens) {
-  for (router::PrefixKey& prefix : route.prefixes) prefix.tokens = prefix.tokens * tokens / std::max<std::size_t>(route.estimated_tokens, 1);
-  route.estimated_tokens = tokens;
+// What was estimated in bytes is counted from here on. Whoever had the request before a reply also has that reply.
+void recount(router::RouteRequest& route, const Composed& composed) {
+  const std::size_t estimated = std::max<std::size_t>(route.estimated_tokens, 1);
+  for (std::size_t link = 0; link < route.prefixes.size(); ++link) {
+    std::size_t& tokens = route.prefixes[link].tokens;
+    tokens = tokens * composed.ids.size() / estimated;
+    if (composed.base_reply && link <= composed.base_link) tokens = std::min(tokens, composed.kept);
+    if (composed.base_reply && link + 1 >= composed.base_link) tokens = std::max(tokens, composed.kept);
+  }
+  route.estimated_tokens = composed.ids.size();
+  route.is_counted = true;
 }
 
 }  // namespace
@@ -135,7 +143,7 @@ Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& can
     const std::string salt = engine.salt_for(conversation.request->caller.tenant);
     prompt.route.blocks = std::make_shared<const std::vector<std::uint64_t>>(router::grid_hashes(composed->ids, salt));
   }
-  rescale(prompt.route, composed->ids.size());
+  recount(prompt.route, *composed);
   prompt.composition = std::make_shared<const Composed>(std::move(*composed));
   return prompt;
 }

@@ -12,6 +12,7 @@ struct Composed final : Composition {
   std::string template_id;
   Key base_reply;        // whose sampled tokens they continue; none: the engine makes the same of the messages
   std::size_t kept = 0;  // how many those are
+  std::size_t base_link = 0;
 };
 
 // A reply's sampled tokens, after those of its prompt.
