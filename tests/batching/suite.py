@@ -279,8 +279,9 @@ def cached_by_events(proxy):
 def test_events_are_replayed_from_before_the_proxy_started(lab, engine):
     prompt, _, completion = counts(engine.chat(question(filler(900, "earlier"))).ok())
     proxy = before(lab, (engine, {"kv_events": f"tcp://127.0.0.1:{engine.events}"}))
-    proxy.wait_for(lambda: cached_by_events(proxy) >= (prompt + completion - 1) // BLOCK * BLOCK, "the replay")
-    assert cached_by_events(proxy) <= prompt + completion + 2 * BLOCK  # and the probe's
+    probed = 4 * BLOCK  # two prompts of two blocks
+    held = (prompt + completion - 1) // BLOCK * BLOCK + probed
+    proxy.wait_for(lambda: cached_by_events(proxy) == held, "the replay")
     assert proxy.metric("kv_events_total", kind="gap") == 0
 
 
