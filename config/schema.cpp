@@ -282,25 +282,27 @@ Table<Duties> duty_keys() {
 }
 
 Table<Worker> worker_keys() {
-  return with_keys_of(&Worker::duties, duty_keys(), {
-      key("url", &Worker::url, type::url),
-      key("engine", &Worker::engine, type::engine_kind),
-      key("api_key", &Worker::api_key, type::text),
-      key("model", &Worker::model, type::text),
-      key("ca_file", &Worker::ca_file, type::path),
-  });
+  return with_keys_of(&Worker::duties, duty_keys(),
+                      {
+                          key("url", &Worker::url, type::url),
+                          key("engine", &Worker::engine, type::engine_kind),
+                          key("api_key", &Worker::api_key, type::text),
+                          key("model", &Worker::model, type::text),
+                          key("ca_file", &Worker::ca_file, type::path),
+                      });
 }
 
 Table<Discovery> discovery_keys() {
-  return with_keys_of(&Discovery::duties, duty_keys(), {
-      key("dns", &Discovery::dns, type::url),
-      key("file", &Discovery::file, type::path),
-      key("interval", &Discovery::interval, type::duration),
-      key("engine", &Discovery::engine, type::engine_kind),
-      key("api_key", &Discovery::api_key, type::text),
-      key("model", &Discovery::model, type::text),
-      key("ca_file", &Discovery::ca_file, type::path),
-  });
+  return with_keys_of(&Discovery::duties, duty_keys(),
+                      {
+                          key("dns", &Discovery::dns, type::url),
+                          key("file", &Discovery::file, type::path),
+                          key("interval", &Discovery::interval, type::duration),
+                          key("engine", &Discovery::engine, type::engine_kind),
+                          key("api_key", &Discovery::api_key, type::text),
+                          key("model", &Discovery::model, type::text),
+                          key("ca_file", &Discovery::ca_file, type::path),
+                      });
 }
 
 Table<Model> model_keys() {

@@ -97,7 +97,8 @@ template <class Owner, class T>
 Table<Owner> with_keys_of(T Owner::* member, const Table<T>& its_keys, Table<Owner> table) {
   for (const Key<T>& entry : its_keys) {
     table.push_back({entry.name, [=](const Value& value, Owner& owner) { entry.read(value, owner.*member); },
-                     entry.describe, [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
+                     entry.describe,
+                     [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
                        entry.compare(path, a.*member, b.*member, changed);
                      }});
   }

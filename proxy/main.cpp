@@ -144,7 +144,8 @@ void add_workers_commands(CLI::App& app) {
       ->type_name("NAME");
   add.add_option("--ca-file", worker->ca_file, "For HTTPS: roots to trust, as a path on the server")->type_name("FILE");
   add.add_option("--weight", worker->weight, "Its share of new conversations [1]")->type_name("NUMBER");
-  add.add_option("--max-concurrent", worker->max_concurrent, "The most requests that it gets at once [any number]")->type_name("N");
+  add.add_option("--max-concurrent", worker->max_concurrent, "The most requests that it gets at once [any number]")
+      ->type_name("N");
   add.add_option("--role", worker->role, "prefill or decode [decode]")->type_name("ROLE");
   add.add_option("--kv-events", worker->kv_events, "auto, off, or its publisher's address [off]")->type_name("SOURCE");
   add.callback([admin, worker] { add_worker(*admin, *worker); });

@@ -7,6 +7,13 @@ namespace {
 
 // Events take a moment to come, and an engine sends none for a prompt before it prefills it.
 constexpr Seconds event_delay{0.5};
+// A prefix is an investment once more conversations than these have brought it.
+constexpr double few_users = 4;
+// Of a cache. The rest is for the turns that are about to grow.
+constexpr double usable_share = 0.9;
+constexpr double pressure_weight = 0.5;
+// The share of an engine's time from which misses no longer fit into it.
+constexpr double thrashing_demand = 0.7;
 
 }  // namespace
 
@@ -36,6 +43,7 @@ Holding CacheOptions::modelled(CacheId cache) const {
           .age = CacheModel::oldest};
 }
 
+// A prefix that many conversations share is prefilled once for all that follow, so each pays only a part.
 Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::size_t resume) const {
   const PrefillCurve& curve = worker.speeds.prefill;
   Seconds cost = price.work(curve.time(std::max(resume, shared_), length_));
@@ -43,7 +51,7 @@ Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::siz
     const std::size_t from = prefix + 1 == holdings_.shared.end() ? 0 : (prefix + 1)->tokens;
     const Seconds time = curve.time(std::max(resume, from), prefix->tokens);
     const auto users = static_cast<double>(prefix->users);
-    cost += std::max(price.work(time) / std::pow(users, TUNE(pow, 2)), time / std::sqrt(std::max(users / TUNE(few, 4), 1.0)));
+    cost += std::max(price.work(time) / (users * users), time / std::sqrt(std::max(users / few_users, 1.0)));
   }
   return cost;
 }
@@ -52,7 +60,8 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const Worker& worker = fleet_.workers[cache.worker];
   const Rank& rank = worker.ranks[cache.rank];
   const Prices price(worker, cache.rank, fleet_.terms, fleet_.arrivals, fleet_.now);
-  const bool came_from_here = request_.continues && worker.id == request_.affinity && cache.rank == request_.affinity_rank;
+  const bool came_from_here =
+      request_.continues && worker.id == request_.affinity && cache.rank == request_.affinity_rank;
   CacheOption option{.is_full = worker.is_full(cache.rank)};
   Holding held = modelled(cache);
   const std::size_t sent = held.tokens;
@@ -76,24 +85,25 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const WorkingSet::UnderWay others = rank.resting.under_way(fleet_.now);
   option.cost = price.entry(others.conversations - (came_from_here ? std::min(others.conversations, 1.0) : 0));
   option.cost += held.chance * charge(worker, price, held.tokens) + (1 - held.chance) * charge(worker, price, 0);
-  if (option.is_home) option.cost -= TUNE(home, 1) * held.chance * hesitation;
+  if (option.is_home) option.cost -= held.chance * hesitation;
   if (const std::size_t seats = worker.shape.slots > 0 ? worker.shape.slots : rank.seats();
       option.is_full || (seats > 0 && rank.load() >= seats)) {
-    option.cost += TUNE(seat, 1) * price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1), rank.workload.busy_until());
+    option.cost += price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1),
+                              rank.workload.busy_until());
   }
 
   const std::size_t needed = length_ - std::max(held.tokens, shared_);
   const auto wanted = static_cast<double>(pinned + others.tokens + needed);
-  const double overflow = std::min(wanted - TUNE(fill, 0.95) * static_cast<double>(capacity), static_cast<double>(needed));
-  const bool is_cold = request_.opens() || held.tokens + TUNE(warm, 0.1) * sent < sent || held.tokens <= shared_;
+  const double overflow = std::min(wanted - usable_share * static_cast<double>(capacity), static_cast<double>(needed));
+  const bool is_cold = request_.opens() || held.tokens + (sent / 10) < sent || held.tokens <= shared_;
   if (capacity == 0 || overflow <= 0 || !fleet_.terms.working_set) return option;
   const Seconds per_token = worker.speeds.prefill.time(0, length_) / static_cast<double>(length_);
   const double running = static_cast<double>(rank.workload.own_tokens()) * fleet_.arrivals.continuing() /
                          std::max(worker.speeds.reply.value() + fleet_.arrivals.pause.value(), 0.1);
   // The share of the engine's time that those under way would take if they all missed.
   const double demand = (others.tokens_per_second + running) * per_token.count();
-  option.cost += TUNE(press, 1) * std::min(demand, 1.0) * price.work(overflow * per_token);
-  option.would_thrash = is_cold && demand > TUNE(demand, 1) && rank.is_one_engine();
+  option.cost += pressure_weight * std::min(demand, 1.0) * price.work(overflow * per_token);
+  option.would_thrash = is_cold && demand > thrashing_demand && rank.is_one_engine();
   return option;
 }
 
@@ -102,7 +112,8 @@ std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView
   constexpr std::size_t least_fresh_tokens = 512;
   const Worker& chosen = fleet.workers[decoder.worker];
   const Rank& rank = chosen.ranks[decoder.rank];
-  const bool would_queue = (rank.seats() > 0 && rank.load() >= rank.seats()) || (rank.report() && rank.report()->waiting > 0);
+  const bool would_queue =
+      (rank.seats() > 0 && rank.load() >= rank.seats()) || (rank.report() && rank.report()->waiting > 0);
   if (!request.may_split || !chosen.shape.splits || chosen.settings.only_prefills || would_queue ||
       decoder.estimate.length < decoder.estimate.resume + least_fresh_tokens)
     return std::nullopt;

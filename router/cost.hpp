@@ -4,21 +4,19 @@
 #include <cstddef>
 
 #include "router/fleet.hpp"
-#include "router/tune.hpp"
 
 // What an option costs, in seconds of delay to this request and to others. docs/routing.md measures each term.
 namespace warmline::router {
 
 struct CostTerms {
-  double later_work = TUNE(lw, 10);  // delay to later requests, per second of work
-  double slowdown = TUNE(sl, 0.5);   // delay to each running request, per second of work
-  double crowding = TUNE(cr, 0.5);   // share of a reply's time that a full worker adds to each later turn of the conversation
-  double eviction = TUNE(ev, 1);     // weight of the work that an overwritten frontier will cause
-  double ordering = TUNE(ord, 10);    // seconds that a queued request yields, per second of its work
-  bool backlog = true;     // count the work that is booked on a worker
-  bool waiting = true;     // wait for a busy worker though another is free
-  bool holding = true;     // keep long work queued while its worker is prefilling, so that short work can pass
-  bool lingering = true;   // leave a slot to its conversation for a moment, where clients tend to come straight back
+  double later_work = 6;    // delay to later requests, per second of work on a busy fleet
+  double crowding = 0.1;    // share of a reply's time that a full worker adds to each later turn of the conversation
+  double eviction = 0.7;    // weight of the work that an overwritten frontier will cause
+  double ordering = 10;     // seconds that a queued request yields, per second of its work
+  bool backlog = true;      // count the work that is booked on a worker
+  bool waiting = true;      // wait for a busy worker though another is free
+  bool holding = true;      // keep long work queued while its worker is prefilling, so that short work can pass
+  bool lingering = true;    // leave a slot to its conversation for a moment, where clients tend to come straight back
   bool working_set = true;  // hold cold conversations back while those under way fill the cache
   bool learn_prefill = true;
   bool learn_files = true;
@@ -47,28 +45,26 @@ class Prices {
 
   // Until the request could start, and what the worker's load will cost the conversation's later turns.
   [[nodiscard]] Seconds entry(double resting = 0) const {
-    const double demand = (static_cast<double>(load() + rank_.claims.count) + TUNE(rest, 0.5) * resting) / worker_.settings.weight;
+    const double demand =
+        (static_cast<double>(load() + rank_.claims.count) + resting_share * resting) / worker_.settings.weight;
     // Where the capacity is not known, only the ratio between loads says anything.
     const double fill = worker_.shape.slots == 0
-                            ? TUNE(lg, 1) * std::log1p(demand / assumed_slots) + TUNE(batch, 1) * demand * worker_.speeds.slowdown.value()
+                            ? std::log1p(demand / assumed_slots) + demand * worker_.speeds.slowdown.value()
                             : demand / static_cast<double>(worker_.shape.slots);
     const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
                            fill);
-    return terms_.backlog ? crowding + TUNE(bl, 1) * backlog() : crowding;
+    return terms_.backlog ? crowding + delay_weight * backlog() : crowding;
   }
 
   [[nodiscard]] Seconds backlog() const { return rank_.workload.backlog(now_) + rank_.claims.work; }
 
-  // Work delays the request itself, those that are running, and those that come while the engine is busy with it.
-  [[nodiscard]] Seconds work(Seconds time) const {
-    const std::size_t running = std::min(load(), max_slowed);
-    return time * (1 + later_work() + terms_.slowdown * static_cast<double>(running));
-  }
+  // Work delays the request itself, and those that come while the engine is busy with it.
+  [[nodiscard]] Seconds work(Seconds time) const { return time * (1 + later_work()); }
 
   // Until the first of `slots` replies ends, after earlier claims. One that has run long will probably run longer.
   [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const {
     const Seconds reply = std::max(Seconds(worker_.speeds.reply.value()), (now_ - since) / 2);
-    return TUNE(wt, 1) * reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
+    return delay_weight * reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
   }
 
   // Of overwriting a frontier from `kept` on. With snapshots, its conversation only has to be restored.
@@ -80,14 +76,17 @@ class Prices {
   }
 
  private:
-  // On an idle fleet, work delays no later request.
+  // On an idle fleet, work delays few later requests.
   [[nodiscard]] double later_work() const {
-    return terms_.later_work * std::min(TUNE(lf, 1) + TUNE(lk, 1) * arrivals_.contention.value(), TUNE(lm, 1));
+    return terms_.later_work * std::min(idle_share + (arrivals_.contention.value() / busy_contention), 1.0);
   }
   [[nodiscard]] std::size_t load() const { return worker_.pinned() ? worker_.tally.load : rank_.load(); }
 
   static constexpr double assumed_slots = 4;
-  static constexpr std::size_t max_slowed = 8;
+  static constexpr double resting_share = 0.3;  // of a request's load, for a conversation between two turns
+  static constexpr double delay_weight = 2;     // a request that waits lengthens the line for others too
+  static constexpr double idle_share = 0.3;
+  static constexpr double busy_contention = 0.2;
 
   const Worker& worker_;
   const Rank& rank_;

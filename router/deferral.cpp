@@ -4,7 +4,11 @@ namespace warmline::router {
 namespace {
 
 // How long a request yields to conversations that come straight back, per second that replacing one would take.
-[[maybe_unused]] constexpr double linger_per_swap = 15;
+constexpr double linger_per_swap = 8;
+constexpr double hold_per_swap = 4;
+// With less before it, work is sent on, so that the engine does not run dry.
+constexpr Seconds least_backlog{0.4};
+constexpr Seconds longest_holding{120};
 // Half of the default time in the queue. A wait that might have to be longer is not begun.
 constexpr Seconds longest_block_wait{300};
 
@@ -16,8 +20,10 @@ bool Deferral::behind_prefill(const Choice& choice) const {
   const Worker& worker = fleet.workers[choice.worker];
   const Rank& rank = worker.ranks[choice.rank];
   const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
-  return fleet.terms.holding && choice.estimate.work > TUNE(hw, 1) * hesitation && rank.workload.backlog(fleet.now) > TUNE(hb, 1) * hesitation &&
-         is_one_engine && worker.speeds.prefill.measured() && waited < TUNE(hp, 2) * patience;
+  // A stream's first token corrects a guessed speed at once.
+  const bool is_timed = worker.speeds.prefill.measured() || request.streams;
+  return fleet.terms.holding && choice.estimate.work > hesitation && rank.workload.backlog(fleet.now) > least_backlog &&
+         is_one_engine && is_timed && waited < longest_holding;
 }
 
 // Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
@@ -25,7 +31,7 @@ bool Deferral::behind_prefill(const Choice& choice) const {
 bool Deferral::for_working_set(const Choice& choice) const {
   const Worker& worker = fleet.workers[choice.worker];
   const auto waiting = static_cast<double>(1 + worker.ranks[choice.rank].claims.count);
-  return waited < std::min(request.max_hold, TUNE(swap, 3) * waiting * choice.estimate.work);
+  return waited < std::min(request.max_hold, hold_per_swap * waiting * choice.estimate.work);
 }
 
 // Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.
@@ -37,7 +43,7 @@ bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
   const Seconds swap =
       worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
   return fleet.now - frontier.used < Arrivals::moment && chance * swap > Arrivals::moment / 4 &&
-         waited < TUNE(lin, 15) * swap;
+         waited < linger_per_swap * swap;
 }
 
 // While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so

@@ -124,7 +124,7 @@ struct RouteRequest {
   std::optional<std::size_t> only;   // the worker that replicas agree on
   std::size_t estimated_tokens = 0;  // the prompt's size, where it has no tokens
   // Only workers that manage their own cache need these.
-  bool is_counted = false;  // an engine has told that size
+  bool is_counted = false;                                   // an engine has told that size
   std::vector<PrefixKey> prefixes;                           // shortest first
   std::shared_ptr<const std::vector<std::uint64_t>> blocks;  // its grid_hashes, where engines send events
   std::uint64_t conversation = 0;                            // the same on all its turns; 0: it has no turns

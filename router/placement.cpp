@@ -157,8 +157,7 @@ class Decision {
       if (restorable(w).resume > match.shared + trifle) break;
       const Seconds work = prices(w).prefill(match.shared, length_, 1);
       const bool wait = slot.phase != Phase::idle || fleet_.workers[w].is_at_limit();
-      return Option{
-          .worker = w, .slot = s, .wait = wait, .resume = match.shared, .work = work, .own = true};
+      return Option{.worker = w, .slot = s, .wait = wait, .resume = match.shared, .work = work, .own = true};
     }
     return std::nullopt;
   }
@@ -166,7 +165,7 @@ class Decision {
   void offer(Option option) {
     if (const Worker& worker = fleet_.workers[option.worker]; worker.is_at_limit() && !std::exchange(option.wait, true))
       option.cost += prices(option.worker).wait(worker.requests, worker.ranks[0].workload.busy_until());
-    if (option.wait) option.cost += TUNE(hes, 1) * hesitation + TUNE(imp, 1) * std::max(waited_ - Seconds(TUNE(pat, 30)), Seconds{});
+    if (option.wait) option.cost += (hesitation / 2) + std::max(waited_ - patience, Seconds{});
     if (option.wait && !fleet_.terms.waiting) option.cost += std::chrono::hours(24);
     const auto rank = [&](const Option& of) {
       const Worker& worker = fleet_.workers[of.worker];

@@ -16,7 +16,11 @@ bool evicts(const RouteRequest& request, const Frontier& frontier) {
 }  // namespace
 
 Router::Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog)
-    : rules_(std::move(rules)), policy_(policy), catalog_(std::move(catalog)), arrivals_(rules_.size()), turns_(rules_.size()) {}
+    : rules_(std::move(rules)),
+      policy_(policy),
+      catalog_(std::move(catalog)),
+      arrivals_(rules_.size()),
+      turns_(rules_.size()) {}
 
 FleetView Router::view(std::size_t model, Seconds now) const {
   return {workers_, frontiers_, catalog_, rules_[model], policy_, now, caches_, terms_, arrivals_[model]};
@@ -171,7 +175,8 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   Rank& rank = worker.ranks[choice.rank];
   arrivals_[request.model].contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
   rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
-  if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats())) rank.workload.find(out.id)->timed = false;
+  if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats()))
+    rank.workload.find(out.id)->timed = false;
   ++rank.requests;
   ++worker.requests;
   if (!choice.slot) {

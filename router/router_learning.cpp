@@ -8,6 +8,8 @@ constexpr std::size_t least_timed_reply = 8;
 constexpr std::size_t least_scaled_prompt = 256;
 // A longer pause counts as this one in the mean, which a few of hours would otherwise rule.
 constexpr Seconds long_pause{60};
+// The least chance of another turn, for a conversation that has come back before.
+constexpr double returner_chance = 0.8;
 
 // Without the engine's own clock, a first token times the prefill only if nothing else was in its way.
 std::optional<Timed> timed_prefill(const Grant& grant, const Booking& booking, const Observation& seen) {
@@ -60,8 +62,10 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
     // A small loss may be a reply that was respelled.
     const std::size_t kept = *seen.cached_tokens - std::min(*seen.cached_tokens, estimate.shared);
     const std::size_t left = std::min(visit.left_tokens, visit.tokens);
-    if (left > least_scaled_prompt && (kept * 2 < left || kept * 10 > left * 9))
-      rank.resting.learn(visit.depth, kept * 2 < left ? left - kept : 0);
+    // An edited history misses in a cache of any size.
+    const bool was_evicted = kept * 2 < left && *seen.cached_tokens * 2 < predicted;
+    if (left > least_scaled_prompt && (was_evicted || kept * 10 > left * 9))
+      rank.resting.learn(visit.depth, was_evicted ? left - kept : 0);
   }
 }
 
@@ -88,9 +92,9 @@ void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
   if (worker.pinned() || grant.epoch != worker.epoch) return;
   const Visit& visit = booking.visit;
   const Arrivals& arrivals = arrivals_[worker.model];
-  const double chance = visit.pause ? std::max(arrivals.continuing(), TUNE(known, 0.8)) : arrivals.continuing();
+  const double chance = visit.pause ? std::max(arrivals.continuing(), returner_chance) : arrivals.continuing();
   const Seconds usual(arrivals.pause.value());
-  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, (visit.pause.value_or(usual) + TUNE(mix, 0) * usual) / (1 + TUNE(mix, 0)), reply,
+  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, visit.pause.value_or(usual), reply,
                                          visit.conversation == 0 ? 0 : chance});
 }
 

@@ -4,7 +4,7 @@ namespace warmline::router {
 namespace {
 
 // Only requests that arrive within this time of another can overtake it, so nothing starves.
-constexpr Seconds max_yield{60};
+constexpr Seconds max_yield{180};
 constexpr Seconds review{1};
 
 }  // namespace
@@ -38,7 +38,8 @@ bool Router::keeps_waiting(const Waiter& waiter, Seconds now) const {
   const Worker& worker = workers_[waiter.choice->worker];
   const std::size_t rank = waiter.choice->rank;
   const bool blocked = worker.is_full(rank) || worker.ranks[rank].workload.backlog(now) > review;
-  return blocked && waiter.choice->estimate.resume > waiter.choice->estimate.shared && is_eligible(waiter.request, workers_, waiter.choice->worker);
+  return blocked && waiter.choice->estimate.resume > waiter.choice->estimate.shared &&
+         is_eligible(waiter.request, workers_, waiter.choice->worker);
 }
 
 void Router::rank_queue(Seconds now) {
@@ -49,7 +50,7 @@ void Router::rank_queue(Seconds now) {
     if (choice && choice->wait) waiter.choice = choice;
     // Whole seconds, so that requests of about one size keep their order.
     const Seconds yield(choice ? std::floor(terms_.ordering * choice->estimate.work.count()) : 0);
-    waiter.rank = *waiter.since + std::min(yield, Seconds(TUNE(my, 60)));
+    waiter.rank = *waiter.since + std::min(yield, max_yield);
   }
   if (!std::ranges::is_sorted(queue_, {}, &Waiter::rank)) {
     queue_.sort([](const Waiter& a, const Waiter& b) { return a.rank < b.rank; });

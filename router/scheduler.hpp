@@ -33,7 +33,7 @@ class Lease {
 
   Grant grant;
   std::shared_ptr<Lease> prefill;  // on another worker, if the turn is split
-  bool untouched = false;  // nothing was sent to the worker, or it refused before it touched a slot
+  bool untouched = false;          // nothing was sent to the worker, or it refused before it touched a slot
 
  private:
   Scheduler& scheduler_;

@@ -14,7 +14,7 @@ struct Forecast {
   Source source = Source::cold;
   std::size_t predicted = 0;
   std::size_t block = 0;  // in which the engine caches, if that is known
-  bool exact = true;  // the prediction comes from the tokens that were served
+  bool exact = true;      // the prediction comes from the tokens that were served
 
   // For a known conversation: the reuse of continuing it, its first new message, and why the plan has less, if it has.
   std::size_t expected = 0;

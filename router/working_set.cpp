@@ -1,6 +1,6 @@
 #include "router/working_set.hpp"
 
-#include "router/tune.hpp"
+#include <algorithm>
 
 namespace warmline::router {
 namespace {
@@ -8,6 +8,7 @@ namespace {
 // A conversation that is quiet for longer is not waited for, however long its pauses are.
 constexpr Seconds longest_pause{120};
 constexpr Seconds least_grace{2};
+constexpr double grace_per_pause = 1.5;
 
 }  // namespace
 
@@ -34,7 +35,7 @@ void WorkingSet::wake(std::uint64_t conversation) {
 WorkingSet::UnderWay WorkingSet::under_way(Seconds now) const {
   UnderWay out;
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && now - entry->ended < longest_pause; ++entry) {
-    if (entry->chance == 0 || now - entry->ended > TUNE(grace, 2) * entry->pause + least_grace) continue;
+    if (entry->chance == 0 || now - entry->ended > grace_per_pause * entry->pause + least_grace) continue;
     out.conversations += entry->chance;
     out.tokens += entry->tokens;
     out.tokens_per_second += entry->chance * static_cast<double>(entry->tokens) /
@@ -53,6 +54,7 @@ void WorkingSet::tell_capacity(std::size_t tokens) {
 void WorkingSet::learn(std::size_t depth, std::size_t lost) {
   if (lost == 0) {
     proven_ = std::max(proven_ - (proven_ / 256), depth);
+    if (!told_ && capacity_ > 0) capacity_ = std::max(capacity_, depth);
   } else if (!told_ && proven_ > 0 && depth - lost > proven_) {
     capacity_ = capacity_ == 0 ? depth - lost : std::min(capacity_, depth - lost);
   }

@@ -50,9 +50,10 @@ bool looks_special(std::string_view piece);
 std::optional<std::string_view> after(std::string_view rendering, std::string_view mark);
 std::optional<std::string_view> between_sentinels(std::string_view rendering);
 
-// The messages that stand in for a history which ends in `reply`: a short question, and the reply with `mark` as its last
-// text. Ids and names of calls stay, as templates repeat them in results.
-std::string stand_in(std::string_view reply_messages, std::string_view question = "Go on.", std::string_view mark = first_sentinel);
+// The messages that stand in for a history which ends in `reply`: a short question, and the reply with `mark` as its
+// last text. Ids and names of calls stay, as templates repeat them in results.
+std::string stand_in(std::string_view reply_messages, std::string_view question = "Go on.",
+                     std::string_view mark = first_sentinel);
 
 std::string message(std::string_view role, std::string_view escaped_content);
 

@@ -46,7 +46,8 @@ std::string TokenEcho::take_from(std::string_view json) {
     json.remove_prefix(found + name_end.size());
     const auto* member = std::ranges::find_if(members, [&](const Member& m) { return rest.ends_with(m.name); });
     if (member == members.end()) continue;
-    const std::size_t before = std::string_view(rest).substr(0, rest.size() - member->name.size()).find_last_not_of(' ');
+    const std::size_t before =
+        std::string_view(rest).substr(0, rest.size() - member->name.size()).find_last_not_of(' ');
     if (before == npos || (rest[before] != ',' && rest[before] != '{')) continue;
     const std::size_t value = std::min(json.find_first_not_of(' '), json.size());
     Tokens ids;

@@ -77,7 +77,7 @@ struct Prompt {
   std::shared_ptr<Conversation> conversation;
   router::RouteRequest route;
   std::shared_ptr<const Composition> composition;  // if an engine knows its tokens
-  std::shared_ptr<const Engine> prefiller;  // if its turn is split
+  std::shared_ptr<const Engine> prefiller;         // if its turn is split
   bool dropped_hidden_text = false;
   bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
   std::optional<router::Reason> moved;  // why replicas send it to another worker than before

@@ -8,9 +8,10 @@ Endpoint::Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::
                    std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
                    Launched origin)
     : id(lasting_id),
-      index(scheduler.add_worker(lasting_id, model_index, {.weight = settings.duties.weight,
-.max_concurrent = settings.duties.max_concurrent,
-.only_prefills = settings.duties.role == config::Role::prefill})),
+      index(scheduler.add_worker(lasting_id, model_index,
+                                 {.weight = settings.duties.weight,
+                                  .max_concurrent = settings.duties.max_concurrent,
+                                  .only_prefills = settings.duties.role == config::Role::prefill})),
       name(std::move(label)),
       model(std::move(its_model)),
       config(std::move(settings)),

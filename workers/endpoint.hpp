@@ -34,7 +34,8 @@ class Endpoint {
 
   [[nodiscard]] bool is_up() const { return up_; }
   // As Scheduler::start_worker. Returns a number for this start.
-  std::uint64_t start(const router::WorkerShape& shape, Key instance = {}, std::vector<router::Frontier> frontiers = {});
+  std::uint64_t start(const router::WorkerShape& shape, Key instance = {},
+                      std::vector<router::Frontier> frontiers = {});
   // Runs `tell` unless another start has followed that one, or the worker has left. False if so.
   bool report(std::uint64_t start, const std::function<void(router::Scheduler&)>& tell);
   void mark_up();

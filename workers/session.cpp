@@ -73,7 +73,8 @@ Outcome Session::outcome(std::optional<std::size_t> cached) const {
 Outcome Session::finish(const Reply& reply, std::optional<Key> /*key*/) {
   const Usage& usage = reply.usage;
   Outcome result = outcome(usage.cached);
-  router::Observation seen{.prompt_tokens = usage.prompt, .cached_tokens = result.reported, .completion_tokens = usage.completion};
+  router::Observation seen{
+      .prompt_tokens = usage.prompt, .cached_tokens = result.reported, .completion_tokens = usage.completion};
   if (usage.prefill_seconds) seen.prefill = {usage.prefilled(), router::Seconds(*usage.prefill_seconds)};
   if (!wants_several_) lease->observe(seen);
   return result;

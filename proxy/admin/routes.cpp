@@ -5,9 +5,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "config/schema.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
+#include "config/schema.hpp"
 #include "config/units.hpp"
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
@@ -44,7 +44,8 @@ class Arguments {
     if (!outline.root().is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
     for (const json::Value member : outline.root()) {
       const std::string name(member.name());
-      if (!member.is_string() && member.kind() != json::Kind::boolean && !is_numeric(member)) throw bad_field(name, "must be a string");
+      if (!member.is_string() && member.kind() != json::Kind::boolean && !is_numeric(member))
+        throw bad_field(name, "must be a string");
       add(name, member.is_string() ? member.text() : std::string(member.raw()));
     }
   }
@@ -109,7 +110,9 @@ config::Duties duties_of(const Arguments& arguments) {
 }
 
 SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view body) {
-  const Arguments arguments(head, body, {"url", "model", "engine", "api_key", "worker_model", "ca_file", "weight", "max_concurrent", "role", "kv_events"});
+  const Arguments arguments(head, body,
+                            {"url", "model", "engine", "api_key", "worker_model", "ca_file", "weight", "max_concurrent",
+                             "role", "kv_events"});
   const std::optional<config::Url> url = arguments.parsed("url", config::parse_url);
   if (!url) throw bad_field("url", "is required");
   const config::Worker worker{.url = *url,
@@ -117,7 +120,7 @@ SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view b
                               .api_key = arguments.text("api_key").value_or(""),
                               .model = arguments.text("worker_model").value_or(""),
                               .ca_file = arguments.text("ca_file").value_or(""),
-.duties = duties_of(arguments)};
+                              .duties = duties_of(arguments)};
   if (!std::ranges::all_of(worker.api_key, [](char c) { return c >= ' ' && c <= '~'; }))
     throw bad_field("api_key", "must be printable ASCII");
   const std::optional<std::string> name = arguments.text("model");
@@ -195,10 +198,7 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("GET", "/api/turns")) return {.body = recent_turns(requests, {head, body, {"limit"}})};
   if (is("GET", "/api/turns/*")) return {.body = one_turn(requests, is.segment())};
   if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", status.workers_json()).str()};
-  if (is("POST", "/api/workers"))
-    return {.status = 202,
-            .body = status.worker_json(
-                *add_worker(fleet, head, body))};
+  if (is("POST", "/api/workers")) return {.status = 202, .body = status.worker_json(*add_worker(fleet, head, body))};
   if (is("GET", "/api/workers/*")) return {.body = status.worker_json(*worker_named(fleet, is.segment()))};
   if (is("DELETE", "/api/workers/*")) return change_worker(&Fleet::remove);
   if (is("POST", "/api/workers/*/drain")) return change_worker(&Fleet::drain);

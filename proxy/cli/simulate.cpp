@@ -103,8 +103,8 @@ void add_fleet_flags(CLI::App& command, Options& options) {
       ->group(group);
   command.add_flag("--self-managed", fleet.self_managed, "Workers manage those slots and snapshots themselves")
       ->group(group);
-  CLI::Option* batching =
-      command.add_flag("--batching", fleet.batching, "Workers batch as vLLM does, with 32 --slots unless that is given");
+  CLI::Option* batching = command.add_flag("--batching", fleet.batching,
+                                           "Workers batch as vLLM does, with 32 --slots unless that is given");
   batching->group(group)->excludes("--self-managed")->excludes("--shared-ssd");
   add("--kv-tokens", options.kv_tokens, "Size of a batching worker's cache")->needs(batching);
   add("--step-tokens", fleet.step_tokens, "The most that it prefills between two tokens")->needs(batching);

@@ -52,7 +52,8 @@ http::Task<> Attempt::forward(const Channel& channel) {
   for (const auto& [name, value] : request.headers) fields.add(name, value);
   const workers::Endpoint& endpoint = *worker->endpoint;
   const auto shorter = request.patience ? with_patience(channel.timeouts, *request.patience) : nullptr;
-  http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls, shorter ? *shorter : channel.timeouts, endpoint.stalls);
+  http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls,
+                        shorter ? *shorter : channel.timeouts, endpoint.stalls);
   const Waiting::Watch watch = channel.waiting.watch(call);
   const auto commit = [this] { commit_request(); };
   try {

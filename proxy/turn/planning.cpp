@@ -107,7 +107,8 @@ workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Con
   }
   prompt.route.streams = request.streams;
   // The decoder's reply is always streamed, and a whole one that is made of it has one choice and no logprobs.
-  prompt.route.may_split = conversation->history && !request.wants_several && (request.streams || !request.body["logprobs"].is_true());
+  prompt.route.may_split =
+      conversation->history && !request.wants_several && (request.streams || !request.body["logprobs"].is_true());
   prompt.conversation = std::move(conversation);
   return prompt;
 }
@@ -125,17 +126,19 @@ bool has_lost_home(const Model& model, const workers::Conversation& conversation
 bool is_composable(const Model& model, const workers::Conversation& conversation) {
   const workers::Request& request = *conversation.request;
   const Abilities& can = model.abilities();
-  return (can.composes || can.tokenizes) && (conversation.history || (request.has_raw_prompt && !request.wants_several));
+  return (can.composes || can.tokenizes) &&
+         (conversation.history || (request.has_raw_prompt && !request.wants_several));
 }
 
 workers::Prompt compose_prompt(const EngineCalls& calls, workers::Prompt estimated) {
   const std::size_t max_tokens = largest_context(calls.model);
   std::string template_id;
-  std::optional<workers::Prompt> prompt = first_answer(calls, estimated.route, [&](const Engine& engine) -> std::optional<workers::Prompt> {
-    if (calls.model.abilities().composes && !engine.profile().composes) return std::nullopt;
-    template_id = engine.profile().template_id;
-    return engine.describe(estimated, max_tokens, calls.cancelled);
-  });
+  std::optional<workers::Prompt> prompt =
+      first_answer(calls, estimated.route, [&](const Engine& engine) -> std::optional<workers::Prompt> {
+        if (calls.model.abilities().composes && !engine.profile().composes) return std::nullopt;
+        template_id = engine.profile().template_id;
+        return engine.describe(estimated, max_tokens, calls.cancelled);
+      });
   if (!prompt) {
     // Without its tokens, a request cannot be trusted with a slot's cache.
     const auto composes = [](const auto& engine) { return engine->profile().composes; };

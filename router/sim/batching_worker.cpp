@@ -97,7 +97,8 @@ void BatchingWorker::begin_step() {
     steps = std::min(steps, request.remaining);
   }
   if (running_.empty()) return;
-  if (replies > 0) step_time_ += Seconds((1 + (spec_.batch_slowdown * static_cast<double>(replies - 1))) / spec_.decode);
+  if (replies > 0)
+    step_time_ += Seconds((1 + (spec_.batch_slowdown * static_cast<double>(replies - 1))) / spec_.decode);
   began_ = replay_.clock.now();
   prefills_ = budget < spec_.step_tokens;
   if (prefills_) replay_.occupy(1);
@@ -120,7 +121,8 @@ void BatchingWorker::end_step() {
     if (request.position == input) request.remaining -= steps_;
     request.position += request.chunk;
     if (request.position < input) continue;
-    if (request.chunk > 0) news.emplace_back([tell = request.job.first_token, cached = request.cached] { tell(cached); });
+    if (request.chunk > 0)
+      news.emplace_back([tell = request.job.first_token, cached = request.cached] { tell(cached); });
     if (request.remaining > 0) continue;
     pool_.unpin(request.job.request);
     news.push_back(request.job.done);

@@ -39,7 +39,7 @@ Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std
   const auto wanted = [&](std::string_view name) {
     return names.empty() || std::ranges::find(names, name) != names.end();
   };
-  Comparison out{setup, trace.size(), trace.conversations(), trace.ceiling(), TUNE(skip, 0) > 0 ? 0 : busy_under_hashing(trace, setup)};
+  Comparison out{setup, trace.size(), trace.conversations(), trace.ceiling(), busy_under_hashing(trace, setup)};
   for (const Peer& peer : all) {
     if (!wanted(peer.name)) continue;
     std::vector<Result> results;
@@ -52,13 +52,15 @@ Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std
 }
 
 void remove_term(CostTerms& terms, std::string_view name) {
+  // The cost has no term for slowdown, but scripts may name one.
   const std::map<std::string_view, Action> removals{
-      {"later-work", [&] { terms.later_work = 0; }},       {"slowdown", [&] { terms.slowdown = 0; }},
+      {"later-work", [&] { terms.later_work = 0; }},       {"slowdown", [] {}},
       {"crowding", [&] { terms.crowding = 0; }},           {"eviction", [&] { terms.eviction = 0; }},
       {"ordering", [&] { terms.ordering = 0; }},           {"backlog", [&] { terms.backlog = false; }},
       {"holding", [&] { terms.holding = false; }},         {"lingering", [&] { terms.lingering = false; }},
       {"waiting", [&] { terms.waiting = false; }},         {"learn-prefill", [&] { terms.learn_prefill = false; }},
-      {"working-set", [&] { terms.working_set = false; }}, {"learn-files", [&] { terms.learn_files = false; }}, {"learn-hits", [&] { terms.learn_hits = false; }}};
+      {"working-set", [&] { terms.working_set = false; }}, {"learn-files", [&] { terms.learn_files = false; }},
+      {"learn-hits", [&] { terms.learn_hits = false; }}};
   if (const auto found = removals.find(name); found != removals.end()) return found->second();
   std::string known;
   for (const auto& [term, removal] : removals) known.append(known.empty() ? "" : ", ").append(term);

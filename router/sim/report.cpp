@@ -17,17 +17,18 @@ std::string to_text(const Comparison& comparison) {
   std::string out = fmt::format(
       "{} requests in {} conversations; an unlimited cache would serve {:.1f}% of their tokens.\n"
       "{} workers of {} {}; at {:.3g} times the trace's speed, conversation hashing keeps {:.0f}% busy.\n\n",
-      comparison.requests, comparison.conversations, 100 * comparison.ceiling, fleet.workers, fleet.slots, fleet.batching ? "seats" : "slots",
-      comparison.setup.speed, 100 * comparison.busy);
+      comparison.requests, comparison.conversations, 100 * comparison.ceiling, fleet.workers, fleet.slots,
+      fleet.batching ? "seats" : "slots", comparison.setup.speed, 100 * comparison.busy);
   out += fmt::format("{:44}{:-^35}\n", "", " seconds to first token ");
-  out += fmt::format("{:20}{:>9}{:>14}{:>9}{:>9}{:>9}{:>9}{:>12}{:>11}  {}\n", "policy", "hit rate", "of ceiling", "mean",
-                     "p50", "p90", "p99", "last token", "turns/min", "best tuning");
+  out += fmt::format("{:20}{:>9}{:>14}{:>9}{:>9}{:>9}{:>9}{:>12}{:>11}  {}\n", "policy", "hit rate", "of ceiling",
+                     "mean", "p50", "p90", "p99", "last token", "turns/min", "best tuning");
   std::size_t failed = 0;
   for (const auto& [name, result] : comparison.policies) {
-    out += fmt::format("{:20}{:8.1f}%{:13.1f}%{:9.2f}{:9.2f}{:9.2f}{:9.2f}{:12.2f}{:11.1f}{}{}\n", name, 100 * result.hit_rate,
-                       100 * share_of_ceiling(comparison, result), result.ttft_mean.count(), result.ttft_p50.count(),
-                       result.ttft_p90.count(), result.ttft_p99.count(), result.latency_mean.count(), result.turns_per_minute,
-                       result.tuning.empty() ? "" : "  ", result.tuning);
+    out += fmt::format("{:20}{:8.1f}%{:13.1f}%{:9.2f}{:9.2f}{:9.2f}{:9.2f}{:12.2f}{:11.1f}{}{}\n", name,
+                       100 * result.hit_rate, 100 * share_of_ceiling(comparison, result), result.ttft_mean.count(),
+                       result.ttft_p50.count(), result.ttft_p90.count(), result.ttft_p99.count(),
+                       result.latency_mean.count(), result.turns_per_minute, result.tuning.empty() ? "" : "  ",
+                       result.tuning);
     failed = std::max(failed, result.failed);
   }
   if (failed > 0) out += fmt::format("\n{} requests fit no worker's context, and are left out.\n", failed);

@@ -42,7 +42,10 @@ class RoutedFleet {
     for (const Worker& worker : router_.workers()) {
       const bool idle = worker.load() == 0 && worker.tally.load == 0 && worker.tally.idle == worker.slots.size();
       const Rank& rank = worker.ranks[0];
-      require(idle && worker.requests + rank.requests + rank.workload.size() + rank.workload.answering() + rank.claims.count == 0, "a load count was leaked");
+      require(idle && worker.requests + rank.requests + rank.workload.size() + rank.workload.answering() +
+                              rank.claims.count ==
+                          0,
+              "a load count was leaked");
     }
     router_.catalog().trim(clock_.now() + std::chrono::years(2000));
     require(router_.catalog().size() == 0, "a snapshot stayed pinned");
@@ -271,7 +274,8 @@ class RoutedFleet {
   // Such a worker reports its usage, and no timings.
   void delegate(const Run& run) {
     const Request& request = trace_[run.turn->request];
-    const auto seen = std::make_shared<Observation>(Observation{.prompt_tokens = request.input, .completion_tokens = request.output});
+    const auto seen =
+        std::make_shared<Observation>(Observation{.prompt_tokens = request.input, .completion_tokens = request.output});
     const Action ready = step(run, [this, seen](Run& running) { first_token(running, *seen->cached_tokens); });
     const auto report = [seen, ready](std::size_t cached) {
       seen->cached_tokens = cached;

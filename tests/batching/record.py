@@ -48,7 +48,9 @@ def record(engine):
     body = Agent("recorded", 40, tools=("read",)).body(cache_salt=SALT)
     asked = body | ECHO_FLAGS[engine.engine]
     out = {"request": body, "pages": {route: page(engine, route) for route in ROUTES[engine.engine]}}
-    out["tokens"] = engine.request("/tokenize", {key: body[key] for key in ("model", "messages", "tools")}).json()["tokens"]
+    out["tokens"] = engine.request("/tokenize", {key: body[key] for key in ("model", "messages", "tools")}).json()[
+        "tokens"
+    ]
     out["whole"] = engine.chat(asked).ok().text
     out["stream"] = engine.chat(asked | {"stream": True, "stream_options": {"include_usage": True}}).ok().text
     out["stopped"] = engine.chat(body | {"stop": ["item3,"]}).ok().text

@@ -153,7 +153,9 @@ def test_sampled_tokens_outlast_the_proxy(lab, engine):
 
 
 def test_an_engine_that_ignores_ids_is_served_messages(lab, engine):
-    ignoring = Tap(engine, rewrite=lambda body: {k: v for k, v in body.items() if k not in ("input_ids", "kv_transfer_params")})
+    ignoring = Tap(
+        engine, rewrite=lambda body: {k: v for k, v in body.items() if k not in ("input_ids", "kv_transfer_params")}
+    )
     proxy, agent = before(lab, lab.adopt(ignoring)), Agent("ignored")
     turns = [step(agent, proxy) for _ in range(2)]
     assert counts(turns[1].answer)[1] >= counts(turns[0].answer)[0] // BLOCK * BLOCK
@@ -165,7 +167,14 @@ def test_messages_with_reminders_in_mid_conversation(lab, engine):
     proxy = before(lab, engine)
     tools = [{"name": "read", "description": "Reads.", "input_schema": {"type": "object", "properties": {}}}]
     messages = [{"role": "user", "content": filler(700, "messages")}]
-    body = {"model": "m", "max_tokens": 32000, "temperature": 0, "system": "Help.", "tools": tools, "messages": messages}
+    body = {
+        "model": "m",
+        "max_tokens": 32000,
+        "temperature": 0,
+        "system": "Help.",
+        "tools": tools,
+        "messages": messages,
+    }
     held = 0
     for _ in range(3):
         counted = proxy.request("/v1/messages/count_tokens", body).ok().json()["input_tokens"]
@@ -176,7 +185,9 @@ def test_messages_with_reminders_in_mid_conversation(lab, engine):
         assert usage["input_tokens"] + usage["cache_read_input_tokens"] == counted
         held = counted + usage["output_tokens"] - 1
         messages.append({"role": "assistant", "content": [b for b in reply["content"] if b["type"] != "thinking"]})
-        messages.append({"role": "user", "content": [{"type": "tool_result", "tool_use_id": call["id"], "content": "x"}]})
+        messages.append(
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": call["id"], "content": "x"}]}
+        )
         messages.append({"role": "system", "content": "Keep going."})
     late = [{"role": "user", "content": "a"}, {"role": "system", "content": "b"}]
     assert engine.chat(question("", messages=late)).status != 200
@@ -200,7 +211,9 @@ def test_responses_tool_loop(lab, engine):
 
 def test_tenants_share_no_blocks(lab, engine):
     proxy, body = before(lab, (engine, {"kv_events": "auto"}), tenants=TENANTS), question(filler(600, "tenants"))
-    answers = [proxy.chat(body, {"Authorization": f"Bearer {name}-key-0123456789"}).ok() for name in ("ann", "bob", "ann")]
+    answers = [
+        proxy.chat(body, {"Authorization": f"Bearer {name}-key-0123456789"}).ok() for name in ("ann", "bob", "ann")
+    ]
     assert [counts(answer)[1] > 0 for answer in answers] == [False, False, True]
 
 
@@ -287,7 +300,9 @@ def test_events_are_replayed_from_before_the_proxy_started(lab, engine):
 
 def test_load_is_read_from_the_engine(lab, engine):
     proxy = before(lab, engine)
-    busy = web.begin(engine.port, "/v1/chat/completions", question("Hi.", max_tokens=4000, ignore_eos=True, stream=True))
+    busy = web.begin(
+        engine.port, "/v1/chat/completions", question("Hi.", max_tokens=4000, ignore_eos=True, stream=True)
+    )
     proxy.wait_for(lambda: proxy.metric("engine_running_requests") == 1, "a running request")
     assert proxy.metric("engine_kv_used_ratio") < 1
     busy.close()

@@ -62,7 +62,14 @@ class Tables:
         self.run = functools.cache(self.simulate)
 
     def simulate(self, trace: str, flags: str) -> dict:
-        command = [self.program, "simulate", "--json", "--trace", self.folder / trace, *f"{FLEETS[trace]} {flags}".split()]
+        command = [
+            self.program,
+            "simulate",
+            "--json",
+            "--trace",
+            self.folder / trace,
+            *f"{FLEETS[trace]} {flags}".split(),
+        ]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     def seeds(self, trace: str, flags: str, load: float, more: str) -> list[dict]:
@@ -83,7 +90,9 @@ class Tables:
         report = self.run(trace, "--load 0.7")
         print(f"\n{trace}", {name: value for name, value in report.items() if name != "policies"})
         for name, policy in report["policies"].items():
-            times = (f"{policy[figure]:.1f}" for figure in ("ttft_mean_s", "ttft_p90_s", "ttft_p99_s", "latency_mean_s"))
+            times = (
+                f"{policy[figure]:.1f}" for figure in ("ttft_mean_s", "ttft_p90_s", "ttft_p99_s", "latency_mean_s")
+            )
             row(f"`{name}`", f"{policy['share_of_ceiling']:.1%}", *times, policy["tuning"])
 
     def print_working_set(self) -> None:

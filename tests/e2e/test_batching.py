@@ -181,7 +181,9 @@ def test_a_split_uses_its_parameters_once_and_falls_back_to_a_whole_turn(lab, fa
     prefiller, decoder = lab.adopt(Recorded("vllm")), lab.adopt(Recorded("vllm"))
     proxy = before(lab, (prefiller, {"role": "prefill"}), decoder)
     parameters = {"do_remote_prefill": True, "remote_block_ids": [[3, 4]]}
-    prefiller.edit = lambda text: text.replace('"kv_transfer_params":null', f'"kv_transfer_params":{json.dumps(parameters)}')
+    prefiller.edit = lambda text: text.replace(
+        '"kv_transfer_params":null', f'"kv_transfer_params":{json.dumps(parameters)}'
+    )
     if fails == "prefill":
         prefiller.behave = lambda call: prefiller.answer(call) if call.path == "/tokenize" else call.hang_up()
     if fails == "decode":

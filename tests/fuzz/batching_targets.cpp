@@ -18,7 +18,8 @@ void batching_text(std::string_view input) {
   for (const batching::Protocol* protocol : {&batching::vllm_protocol, &batching::sglang_protocol}) {
     const batching::Loads loads = protocol->read_loads(input);
     promise(loads.ids.size() == loads.ranks.size() && loads.ids.size() <= batching::max_ranks, "each rank has an id");
-    for (const router::LoadReport& load : loads.ranks) promise(load.kv_used >= 0 && load.kv_used <= 1, "use is a share");
+    for (const router::LoadReport& load : loads.ranks)
+      promise(load.kv_used >= 0 && load.kv_used <= 1, "use is a share");
     protocol->read_source(outline.root(), 0);
   }
   promise(TokenEcho().take_from(input).size() <= input.size(), "ids are only taken out");

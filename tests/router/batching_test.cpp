@@ -132,7 +132,8 @@ TEST(BlockIndex, AgreesWithAListOfBlocksUnderRandomEvents) {
         if (held[p]++ > 0) stored.parent = next - 1;
         index.apply(stored);
       }
-      for (std::size_t q = 0; q < prompts.size(); ++q) ASSERT_EQ(index.held(grid_hashes(prompts[q], "")), held[q] * size);
+      for (std::size_t q = 0; q < prompts.size(); ++q)
+        ASSERT_EQ(index.held(grid_hashes(prompts[q], "")), held[q] * size);
     }
   }
 }
@@ -155,7 +156,8 @@ sim::Trace agents(std::size_t count) {
     std::string hashes = "0";
     for (std::size_t turn = 0, blocks = 1; turn < 20; ++turn) {
       for (; blocks < 308 + (4 * turn); ++blocks) hashes += "," + std::to_string(blocks);
-      lines += fmt::format(R"({}{{"t":{},"in":{},"out":60,"think_time":{},"hash_ids":[{}]}})", turn == 0 ? "" : ",", 2 * turn, 64 * blocks, 1 + (agent % 3), hashes);
+      lines += fmt::format(R"({}{{"t":{},"in":{},"out":60,"think_time":{},"hash_ids":[{}]}})", turn == 0 ? "" : ",",
+                           2 * turn, 64 * blocks, 1 + (agent % 3), hashes);
     }
     lines += "]}\n";
   }
@@ -164,12 +166,14 @@ sim::Trace agents(std::size_t count) {
 
 TEST(WorkingSet, HoldingColdConversationsBackFinishesMoreTurnsAndStarvesNone) {
   const sim::Trace trace = agents(32);
-  sim::Setup setup{.fleet = {.workers = 2, .slots = 32, .batching = true, .kv_tokens = 8 * 24'576}, .by_throughput = true};
+  sim::Setup setup{.fleet = {.workers = 2, .slots = 32, .batching = true, .kv_tokens = 8 * 24'576},
+                   .by_throughput = true};
   const sim::Comparison all = sim::compare(trace, setup, {});
   const sim::Result& ours = all.policies.front().second;
   EXPECT_EQ(ours.served, trace.size());
   EXPECT_LT(ours.ttft_max, setup.max_hold + Seconds(60));
-  for (const auto& [name, peer] : std::span(all.policies).subspan(1)) EXPECT_GT(ours.turns_per_minute, 1.5 * peer.turns_per_minute) << name;
+  for (const auto& [name, peer] : std::span(all.policies).subspan(1))
+    EXPECT_GT(ours.turns_per_minute, 1.5 * peer.turns_per_minute) << name;
 
   sim::remove_term(setup.terms, "working-set");
   EXPECT_LT(sim::compare(trace, setup, {"warmline"}).policies.front().second.hit_rate, ours.hit_rate - 0.2);

@@ -131,8 +131,8 @@ TEST(KvEventStream, TellsGapsRepeatsAndRestarts) {
 }
 
 TEST(KvEventStream, ReadsTheArraysOfOlderReleases) {
-  const auto events =
-      KvEventStream().take(0, packed(R"([["BlockStored",[7,-8],6,[1,2,3,4],2,null,"CPU"],["BlockRemoved",[-8],"CPU"]])"));
+  const auto events = KvEventStream().take(
+      0, packed(R"([["BlockStored",[7,-8],6,[1,2,3,4],2,null,"CPU"],["BlockRemoved",[-8],"CPU"]])"));
   ASSERT_THAT(kinds(events), ElementsAre(Kind::cleared, Kind::stored, Kind::removed));
   EXPECT_THAT(events[1].tokens, ElementsAre(1, 2, 3, 4));
   EXPECT_EQ(events[1].block_size, 2);

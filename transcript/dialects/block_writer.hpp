@@ -72,8 +72,6 @@ class BlockWriter : public ReplyWriter {
 };
 
 // The reply ended at a limit or a filter, and not by the model's choice.
-inline bool was_cut(const Reply& reply) {
-  return reply.ran_out() || reply.finish_reason == "content_filter";
-}
+inline bool was_cut(const Reply& reply) { return reply.ran_out() || reply.finish_reason == "content_filter"; }
 
 }  // namespace warmline::translation

@@ -64,7 +64,8 @@ Error refusal(int status, const std::string& message, std::string param = {}) {
 }
 
 bool is_overflow(json::Value error, std::string_view message) {
-  constexpr std::array<std::string_view, 5> phrases{"context length", "max_model_len", "max_completion_tokens is too large", "maximum model length",
+  constexpr std::array<std::string_view, 5> phrases{"context length", "max_model_len",
+                                                    "max_completion_tokens is too large", "maximum model length",
                                                     "exceeds the available context size"};
   return error["code"].escaped() == "context_length_exceeded" ||
          std::ranges::any_of(phrases,

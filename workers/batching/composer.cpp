@@ -27,7 +27,8 @@ Key start_key(const BatchingEngine& engine, Key reply) {
 
 SharedTokens keep_in_memory(const BatchingEngine& engine, Key reply, Tokens ids, Key hash) {
   auto tokens = std::make_shared<const Tokens>(std::move(ids));
-  engine.services.texts.starts.put(start_key(engine, reply), std::make_shared<const PromptStart>(PromptStart{{}, tokens, hash}),
+  engine.services.texts.starts.put(start_key(engine, reply),
+                                   std::make_shared<const PromptStart>(PromptStart{{}, tokens, hash}),
                                    sizeof(PromptStart) + (tokens->size() * sizeof(Token)));
   return tokens;
 }
@@ -48,11 +49,13 @@ SharedTokens recall(const BatchingEngine& engine, router::Index::Scope& records,
 std::optional<Tokens> render_runs(const BatchingEngine& engine, const Conversation& conversation, const Runs& runs,
                                   const Cancelled& cancelled) {
   const Tokenizer tokenizer = engine.tokenizer(cancelled);
-  if (!engine.folds_system || !has_late_system(conversation.history.value())) return tokenizer.of_chat(conversation, runs);
+  if (!engine.folds_system || !has_late_system(conversation.history.value()))
+    return tokenizer.of_chat(conversation, runs);
   return tokenizer.of_chat(conversation, {fold_system_messages(runs)});
 }
 
-std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation,
+                             const Cancelled& cancelled) {
   if (conversation.history) return render_runs(engine, conversation, served_runs(conversation), cancelled);
   const json::Value prompt = conversation.request->body["prompt"];
   return prompt.is_string() ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true) : std::nullopt;
@@ -73,7 +76,8 @@ std::optional<std::pair<std::size_t, Key>> find_base(const BatchingEngine& engin
   return std::nullopt;
 }
 
-std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Conversation& conversation,
+                                         const Cancelled& cancelled) {
   if (!engine.continues(conversation) || !conversation.policy.keep_sampled) return std::nullopt;
   const auto base = find_base(engine, conversation);
   if (!base) return std::nullopt;
@@ -81,7 +85,8 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   const std::vector<ServedLink>& links = history.links();
   const ServedLink& reply = links[base->first];
   const auto opening = static_cast<std::size_t>(std::ranges::find(links, Role::user, &Link::role) - links.begin());
-  const SharedTokens sampled = opening < base->first ? recall(engine, *conversation.records, reply.key, base->second) : nullptr;
+  const SharedTokens sampled =
+      opening < base->first ? recall(engine, *conversation.records, reply.key, base->second) : nullptr;
   if (!sampled) return std::nullopt;
 
   const TokenSplice& joint = engine.found.chat.value().splice;
@@ -89,7 +94,8 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   Runs runs = history.runs(0, opening);
   runs.push_back(stand_in);
   std::ranges::copy(served_runs(conversation, base->first + 1), std::back_inserter(runs));
-  const auto messages = std::span(conversation.request->transcript.value().messages()).subspan(reply.first, reply.count);
+  const auto messages =
+      std::span(conversation.request->transcript.value().messages()).subspan(reply.first, reply.count);
   const bool has_calls = std::ranges::any_of(messages, [](const Message& message) { return !message.calls.empty(); });
 
   const std::optional<Tokens> rendering = render_runs(engine, conversation, runs, cancelled);
@@ -118,7 +124,8 @@ void recount(router::RouteRequest& route, const Composed& composed) {
 
 }  // namespace
 
-std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled) {
+std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation,
+                                 const Cancelled& cancelled) {
   std::optional<Composed> composed = continue_sampled(engine, conversation, cancelled);
   return composed ? std::move(composed->ids) : render(engine, conversation, cancelled);
 }

@@ -28,7 +28,8 @@ struct Sampled {
 Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled);
 
 // The ids that the engine would be served for a conversation.
-std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation, const Cancelled& cancelled);
+std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation,
+                                 const Cancelled& cancelled);
 
 // Stores them for the conversation's next turn. Blocks on the disk.
 void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled);

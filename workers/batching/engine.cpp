@@ -20,7 +20,8 @@ std::optional<std::size_t> count_of(const std::optional<Tokens>& tokens) {
 
 }  // namespace
 
-BatchingEngine::BatchingEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const EngineTraits& row, Findings findings)
+BatchingEngine::BatchingEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed,
+                               const EngineTraits& row, Findings findings)
     : Engine(shared, std::move(worker), std::move(probed)),
       traits(row),
       found(std::move(findings)),
@@ -34,12 +35,16 @@ std::string BatchingEngine::shortcomings() const {
   if (services.settings->tenants.size() > 1 && !traits.takes_salt)
     notes += " Tenants share its cache, so timing can reveal a common prefix.";
   if (found.chat && !found.takes_ids)
-    notes += " It does not serve the token ids that it is sent, so replies are rendered again. vLLM may need --enable-prompt-token-ids.";
+    notes +=
+        " It does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
+        "--enable-prompt-token-ids.";
   if (found.chat && found.takes_ids && found.chat->splice.after_answer.empty())
     notes += " Its template moves text from turn to turn, so replies are rendered again.";
   const config::Duties& duties = endpoint->config.duties;
   if (duties.kv_events.enabled && !follows_events())
-    notes += " It names no source of KV events for this model: start it with --kv-events-config, or give `kv_events` the address.";
+    notes +=
+        " It names no source of KV events for this model: start it with --kv-events-config, or give `kv_events` the "
+        "address.";
   if (duties.role == config::Role::prefill && (traits.protocol == nullptr || !traits.protocol->splits))
     notes += " Only vLLM can hand over a prefill, so `role: prefill` makes this worker a spare.";
   return notes;
@@ -48,18 +53,20 @@ std::string BatchingEngine::shortcomings() const {
 void BatchingEngine::start() {
   follower_.reset();
   const std::uint64_t number = endpoint->start({.context = profile().context,
-                            .ranks = std::max<std::size_t>(found.loads.ranks.size(), 1),
-                            .kv_tokens = found.loads.kv_tokens,
-                            .splits = traits.protocol != nullptr && traits.protocol->splits});
+                                                .ranks = std::max<std::size_t>(found.loads.ranks.size(), 1),
+                                                .kv_tokens = found.loads.kv_tokens,
+                                                .splits = traits.protocol != nullptr && traits.protocol->splits});
   start_ = number;
   if (!follows_events()) return;
-  follower_.emplace(found.events_host, found.sources, [this, number](std::size_t rank, std::span<const router::KvEvent> events) {
-    return endpoint->report(number, [&](router::Scheduler& scheduler) {
-      if (!events.empty()) scheduler.observe_events({endpoint->index, rank}, events);
-      for (const router::KvEvent& event : events)
-        services.metrics.add(metric::kv_events, {endpoint->model->config.name, endpoint->name, event_kinds.at(static_cast<std::size_t>(event.kind))});
-    });
-  });
+  follower_.emplace(
+      found.events_host, found.sources, [this, number](std::size_t rank, std::span<const router::KvEvent> events) {
+        return endpoint->report(number, [&](router::Scheduler& scheduler) {
+          if (!events.empty()) scheduler.observe_events({endpoint->index, rank}, events);
+          for (const router::KvEvent& event : events)
+            services.metrics.add(metric::kv_events, {endpoint->model->config.name, endpoint->name,
+                                                     event_kinds.at(static_cast<std::size_t>(event.kind))});
+        });
+      });
 }
 
 Status BatchingEngine::check() {
@@ -69,14 +76,16 @@ Status BatchingEngine::check() {
   try {
     const Loads loads = ask_loads(http, *traits.protocol, services.for_check());
     if (loads.ids != found.loads.ids) return loads.ids.empty() ? Status::serving : Status::outdated;
-    endpoint->report(start_, [&](router::Scheduler& scheduler) { scheduler.observe_loads(endpoint->index, loads.ranks); });
+    endpoint->report(start_,
+                     [&](router::Scheduler& scheduler) { scheduler.observe_loads(endpoint->index, loads.ranks); });
   } catch (const Error&) {
     services.metrics.add(metric::cache_failures, {"load"});  // the router goes by its own count
   }
   return Status::serving;
 }
 
-std::optional<Prompt> BatchingEngine::describe(const Prompt& estimated, std::size_t /*max_tokens*/, const Cancelled& cancelled) const {
+std::optional<Prompt> BatchingEngine::describe(const Prompt& estimated, std::size_t /*max_tokens*/,
+                                               const Cancelled& cancelled) const {
   return found.chat ? std::optional(compose(*this, estimated, cancelled)) : std::nullopt;
 }
 
@@ -84,7 +93,8 @@ std::unique_ptr<Session> BatchingEngine::open(router::SharedLease lease, Prompt 
   return open_session(*this, std::move(lease), std::move(prompt));
 }
 
-std::optional<std::size_t> BatchingEngine::count_tokens(const Conversation& conversation, const Cancelled& cancelled) const {
+std::optional<std::size_t> BatchingEngine::count_tokens(const Conversation& conversation,
+                                                        const Cancelled& cancelled) const {
   return found.chat ? count_of(served_ids(*this, conversation, cancelled)) : std::nullopt;
 }
 
@@ -97,7 +107,8 @@ Tokenizer BatchingEngine::tokenizer(const Cancelled& cancelled) const {
 }
 
 bool BatchingEngine::continues(const Conversation& conversation) const {
-  return takes_ids_ && conversation.live && !found.chat.value().splice.after_answer.empty() && allows_prompt_ids(conversation, *traits.protocol);
+  return takes_ids_ && conversation.live && !found.chat.value().splice.after_answer.empty() &&
+         allows_prompt_ids(conversation, *traits.protocol);
 }
 
 std::string BatchingEngine::salt_for(std::string_view tenant) const {
@@ -112,18 +123,25 @@ std::string BatchingEngine::rank_id(std::size_t rank) const {
 
 void BatchingEngine::ask_for_counts() const {
   if (traits.counting_flag.empty() || asked_for_counts_.exchange(true)) return;
-  log::warn("worker {} reported no cached tokens for a continued conversation: was it started with {}?", endpoint->name, traits.counting_flag);
+  log::warn("worker {} reported no cached tokens for a continued conversation: was it started with {}?", endpoint->name,
+            traits.counting_flag);
 }
 
 void BatchingEngine::stop_sending_ids() const {
   if (takes_ids_.exchange(false))
-    log::warn("worker {} does not serve the token ids that it is sent, so replies are rendered again. vLLM may need --enable-prompt-token-ids", endpoint->name);
+    log::warn(
+        "worker {} does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
+        "--enable-prompt-token-ids",
+        endpoint->name);
 }
 
 void BatchingEngine::stop_splitting() const {
   if (stopped_splitting_.exchange(true)) return;
   endpoint->report(start_, [&](router::Scheduler& scheduler) { scheduler.stop_splitting(endpoint->index); });
-  log::warn("worker {} does not transfer prefills, so turns are served whole: were both sides started alike, and with --kv-transfer-config?", endpoint->name);
+  log::warn(
+      "worker {} does not transfer prefills, so turns are served whole: were both sides started alike, and with "
+      "--kv-transfer-config?",
+      endpoint->name);
 }
 
 }  // namespace warmline::workers::batching

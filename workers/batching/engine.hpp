@@ -21,14 +21,17 @@ struct Findings {
 // An engine that batches its requests and manages its own cache.
 class BatchingEngine final : public Engine {
  public:
-  BatchingEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const EngineTraits& row, Findings findings);
+  BatchingEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const EngineTraits& row,
+                 Findings findings);
 
   [[nodiscard]] std::string shortcomings() const override;
   void start() override;
   [[nodiscard]] Status check() override;
-  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens, const Cancelled& cancelled) const override;
+  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens,
+                                               const Cancelled& cancelled) const override;
   [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override;
-  [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation, const Cancelled& cancelled) const override;
+  [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
+                                                        const Cancelled& cancelled) const override;
   [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
 
   [[nodiscard]] Tokenizer tokenizer(const Cancelled& cancelled) const;
@@ -48,8 +51,8 @@ class BatchingEngine final : public Engine {
   const EngineTraits& traits;
   const Findings found;
   const HttpClient http;
-  mutable std::atomic<bool> folds_system;        // its template takes system messages only at the top
-  mutable std::atomic<bool> has_counted = false;  // it reports cached tokens, so a reply without them had none
+  mutable std::atomic<bool> folds_system;                 // its template takes system messages only at the top
+  mutable std::atomic<bool> has_counted = false;          // it reports cached tokens, so a reply without them had none
   mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
 
  private:

@@ -13,7 +13,7 @@ constexpr std::array table{
                  .naming = Naming::first,
                  .counting_flag = "--enable-prompt-tokens-details",
                  .takes_salt = true,
-.protocol = &vllm_protocol},
+                 .protocol = &vllm_protocol},
     // Its /health generates a token, and takes a second or more.
     EngineTraits{.name = "sglang",
                  .owner = "sglang",
@@ -21,7 +21,7 @@ constexpr std::array table{
                  .naming = Naming::first,
                  .counting_flag = "--enable-cache-report",
                  .takes_salt = true,
-.protocol = &sglang_protocol},
+                 .protocol = &sglang_protocol},
     // It reads names such as deepseek-chat as a switch for thinking.
     EngineTraits{.name = "ds4", .owner = "ds4.c", .naming = Naming::any},
     EngineTraits{.name = "tensorfold", .owner = "tensorfold", .health = {"/health"}, .naming = Naming::first},

@@ -24,12 +24,12 @@ struct EngineTraits {
   Reading health;  // it is down unless the status is 200, or if the value is false
   Reading pages;   // true if it shortens long prompts by itself
   Naming naming = Naming::sole;
-  std::string_view default_tag;    // what it appends to a model's name in its list
-  std::string_view counting_flag;  // without it, the engine does not report cached tokens
-  bool takes_salt = false;         // `cache_salt` separates its cache
-  bool only_max_tokens = false;    // it ignores `max_completion_tokens`
+  std::string_view default_tag;        // what it appends to a model's name in its list
+  std::string_view counting_flag;      // without it, the engine does not report cached tokens
+  bool takes_salt = false;             // `cache_salt` separates its cache
+  bool only_max_tokens = false;        // it ignores `max_completion_tokens`
   const Protocol* protocol = nullptr;  // null: just the OpenAI API
-  std::string_view caveat;         // for the operator's log
+  std::string_view caveat;             // for the operator's log
 };
 
 // In the order of detection. The last one stands for any OpenAI-compatible server.

@@ -56,8 +56,14 @@ std::optional<Batch> receive(zmq::socket_t& socket) {
 
 class Subscription {
  public:
-  Subscription(zmq::context_t& context, const std::string& host, EventSource source, std::size_t rank, const EventFollower::Sink& sink)
-      : socket(dial(context, zmq::socket_type::sub, host, source.port)), context_(context), host_(host), source_(source), rank_(rank), sink_(sink) {
+  Subscription(zmq::context_t& context, const std::string& host, EventSource source, std::size_t rank,
+               const EventFollower::Sink& sink)
+      : socket(dial(context, zmq::socket_type::sub, host, source.port)),
+        context_(context),
+        host_(host),
+        source_(source),
+        rank_(rank),
+        sink_(sink) {
     socket.set(zmq::sockopt::subscribe, "");
   }
 
@@ -82,12 +88,14 @@ class Subscription {
   void catch_up() {
     bool is_done = false;
     // A publisher drops what its reader is too slow for, so a long replay takes several requests.
-    for (std::uint64_t from = end_of_replay; source_.replay_port != 0 && !is_done && is_wanted_ && from != stream_.next();) {
+    for (std::uint64_t from = end_of_replay;
+         source_.replay_port != 0 && !is_done && is_wanted_ && from != stream_.next();) {
       from = stream_.next();
       is_done = replay();
     }
     if (is_done && !has_replayed_ && stream_.next() == 0) tell({{.kind = KvEvent::Kind::cleared}});
-    tell(has_replayed_ && !is_done && !replay_fails_ ? KvEventStream::Events{{.kind = KvEvent::Kind::gap}} : KvEventStream::Events{});
+    tell(has_replayed_ && !is_done && !replay_fails_ ? KvEventStream::Events{{.kind = KvEvent::Kind::gap}}
+                                                     : KvEventStream::Events{});
     has_replayed_ = has_replayed_ || is_done;
     replay_fails_ = !is_done;
     due_ = Clock::now() + (is_done ? quiet : after_failure);
@@ -121,7 +129,8 @@ class Subscription {
   bool is_wanted_ = true;
 };
 
-void follow(zmq::context_t& context, const std::string& host, const std::vector<EventSource>& sources, const EventFollower::Sink& sink) {
+void follow(zmq::context_t& context, const std::string& host, const std::vector<EventSource>& sources,
+            const EventFollower::Sink& sink) {
   std::vector<Subscription> ranks;
   std::vector<zmq::pollitem_t> items;
   for (std::size_t rank = 0; rank < sources.size(); ++rank) {
@@ -147,17 +156,19 @@ struct EventFollower::State {
   std::thread thread;
 };
 
-EventFollower::EventFollower(std::string host, std::vector<EventSource> sources, Sink sink) : state_(std::make_unique<State>()) {
-  state_->thread = std::thread([&context = state_->context, host = std::move(host), sources = std::move(sources), sink = std::move(sink)] {
-    try {
-      follow(context, host, sources, sink);
-    } catch (const zmq::error_t& error) {
-      if (error.num() == ETERM) return;
-      log::warn("the KV events of {} are not followed: {}", host, error.what());
-      const KvEvent gap{.kind = KvEvent::Kind::gap};
-      for (std::size_t rank = 0; rank < sources.size(); ++rank) sink(rank, {&gap, 1});
-    }
-  });
+EventFollower::EventFollower(std::string host, std::vector<EventSource> sources, Sink sink)
+    : state_(std::make_unique<State>()) {
+  state_->thread = std::thread(
+      [&context = state_->context, host = std::move(host), sources = std::move(sources), sink = std::move(sink)] {
+        try {
+          follow(context, host, sources, sink);
+        } catch (const zmq::error_t& error) {
+          if (error.num() == ETERM) return;
+          log::warn("the KV events of {} are not followed: {}", host, error.what());
+          const KvEvent gap{.kind = KvEvent::Kind::gap};
+          for (std::size_t rank = 0; rank < sources.size(); ++rank) sink(rank, {&gap, 1});
+        }
+      });
 }
 
 EventFollower::~EventFollower() {

@@ -10,7 +10,8 @@
 
 namespace warmline::workers::batching {
 
-// Subscribes to the KV events of one worker's ranks, on a thread of its own, and has them replayed where it missed some.
+// Subscribes to the KV events of one worker's ranks, on a thread of its own, and has them replayed where it missed
+// some.
 class EventFollower {
  public:
   // Gets a rank's events in order. False ends the following.

@@ -33,7 +33,8 @@ std::string salt_of(json::Value event) {
   if (const json::Value salt = event["request_cache_salt"]; salt.kind() != json::Kind::missing) return salt.text();
   if (event["cache_salt"]) return event["cache_salt"].text();
   std::string salt;
-  for (const json::Value key : field(event, "extra_keys", 8).first()) salt = key.is_string() ? key.text() : std::string(key.raw());
+  for (const json::Value key : field(event, "extra_keys", 8).first())
+    salt = key.is_string() ? key.text() : std::string(key.raw());
   return salt;
 }
 

@@ -18,13 +18,17 @@ class JsonWriter {
   bool number_unsigned(std::uint64_t value) { return put(std::to_string(value)); }
   bool number_float(double value, const std::string& /*spelling*/) { return put(nlohmann::json(value).dump()); }
   bool string(std::string& value) { return put(json::quote(value)); }
-  bool binary(nlohmann::json::binary_t& value) { return put(fmt::format("\"{:02x}\"", fmt::join(value.begin(), value.end(), ""))); }
+  bool binary(nlohmann::json::binary_t& value) {
+    return put(fmt::format("\"{:02x}\"", fmt::join(value.begin(), value.end(), "")));
+  }
   bool key(std::string& name) { return put(json::quote(name) + ":"); }
   bool start_object(std::size_t /*size*/) { return put("{") && ++depth_ <= max_depth; }
   bool start_array(std::size_t /*size*/) { return put("[") && ++depth_ <= max_depth; }
   bool end_object() { return close('}'); }
   bool end_array() { return close(']'); }
-  static bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const std::exception& /*error*/) { return false; }
+  static bool parse_error(std::size_t /*at*/, const std::string& /*token*/, const std::exception& /*error*/) {
+    return false;
+  }
 
   std::string text;
 

@@ -94,14 +94,17 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     found.loads = ask_loads(http, protocol, services.for_probe());
     if (found.loads.block == 0) found.loads.block = routes.read(protocol.block).count().value_or(0);
     // An adapter's blocks have keys that their tokens do not show.
-    if (endpoint->config.duties.kv_events.enabled && !served["parent"]) find_event_sources(routes, protocol, *endpoint, found);
+    if (endpoint->config.duties.kv_events.enabled && !served["parent"])
+      find_event_sources(routes, protocol, *endpoint, found);
     const Tokenizer tokenizer(http, traits, profile.model, services.for_probe());
     const CallOptions briefly = services.in_background(std::chrono::seconds(5));
     found.chat = probe_template(tokenizer);
     found.takes_ids = found.chat && probe_prompt_ids(http, protocol, profile.model, found.chat->sample, briefly);
     if (found.takes_ids && probe_misled_parser(http, protocol, profile.model, tokenizer, found.chat->sample, briefly)) {
       profile.continues_answers = profile.continues_calls = false;
-      found.notes += " Its reasoning parser is misled by earlier reasoning in a prompt, so replies are served as clients replay them.";
+      found.notes +=
+          " Its reasoning parser is misled by earlier reasoning in a prompt, so replies are served as clients replay "
+          "them.";
     }
   }
   if (found.chat) {
@@ -125,7 +128,6 @@ void require_health(RouteReader& routes, const Reading& health) {
   if (routes.read(health).raw() == "false")
     throw declined(fmt::format("{} says that {} is false", health.route, health.path));
 }
-
 
 Loads ask_loads(const HttpClient& http, const Protocol& protocol, const CallOptions& options) {
   const HttpReply reply = http.get(protocol.load_route, options);

@@ -27,19 +27,22 @@ constexpr std::array<std::string_view, 2> limit_fields{"max_completion_tokens", 
 bool narrows_tools(json::Value body) { return body["tool_choice"]["type"].escaped() == "allowed_tools"; }
 
 bool continues_reply(const Request& request) {
-  return request.caller.continues_reply && !request.body["continue_final_message"] && !request.body["add_generation_prompt"];
+  return request.caller.continues_reply && !request.body["continue_final_message"] &&
+         !request.body["add_generation_prompt"];
 }
 
 bool ends_in_empty_reply(const Request& request) {
   if (!continues_reply(request) || !request.transcript) return false;
   const json::Value content = request.transcript->messages().back().content;
   bool is_empty = json::trim(content.escaped()).empty();
-  for (const json::Value part : content) is_empty = is_empty && part_text(part) && json::trim(part_text(part).escaped()).empty();
+  for (const json::Value part : content)
+    is_empty = is_empty && part_text(part) && json::trim(part_text(part).escaped()).empty();
   return is_empty;
 }
 
 bool has_any(json::Value body, std::span<const std::string_view> fields) {
-  return std::ranges::any_of(fields, [&](std::string_view field) { return body[field] && body[field].raw() != "false"; });
+  return std::ranges::any_of(fields,
+                             [&](std::string_view field) { return body[field] && body[field].raw() != "false"; });
 }
 
 }  // namespace
@@ -110,7 +113,8 @@ bool keeps_reply_whole(json::Value body, bool has_calls) {
   // A forced call is sampled as bare JSON, and calls after the first may be dropped.
   const json::Value choice = body["tool_choice"];
   return !body["stop_token_ids"] && !narrows_tools(body) &&
-         (!has_calls || (!choice.is_object() && choice.escaped() != "required" && body["parallel_tool_calls"].raw() != "false"));
+         (!has_calls ||
+          (!choice.is_object() && choice.escaped() != "required" && body["parallel_tool_calls"].raw() != "false"));
 }
 
 std::vector<std::string_view> served_runs(const Conversation& conversation, std::size_t first) {

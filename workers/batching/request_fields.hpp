@@ -25,7 +25,8 @@ bool may_overflow(const Request& request, std::size_t context);
 // Has the engine serve `ids`, unless there are none. `transfer` holds the members that a split adds.
 void set_prompt_ids(BodyEdits& edits, const Protocol& protocol, TokenSpan ids, std::string_view transfer = {});
 
-// Whether the prompt is made of just the messages, the tools and the template's options, and its ids are ours to ask for.
+// Whether the prompt is made of just the messages, the tools and the template's options, and its ids are ours to ask
+// for.
 bool allows_prompt_ids(const Conversation& conversation, const Protocol& protocol);
 
 // Whether the reply's sampled tokens are just what the client got, and what the template would have put there.

@@ -19,7 +19,9 @@ constexpr std::size_t most_failed_transfers = 3;
 class BatchingSession final : public Session {
  public:
   BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Prompt described)
-      : Session(std::move(granted), std::move(described), engine.endpoint->id), engine_(engine), records_(prompt.conversation->records) {
+      : Session(std::move(granted), std::move(described), engine.endpoint->id),
+        engine_(engine),
+        records_(prompt.conversation->records) {
     const Conversation& conversation = *prompt.conversation;
     forecast.block = engine.found.loads.block;
     composed_ = std::dynamic_pointer_cast<const Composed>(prompt.composition);
@@ -51,10 +53,12 @@ class BatchingSession final : public Session {
     if (std::exchange(is_split_, false)) {
       count_split("failed");
       // Engines that do not fit together would prefill every long prompt twice.
-      if (error.fault() == Fault::erred && ++engine_.failed_transfers >= most_failed_transfers) engine_.stop_splitting();
+      if (error.fault() == Fault::erred && ++engine_.failed_transfers >= most_failed_transfers)
+        engine_.stop_splitting();
       return true;
     }
-    if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred) return false;
+    if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred)
+      return false;
     if (continues()) {
       composed_.reset();
       echoes_ = false;
@@ -119,7 +123,8 @@ class BatchingSession final : public Session {
       edits.tools = history->tools();
     }
     fit_request(edits, asked(), engine.traits);
-    if (const std::string salt = engine.salt_for(asked().caller.tenant); !salt.empty()) edits.set("cache_salt", json::quote(salt));
+    if (const std::string salt = engine.salt_for(asked().caller.tenant); !salt.empty())
+      edits.set("cache_salt", json::quote(salt));
     if (asked().caller.is_front) edits.remove(thinking_budget_field);
     return edits;
   }
@@ -133,11 +138,13 @@ class BatchingSession final : public Session {
     if (!without_output_limit) {
       const json::Value limit = asked().body["max_completion_tokens"];
       if (limit && engine_.traits.only_max_tokens) edits.set("max_tokens", std::string(limit.raw()));
-      clamp_output_limit(edits, asked(), engine_.profile().context, composed_ ? std::optional(composed_->ids.size()) : std::nullopt);
+      clamp_output_limit(edits, asked(), engine_.profile().context,
+                         composed_ ? std::optional(composed_->ids.size()) : std::nullopt);
     }
     if (const Protocol* protocol = engine_.traits.protocol) {
       set_prompt_ids(edits, *protocol, sent_ids(), transfer);
-      for (const std::string_view flag : echoes_ ? protocol->echo_flags : std::span<const std::string_view>()) edits.set(flag, "true");
+      for (const std::string_view flag : echoes_ ? protocol->echo_flags : std::span<const std::string_view>())
+        edits.set(flag, "true");
     }
     if (std::string id = engine_.rank_id(rank()); !id.empty()) request.headers.emplace_back(rank_header, std::move(id));
     if (is_split_) request.patience = transfer_patience;
@@ -148,14 +155,17 @@ class BatchingSession final : public Session {
   // Returns the members of the parameters with which the decoder fetches the prefill.
   std::string prefill_elsewhere(router::Lease& prefill, const Cancelled& cancelled) {
     BodyEdits edits = edits_for(*prefiller_, false, true);
-    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids"}) edits.remove(field);
+    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids"})
+      edits.remove(field);
     edits.set("max_tokens", "1");
     edits.set("ignore_eos", "true");  // some releases hand over only a request that reached its limit
     set_prompt_ids(edits, *prefiller_->traits.protocol, sent_ids(), R"("do_remote_decode":true)");
     CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled};
-    if (const std::string id = prefiller_->rank_id(prefill.grant.rank); !id.empty()) options.headers.push_back(std::string(rank_header) + ": " + id);
+    if (const std::string id = prefiller_->rank_id(prefill.grant.rank); !id.empty())
+      options.headers.push_back(std::string(rank_header) + ": " + id);
 
-    const json::Document answer(body_of(prefiller_->http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path));
+    const json::Document answer(
+        body_of(prefiller_->http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path));
     Reply reply;
     reply.absorb(answer.root());
     prefill.prefilled();
@@ -177,8 +187,9 @@ class BatchingSession final : public Session {
     Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0};
     sampled.ids.insert(sampled.ids.end(), echo.sampled.begin(), echo.sampled.end());
     const Services& services = engine_.services;
-    services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()), records = records_,
-                        sampled = std::move(sampled), promise = services.texts.promise(key)]() mutable {
+    services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()),
+                        records = records_, sampled = std::move(sampled),
+                        promise = services.texts.promise(key)]() mutable {
       const std::shared_ptr<void> kept = std::move(promise);
       remember(*engine, *records, std::move(sampled));
     });

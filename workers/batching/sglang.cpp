@@ -1,7 +1,7 @@
-#include "workers/batching/protocol.hpp"
-
 #include <algorithm>
 #include <array>
+
+#include "workers/batching/protocol.hpp"
 
 namespace warmline::workers::batching {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/splice.hpp"
 #include "transcript/reply.hpp"
+#include "transcript/splice.hpp"
 #include "transcript/sse.hpp"
 #include "workers/batching/request_fields.hpp"
 #include "workers/random_hex.hpp"
@@ -29,7 +29,8 @@ Mark secret_mark(const Tokenizer& tokenizer, TokenSpan bare) {
 }
 
 // The reply of one token to these ids. Nothing if the engine is too busy to give it in time.
-std::optional<std::string> generate(const HttpClient& http, const Protocol& protocol, std::string_view model, TokenSpan ids, BodyEdits edits, const CallOptions& options) {
+std::optional<std::string> generate(const HttpClient& http, const Protocol& protocol, std::string_view model,
+                                    TokenSpan ids, BodyEdits edits, const CallOptions& options) {
   const json::Document request(R"({"messages":[{"role":"user","content":"Hi."}],"max_tokens":1})");
   edits.set("model", json::quote(model));
   set_prompt_ids(edits, protocol, ids);
@@ -59,7 +60,8 @@ std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
   };
   const std::string system = message("system", "Be brief.") + ",";
   found.takes_late_system =
-      joint.question.after(render(system + opening + message("system", mark) + "," + message("user", "Go on."))).has_value();
+      joint.question.after(render(system + opening + message("system", mark) + "," + message("user", "Go on.")))
+          .has_value();
 
   const std::string answered = splice::stand_in(answer, "Go on.", joint.reply.text) + "," + message("user", mark);
   const Tokens seam = joint.seam_in(render(answered));
@@ -68,7 +70,8 @@ std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
     if (!other.empty() && joint.seam_in(other) != seam) return found;
   }
   joint.after_answer = seam;
-  const std::string result = json::Object().text("role", "tool").text("tool_call_id", "call00001").text("content", mark).str();
+  const std::string result =
+      json::Object().text("role", "tool").text("tool_call_id", "call00001").text("content", mark).str();
   joint.after_calls = joint.seam_in(render(splice::stand_in(call, "Go on.", joint.reply.text) + "," + result, tools));
   return found;
 }
@@ -84,9 +87,10 @@ bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::str
   return std::ranges::equal(echo.prompt, ids);
 }
 
-bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model, const Tokenizer& tokenizer, TokenSpan prompt,
-                      const CallOptions& options) {
-  for (const std::string_view thought : {"<think></think>", "[THINK][/THINK]", "<seed:think></seed:think>", "<mm:think></mm:think>"}) {
+bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model,
+                         const Tokenizer& tokenizer, TokenSpan prompt, const CallOptions& options) {
+  for (const std::string_view thought :
+       {"<think></think>", "[THINK][/THINK]", "<seed:think></seed:think>", "<mm:think></mm:think>"}) {
     Tokens marked = tokenizer.of_text(thought).value_or(Tokens());
     if (marked.size() != 2) continue;
     BodyEdits edits;

@@ -22,7 +22,7 @@ bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::str
 
 // Whether a stream gives new reasoning as the answer once the prompt holds earlier reasoning. Some of vLLM's parsers
 // look for the last marker in the whole prompt. Blocks, and throws Error.
-bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model, const Tokenizer& tokenizer, TokenSpan prompt,
-                      const CallOptions& options);
+bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model,
+                         const Tokenizer& tokenizer, TokenSpan prompt, const CallOptions& options);
 
 }  // namespace warmline::workers::batching

@@ -18,7 +18,8 @@ TokenSpan closing(TokenSpan seam, TokenSpan sampled) {
 Mark Mark::of(std::string text, TokenSpan with, TokenSpan without) {
   const std::size_t lead = common_prefix(with, without);
   const std::size_t rest = without.size() - lead;
-  if (with.size() <= without.size() || !std::ranges::equal(with.last(rest), without.last(rest))) return {std::move(text)};
+  if (with.size() <= without.size() || !std::ranges::equal(with.last(rest), without.last(rest)))
+    return {std::move(text)};
   const TokenSpan needle = with.subspan(lead, with.size() - without.size());
   return {std::move(text), {needle.begin(), needle.end()}, lead};
 }

@@ -1,10 +1,10 @@
-#include "workers/batching/protocol.hpp"
-
 #include <algorithm>
 #include <array>
 #include <map>
 
 #include <re2/re2.h>
+
+#include "workers/batching/protocol.hpp"
 
 namespace warmline::workers::batching {
 namespace {
@@ -44,7 +44,8 @@ Loads read_loads(std::string_view text) {
     if (name == "kv_cache_usage_perc") {
       load.kv_used = std::min(value, 1.0);
     } else {
-      (name == "num_requests_running" ? load.running : load.waiting) = static_cast<std::size_t>(std::min(value, most_requests));
+      (name == "num_requests_running" ? load.running : load.waiting) =
+          static_cast<std::size_t>(std::min(value, most_requests));
     }
   }
   for (const auto& [id, load] : by_id) {

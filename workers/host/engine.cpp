@@ -59,7 +59,7 @@ std::vector<std::pair<std::string_view, std::string>> headers_for(const Caller& 
                                                                 {tenant_header, caller.tenant},
                                                                 {"User-Agent", caller.user_agent},
                                                                 {paging_header, caller.paging},
-{continue_header, caller.continues_reply ? "1" : ""}};
+                                                                {continue_header, caller.continues_reply ? "1" : ""}};
   std::erase_if(headers, [](const auto& header) { return header.second.empty(); });
   return headers;
 }
