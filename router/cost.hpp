@@ -10,7 +10,8 @@ namespace warmline::router {
 
 struct CostTerms {
   double later_work = 6;    // delay to later requests, per second of work on a busy fleet
-  double crowding = 0.1;    // share of a reply's time that a full worker adds to each later turn of the conversation
+  double slowdown = 1;      // weight of what the batch adds to a reply
+  double crowding = 0.1;    // share of a reply's time that a full worker adds to each turn of the conversation
   double eviction = 0.7;    // weight of the work that an overwritten frontier will cause
   double ordering = 10;     // seconds that a queued request yields, per second of its work
   bool backlog = true;      // count the work that is booked on a worker
@@ -47,12 +48,13 @@ class Prices {
   [[nodiscard]] Seconds entry(double resting = 0) const {
     const double demand =
         (static_cast<double>(load() + rank_.claims.count) + resting_share * resting) / worker_.settings.weight;
+    const Seconds reply(std::max(worker_.speeds.reply.value(), 1.0));
+    const auto slots = static_cast<double>(worker_.shape.slots);
     // Where the capacity is not known, only the ratio between loads says anything.
-    const double fill = worker_.shape.slots == 0
-                            ? std::log1p(demand / assumed_slots) + demand * worker_.speeds.slowdown.value()
-                            : demand / static_cast<double>(worker_.shape.slots);
-    const Seconds crowding(terms_.crowding * arrivals_.further_turns() * std::max(worker_.speeds.reply.value(), 1.0) *
-                           fill);
+    const double fill = slots == 0 ? std::log1p(demand / assumed_slots) : demand / slots;
+    const double slowed = slots == 0 ? demand * worker_.speeds.slowdown.value() : 0;
+    const Seconds crowding = reply * ((terms_.crowding * (1 + arrivals_.further_turns()) * fill) +
+                                      (terms_.slowdown * slowed / (1 + slowed)));
     return terms_.backlog ? crowding + delay_weight * backlog() : crowding;
   }
 

@@ -52,9 +52,8 @@ Comparison compare(const Trace& trace, const Setup& setup, const std::vector<std
 }
 
 void remove_term(CostTerms& terms, std::string_view name) {
-  // The cost has no term for slowdown, but scripts may name one.
   const std::map<std::string_view, Action> removals{
-      {"later-work", [&] { terms.later_work = 0; }},       {"slowdown", [] {}},
+      {"later-work", [&] { terms.later_work = 0; }},       {"slowdown", [&] { terms.slowdown = 0; }},
       {"crowding", [&] { terms.crowding = 0; }},           {"eviction", [&] { terms.eviction = 0; }},
       {"ordering", [&] { terms.ordering = 0; }},           {"backlog", [&] { terms.backlog = false; }},
       {"holding", [&] { terms.holding = false; }},         {"lingering", [&] { terms.lingering = false; }},

@@ -143,8 +143,7 @@ TEST_F(Cost, ShortWorkOvertakesLongWorkButNotForEver) {
     served = next.first;
     running = next.second.value();
   }
-  EXPECT_GT(overtaken, 2);
-  EXPECT_LT(overtaken, 10);
+  EXPECT_EQ(overtaken, 16) << "it yields for 180 s, and then is served";
 }
 
 TEST_F(Cost, ASlotIsLeftToAnAgentThatComesStraightBackButNotForEver) {
