@@ -69,13 +69,14 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const std::size_t capacity = worker.shape.is_fleet ? 0 : rank.resting.capacity();
   const std::size_t pinned = capacity == 0 ? 0 : rank.pinned_tokens() + shared_;
   const auto rested = capacity == 0 || held.tokens <= shared_ ? std::nullopt : rank.resting.find(request_.conversation);
-  if (rested) {
-    const std::size_t room = capacity - std::min(capacity, pinned + rested->newer_tokens);
-    held = {.tokens = std::min(held.tokens, shared_ + room), .age = held.age, .sent = held.sent};
-  }
+  const std::size_t kept = rested ? shared_ + capacity - std::min(capacity, pinned + rested->newer_tokens) : SIZE_MAX;
+  held.tokens = std::min(held.tokens, kept);
+  if (rested) held.chance = 1;
   if (const BlockIndex* blocks = request_.blocks ? fleet_.caches.blocks(cache) : nullptr) {
-    const std::size_t seen = blocks->held(*request_.blocks);
-    const bool is_told = blocks->is_complete() && held.sent + event_delay < rank.workload.pending_since(fleet_.now);
+    const Seconds pending_since = rank.workload.pending_since(fleet_.now);
+    // Events do not show what the requests that are still to be prefilled will push out.
+    const std::size_t seen = std::min(blocks->held(*request_.blocks), pending_since < fleet_.now ? kept : SIZE_MAX);
+    const bool is_told = blocks->is_complete() && held.sent + event_delay < pending_since;
     if (is_told || seen >= held.tokens) held = {.tokens = *(option.cached = seen), .age = held.age};
   }
   option.was_evicted = came_from_here && held.tokens * 2 < sent + shared_ && held.tokens + trifle < sent;

@@ -19,7 +19,9 @@ Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
   Verdict verdict{.source = forecast.source, .fell_short = fell_short(forecast.predicted, reported, slack)};
   const bool continued = forecast.expected > 0 && !fell_short(forecast.expected, reused, slack);
   const bool collapsed = verdict.fell_short && reused < forecast.predicted / 2;
-  if (collapsed || (verdict.source == Source::cold && reported)) {
+  // Nothing was predicted for a conversation whose last reply was cut off.
+  const bool has_nothing = !forecast.exact && forecast.predicted == 0 && reported && reused <= framing_tokens;
+  if (collapsed || has_nothing || (verdict.source == Source::cold && reported)) {
     verdict.source = reused > framing_tokens ? Source::prefix : Source::cold;
   }
 

@@ -8,7 +8,7 @@ namespace warmline::workers {
 Session::Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id)
     : lease(std::move(granted)),
       prompt(std::move(described)),
-      forecast{.source = lease->grant.source, .exact = false},
+      forecast{.source = lease->grant.source, .predicted = lease->grant.cached.value_or(0), .exact = false},
       client_streams(asked().streams),
       wants_several_(asked().wants_several) {
   lease->untouched = true;  // until something is sent
@@ -20,8 +20,7 @@ Session::Session(router::SharedLease granted, Prompt described, std::uint64_t wo
   const router::ServedLink& reply = history->links()[*last];
   forecast.first_new = reply.first + reply.count;
   forecast.expected = reply.record->tokens;
-  if (forecast.source == router::Source::live) forecast.predicted = forecast.expected;
-  forecast.predicted = lease->grant.cached.value_or(forecast.predicted);
+  if (forecast.source == router::Source::live && !lease->grant.cached) forecast.predicted = forecast.expected;
   const bool at_home = reply.record->worker == worker_id && !lease->grant.slot;
   forecast.shortfall = lease->grant.loss.value_or(prompt.home_is_lost && !at_home ? router::Reason::worker_lost
                                                                                   : router::Reason::evicted);

@@ -104,7 +104,7 @@ void add_fleet_flags(CLI::App& command, Options& options) {
   command.add_flag("--self-managed", fleet.self_managed, "Workers manage those slots and snapshots themselves")
       ->group(group);
   CLI::Option* batching = command.add_flag("--batching", fleet.batching,
-                                           "Workers batch as vLLM does, with 32 --slots unless that is given");
+                                           "Workers batch their requests, with 32 --slots unless that is given");
   batching->group(group)->excludes("--self-managed")->excludes("--shared-ssd");
   add("--kv-tokens", options.kv_tokens, "Size of a batching worker's cache")->needs(batching);
   add("--step-tokens", fleet.step_tokens, "The most that it prefills between two tokens")->needs(batching);

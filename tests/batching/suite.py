@@ -1,4 +1,4 @@
-"""warmline before real vLLM and SGLang. scripts/test-batching-engines.sh runs it; reuse is by the engines' own counts."""
+"""warmline before real vLLM and SGLang. scripts/test-batching-engines.sh runs it."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor

@@ -125,6 +125,14 @@ def test_no_count_after_a_reset_is_a_miss(lab, engine):
     assert step(agent, proxy).cache == "cold"
 
 
+def test_a_reset_after_a_cut_reply_is_a_miss(lab, engine):
+    proxy, agent = before(lab, engine), Agent("cut")
+    engine.edit = lambda text: text.replace('"finish_reason":"tool_calls"', '"finish_reason":"length"')
+    step(agent, proxy)
+    engine.cache.clear()
+    assert step(agent, proxy).cache == "cold"
+
+
 def test_events_survive_losses_and_a_restart(lab, engine):
     events = lab.adopt(Publisher(engine))
     events.store([1] * 64, lost=True)

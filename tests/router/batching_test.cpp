@@ -94,6 +94,20 @@ TEST_F(Batching, LoadThatOthersSentCounts) {
   EXPECT_EQ(router.workers()[1].requests, 10);
 }
 
+TEST_F(Batching, WhatEventsShowIsNotCountedOnIfBookedRequestsWillPushItOut) {
+  add({.kv_tokens = 10'000});
+  const Tokens tokens(4000, 7);
+  RouteRequest request = chat(1, 4000, 0);
+  request.blocks = std::make_shared<const std::vector<std::uint64_t>>(grid_hashes(tokens, ""));
+  router.observe_event({}, {.kind = KvEvent::Kind::cleared});
+  router.release(take(request), now);
+  router.observe_event({}, {.blocks = {1}, .tokens = tokens, .block_size = tokens.size()});
+  request.continues = true;
+  EXPECT_EQ(router.preview(request, now += Seconds(1)).value().cached, 4000);
+  take(chat(2, 9000, 0));
+  EXPECT_EQ(router.preview(request, now += Seconds(1)).value().cached, 1000);
+}
+
 TEST_F(Batching, OnlyALongPrefillIsSplitAndAPrefillerDecodesOnlyAsALastResort) {
   add({.splits = true}, {.only_prefills = true});
   add({.splits = true});
