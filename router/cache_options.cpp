@@ -9,6 +9,9 @@ namespace {
 constexpr Seconds event_delay{0.5};
 // A prefix is an investment once more conversations than these have brought it.
 constexpr double few_users = 4;
+// A fleet that is busier than this cannot afford copies of a prefix, until many have brought it.
+constexpr double spare_busy = 0.25;
+constexpr double many_users = 32;
 // Of a cache. The rest is for the turns that are about to grow.
 constexpr double usable_share = 0.9;
 constexpr double pressure_weight = 0.5;
@@ -46,12 +49,14 @@ Holding CacheOptions::modelled(CacheId cache) const {
 // A prefix that many conversations share is prefilled once for all that follow, so each pays only a part.
 Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::size_t resume) const {
   const PrefillCurve& curve = worker.speeds.prefill;
+  const double scarcity = std::clamp((fleet_.arrivals.busy(fleet_.now) / spare_busy) - 1, 0.0, 1.0);
   Seconds cost = price.work(curve.time(std::max(resume, shared_), length_));
   for (auto prefix = holdings_.shared.begin(); prefix != holdings_.shared.end(); ++prefix) {
     const std::size_t from = prefix + 1 == holdings_.shared.end() ? 0 : (prefix + 1)->tokens;
     const Seconds time = curve.time(std::max(resume, from), prefix->tokens);
     const auto users = static_cast<double>(prefix->users);
-    cost += std::max(price.work(time) / (users * users), time / std::sqrt(std::max(users / few_users, 1.0)));
+    const double share = std::max(1 / (users * users), scarcity / std::max(users / many_users, 1.0));
+    cost += std::max(share * price.work(time), time / std::sqrt(std::max(users / few_users, 1.0)));
   }
   return cost;
 }

@@ -173,6 +173,9 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   out.rank = choice.rank;
   out.cached = choice.cached;
   Rank& rank = worker.ranks[choice.rank];
+  std::size_t caches = 0;
+  for (const Worker& other : workers_) caches += other.model == request.model && other.up ? other.shape.ranks : 0;
+  arrivals_[request.model].booked(choice.estimate.work / static_cast<double>(std::max<std::size_t>(caches, 1)), now);
   arrivals_[request.model].contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
   rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
   if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats()))

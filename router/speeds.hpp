@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 
 #include "router/time.hpp"
@@ -111,13 +112,24 @@ class Arrivals {
   [[nodiscard]] double straight_back() const { return straight_back_; }
   [[nodiscard]] double continuing() const { return continuing_; }
 
+  // `share` is a request's work, divided by the model's caches.
+  void booked(Seconds share, Seconds now) {
+    busy_ = busy(now) + (share / window);
+    booked_ = now;
+  }
+  // The share of the recent past that the model's workers were given to prefill.
+  [[nodiscard]] double busy(Seconds now) const { return busy_ * std::exp(std::min((booked_ - now) / window, 0.0)); }
+
   Ratio pause{5};        // seconds between a reply and the next turn, where that came soon
   Ratio contention{1};   // seconds that requests wait to start, for each second of their work
   Ratio token_scale{1};  // a prompt's tokens, for each that its bytes suggest
 
  private:
   static constexpr double step = 0.02;
+  static constexpr Seconds window{30};
 
+  double busy_ = 0;
+  Seconds booked_{};
   double continuing_ = 0.5;
   double straight_back_ = 0;
 };

@@ -38,10 +38,11 @@ bool BlockPool::pin(RequestId id) {
 void BlockPool::unpin(RequestId id) {
   const std::vector<std::int64_t>& names = trace_[id].blocks;
   pinned_ -= unhashed(id);
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    Block& block = blocks_[*name];
+  for (std::size_t left = names.size(); left > 0; --left) {
+    const std::int64_t name = names[left - 1];
+    Block& block = blocks_[name];
     if (--block.pins > 0) continue;
-    block.place = free_.insert(free_.end(), *name);
+    block.place = free_.insert(free_.end(), name);
     pinned_ -= trace_.block_size();
   }
 }

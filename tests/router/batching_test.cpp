@@ -2,6 +2,7 @@
 #include <numeric>
 #include <random>
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "router/router.hpp"
@@ -160,6 +161,22 @@ TEST(BlockIndex, StaysBoundedAndThenKnowsThatItMissesSome) {
     ASSERT_LE(index.tokens(), 101 * 16);
   }
   EXPECT_FALSE(index.is_complete());
+}
+
+TEST(SharedPrefixes, ABusyFleetDoesNotCopyThoseThatPassQuickly) {
+  std::vector<sim::Request> requests;
+  for (std::int64_t burst = 0; burst < 40; ++burst) {
+    for (std::int64_t talk = 0; talk < 24; ++talk) {
+      std::vector<std::int64_t> blocks(34);
+      std::iota(blocks.begin(), blocks.end(), burst * 1000);
+      std::iota(blocks.begin() + 32, blocks.end(), (burst * 1000) + 100 + (2 * talk));
+      requests.push_back({512 * blocks.size(), 100, blocks,
+                          Seconds((2.5 * static_cast<double>(burst)) + (static_cast<double>(talk) / 200))});
+    }
+  }
+  const sim::Trace trace(std::move(requests), 512, false);
+  const sim::Comparison run = sim::compare(trace, {.fleet = {.slots = 32, .batching = true}}, {"warmline"});
+  EXPECT_GT(run.policies.front().second.hit_rate, 0.95 * trace.ceiling());
 }
 
 // Agents of 20 turns that all start within 16 s, and grow to 24,576 tokens each.
