@@ -25,7 +25,7 @@ void read_cache_config(std::string_view labels, Loads& loads) {
   if (loads.kv_tokens == 0) loads.kv_tokens = loads.block * number_in<std::size_t>(labels, blocks);
 }
 
-Loads read_loads(std::string_view text) {
+Loads read_vllm_loads(std::string_view text) {
   static const RE2 sample(R"re((?m)^vllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc|)re"
                           R"re(cache_config_info)(\{.*\})? (\d[-+.e\d]*))re");
   static const RE2 engine(R"re(\bengine="(\d{1,9})")re");
@@ -55,22 +55,22 @@ Loads read_loads(std::string_view text) {
   return loads;
 }
 
-EventSource read_source(json::Value sources, std::size_t rank_id) {
+EventSource read_vllm_source(json::Value sources, std::size_t rank_id) {
   static const RE2 port(R"(^tcp://.*:(\d+)$)");
   const json::Value source = sources[std::to_string(rank_id)];
   return {number_in<std::uint16_t>(source["endpoint"].escaped(), port),
           number_in<std::uint16_t>(source["replay_endpoint"].escaped(), port)};
 }
 
-constexpr std::array<std::string_view, 1> echo_flags{"return_token_ids"};
+constexpr std::array<std::string_view, 1> vllm_echo_flags{"return_token_ids"};
 
 }  // namespace
 
 const Protocol vllm_protocol{.load_route = "/metrics",
-                             .read_loads = read_loads,
+                             .read_loads = read_vllm_loads,
                              .sources_route = "/kv_event_sources",
-                             .read_source = read_source,
-                             .echo_flags = echo_flags,
+                             .read_source = read_vllm_source,
+                             .echo_flags = vllm_echo_flags,
                              .splits = true};
 
 }  // namespace warmline::workers::batching
