@@ -27,7 +27,7 @@ void require_not_aborted(const Reply& reply) {
 }
 
 // Whether a chunk without output was sent only for its token ids.
-bool is_blank(json::Value chunk) {
+bool only_has_ids(json::Value chunk) {
   const json::Value choice = chunk["choices"].first();
   return !chunk["usage"] && chunk["sglext"].empty() && !choice["delta"]["role"] && !choice["logprobs"];
 }
@@ -121,7 +121,7 @@ void Relay::take(const Event& event) {
   if (progress) cached_ = progress["cache"].count();
   const bool output = reply_.absorb(chunk);
   require_not_aborted(reply_);
-  if (echoes_ids_ && !output && is_blank(chunk)) return;
+  if (echoes_ids_ && !output && only_has_ids(chunk)) return;
   pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output && !std::exchange(has_output_, true)) on_first_output_();
