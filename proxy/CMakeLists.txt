@@ -1,6 +1,9 @@
 find_package(CLI11 REQUIRED)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
-warmline_library(proxy warmline_workers CLI11::CLI11 OpenSSL::SSL)
+warmline_library(proxy warmline_workers CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB PkgConfig::zstd)
+target_compile_definitions(warmline_proxy PRIVATE ZLIB_CONST)
 target_compile_definitions(warmline_proxy PUBLIC WARMLINE_VERSION="${PROJECT_VERSION}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC misreads the frames of Asio's coroutines.

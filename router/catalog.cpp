@@ -1,6 +1,7 @@
 #include "router/catalog.hpp"
 
 #include <cmath>
+#include <tuple>
 
 namespace warmline::router {
 namespace {
@@ -106,11 +107,12 @@ Restorable Catalog::lookup(Key scope, Key identity, TokenSpan prompt, const Resu
   for (const Match match : tree_.matches(scope, prompt, rewound_candidates)) {
     const Snapshot& snapshot = entries_.at(match.state).snapshot;
     if (now - snapshot.used > ttl_ || !rules.admits(snapshot.position)) continue;
-    out.shared = std::max(out.shared, match.shared);
+    if (match.shared > out.shared) std::tie(out.shared, out.closest) = std::pair(match.shared, &snapshot);
     if (rules.snap(match.shared) >= snapshot.position) out.marks.push_back(snapshot.position);
-    const std::size_t resume = std::min(snapshot.position, rules.resume(match.shared, prompt.size()));
+    std::size_t resume = std::min(snapshot.position, rules.resume(match.shared, prompt.size()));
     const bool fits = resume == snapshot.position;
-    if (resume == 0 || (!fits && rewind != Rewind::free)) continue;
+    if (!fits && rewind != Rewind::free) resume = last_checkpoint(snapshot.checkpoints, resume);
+    if (resume == 0 || !rules.admits(resume)) continue;
     const std::size_t score = resume + (fits ? exact_fit_bonus : 0);
     if (score > best_score || (score == best_score && snapshot.bytes < out.best->bytes)) {
       best_score = score;

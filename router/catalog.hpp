@@ -31,14 +31,16 @@ struct Snapshot {
   std::uint64_t bytes = 0;
   std::uint64_t checksum = 0;
   Seconds used{};
-  double hits = 0;  // as of `used`; they decay
+  double hits = 0;                       // as of `used`; they decay
+  std::vector<std::size_t> checkpoints;  // that a restore brings back
 };
 
 // What the snapshots offer one prompt.
 struct Restorable {
   const Snapshot* best = nullptr;
   std::size_t resume = 0;
-  std::size_t shared = 0;          // with the closest snapshot, resumable or not
+  std::size_t shared = 0;  // with the closest snapshot, resumable or not
+  const Snapshot* closest = nullptr;
   std::vector<std::size_t> marks;  // positions of the snapshots that the prompt extends
 };
 
@@ -48,7 +50,7 @@ class Catalog {
  public:
   Catalog(std::uint64_t max_bytes, Seconds ttl) : max_bytes_(max_bytes), ttl_(ttl) {}
 
-  // False for a state off the grid, or one that the budget could never deferral.
+  // False for a state off the grid, or one that the budget could never hold.
   bool add(Snapshot snapshot, const ResumeRules& rules);
   // A snapshot in use is hidden at once, and given up by the first trim after its last unpin.
   void discard(Key key);

@@ -34,6 +34,7 @@ struct WorkerShape {
   Pinning pinning = Pinning::always;
   bool keeps_idle_slots = true;        // otherwise each request empties them
   std::size_t checkpoints = SIZE_MAX;  // the most that a slot keeps
+  std::size_t micro_batch = usual_micro_batch;
   // Of one that manages its own cache.
   std::size_t ranks = 1;
   std::size_t kv_tokens = 0;  // of each rank; 0: unknown
@@ -119,6 +120,8 @@ struct RouteRequest {
   std::size_t block_end = 0;
   std::uint64_t affinity = 0;  // the worker that served the deepest known prefix
   bool continues = false;      // that prefix is a conversation, not just a system prompt
+  bool edits = false;          // it changes a conversation that was served, and is unlikely to go back
+  Tokens delimiters;           // the tokens between messages
   bool whole_worker = false;   // the engine spreads it over slots of its own choice
   std::vector<std::size_t> avoid;
   std::optional<std::size_t> only;   // the worker that replicas agree on
@@ -136,6 +139,10 @@ struct RouteRequest {
 
   [[nodiscard]] bool opens() const { return !continues || repeats; }
   [[nodiscard]] std::size_t length() const { return prompt.tokens ? prompt.size() : estimated_tokens; }
+  // Nothing if that is a guess.
+  [[nodiscard]] std::optional<std::size_t> counted_length() const {
+    return (prompt.tokens ? prompt.exact : is_counted) ? std::optional(length()) : std::nullopt;
+  }
 };
 
 // How to make a slot ready, in the order of these fields.
@@ -146,7 +153,8 @@ struct Plan {
   bool clear = false;
   std::optional<Snapshot> restore;  // pinned in the catalog until the lease ends
   std::vector<Mark> marks;
-  std::optional<Reason> loss;  // why a deeper state was out of reach, if the router knows of one
+  std::vector<std::size_t> pauses;  // among the marks: the prefill stops there, which leaves a checkpoint
+  std::optional<Reason> loss;       // why a deeper state was out of reach, if the router knows of one
 };
 
 struct SlotLease {

@@ -15,8 +15,14 @@ namespace warmline::router {
 // How an engine gets back to an earlier position.
 enum class Rewind : std::uint8_t { free, checkpoints };
 
-// A prompt as the router sees it. Where its tokens cannot be had cheaply, it is a sketch: the known start, then
-// negative stand-ins that are equal for equal messages.
+// How far apart an engine's two checkpoints before a prompt's end lie, unless a probe finds otherwise.
+inline constexpr std::size_t usual_micro_batch = 512;
+
+// Of these, which ascend, the last that is not past `position`; 0 if there is none.
+std::size_t last_checkpoint(std::span<const std::size_t> checkpoints, std::size_t position);
+
+// A prompt as the router sees it. An image is a run of negative tokens that are equal for equal images. Where their
+// number is a guess, the prompt is not exact, but a sketch.
 struct Prompt {
   SharedTokens tokens;
   bool exact = true;
@@ -39,10 +45,15 @@ struct Frontier {
   Seconds used{};
   std::size_t ordered = 0;  // tokens that warmline had prefilled since the latest request
   std::string tenant;
-  std::string adapters;  // the request's `lora` field, which every further prefill must repeat
+  std::string adapters;         // the request's `lora` field, which every further prefill must repeat
+  bool is_interrupted = false;  // a prefill of `tokens` was given up somewhere past `held`
 
   [[nodiscard]] std::size_t size() const { return tokens ? tokens->size() : 0; }
   [[nodiscard]] bool unsettled() const { return exact && stable > held; }
+  // Its first `count` tokens have an image, so the slot cannot be brought to hold just those.
+  [[nodiscard]] bool has_media(std::size_t count) const {
+    return tokens && text_prefix(*tokens) < std::min(count, size());
+  }
   // The slot holds the first `count` of its tokens and nothing else.
   [[nodiscard]] bool is_exactly(std::size_t count) const { return exact && held == count && length == count; }
   // The slot holds a start of `next` and nothing else.
@@ -57,9 +68,11 @@ struct Frontier {
   [[nodiscard]] bool may_trap(const Prompt& next) const;
 
   // The engine was given the first `count` of `next`, and has prefilled them.
-  void prefilled(const SharedTokens& next, std::size_t count);
-  // A request for `next` is under way, or has ended without telling how far it got.
-  void started(const Prompt& next);
+  void prefilled(const SharedTokens& next, std::size_t count, std::size_t micro_batch = usual_micro_batch);
+  // A request for `next` is under way.
+  void started(const Prompt& next, std::size_t micro_batch = usual_micro_batch);
+  // It was given up before any output, when the slot was sure to have `sure` tokens of it.
+  void interrupted(const Prompt& asked, std::size_t sure);
   // That request prefilled `prompt_tokens` and sampled `sampled` more, if it is known how many.
   void answered(const Prompt& asked, std::size_t prompt_tokens, std::optional<std::size_t> sampled);
   // The next turn is expected to start with `next`, of which the slot has the first `in_slot`.

@@ -1,8 +1,10 @@
 #include "router/history.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "transcript/json/writer.hpp"
+#include "transcript/reminders.hpp"
 
 namespace warmline::router {
 
@@ -45,6 +47,7 @@ void History::find_records() {
     if (rekeyed) link.key = chain(hasher_, parent->key, link.digest);
     if (rekeyed || !parent->record) link.record.reset();
     if (parent->record) {
+      if (link.former_digest) find_former(link, *parent);
       if (!link.record) link.record = records_.find(link.key);
       if (link.role == Role::assistant) find_reply(link, *parent);
       if (link.record) ++known_;
@@ -55,6 +58,11 @@ void History::find_records() {
   for (std::size_t i = links_.size() - 1; i-- > 1;) {
     links_[i - 1].answer = links_[i].role == Role::assistant ? links_[i].key : links_[i].answer;
   }
+}
+
+void History::find_former(ServedLink& link, const ServedLink& parent) {
+  const Key former = chain(hasher_, parent.key, link.former_digest);
+  if (std::optional<Record> record = records_.find(former)) std::tie(link.key, link.record) = std::pair(former, record);
 }
 
 void History::find_reply(ServedLink& link, const ServedLink& parent) {
@@ -70,7 +78,8 @@ void History::find_reply(ServedLink& link, const ServedLink& parent) {
     link.record = records_.find(alias);
     if (link.record) link.key = alias;
   }
-  if (link.record && link.reasoning && link.reasoning != link.record->reasoning) {
+  // Only what a model sampled may be restored: to delete reasoning that the client wrote itself is an edit.
+  if (link.record && link.reasoning != link.record->reasoning && (link.reasoning || !link.record->generated)) {
     link.key = chain(hasher_, link.key, link.reasoning);
     link.record = records_.find(link.key);
   }
@@ -114,12 +123,18 @@ void History::choose_spellings() {
   Key kv = root_.kv;
   const ServedLink* caller = nullptr;
   std::optional<Renaming> renaming;
+  std::optional<Reminders> reminders;
+  if (policy_.keep_masked && policy_.rules != nullptr && policy_.rules->reminder_rules() > 0)
+    reminders.emplace(*policy_.rules, [this](std::size_t index) { return links_[index].json; });
   for (std::size_t i = 0; i < links_.size(); ++i) {
     ServedLink& link = links_[i];
     spell_as_sent(i);
     if (link.masked) {
       const Key at = anchor_key(hasher_, i, link.answer);
-      if (const auto record = at ? records_.find(at) : std::nullopt) spell_as_stored(link, at, *record, kv);
+      const std::size_t sent_size = link.json.size();
+      const auto record = at ? records_.find(at) : std::nullopt;
+      if (record && (policy_.keep_masked || record->spelling == link.spelling)) spell_as_stored(link, at, *record, kv);
+      has_kept_text_ = has_kept_text_ || link.json.size() > sent_size;
     } else if (link.record && (link.role != Role::assistant || i + 1 < links_.size())) {
       const bool replayed_alike = link.record->replayed && link.record->thoughtful == static_cast<bool>(link.reasoning);
       const bool keep = link.role != Role::assistant || policy_.keep_sampled || replayed_alike;
@@ -132,6 +147,8 @@ void History::choose_spellings() {
       if (!renaming) renaming = renaming_of(*caller);
       align_call_ids(link, *renaming);
     }
+    if (auto rest = reminders && link.masked && !link.stored ? reminders->without_repeats(i) : std::nullopt)
+      respell(link, std::move(*rest));
     kv = link.kv = link.stored && link.kv ? link.kv : chain(hasher_, kv, link.spelling);
   }
 }
@@ -190,7 +207,11 @@ void History::align_call_ids(ServedLink& link, Renaming& renaming) {
       list.raw(results[i].value.raw());
     }
   }
-  link.json = owned_.emplace_front(list.elements());
+  respell(link, list.elements());
+}
+
+void History::respell(ServedLink& link, std::string messages) {
+  link.json = owned_.emplace_front(std::move(messages));
   link.spelling = hasher_(link.json);
   link.verbatim = false;
 }

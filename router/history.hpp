@@ -38,6 +38,8 @@ class History {
   struct Policy {
     bool keep_sampled = true;  // serve a reply as it was sampled; otherwise as the client replays it
     bool tidied_calls = false;
+    bool keep_masked = true;            // serve what a drift rule hides as it was first served
+    const DriftRules* rules = nullptr;  // with them, an unchanged reminder is served once
   };
 
   History(const Transcript& transcript, const Canonical& canonical, const Hasher& hasher, Records& records,
@@ -57,27 +59,30 @@ class History {
   // The last message is the start of a reply for the model to finish.
   [[nodiscard]] bool ends_in_prefill() const { return links_.back().role == Role::assistant; }
   [[nodiscard]] bool has_media() const;
+  // It is served with text that a drift rule hides, and that the client has since removed.
+  [[nodiscard]] bool has_kept_text() const { return has_kept_text_; }
   // How this request departs from the conversation that it belongs to. Nothing for a new or a continued one.
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
   // Stores the new links. Call it once a worker has taken the request, so that a refused spelling is never kept.
-  // Returns nothing if the request ends in a prefill, whose reply is never stored. If a read throws, it may be
-  // repeated.
+  // Returns nothing if its reply cannot be stored, as after a prefill with calls. If a read throws, it may be repeated.
   std::optional<PendingReply> commit(ServedBy served_by);
 
  private:
   struct Renaming;
 
   void find_records();
+  void find_former(ServedLink& link, const ServedLink& parent);
   void find_reply(ServedLink& link, const ServedLink& parent);
   [[nodiscard]] Key tidied_key(const ServedLink& link) const;
   [[nodiscard]] Key respelling_key(const ServedLink& link, Key sampled_key) const;
   void choose_spellings();
   void spell_as_sent(std::size_t index);
   void spell_as_stored(ServedLink& link, Key at, const Record& record, Key parent_kv);
+  void respell(ServedLink& link, std::string messages);
   [[nodiscard]] Renaming renaming_of(const ServedLink& reply) const;
   void align_call_ids(ServedLink& link, Renaming& renaming);
-  [[nodiscard]] PendingReply pending_reply(ServedBy served_by) const;
+  [[nodiscard]] PendingReply pending_reply(ServedBy served_by, std::size_t depth) const;
   [[nodiscard]] std::optional<Miss> find_departure() const;
   [[nodiscard]] AssistantTurn sent_turn(const Link& link) const;
 
@@ -92,6 +97,7 @@ class History {
   std::vector<ServedLink> links_;
   std::size_t known_ = 0;     // leading links that have a record
   bool has_adopted_ = false;  // a rival's spelling, so the links must be chained again
+  bool has_kept_text_ = false;
   std::optional<Miss> departure_;
   std::forward_list<std::string> owned_;
   std::vector<std::shared_ptr<const std::string>> fetched_;

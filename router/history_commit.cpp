@@ -41,9 +41,7 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
   // of those would void the chain of the one that was quicker.
   const auto follow = [&](ServedLink& link, Key parent_kv, bool shared) {
     if (std::optional<std::string> rival = shared ? rival_spelling(records_, link) : std::nullopt) {
-      link.json = owned_.emplace_front(std::move(*rival));
-      link.spelling = hasher_(link.json);
-      link.verbatim = false;
+      respell(link, std::move(*rival));
       has_adopted_ = true;
     }
     return has_adopted_ ? link.kv = chain(hasher_, parent_kv, link.spelling) : link.kv;
@@ -54,9 +52,10 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
 
   if (!root_.stored) store(records_, root_, root_.key);
   const std::size_t end = links_.size() - (ends_in_prefill() ? 1 : 0);
+  const bool has_reply = !ends_in_prefill() || (end > 0 && sent_turn(links_.back()).calls.empty());
   for (std::size_t i = 0; i < end; ++i) {
     ServedLink& link = links_[i];
-    const bool last = i + 1 == links_.size();
+    const bool last = has_reply && i + 1 == end;
     if (link.stored && link.record && link.record->continued && !last) continue;
 
     // Read again: the record may have gained its text since the request came.
@@ -80,26 +79,34 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
     records_.put(link.key, record);
     link.record = record;
   }
-  return ends_in_prefill() ? std::nullopt : std::optional(pending_reply(served_by));
+  return has_reply ? std::optional(pending_reply(served_by, end)) : std::nullopt;
 }
 
-PendingReply History::pending_reply(ServedBy served_by) const {
+// The reply follows `depth` links. Any further one is its prefill.
+PendingReply History::pending_reply(ServedBy served_by, std::size_t depth) const {
+  const ServedLink& parent = links_[depth - 1];
   PendingReply pending{.hasher = &hasher_,
                        .records = &records_,
                        .defaults = {transcript_.tools(), hasher_},
                        .scope = scope_,
-                       .parent_key = links_.back().key,
-                       .parent_kv = links_.back().kv,
-                       .parent = *links_.back().record,
-                       .parent_is_new = known_ < links_.size(),
+                       .parent_key = parent.key,
+                       .parent_kv = parent.kv,
+                       .parent = *parent.record,
+                       .parent_is_new = known_ < depth,
                        .origin = {.worker = served_by.worker,
                                   .tools = tools_,
                                   .options = options_,
                                   .slot = served_by.slot,
                                   .process = served_by.process,
-                                  .depth = static_cast<std::uint32_t>(links_.size())}};
-  for (std::size_t i = links_.size(); i-- > 0 && links_[i].role != Role::assistant;) {
+                                  .depth = static_cast<std::uint32_t>(depth)}};
+  for (std::size_t i = depth; i-- > 0 && links_[i].role != Role::assistant;) {
     if (links_[i].masked) pending.masked.push_back({i, spelled_as(links_[i]), std::string(links_[i].json)});
+  }
+  const std::size_t first_prefilled = parent.first + parent.count;
+  for (const Message& message : std::span(transcript_.messages()).subspan(first_prefilled)) {
+    pending.prefill += message.content.escaped();
+    for (const json::Value part : message.content) pending.prefill += part_text(part).escaped();
+    pending.prefilled_reasoning += message.value["reasoning_content"].escaped();
   }
   return pending;
 }

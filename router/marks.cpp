@@ -43,6 +43,7 @@ std::optional<std::size_t> save_point(const Frontier& frontier, const SavePolicy
                                       Rewind rewind) {
   const std::size_t position = rules.snap(frontier.stable);
   if (!frontier.exact || position == 0 || position < policy.min_tokens) return std::nullopt;
+  if (frontier.has_media(position)) return frontier.length;  // it is saved as it is
   if (frontier.resume(position, rewind) + frontier_redo < std::min(position, frontier.held)) return std::nullopt;
   return position;
 }

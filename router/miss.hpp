@@ -29,14 +29,20 @@ enum class Reason : std::uint8_t {
   snapshot_damaged,
   restore_failed,
   engine_reused_less,
+  continuation_failed,
 };
-inline constexpr std::array<std::string_view, 16> reason_names{
-    "tools_changed",    "options_changed",  "system_changed", "message_edited",    "reply_edited", "history_shortened",
-    "reply_incomplete", "regenerated",      "context_full",   "template_drift",    "evicted",      "slot_busy",
-    "worker_lost",      "snapshot_damaged", "restore_failed", "engine_reused_less"};
+inline constexpr std::array<std::string_view, 17> reason_names{
+    "tools_changed",      "options_changed",   "system_changed",   "message_edited",
+    "reply_edited",       "history_shortened", "reply_incomplete", "regenerated",
+    "context_full",       "template_drift",    "evicted",          "slot_busy",
+    "worker_lost",        "snapshot_damaged",  "restore_failed",   "engine_reused_less",
+    "continuation_failed"};
 
 inline std::string_view name(Source source) { return source_names.at(static_cast<std::size_t>(source)); }
 inline std::string_view name(Reason reason) { return reason_names.at(static_cast<std::size_t>(reason)); }
+
+// The client changed its history at some place, and kept what came before.
+inline bool is_edit(Reason reason) { return reason >= Reason::system_changed && reason <= Reason::history_shortened; }
 
 struct Miss {
   Reason reason = Reason::evicted;

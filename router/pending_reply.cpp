@@ -30,6 +30,11 @@ Key twin_key(const Hasher& hasher, Key scope, Key digest) {
   return Digest(hasher).add("twin").add(scope).add(digest).key();
 }
 
+void PendingReply::prepend_prefill(Reply& reply) const {
+  if (!reply.content.starts_with(prefill)) reply.content.insert(0, prefill);
+  if (!reply.reasoning.starts_with(prefilled_reasoning)) reply.reasoning.insert(0, prefilled_reasoning);
+}
+
 std::optional<Key> PendingReply::commit(const Reply& reply) {
   const std::string message = reply.message();
   const json::Outline outline(message);
@@ -39,7 +44,7 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
 
   Key key = chain(*hasher, parent_key, link.digest);
   std::optional<Record> earlier = parent_is_new ? records->find_fresh(key) : records->find(key);
-  if (is_taken(earlier) && link.reasoning && link.reasoning != earlier->reasoning) {
+  if (is_taken(earlier) && link.reasoning != earlier->reasoning && (link.reasoning || !earlier->generated)) {
     key = chain(*hasher, key, link.reasoning);
     earlier = records->find(key);
   }

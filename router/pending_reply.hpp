@@ -26,6 +26,8 @@ struct PendingReply {
 
   // From here on the request need not live.
   void detach() { defaults.read(); }
+  // Puts what the client prefilled before a reply, unless the engine has repeated it.
+  void prepend_prefill(Reply& reply) const;
   // Stores a complete reply. Returns its key, or nothing if an earlier sampling keeps that key.
   std::optional<Key> commit(const Reply& reply);
 
@@ -39,6 +41,8 @@ struct PendingReply {
   bool parent_is_new = false;
   Record origin;               // the fields of the reply's record that say where it comes from
   std::vector<Masked> masked;  // since the reply before
+  std::string prefill;
+  std::string prefilled_reasoning;
 };
 
 }  // namespace warmline::router

@@ -5,6 +5,7 @@
 
 #include "router/cache_options.hpp"
 #include "router/deferral.hpp"
+#include "router/pauses.hpp"
 
 namespace warmline::router {
 namespace {
@@ -125,6 +126,9 @@ class Decision {
     const Rewind rewind = worker.shape.rewind;
     std::size_t resume = frontier.resume(fleet_.rules.resume(shared, tokens_.size()), rewind);
     if (!fleet_.rules.admits(resume)) resume = fleet_.rules.snap(rewind == Rewind::free ? resume : 0);
+    // However far it got, the engine goes on from there.
+    if (frontier.is_interrupted && follows(frontier, shared) && !fleet_.rules.restrictive())
+      resume = fleet_.rules.resume(shared, tokens_.size());
     return {shared, resume, frontier.size() - shared, follows(frontier, shared)};
   }
 
@@ -180,8 +184,11 @@ class Decision {
 
   // Whether another prompt's frontier may be overwritten for the sake of its prefix. A side request never qualifies.
   // While a slot is empty, conversations that share a system prompt should each get their own.
-  bool is_worth_taking(const Overlap& with) {
-    if (with.resume <= with.destroyed) return false;
+  // But one that the request edits has had its day, and one that is saved first is not lost.
+  bool is_worth_taking(const Worker& worker, const Overlap& with) {
+    const bool goes_on = request_.continues && worker.shape.identity && with.resume > request_.block_end + trifle;
+    if (request_.edits && with.resume > (vacancy_ ? restorable(*vacancy_).resume : 0) + trifle) return true;
+    if (with.resume <= with.destroyed && !goes_on) return false;
     if (!vacancy_) return true;
     const std::size_t elsewhere = restorable(*vacancy_).resume;
     if (request_.continues) return with.resume > std::max(elsewhere, request_.block_end) + trifle;
@@ -200,7 +207,7 @@ class Decision {
     if (!usable(w)) return;
     const Overlap with = overlap(worker, slot.frontier, match.shared);
     const Prices price = prices(w);
-    if (!with.follows && (slot.phase != Phase::idle || !is_worth_taking(with))) return;
+    if (!with.follows && (slot.phase != Phase::idle || !is_worth_taking(worker, with))) return;
     const Start begin = start(w, with.follows && slot.phase != Phase::idle ? with.shared : with.resume);
     Option option{w, s, slot.phase != Phase::idle, begin.resume, with.follows ? 0 : with.destroyed, begin.work};
     option.cost = price.entry() + price.work(option.work);
@@ -308,6 +315,17 @@ class Decision {
     return choice;
   }
 
+  [[nodiscard]] std::optional<Edit> edit(const Restorable& disk) const {
+    if (!request_.edits) return std::nullopt;
+    if (!matches_.empty() && matches_.front().shared >= disk.shared) {
+      const auto [w, s] = where(matches_.front());
+      const Frontier& frontier = fleet_.workers[w].slots[s].frontier;
+      const std::size_t end = frontier.prompt > 0 ? std::min(frontier.prompt, frontier.size()) : frontier.size();
+      return Edit{TokenSpan(*frontier.tokens).first(end), matches_.front().shared};
+    }
+    return disk.closest != nullptr ? std::optional(Edit{*disk.closest->tokens, disk.shared}) : std::nullopt;
+  }
+
   void plan_slot(Choice& choice) {
     const Worker& worker = fleet_.workers[choice.worker];
     const Frontier& frontier = worker.slots[*choice.slot].frontier;
@@ -336,10 +354,13 @@ class Decision {
     out.clear = !out.restore && (frontier.scope != request_.scope || useless);
     if (worker.shape.identity && request_.prompt.exact && !tokens_.empty()) {
       const std::size_t seen = std::max(matches_.empty() ? 0 : matches_.front().shared, disk.shared);
-      const Landmarks at{request_.block_end, request_.prompt.history_end, out.resume, seen,
-                         disk.marks,         expects_siblings(choice)};
+      const std::size_t end = std::min(request_.prompt.history_end, text_prefix(tokens_));
+      const Landmarks at{request_.block_end, end, out.resume, seen, disk.marks, expects_siblings(choice)};
       out.marks = plan_marks(at, fleet_.policy, fleet_.rules, worker.shape.rewind);
     }
+    if (worker.shape.rewind == Rewind::checkpoints && worker.shape.checkpoints > 0 && request_.prompt.exact &&
+        !tokens_.empty() && !fleet_.rules.restrictive())
+      out.pauses = plan_pauses(request_, out, edit(disk), worker.shape.micro_batch);
     std::size_t written = out.save.value_or(0);
     for (const Mark& mark : out.marks) written += mark.position;
     choice.estimate = {begin.work + worker.speeds.file_time(written), length_, out.resume};

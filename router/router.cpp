@@ -207,7 +207,7 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   if (slot.phase == Phase::serving && request.prompt.tokens) {
     Frontier coming = slot.frontier;
     coming.scope = request.scope;
-    coming.started(request.prompt);
+    coming.started(request.prompt, worker.shape.micro_batch);
     set_frontier(choice.worker, *choice.slot, std::move(coming));
   }
   return out;

@@ -21,18 +21,21 @@ Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
   const bool collapsed = verdict.fell_short && reused < forecast.predicted / 2;
   // Nothing was predicted for a conversation whose last reply was cut off.
   const bool has_nothing = !forecast.exact && forecast.predicted == 0 && reported && reused <= framing_tokens;
-  if (collapsed || has_nothing || (verdict.source == Source::cold && reported)) {
+  if (collapsed || has_nothing || (reported == 0U && forecast.exact) || (verdict.source == Source::cold && reported)) {
     verdict.source = reused > framing_tokens ? Source::prefix : Source::cold;
   }
 
+  // Whatever the client did, nothing was missed if all of the prompt was there.
+  if (forecast.prompt > 0 && reused > 0 && !fell_short(forecast.prompt, reused, slack)) return verdict;
   verdict.miss = forecast.departure;
   if (verdict.miss || continued || (forecast.expected == 0 && !forecast.failure)) return verdict;
+  const Miss drift{forecast.wants_live ? Reason::continuation_failed : Reason::template_drift, forecast.first_new - 1};
   if (forecast.failure) {
     verdict.miss = {*forecast.failure, 0};
   } else if (!verdict.fell_short) {
-    verdict.miss = {forecast.shortfall, forecast.shortfall == Reason::template_drift ? forecast.first_new - 1 : 0};
+    verdict.miss = forecast.shortfall == Reason::template_drift ? drift : Miss{forecast.shortfall, 0};
   } else if (!forecast.exact && !collapsed) {
-    verdict.miss = {Reason::template_drift, forecast.first_new - 1};
+    verdict.miss = drift;
   } else {
     verdict.miss = {forecast.source == Source::snapshot ? Reason::restore_failed : Reason::engine_reused_less, 0};
   }

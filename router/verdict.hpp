@@ -13,8 +13,10 @@ struct Forecast {
   std::optional<Reason> failure;  // of a step that was planned
   Source source = Source::cold;
   std::size_t predicted = 0;
-  std::size_t block = 0;  // in which the engine caches, if that is known
-  bool exact = true;      // the prediction comes from the tokens that were served
+  std::size_t block = 0;   // in which the engine caches, if that is known
+  std::size_t prompt = 0;  // its size; 0: unknown
+  bool wants_live = false;
+  bool exact = true;  // the prediction comes from the tokens that were served
 
   // For a known conversation: the reuse of continuing it, its first new message, and why the plan has less, if it has.
   std::size_t expected = 0;

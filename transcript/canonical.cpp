@@ -156,17 +156,29 @@ class Linker {
     } else {
       link.digest = message_digest(link, messages_[at], {});
     }
+    if (link.role == Role::system && rules_.has_volatile_system()) {
+      const Key former = message_digest(link, messages_[at], {}, Masking::former);
+      if (former != link.digest) link.former_digest = former;
+      const auto is_marker = [&](std::size_t i) {
+        return messages_[i].role == Role::system && vanishes(messages_[i], Masking::current);
+      };
+      while (end < messages_.size() && is_marker(at) && is_marker(end)) ++end;  // their number may change
+    }
     while (end < messages_.size() && is_reminder(end)) ++end;
     link.count = end - link.first;
   }
 
   [[nodiscard]] bool is_reminder(std::size_t at) const {
     const Message& message = messages_[at];
-    if (!rules_.covers(Role::user) || (message.role != Role::user && message.role != Role::system)) return false;
-    const auto vanishes = [&](json::Value text) { return text && rules_.mask(message.role, text.escaped()) == ""; };
-    if (!message.content.is_array()) return vanishes(message.content);
+    return rules_.covers(Role::user) && (message.role == Role::user || message.role == Role::system) &&
+           vanishes(message, Masking::former);
+  }
+
+  [[nodiscard]] bool vanishes(const Message& message, Masking how) const {
+    const auto goes = [&](json::Value text) { return text && rules_.mask(message.role, text.escaped(), how) == ""; };
+    if (!message.content.is_array()) return goes(message.content);
     bool all = !message.content.empty();
-    for (const json::Value part : message.content) all = all && vanishes(part_text(part));
+    for (const json::Value part : message.content) all = all && goes(part_text(part));
     return all;
   }
 
@@ -185,11 +197,12 @@ class Linker {
     return sum;
   }
 
-  Key message_digest(Link& link, const Message& message, std::string_view implied_name) const {
+  Key message_digest(Link& link, const Message& message, std::string_view implied_name,
+                     Masking how = Masking::current) const {
     Digest out(hasher_);
     out.add(message.value["role"].escaped()).add(other_members(hasher_, message, implied_name));
     const auto add_text = [&](std::string_view text, bool alone) {
-      const std::optional<std::string> masked = rules_.mask(message.role, text);
+      const std::optional<std::string> masked = rules_.mask(message.role, text, how);
       if (masked) text = *masked;
       if (!text.empty() || (!alone && !masked)) out.add(text);
     };

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace warmline {
@@ -43,18 +45,30 @@ class Error : public std::runtime_error {
     return fault_ >= Fault::own ? Blame::warmline : Blame::client;
   }
   [[nodiscard]] bool is_worth_retrying() const { return fault_ == Fault::changed || fault_ > Fault::declined; }
+  // Something in the request, other than its length, was not taken.
+  [[nodiscard]] bool is_refusal() const {
+    return (fault_ == Fault::request || fault_ == Fault::declined) && (status_ == 400 || status_ == 422);
+  }
   // No answer came, so the worker is out of service until it passes a check.
   [[nodiscard]] bool is_outage() const { return fault_ == Fault::unreachable || fault_ >= Fault::died; }
 
   [[nodiscard]] int status() const { return status_; }
   [[nodiscard]] const std::string& code() const { return code_; }
   [[nodiscard]] const std::string& param() const { return param_; }
+  // The escaped URL of the image that was refused, where that is known.
+  [[nodiscard]] std::string_view image() const { return image_ ? *image_ : std::string_view(); }
+  [[nodiscard]] Error about_image(std::string_view url) const {
+    Error error = *this;
+    error.image_ = std::make_shared<const std::string>(url);
+    return error;
+  }
 
  private:
   Fault fault_;
   int status_;
   std::string code_;
   std::string param_;
+  std::shared_ptr<const std::string> image_;
 };
 
 // `complaint` completes a sentence that starts with the field's name.

@@ -1,5 +1,8 @@
 #include "transcript/splice.hpp"
 
+#include <algorithm>
+#include <random>
+
 #include "transcript/assistant_turn.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
@@ -18,12 +21,30 @@ std::size_t common_suffix(std::string_view a, std::string_view b) {
   return static_cast<std::size_t>(std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin());
 }
 
+std::string draw_sentinel() {
+  constexpr int letters = 24;
+  std::random_device random;
+  std::string text = "W";
+  for (int i = 0; i < letters; ++i) text += static_cast<char>('a' + (random() % 26));
+  return text;
+}
+
 }  // namespace
 
+std::string_view first_sentinel() {
+  static const std::string text = draw_sentinel();
+  return text;
+}
+
+std::string_view second_sentinel() {
+  static const std::string text = draw_sentinel();
+  return text;
+}
+
 std::optional<Frame> Frame::of(std::string_view rendering) {
-  const std::size_t at = rendering.find(first_sentinel);
-  if (at == std::string_view::npos || at != rendering.rfind(first_sentinel)) return std::nullopt;
-  return Frame{std::string(rendering.substr(0, at)), std::string(rendering.substr(at + first_sentinel.size()))};
+  const std::size_t at = rendering.find(first_sentinel());
+  if (at == std::string_view::npos || at != rendering.rfind(first_sentinel())) return std::nullopt;
+  return Frame{std::string(rendering.substr(0, at)), std::string(rendering.substr(at + first_sentinel().size()))};
 }
 
 std::optional<std::string_view> Frame::carrier(std::string_view wanted) const {
@@ -33,6 +54,19 @@ std::optional<std::string_view> Frame::carrier(std::string_view wanted) const {
   const std::string_view content = wanted.substr(head.size(), wanted.size() - head.size() - tail.size());
   const bool splits_escape = (content.size() - (content.find_last_not_of('\\') + 1)) % 2 != 0;
   return splits_escape ? std::nullopt : std::optional(content);
+}
+
+std::optional<std::pair<std::string_view, std::string_view>> two_carriers(std::string_view rendering,
+                                                                          std::string_view wanted) {
+  const std::optional<Frame> frame = Frame::of(rendering);
+  const auto middle = between_sentinels(rendering);
+  const auto tail = after(rendering, second_sentinel());
+  if (!frame || !middle || !tail || !wanted.starts_with(frame->head)) return std::nullopt;
+  const std::size_t at = wanted.find(*middle, frame->head.size());
+  if (at == std::string_view::npos) return std::nullopt;
+  const auto first = Frame{frame->head, ""}.carrier(wanted.substr(0, at));
+  const auto second = Frame{"", std::string(*tail)}.carrier(wanted.substr(at + middle->size()));
+  return first && second ? std::optional(std::pair(*first, *second)) : std::nullopt;
 }
 
 std::optional<SpecialToken> Seam::end_of_turn(std::string_view generated) const {
@@ -61,8 +95,8 @@ std::optional<std::string_view> after(std::string_view rendering, std::string_vi
 }
 
 std::optional<std::string_view> between_sentinels(std::string_view rendering) {
-  const auto rest = after(rendering, first_sentinel);
-  const std::size_t end = rest ? rest->find(second_sentinel) : std::string_view::npos;
+  const auto rest = after(rendering, first_sentinel());
+  const std::size_t end = rest ? rest->find(second_sentinel()) : std::string_view::npos;
   return end == std::string_view::npos ? std::nullopt : std::optional(rest->substr(0, end));
 }
 

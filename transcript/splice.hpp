@@ -4,28 +4,36 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "transcript/tokens.hpp"
 
 // The text arithmetic of live continuation. A stock engine renders every chat request through its template, so the
 // wanted prompt travels as the content of one user message, the carrier, inside the template's own frame. Renderings
-// are taken apart at marks that stand in for content. All text is escaped.
+// are taken apart at sentinels that stand in for content. All text is escaped.
 namespace warmline::splice {
 
-inline constexpr std::string_view first_sentinel = "WarmlineMarkQx7A";
-inline constexpr std::string_view second_sentinel = "WarmlineMarkQx7B";
+// Random for each process, so that no client's text holds one.
+std::string_view first_sentinel();
+std::string_view second_sentinel();
 
 // What a template puts before and after a lone user message.
 struct Frame {
   std::string head;
   std::string tail;
 
-  // From a rendering whose user message was first_sentinel.
+  // From a rendering whose user message was the first sentinel.
   static std::optional<Frame> of(std::string_view rendering);
   // The content that renders as `wanted`, if any does.
   [[nodiscard]] std::optional<std::string_view> carrier(std::string_view wanted) const;
 };
+
+// For a template that ends a prompt otherwise after a tool result than after a user message, a second carrier is such
+// a result. Given a rendering whose user message was the first sentinel, and whose result was the second, these are the
+// two contents that render as `wanted`, if any do.
+std::optional<std::pair<std::string_view, std::string_view>> two_carriers(std::string_view rendering,
+                                                                          std::string_view wanted);
 
 struct SpecialToken {
   std::size_t offset = 0;
@@ -53,7 +61,7 @@ std::optional<std::string_view> between_sentinels(std::string_view rendering);
 // The messages that stand in for a history which ends in `reply`: a short question, and the reply with `mark` as its
 // last text. Ids and names of calls stay, as templates repeat them in results.
 std::string stand_in(std::string_view reply_messages, std::string_view question = "Go on.",
-                     std::string_view mark = first_sentinel);
+                     std::string_view mark = first_sentinel());
 
 std::string message(std::string_view role, std::string_view escaped_content);
 

@@ -14,7 +14,8 @@ Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope,
       history(std::in_place, *request->transcript, canonical, hasher, *records, policy) {}
 
 std::shared_ptr<Conversation> Conversation::without_hidden_text(const Hasher& hasher) const {
-  const router::History::Policy replayed{.keep_sampled = false, .tidied_calls = policy.tidied_calls};
+  const router::History::Policy replayed{
+      .keep_sampled = false, .tidied_calls = policy.tidied_calls, .keep_masked = false};
   return std::make_shared<Conversation>(request, scope, canonical, records, hasher, replayed, live);
 }
 

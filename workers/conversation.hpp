@@ -45,9 +45,11 @@ struct Conversation {
                std::shared_ptr<router::Index::Scope> index, const Hasher& hasher, router::History::Policy how,
                bool continues_live);
 
-  // The same, with its replies as the client replays them.
+  // The same, with its replies and reminders as the client sends them.
   [[nodiscard]] std::shared_ptr<Conversation> without_hidden_text(const Hasher& hasher) const;
-  [[nodiscard]] bool has_hidden_text() const { return history && policy.keep_sampled && history->last_generated(); }
+  [[nodiscard]] bool has_hidden_text() const {
+    return history && ((policy.keep_sampled && history->last_generated()) || history->has_kept_text());
+  }
   // Equal for a request that is sent again.
   [[nodiscard]] Key identity(const Hasher& hasher) const;
 
@@ -78,6 +80,7 @@ struct Prompt {
   router::RouteRequest route;
   std::shared_ptr<const Composition> composition;  // if an engine knows its tokens
   std::shared_ptr<const Engine> prefiller;         // if its turn is split
+  bool renders_plainly = false;                    // its splice was refused
   bool dropped_hidden_text = false;
   bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
   std::optional<router::Reason> moved;  // why replicas send it to another worker than before

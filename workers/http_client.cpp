@@ -16,6 +16,7 @@ using curl::Connection;
 
 constexpr std::size_t most_pooled = 16;
 constexpr auto longest_idle = std::chrono::seconds(3);  // engines close idle connections at 5 s
+constexpr auto longest_wait_for_order = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -78,19 +79,23 @@ HttpReply HttpClient::request(std::string_view method, std::string_view path, st
   const std::uint64_t stalls_before = stalls_ == nullptr ? 0 : stalls_->load();
   const auto hangs = [&] { return stalls_ != nullptr && *stalls_ != stalls_before; };
   HttpReply reply;
+  const auto is_cancelled = [&] { return options.cancelled && options.cancelled(); };
+  if (is_cancelled()) throw client_gone();
+  const auto may_cancel = [&, sent = Clock::now()] {
+    return !options.keeps_order || !reply.body.empty() || Clock::now() - sent > longest_wait_for_order;
+  };
   const curl::Headers headers(api_key_, options.headers);
   auto connection = pool_->take();
   try {
-    reply.status =
-        connection->perform({.method = method,
-                             .url = url,
-                             .json = json,
-                             .headers = headers,
-                             .ca_file = ca_file_,
-                             .connect_timeout = connect_timeout_,
-                             .timeout = options.timeout,
-                             .cancelled = [&] { return hangs() || (options.cancelled && options.cancelled()); },
-                             .received = [&](std::string_view bytes) { reply.body += bytes; }});
+    reply.status = connection->perform({.method = method,
+                                        .url = url,
+                                        .json = json,
+                                        .headers = headers,
+                                        .ca_file = ca_file_,
+                                        .connect_timeout = connect_timeout_,
+                                        .timeout = options.timeout,
+                                        .cancelled = [&] { return hangs() || (may_cancel() && is_cancelled()); },
+                                        .received = [&](std::string_view bytes) { reply.body += bytes; }});
   } catch (const Error&) {
     if (!hangs()) throw;
     throw worker_silent(fmt::format("{} {}: the engine hangs", method, url));

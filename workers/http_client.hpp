@@ -23,6 +23,9 @@ struct CallOptions {
   std::chrono::milliseconds timeout{30'000};  // for the whole call
   std::function<bool()> cancelled;            // optional; polled at least every 50 ms, and true closes the connection
   std::vector<std::string> headers;           // each as "Name: value"
+  // A worker may act on a call whose connection has closed, and even after the next call. With this, one that was sent
+  // is cancelled only once its reply has begun, or after a wait in which the worker has surely queued it.
+  bool keeps_order = false;
 };
 
 // Blocking control calls to one worker, over pooled connections. Thread-safe.

@@ -5,13 +5,15 @@
 
 namespace warmline::workers {
 
-Session::Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id)
+Session::Session(router::SharedLease granted, Prompt described, const Endpoint& worker)
     : lease(std::move(granted)),
       prompt(std::move(described)),
       forecast{.source = lease->grant.source, .predicted = lease->grant.cached.value_or(0), .exact = false},
       client_streams(asked().streams),
       wants_several_(asked().wants_several) {
   lease->untouched = true;  // until something is sent
+  forecast.prompt = prompt.route.counted_length().value_or(0);
+  forecast.wants_live = worker.model->tuning->continuation == config::Continuation::live;
   const std::optional<router::History>& history = prompt.conversation->history;
   if (!history) return;
   forecast.departure = history->departure();
@@ -21,7 +23,7 @@ Session::Session(router::SharedLease granted, Prompt described, std::uint64_t wo
   forecast.first_new = reply.first + reply.count;
   forecast.expected = reply.record->tokens;
   if (forecast.source == router::Source::live && !lease->grant.cached) forecast.predicted = forecast.expected;
-  const bool at_home = reply.record->worker == worker_id && !lease->grant.slot;
+  const bool at_home = reply.record->worker == worker.id && !lease->grant.slot;
   forecast.shortfall = lease->grant.loss.value_or(prompt.home_is_lost && !at_home ? router::Reason::worker_lost
                                                                                   : router::Reason::evicted);
   if (prompt.dropped_hidden_text) forecast.failure = router::Reason::context_full;
@@ -71,6 +73,7 @@ Outcome Session::outcome(std::optional<std::size_t> cached) const {
 
 Outcome Session::finish(const Reply& reply, std::optional<Key> /*key*/) {
   const Usage& usage = reply.usage;
+  forecast.prompt = usage.prompt.value_or(forecast.prompt);
   Outcome result = outcome(usage.cached);
   router::Observation seen{
       .prompt_tokens = usage.prompt, .cached_tokens = result.reported, .completion_tokens = usage.completion};

@@ -10,6 +10,7 @@
 #include "transcript/error.hpp"
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
+#include "workers/endpoint.hpp"
 
 namespace warmline::workers {
 
@@ -61,6 +62,9 @@ class Session {
     return write_request(without_output_limit);
   }
   virtual void hear(const ResponseHeaders& /*headers*/) {}
+  [[nodiscard]] virtual std::optional<std::size_t> told_prompt_tokens() const { return std::nullopt; }
+  // Of the prefills that `prepare` ordered.
+  [[nodiscard]] Usage earlier_usage() const { return {.cached_before = reused_first, .seconds_before = ordered_s}; }
 
   // Either the worker refused, with this status, and then with a body that may stand for another error.
   virtual void refused(int status);
@@ -68,6 +72,8 @@ class Session {
   [[nodiscard]] virtual OverflowCures overflow_cures() const { return {.output_limit = true}; }
   // After any failure before the first output: true if the session has a plainer request for the same worker.
   [[nodiscard]] virtual bool fall_back(const Error& /*error*/) { return false; }
+  // Failing that, whether the refusal may be of the way in which sampled text was continued.
+  [[nodiscard]] virtual bool may_blame_splice() const { return false; }
   // Or output has come. True if the session has let go of the conversation, which a long stream need not keep.
   [[nodiscard]] virtual bool first_output();
   // Then the reply is either cut off, or it ends. `key` is the reply's in the index, if it is stored there.
@@ -80,7 +86,7 @@ class Session {
   [[nodiscard]] std::size_t rank() const { return lease->grant.rank; }
 
  protected:
-  Session(router::SharedLease granted, Prompt described, std::uint64_t worker_id);
+  Session(router::SharedLease granted, Prompt described, const Endpoint& worker);
 
   [[nodiscard]] virtual WorkerRequest write_request(bool without_output_limit) = 0;
   // What every engine needs: its name for the model, and a stream with its counts if `streams`.
@@ -91,6 +97,7 @@ class Session {
   Prompt prompt;
   router::Forecast forecast;
   std::optional<std::size_t> reused_first;  // by a prefill that warmline ordered for this turn
+  double ordered_s = 0;                     // that those prefills took
   std::size_t ordered = 0;                  // tokens that warmline has prefilled since the last request
   const bool client_streams;
 

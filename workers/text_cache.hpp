@@ -50,11 +50,15 @@ class TextCache {
     starts.clear();
     frames.clear();
     habits.clear();
+    image_sizes.clear();
+    loosened_tools.clear();
   }
 
   RecentValues<PromptStart> starts{std::size_t{192} << 20U};  // bytes
   RecentValues<PromptFrame> frames{std::size_t{32} << 20U};
-  RecentValues<ReplayHabit> habits{4096};  // entries
+  RecentValues<ReplayHabit> habits{4096};        // entries
+  RecentValues<std::size_t> image_sizes{16384};  // in tokens
+  RecentValues<bool> loosened_tools{4096};       // the sets of tools that a grammar took only when they were loosened
 
  private:
   std::mutex mutex_;

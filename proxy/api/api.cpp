@@ -12,6 +12,7 @@
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
 #include "router/clock.hpp"
+#include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
 
@@ -20,6 +21,7 @@ namespace {
 
 constexpr std::string_view models_path = "/v1/models";
 constexpr std::string_view responses_path = "/v1/responses/";
+constexpr std::string_view items_suffix = "/input_items";
 
 // A base URL may be given with "/v1" once too often, or with a slash at its end.
 std::string clean_path(std::string_view path) {
@@ -40,20 +42,38 @@ bool asks_for_stream(const http::Head& head) {
 }
 
 bool names_response(const http::Head& head, std::string_view path) {
+  if (is_read(head) && path.ends_with(items_suffix)) path.remove_suffix(items_suffix.size());
   return (is_read(head) || head.method == "DELETE") && path.starts_with(responses_path) &&
          path.rfind('/') == responses_path.size() - 1;
 }
 
+ItemQuery item_query(const http::Head& head) {
+  ItemQuery query;
+  for (const auto& [name, value] : config::query_of(head.target)) {
+    if (name == "after") query.after = value;
+    if (name == "limit") query.limit = value;
+    if (name == "order") query.order = value;
+  }
+  return query;
+}
+
+// `id` may be followed by the suffix that asks for the response's input.
 http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange& exchange, std::string_view id,
                                         const std::string& tenant) {
   const http::Head& head = exchange.head();
   if (asks_for_stream(head)) throw bad_field("stream", "is not supported: a stored response is given whole");
   const ResponseStore& store = pipeline.parser.responses;
   std::optional<SharedResponses> shared;
-  if (store.cluster.responses) co_await shared.emplace(store.shared(tenant)).fetch_one(id);
+  const bool lists = id.ends_with(items_suffix);
+  if (lists) id.remove_suffix(items_suffix.size());
+  if (store.cluster.responses) shared.emplace(store.shared(tenant));
+  std::string continuing = json::Object().text("previous_response_id", id).str();
+  if (shared && lists) co_await shared->fetch_for(continuing);
+  if (shared && !lists) co_await shared->fetch_one(id);
   StoredResponses stored(store, tenant, shared ? &*shared : nullptr);
   std::string answer = json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
   const auto job = [&] {
+    if (lists) return static_cast<void>(answer = list_input_items(stored.input_items(id), item_query(head)));
     if (is_read(head)) return static_cast<void>(answer = stored.response(id));
     stored.erase(id);
     store.sync();

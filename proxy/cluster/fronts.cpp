@@ -37,7 +37,8 @@ void adopt_from_front(const config::Config& config, const http::Head& head, bool
   if (!tenant.empty()) caller.tenant = tenant;
 }
 
-void tell_front(const TurnReport& report, http::Fields& fields) {
+void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_tokens, http::Fields& fields) {
+  if (prompt_tokens) fields.add("X-Warmline-Prompt-Tokens", std::to_string(*prompt_tokens));
   if (report.reported) fields.add("X-Warmline-Saved", std::to_string(report.saved));
   if (!report.error.empty()) fields.add("X-Warmline-Error", report.error);
 }

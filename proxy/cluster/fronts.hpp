@@ -11,7 +11,7 @@ namespace warmline::proxy {
 // If the request is a front's, takes its tenant, and with `takes_id` its id. Throws Error unless the caller's own
 // tenant may speak for others.
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller);
-void tell_front(const TurnReport& report, http::Fields& fields);
+void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_tokens, http::Fields& fields);
 
 struct HostStatus {
   // The answer at host::status_route.

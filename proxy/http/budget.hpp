@@ -35,6 +35,7 @@ class Budget {
     // Throws Error (503) if that takes the budget past its limit, unless this is the only share: waiting would not
     // help.
     void grow_to(std::uint64_t bytes) {
+      if (bytes <= bytes_) return;
       const std::uint64_t more = bytes - std::exchange(bytes_, bytes);
       const std::uint64_t used = budget_->used_ += more;
       if (used <= budget_->config_->limits.buffered_bodies || used == bytes) return;

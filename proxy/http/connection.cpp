@@ -121,10 +121,7 @@ Task<> Connection::read_head() {
 }
 
 void Connection::admit(Body& body, std::size_t size) const {
-  if (size > context_.config->limits.body) {
-    throw Error(413, "body_too_large",
-                fmt::format("the body is larger than the limit of {} bytes", context_.config->limits.body));
-  }
+  if (size > context_.config->limits.body) throw body_too_large(context_.config->limits.body);
   body.share.grow_to(body.bytes.size());
 }
 

@@ -16,6 +16,10 @@ struct Body {
   Budget::Share share;
 };
 
+inline Error body_too_large(std::size_t limit) {
+  return {413, "body_too_large", "the body is larger than the limit of " + std::to_string(limit) + " bytes"};
+}
+
 // One request on a client's connection, and the way to answer it. Sending never waits: bytes are buffered, and a
 // client that falls too far behind is dropped, so that it cannot stall a worker.
 class Exchange {

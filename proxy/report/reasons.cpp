@@ -22,6 +22,7 @@ std::string_view meaning_of_miss(std::string_view reason) {
       {"snapshot_damaged", "Its snapshot was missing or failed its checksum."},
       {"restore_failed", "The engine refused its snapshot."},
       {"engine_reused_less", "The engine reused fewer tokens than were predicted."},
+      {"continuation_failed", "Live continuation is on, but a reply could not be served as it was sampled."},
   };
   const auto found = meanings.find(reason);
   return found == meanings.end() ? std::string_view() : found->second;

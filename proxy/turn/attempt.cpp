@@ -63,14 +63,16 @@ http::Task<> Attempt::forward(const Channel& channel) {
     throw;
   }
   session_->hear([&](std::string_view name) { return call.head().field(name); });
+  if (const auto tokens = session_->told_prompt_tokens()) channel.relay.expect_prompt(tokens);
   if (const int status = call.head().status; status != 200) {
-    session_->refused(status);
     Error refusal = co_await channel.relay.receive_error(call);
+    session_->refused(refusal.is_refusal() ? refusal.status() : status);
     throw session_->meaning_of(std::move(refusal));
   }
   if (is_huge(conversation_->request->sent.raw()) || !ran_in_memory(commit))
     co_await channel.waiting.finish_on_pool(commit);
-  co_await channel.relay.receive(call, request.streams, request.echoes_ids);
+  Reply blank{.context = engine->profile().context, .usage = session_->earlier_usage()};
+  co_await channel.relay.receive(call, request.streams, request.echoes_ids, std::move(blank));
 }
 
 bool Attempt::first_output() {
@@ -87,6 +89,7 @@ http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& wait
   if (pending_ && reply.complete()) {
     // An engine fails on a history with empty arguments, and clients replay them as {}.
     for (ReplyCall& call : reply.calls) call.arguments = json::trim(call.arguments).empty() ? "{}" : call.arguments;
+    pending_->prepend_prefill(reply);
     const auto commit = [&] { key = pending_->commit(reply); };
     if (!ran_in_memory(commit)) co_await waiting.finish_on_pool(commit);
   }

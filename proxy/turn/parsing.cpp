@@ -10,6 +10,7 @@
 #include "transcript/dialects/responses_writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
+#include "transcript/mending.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -91,7 +92,7 @@ void read_plainly(Route route, workers::Request& request, ReplyForm& form) {
 }
 
 std::string_view history_member(Route route) {
-  if (route == Route::responses) return "input";
+  if (has_items(route)) return "input";
   return is_conversation(route) ? "messages" : "";
 }
 
@@ -138,15 +139,14 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
     throw bad_field("stream", "must be true or false");
 
   ReplyForm form{.route = route};
-  if (is_anthropic(route) || route == Route::responses) {
-    route == Route::responses ? read_responses(responses, shared, *parsed, form) : read_messages(*parsed, form);
+  if (is_anthropic(route) || has_items(route)) {
+    has_items(route) ? read_responses(responses, shared, *parsed, form) : read_messages(*parsed, form);
     reading.remember();
     read_own_text(*this, *parsed);
   } else {
     read_plainly(route, request, form);
   }
-  form.streams = request.streams =
-      sent["stream"].is_true() && route != Route::count_tokens && route <= Route::completions;
+  form.streams = request.streams = sent["stream"].is_true() && !is_count(route) && route <= Route::completions;
   form.wants_several = request.wants_several = asks_for_several(request.body, route);
   form.wants_progress = request.body["return_progress"].is_true();
   request.has_raw_prompt = route == Route::completions;
@@ -174,6 +174,12 @@ std::shared_ptr<Parsed> Parser::view(const std::shared_ptr<Parsed>& parsed, std:
   return view;
 }
 
+std::shared_ptr<Parsed> Parser::mended(const std::shared_ptr<Parsed>& parsed, std::string_view culprit) const {
+  const std::optional<Transcript>& transcript = parsed->request.transcript;
+  std::optional<std::string> body = transcript ? mend_history(*transcript, culprit) : std::nullopt;
+  return body ? view(parsed, std::move(*body)) : nullptr;
+}
+
 std::shared_ptr<workers::Conversation> Parser::key(const std::shared_ptr<Parsed>& parsed) const {
   const std::shared_ptr<const workers::Request> request(parsed, &parsed->request);
   const std::string& tenant = request->caller.tenant;
@@ -193,8 +199,9 @@ std::shared_ptr<workers::Conversation> Parser::key(const std::shared_ptr<Parsed>
   const bool has_tools = !request->transcript->tools().empty() || !request->loaded_tools.empty();
   const bool live =
       tuning.continuation == config::Continuation::live && (has_tools ? can.continues_calls : can.continues_answers);
-  return std::make_shared<workers::Conversation>(request, scope, std::move(canonical), std::move(records), hasher,
-                                                 router::History::Policy{live, tuning.drift.tidied_calls()}, live);
+  return std::make_shared<workers::Conversation>(
+      request, scope, std::move(canonical), std::move(records), hasher,
+      router::History::Policy{live, tuning.drift.tidied_calls(), true, &tuning.drift}, live);
 }
 
 }  // namespace warmline::proxy

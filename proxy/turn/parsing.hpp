@@ -60,6 +60,8 @@ struct Parser {
                                                                     std::string& model_name) const;
   // The same request with another chat body in place of its own.
   [[nodiscard]] std::shared_ptr<Parsed> view(const std::shared_ptr<Parsed>& parsed, std::string chat_body) const;
+  // A refused chat, without the old items that may be the cause. Null if it has none.
+  [[nodiscard]] std::shared_ptr<Parsed> mended(const std::shared_ptr<Parsed>& parsed, std::string_view culprit) const;
   [[nodiscard]] std::shared_ptr<workers::Conversation> key(const std::shared_ptr<Parsed>& parsed) const;
 
   const Settings& settings;

@@ -20,6 +20,7 @@ void set_affinity(router::RouteRequest& route, const router::History& history) {
     route.continues = past_head;
     route.repeats = &link == &history.links().back();
   }
+  route.edits = history.departure() && router::is_edit(history.departure()->reason);
   const std::size_t opening = std::min(history.head_size(), history.links().size() - 1);
   route.conversation = history.links()[opening].key.low;
 }
@@ -100,7 +101,7 @@ workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Con
                                    .whole_worker = model.abilities().composes && request.wants_several,
                                    .avoid = std::move(avoid),
                                    .estimated_tokens = request.sent.raw().size() / bytes_per_token},
-                         .dropped_hidden_text = conversation->live && !conversation->policy.keep_sampled};
+                         .dropped_hidden_text = !conversation->policy.keep_masked};
   if (const std::optional<router::History>& history = conversation->history) {
     set_affinity(prompt.route, *history);
     estimate_prefixes(prompt.route, *history);

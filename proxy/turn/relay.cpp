@@ -48,9 +48,9 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
   co_return worker_error(call.head().status, body);
 }
 
-http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_ids) {
+http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank) {
   echoes_ids_ = echoes_ids;
-  reply_ = {};
+  reply_ = std::move(blank);
   pattern_ = {};
   cached_.reset();
   held_.clear();
@@ -118,7 +118,10 @@ void Relay::take(const Event& event) {
   if (chunk["error"] || chunk["object"].escaped() == "error") throw worker_error(200, event.data);
 
   const json::Value progress = chunk["prompt_progress"];
-  if (progress) cached_ = progress["cache"].count();
+  if (progress) {
+    cached_ = progress["cache"].count();
+    prompt_tokens_ = progress["total"].count();
+  }
   const bool output = reply_.absorb(chunk);
   require_not_aborted(reply_);
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
@@ -140,10 +143,15 @@ void Relay::take(const Event& event) {
   }
 }
 
+std::optional<std::size_t> Relay::prompt_tokens() const {
+  if (reply_.usage.prompt) return reply_.usage.prompt;
+  return reply_.ids.prompt.empty() ? prompt_tokens_ : reply_.ids.prompt.size();
+}
+
 void Relay::open() {
   if (std::exchange(opened_, true)) return;
   client_.begin_stream(headers_(cached_));
-  form.writer->begin(out_);
+  form.writer->begin({.prompt = prompt_tokens(), .cached = cached_, .cached_before = reply_.usage.cached_before}, out_);
 }
 
 void Relay::keep_alive() {

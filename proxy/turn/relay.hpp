@@ -25,12 +25,15 @@ class Relay {
         headers_(std::move(headers)),
         on_first_output_(std::move(on_first_output)) {}
 
+  // The prompt's size, where that is known before a worker tells it.
+  void expect_prompt(std::optional<std::size_t> tokens) { prompt_tokens_ = tokens; }
   // Reads a reply whose head is in. Its end is held back until `finish`. With `echoes_ids`, its token ids are kept from
-  // the client. Throws Error.
-  http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids);
+  // the client. `blank` has what is known of it beforehand. Throws Error.
+  http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank);
   // Reads a worker's refusal.
   http::Task<Error> receive_error(http::WorkerCall& call);
 
+  [[nodiscard]] std::optional<std::size_t> prompt_tokens() const;
   [[nodiscard]] const Reply& reply() const { return reply_; }
   // The client has had model output, so the turn cannot be retried.
   [[nodiscard]] bool committed() const { return has_output_ && form.streams; }
@@ -58,6 +61,7 @@ class Relay {
 
   // Of the current attempt.
   Reply reply_;
+  std::optional<std::size_t> prompt_tokens_;
   ChunkPattern pattern_;
   std::optional<std::size_t> cached_;
   std::vector<std::string> held_;  // chunks from before the first output

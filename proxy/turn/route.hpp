@@ -7,18 +7,28 @@
 
 namespace warmline::proxy {
 
-enum class Route : std::uint8_t { chat, messages, count_tokens, responses, completions, embeddings, rerank };
+enum class Route : std::uint8_t {
+  chat,
+  messages,
+  count_tokens,
+  responses,
+  input_tokens,
+  completions,
+  embeddings,
+  rerank
+};
 
 struct RouteInfo {
   std::string_view name;
   std::string_view path;
 };
 
-inline constexpr std::array<RouteInfo, 7> routes{{
+inline constexpr std::array<RouteInfo, 8> routes{{
     {"chat", "/v1/chat/completions"},
     {"messages", "/v1/messages"},
     {"count_tokens", "/v1/messages/count_tokens"},
     {"responses", "/v1/responses"},
+    {"input_tokens", "/v1/responses/input_tokens"},
     {"completions", "/v1/completions"},
     {"embeddings", "/v1/embeddings"},
     {"rerank", "/v1/rerank"},
@@ -34,7 +44,9 @@ inline std::optional<Route> route_at(std::string_view path) {
 }
 
 // It carries a transcript, and its worker is asked for a chat completion.
-inline bool is_conversation(Route route) { return route <= Route::responses; }
+inline bool is_conversation(Route route) { return route < Route::completions; }
+inline bool is_count(Route route) { return route == Route::count_tokens || route == Route::input_tokens; }
+inline bool has_items(Route route) { return route == Route::responses || route == Route::input_tokens; }
 inline bool is_anthropic(Route route) { return route == Route::messages || route == Route::count_tokens; }
 
 }  // namespace warmline::proxy

@@ -72,14 +72,23 @@ json::Value StoredResponses::load(std::string_view id) {
   return {};
 }
 
-std::string StoredResponses::response(std::string_view id) {
+json::Value StoredResponses::require(std::string_view id) {
   const json::Value stored = load(id);
   if (!stored) throw Error(404, "response_not_found", not_found(id));
-  return std::string(stored["response"].raw());
+  return stored;
+}
+
+std::string StoredResponses::response(std::string_view id) { return std::string(require(id)["response"].raw()); }
+
+std::vector<json::Value> StoredResponses::input_items(std::string_view id) {
+  const json::Value stored = require(id);
+  std::vector<json::Value> items = items_up_to(stored["response"]["previous_response_id"]);
+  for (const json::Value item : stored["input"]) items.push_back(item);
+  return items;
 }
 
 void StoredResponses::erase(std::string_view id) {
-  if (!load(id)) throw Error(404, "response_not_found", not_found(id));
+  require(id);
   erase_own(id);
   if (shared_ != nullptr) shared_->erase(id);
 }

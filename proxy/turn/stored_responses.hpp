@@ -40,6 +40,8 @@ class StoredResponses {
   void keep_fetched(const Model& model);
   // These throw Error (404).
   [[nodiscard]] std::string response(std::string_view id);
+  // All that the response was given, oldest first: its own input, after the items of those that it continues.
+  [[nodiscard]] std::vector<json::Value> input_items(std::string_view id);
   void erase(std::string_view id);
 
   // The input and output items of a chain, oldest first. Throws Error (400) if a part of it is gone.
@@ -49,6 +51,7 @@ class StoredResponses {
  private:
   [[nodiscard]] Key key(std::string_view id) const;
   json::Value load(std::string_view id);
+  json::Value require(std::string_view id);
   json::Value hold(std::string text);
   void erase_own(std::string_view id);
 

@@ -1,6 +1,7 @@
 #include "proxy/turn/turn.hpp"
 
 #include "proxy/cluster/fronts.hpp"
+#include "proxy/http/content_coding.hpp"
 #include "proxy/turn/attempt.hpp"
 #include "proxy/turn/failover.hpp"
 #include "router/clock.hpp"
@@ -17,6 +18,8 @@ using http::Task;
 
 // Rendering a prompt holds about this many copies of it at once.
 constexpr std::size_t copies_to_compose = 4;
+// Each copies the request. After these, all old images go at once.
+constexpr std::size_t max_single_mendings = 4;
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
 
 // Books the seconds that a turn's reuse saved, at the rate that its worker is seen to prefill.
@@ -73,9 +76,35 @@ class Turn {
  private:
   Task<> serve() {
     co_await read();
-    std::shared_ptr<Parsed> parsed = co_await parse();
-    const SharedModel model = parsed->model;
-    const auto key = [&] { conversation_ = steps_.parser.key(parsed); };
+    co_await parse();
+    for (std::size_t mendings = 0;; ++mendings) {
+      std::optional<Error> refusal;
+      try {
+        co_await answer();
+        co_return;
+      } catch (const Error& error) {
+        if (!error.is_refusal() || !parsed_ || report_.first_token_s) throw;
+        refusal = error;
+      }
+      co_await mend(*refusal, mendings < max_single_mendings ? refusal->image() : std::string_view());
+    }
+  }
+
+  // Starts the turn again without the old items that may have been refused. If it has none, the refusal stands.
+  Task<> mend(const Error& refusal, std::string_view culprit) {
+    const auto job = [&] { parsed_ = steps_.parser.mended(parsed_, culprit); };
+    co_await waiting_.offload(job);
+    if (!parsed_) throw Error(refusal);
+    reserve_parsed(parsed_bytes_ + parsed_->own_text.size());
+    attempt_.reset();
+    report_.attempts = 0;
+    identity_ = {};
+    plainly_ = false;
+  }
+
+  Task<> answer() {
+    const SharedModel model = parsed_->model;
+    const auto key = [&] { conversation_ = steps_.parser.key(parsed_); };
     if (is_huge(received_->body) || !ran_in_memory(key)) co_await waiting_.offload(key);
 
     Failover failover(steps_.retries, steps_.health, *model, [this] { return identity(); });
@@ -83,12 +112,11 @@ class Turn {
                               failover.note_death();
                               if (failover.has_killed_enough()) throw death;
                             }};
-    if (route_ == Route::count_tokens) co_return co_await count(calls);
+    if (is_count(route_)) co_return co_await count(calls);
     std::optional<Placement> placement;
     if (steps_.placer.is_needed(*model))
-      co_await place(placement.emplace(steps_.placer, *model, parsed->request, parsed->tuning->drift));
-    if (steps_.pager.concerns(*parsed, *conversation_)) co_await page(parsed, calls);
-    parsed.reset();  // or the first output could not free the texts
+      co_await place(placement.emplace(steps_.placer, *model, parsed_->request, parsed_->tuning->drift));
+    if (steps_.pager.concerns(*parsed_, *conversation_)) co_await page(calls);
 
     for (bool answered = false; !answered;) {
       try {
@@ -106,6 +134,10 @@ class Turn {
     http::Body body = co_await client_.read_body();
     watch_ = {};
     const http::Head& head = client_.head();
+    if (const std::string_view coding = head.field("content-encoding"); !coding.empty()) {
+      const auto job = [&] { http::decode_body(body, coding, settings_->limits.body); };
+      co_await waiting_.offload(job);
+    }
     workers::Caller caller{report_.id, report_.tenant, std::string(head.field("user-agent")),
                            std::string(head.field(workers::host::paging_header))};
     // A response is stored under its request's id, and no front sends one here.
@@ -117,24 +149,25 @@ class Turn {
       const auto job = [this] { responses_.database.wait_while_behind(longest_wait_for_disk); };
       co_await waiting_.offload(job);
     }
-    if (route_ != Route::responses || !responses_.cluster.responses) co_return;
+    if (!has_items(route_) || !responses_.cluster.responses) co_return;
     co_await shared_.emplace(responses_.shared(report_.tenant)).fetch_for(received_->body);
   }
 
-  Task<std::shared_ptr<Parsed>> parse() {
+  Task<> parse() {
     std::pair<std::shared_ptr<Parsed>, ReplyForm> result;
     const auto job = [&] { result = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model); };
     if (is_huge(received_->body) || !ran_in_memory(job)) co_await waiting_.offload(job);
-    const Parsed& parsed = *result.first;
+    const Parsed& parsed = *(parsed_ = std::move(result.first));
     if (parsed.request.transcript) report_.messages = parsed.request.transcript->messages().size();
     relay_.emplace(
         client_, std::move(result.second), [this](std::optional<std::size_t> cached) { return headers(cached); },
         [this] { first_output(); });
     // A body of many small values takes far more memory once it is parsed.
-    received_->share.grow_to(parsed_bytes_ = std::max(parsed.size_bytes(), received_->body.size()));
+    reserve_parsed(std::max(parsed.size_bytes(), received_->body.size()));
     if (relay_->form.streams) client_.on_silence(settings_->timeouts.stream_silence, [this] { relay_->keep_alive(); });
-    co_return std::move(result.first);
   }
+
+  void reserve_parsed(std::size_t bytes) { received_->share.grow_to(parsed_bytes_ = bytes); }
 
   Task<> count(const EngineCalls& calls) {
     std::size_t tokens = 0;
@@ -142,7 +175,9 @@ class Turn {
     if (is_composable(calls.model, *conversation_)) reserve_to_compose();
     co_await waiting_.offload(job);
     pass_.end();
-    client_.respond({.body = json::Object().number("input_tokens", tokens).str(), .fields = headers(std::nullopt)});
+    json::Object body;
+    if (route_ == Route::input_tokens) body.text("object", "response.input_tokens");
+    client_.respond({.body = body.number("input_tokens", tokens).str(), .fields = headers(std::nullopt)});
   }
 
   Task<> place(Placement& placement) {
@@ -156,11 +191,11 @@ class Turn {
     if (!ran_in_memory(job)) co_await waiting_.offload(job);
   }
 
-  Task<> page(const std::shared_ptr<Parsed>& parsed, const EngineCalls& calls) {
+  Task<> page(const EngineCalls& calls) {
     identity_ = identity();
     if (is_composable(calls.model, *conversation_)) admit(estimate_prompt(calls.model, conversation_, {}).route);
     Pager::Paged paged;
-    const auto job = [&] { paged = steps_.pager.page(parsed, conversation_, calls); };
+    const auto job = [&] { paged = steps_.pager.page(parsed_, conversation_, calls); };
     co_await waiting_.offload(job);
     conversation_ = std::move(paged.conversation);
     report_.paging = std::move(paged.header);
@@ -192,7 +227,9 @@ class Turn {
       co_await waiting_.offload(job);
     }
     workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
+    prompt.renders_plainly = plainly_;
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
+    relay_->expect_prompt(prompt.route.counted_length());
     if (placement != nullptr) placement->choose(prompt);
     prompt.route.max_hold = std::min(settings_->timeouts.hold, settings_->timeouts.queue / 2);
     if (report_.attempts == 1) report_.overhead_s = watch_.seconds();
@@ -235,6 +272,7 @@ class Turn {
     if (!attempt_->first_output()) return;
     identity_ = identity();
     conversation_.reset();
+    parsed_.reset();
     kept_share_ = std::move(received_->share);
     kept_share_.shrink_to(relay_->form.size_bytes);
     received_.reset();
@@ -258,15 +296,18 @@ class Turn {
   bool may_retry(const Error& error, Failover& failover) {
     if (!attempt_ || client_.gone()) return false;
     failover.failed(error, attempt_->worker, report_.first_token_s.has_value());
-    if (relay_->committed()) return false;
-    const bool goes_on = error.fault() == Fault::overflow
-                             ? make_room()
-                             : failover.allows_retry(*attempt_->worker, report_.attempts, settings_->limits.retries);
-    if (!goes_on) return false;
+    if (relay_->committed() || !has_cure(error, failover)) return false;
     note_progress(std::nullopt);
     attempt_.reset();
     report_.first_token_s.reset();
     return true;
+  }
+
+  bool has_cure(const Error& error, Failover& failover) {
+    if (error.fault() == Fault::overflow) return make_room();
+    const workers::Session* session = attempt_->session();
+    if (error.is_refusal()) return session != nullptr && session->may_blame_splice() && !std::exchange(plainly_, true);
+    return failover.allows_retry(*attempt_->worker, report_.attempts, settings_->limits.retries);
   }
 
   bool make_room() {
@@ -312,7 +353,7 @@ class Turn {
     fields.add("X-Request-Id", report_.id);
     if (is_anthropic(route_)) fields.add(anthropic_request_id, report_.id);
     if (!report_.paging.empty()) fields.add(client_paging_header, report_.paging);
-    if (from_front_) tell_front(report_, fields);
+    if (from_front_) tell_front(report_, relay_ ? relay_->prompt_tokens() : std::nullopt, fields);
     if (report_.worker.empty()) return fields;
     fields.add("X-Warmline-Worker", report_.worker);
     if (attempt_ && attempt_->session() == nullptr) return fields;  // what it will reuse is not known yet
@@ -339,6 +380,7 @@ class Turn {
   // The request's stages, for as long as another attempt may need them, and what stands for them after that.
   std::shared_ptr<Received> received_;
   std::size_t parsed_bytes_ = 0;
+  std::shared_ptr<Parsed> parsed_;
   std::shared_ptr<workers::Conversation> conversation_;
   http::Budget::Share kept_share_;
   Key identity_;
@@ -348,6 +390,7 @@ class Turn {
   std::optional<Attempt> attempt_;
   bool without_output_limit_ = false;
   bool drops_hidden_text_ = false;
+  bool plainly_ = false;
   bool finished_ = false;
 };
 

@@ -219,6 +219,16 @@ void Index::Scope::put_text(Key reply, const TextDelta& delta) {
   index_.database_.put(path(texts_table, reply), Encoder()(delta.base, delta.keep, delta.added).take());
 }
 
+bool Index::Scope::put_sampled(Key reply, Key hash, const TextDelta& delta) {
+  std::optional<Record> record = find(reply);
+  // Later turns were built on the earlier text of a reply that has been continued.
+  if (!record || (record->continued && record->text && record->text != hash)) return false;
+  put_text(reply, delta);
+  record->text = hash;
+  put(reply, *record);
+  return true;
+}
+
 std::optional<std::string> Index::Scope::text(Key reply) {
   std::vector<TextDelta> deltas;
   for (Key at = reply; at; at = deltas.back().base) {

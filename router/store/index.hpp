@@ -78,6 +78,8 @@ class Index::Scope final : public Records {
   void erase(Key key);
 
   void put_text(Key reply, const TextDelta& delta);
+  // The same, and the reply's record names the text by `hash`. False if the record is gone, or keeps an earlier text.
+  bool put_sampled(Key reply, Key hash, const TextDelta& delta);
   // Joins the deltas. The caller checks the result against the record's `text`.
   std::optional<std::string> text(Key reply);
 

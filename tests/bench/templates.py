@@ -28,7 +28,8 @@ ENDS = {
     "<|im_end|>": ("<|im_end|>",),
 }
 ANSWER = {"role": "assistant", "reasoning_content": "Let me see.", "content": "It is in the notes."}
-FUNCTION = {"name": "read", "arguments": '{"path": "notes.txt"}'}
+# A string would need its quote twice, and a scripted model says each token once.
+FUNCTION = {"name": "read", "arguments": '{"limit": 20}'}
 CALL = ANSWER | {"content": "", "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": FUNCTION}]}
 
 
@@ -55,6 +56,8 @@ def script_for(engine, reply, ends, markers):
 
 def converse(lab, model, calls, tools):
     proxy, agent = lab.before([lab.engine(model)]), Agent("template", 100, tools=tools)
+    for offered in agent.tools:
+        offered["function"]["parameters"]["required"] = ["limit"]
     extra, modes = 0, set()
     for number in range(3):
         turn = agent.turn(proxy, logprobs=False, top_logprobs=None)

@@ -125,12 +125,13 @@ def test_a_conversation_moves_warm_from_a_draining_worker_to_a_new_one(lab, kind
     first = agent.turn(proxy)
     assert cli.ask(proxy, "workers", "add", newcomer.url)["state"] == "up"
     assert proxy.metric("snapshots") == 0
+    probed = newcomer.prefilled()
     # The turn comes before the save can have ended.
     assert proxy.admin(f"/api/workers/{first.worker}/drain", {}).status == 202
     moved = proxy.chat(agent.body()).ok()
     assert (moved.headers["X-Warmline-Cache"], moved.headers["X-Warmline-Miss"]) == ("snapshot", None)
     assert moved.headers["X-Warmline-Worker"] == f"127.0.0.1:{newcomer.port}"
-    assert newcomer.prefilled() < first.prefilled / 2
+    assert newcomer.prefilled() - probed < first.prefilled / 2
     agent.hear(moved.json()["choices"][0]["message"])
 
     assert cli.ask(proxy, "workers", "resume", first.worker)["state"] == "up"

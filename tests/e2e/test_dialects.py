@@ -142,8 +142,24 @@ def test_what_cannot_be_done_with_a_stored_response_is_refused_by_name(responses
     with pytest.raises(openai.BadRequestError) as caught:
         responses.retrieve(stored.id, stream=True)
     assert caught.value.param == "stream"
-    with pytest.raises(openai.NotFoundError, match=r"there is no route GET .*/input_items"):
-        responses.input_items.list(stored.id)
+    with pytest.raises(openai.NotFoundError, match=r"there is no route POST .*/cancel"):
+        responses.cancel(stored.id)
+    for query in ({"limit": 101}, {"order": "up"}, {"after": "nothing"}):
+        with pytest.raises(openai.BadRequestError) as caught:
+            responses.input_items.list(stored.id, **query)
+        assert [caught.value.param] == list(query)
+    with pytest.raises(openai.NotFoundError):
+        responses.input_items.list("resp_none")
+
+
+def test_the_input_items_of_a_chain_are_listed_in_pages(responses):
+    first = responses.create(model="m", input="One.")
+    second = responses.create(model="m", input=[{"role": "user", "content": "Two."}], previous_response_id=first.id)
+    page = responses.input_items.list(second.id, limit=2, order="asc")
+    assert (len(page.data), page.has_more, page.data[-1].id) == (2, True, first.output[-1].id)
+    said = [item.content[0].text.strip() for item in page]
+    assert said == ["One.", first.output_text.strip(), "Two."]
+    assert [item.content[0].text.strip() for item in responses.input_items.list(second.id)] == said[::-1]
 
 
 def test_a_hosted_tool_is_left_out_with_one_log_line(proxy, worker, responses):
@@ -169,7 +185,7 @@ REFUSALS = [
     ("messages", {"tool_choice": {"type": "tool", "name": "missing"}}, "tool_choice.name"),
     ("messages", {"max_tokens": -1}, "max_tokens"),
     ("responses", {"input": saying({"type": "input_file", "file_id": "f"})}, "input[1].content[0].type"),
-    ("responses", {"input": [{"type": "compaction", "encrypted_content": "x"}]}, "input[0].type"),
+    ("responses", {"input": [{"type": "unheard_of"}]}, "input[0].type"),
     ("responses", {"tools": [{"type": "local_shell"}]}, "tools[0].type"),
     ("responses", {"background": True}, "background"),
     ("responses", {"conversation": "conv_1"}, "conversation"),

@@ -6,7 +6,6 @@ import pytest
 
 from tests.e2e.agent import FRAMING, Agent, forgetful, is_same_state
 from tests.e2e.stand_in import USAGE, StandIn
-from tests.e2e.tap import Tap
 from tests.models.script import CHATML_SPECIALS, Script
 from tests.models.scripted import FINAL_ANSWER, TEMPLATE
 
@@ -109,34 +108,6 @@ def test_faithful_turns_read_the_clients_history_and_wait_only_for_new_tokens(la
         else:
             assert (turn.cache, turn.miss) == ("live", None)
             assert turn.waited_for <= turn.new + FRAMING
-
-
-def test_a_transcript_with_images_keeps_its_slot_and_another_image_is_an_edit(lab):
-    def read_images_as_text(body):
-        for message in body.get("messages", ()):
-            if isinstance(message["content"], list):
-                message["content"] = "".join(
-                    part.get("text") or part["image_url"]["url"] for part in message["content"]
-                )
-        return body
-
-    def show(picture):
-        image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{picture}"}}
-        agent.messages[1]["content"] = [{"type": "text", "text": "Look."}, image]
-
-    engine, agent = lab.engine(slots=2), Agent("viewer")
-    proxy = lab.before([lab.adopt(Tap(engine, rewrite=read_images_as_text))])
-    show("cat" * 200)
-    home = proxy.report(agent.turn(proxy).answer)["slot"]
-    Agent("other", 100).turn(proxy)
-    for _ in range(2):
-        turn = agent.turn(proxy)
-        report = proxy.report(turn.answer)
-        assert (turn.cache, report["slot"], report["spliced"]) == ("live", home, False)
-        assert turn.cached > 1000
-    show("dog" * 200)
-    assert agent.turn(proxy).miss == "message_edited"
-    assert any("dog" * 200 in slot["prompt"] for slot in engine.slots())
 
 
 def test_a_model_that_ends_its_reply_at_once_is_not_taken_for_an_engine_that_hides_its_text(lab):

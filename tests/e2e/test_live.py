@@ -180,7 +180,7 @@ def test_a_cut_reply_is_not_continued_but_its_prompt_is_resumed(lab, reference, 
         agent.hear(cut["message"])
     expected = agent.plain_state(reference("hybrid"))
     turn = agent.turn(proxy)
-    assert turn.miss == "reply_incomplete"
+    assert turn.miss == ("reply_incomplete" if replays_the_part else None)
     assert turn.prefilled < 400
     assert is_same_state(turn.state, expected)
 
@@ -191,7 +191,7 @@ def test_a_regenerated_reply_resumes_at_the_end_of_the_history(lab):
     first = agent.turn(proxy)
     del agent.messages[-2:]
     again = agent.turn(proxy)
-    assert again.miss == "regenerated"
+    assert again.miss is None
     assert again.prefilled < FRAMING
     assert is_same_state(again.state, first.state)
     assert agent.turn(proxy).is_warm

@@ -105,7 +105,7 @@ def test_each_model_has_its_own_workers(lab):
     unknown = proxy.chat(HELLO | {"model": "nope"})
     assert (unknown.status, unknown.json()["error"]["code"]) == (404, "model_not_found")
     proxy.chat(HELLO).ok()
-    assert proxy.request("/v1/embeddings", {"model": "m", "input": "a"}).status == 501
+    assert proxy.request("/v1/embeddings", {"model": "m", "input": "a"}).status == 400
     assert proxy.metric("slots", model="m", state="warm") == 1
 
 

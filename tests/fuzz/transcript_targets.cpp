@@ -8,9 +8,11 @@
 #include "tests/transcript/paging_support.hpp"
 #include "transcript/dialects/callable_tools.hpp"
 #include "transcript/dialects/chat_writer.hpp"
+#include "transcript/dialects/loose_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"
 #include "transcript/dialects/responses_writer.hpp"
 #include "transcript/json/digest.hpp"
+#include "transcript/mending.hpp"
 #include "transcript/sse.hpp"
 
 namespace warmline::fuzz {
@@ -53,6 +55,14 @@ void serve(std::string_view input, const std::function<Translated(json::Value)>&
   const std::array<std::string_view, 1> runs{first.messages};
   promise(is_json("[" + fold_system_messages(runs) + "]"), "folded messages are JSON");
   promise(is_json(with_callable_tools(chat.root(), request.loaded_tools).value_or("{}")), "callable tools are JSON");
+  promise(is_json(with_loose_tools(chat.root()).value_or("{}")), "loose tools are JSON");
+  std::string mended = request.chat_body;
+  for (int round = 0;; ++round) {
+    const std::optional<std::string> next = mend_history(Transcript(json::Outline(mended).root(), 1000));
+    if (!next) break;
+    promise(round < 2, "mending comes to an end");
+    mended = *next;
+  }
 }
 
 std::vector<std::string> events_of(std::string_view stream, std::size_t step) {
@@ -129,7 +139,7 @@ void worker_reply(std::string_view input) {
   for (const auto& writer : translating_writers()) {
     reply = {};
     std::string out;
-    writer->begin(out);
+    writer->begin({}, out);
     try {
       for (const std::string& data : events) {
         const json::Outline chunk = json::Outline::lenient(data);

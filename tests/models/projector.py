@@ -1,5 +1,6 @@
 """An image projector for the scripted models. Its weights are noise, so it serves only to be loaded and run."""
 
+import base64
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,13 @@ PATCH = 16
 LAYERS = 2
 
 
-def write(path: Path, model: Path) -> Path:
+def image(seed: int) -> dict[str, object]:
+    """A content part with a picture of noise."""
+    picture = f"P6 {SIDE} {SIDE} 255\n".encode() + np.random.default_rng(seed).bytes(SIDE * SIDE * 3)
+    return {"type": "image_url", "image_url": {"url": f"data:image/ppm;base64,{base64.b64encode(picture).decode()}"}}
+
+
+def write(path: Path, model: Path, seed: int = 1) -> Path:
     """Writes a LLaVA projector whose output fits `model`, and returns its path."""
     embedding = next(tensor for tensor in GGUFReader(model).tensors if tensor.name == "token_embd.weight")
     output = int(embedding.shape[0])
@@ -25,7 +32,7 @@ def write(path: Path, model: Path) -> Path:
     for name, shape in layers.items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
 
-    random = np.random.default_rng(1)
+    random = np.random.default_rng(seed)
     with gguf_file(path, "clip") as writer:
         writer.add_clip_has_vision_encoder(True)
         writer.add_clip_projector_type("mlp")

@@ -42,7 +42,7 @@ struct Gateway {
     const json::Outline outline(body);
     const Transcript transcript(outline.root(), 20'000);
     const Canonical canonical = canonicalize(transcript, hasher, rules, tenant, "m");
-    History history(transcript, canonical, hasher, records, {keep_sampled, rules.tidied_calls()});
+    History history(transcript, canonical, hasher, records, {keep_sampled, rules.tidied_calls(), true, &rules});
     const std::vector<std::string_view> runs = history.runs();
     const std::string forwarded = worker_body(outline.root(), {runs, history.tools()}).str();
     const json::Outline received(forwarded);

@@ -189,7 +189,7 @@ TEST(DateLinePattern, MatchesDatesAndNothingAroundThem) {
   const DriftRules rules({std::string(date_line_pattern)}, {}, false);
   for (const std::string line : {"Today's date is 2026-03-04", "Today's date: Wed Mar 04 2026", "Time 09:00",
                                  "Current date and time: Wednesday, March 4th, 2026 at 9:05 PM UTC"}) {
-    EXPECT_EQ(rules.mask(Role::system, "Hi.\\n" + line + "\\nGo."), R"(Hi.\n\u0001\nGo.)") << line;
+    EXPECT_EQ(rules.mask(Role::system, "Hi.\\n" + line + "\\nGo."), R"(Hi.\nGo.)") << line;
   }
   EXPECT_EQ(rules.mask(Role::system, "Today is a good day. Allow time: 5 minutes."), std::nullopt);
   EXPECT_EQ(rules.mask(Role::user, "Today's date is 2026-03-04"), std::nullopt);
@@ -199,10 +199,12 @@ TEST(DateLinePattern, MatchesDatesAndNothingAroundThem) {
 TEST_F(Drift, MovingRemindersStayWhereFirstServedOnlyUnderTheirRule) {
   using Layout = std::string (*)(const std::string&);
   const std::array<Layout, 4> layouts{
-      [](const std::string& text) { return said("user", text + "\\n\\n<env>1</env>"); },
-      [](const std::string& text) { return said("user", "<env>1</env>\\n<env>2</env>\\n" + text); },
-      [](const std::string& text) { return R"({"role":"user","content":[")" + text + R"(","<env>1</env>"]})"; },
-      [](const std::string& text) { return said("user", text) + "," + said("user", "<env>1</env>"); }};
+      [](const std::string& text) { return said("user", text + "\\n\\n<env>" + text + "</env>"); },
+      [](const std::string& text) { return said("user", "<env>" + text + "</env>\\n<env>2</env>\\n" + text); },
+      [](const std::string& text) {
+        return R"({"role":"user","content":[")" + text + R"(","<env>)" + text + R"(</env>"]})";
+      },
+      [](const std::string& text) { return said("user", text) + "," + said("user", "<env>" + text + "</env>"); }};
   for (const Layout reminded : layouts) {
     for (const bool on : {false, true}) {
       Gateway agent{.rules = on ? DriftRules({}, {"<env>.*?</env>"}, false) : DriftRules()};
@@ -309,6 +311,72 @@ TEST(RacingStarts, BothKeepTheirRepliesThoughTheySpellTheirSystemTextDifferently
   for (std::vector<std::string> messages : {slow, quick}) {
     messages.insert(messages.end(), {said("assistant", "Yes."), said("user", "More")});
     EXPECT_NE(gateway.send(request(messages)).messages.find(reply.message()), std::string::npos);
+  }
+}
+
+Served with_system(Gateway& gateway, const std::vector<std::string>& system, std::size_t turns) {
+  std::vector<std::string> messages = system;
+  for (std::size_t turn = 0; turn <= turns; ++turn) {
+    messages.push_back(said("user", "Question " + std::to_string(turn)));
+    if (turn < turns) messages.push_back(said("assistant", "Yes."));
+  }
+  return gateway.send(request(messages), Reply{.content = "Yes.", .finish_reason = "stop"});
+}
+
+TEST(DriftRule, VolatileTextMayComeAndGo) {
+  Gateway gateway{.rules = DriftRules({"<n>.*?</n>"}, {}, false)};
+  with_system(gateway, {said("system", "Be brief.")}, 0);
+  std::size_t turn = 0;
+  for (const char* text : {"Be brief.\\n<n>1</n>", "<n>1</n> <n>2</n>\\nBe brief.\\n<n>3</n>", "Be brief."}) {
+    const Served served = with_system(gateway, {said("system", text)}, ++turn);
+    EXPECT_EQ(served.miss, "") << text;
+    EXPECT_TRUE(served.messages.starts_with(said("system", "Be brief."))) << text;
+  }
+  EXPECT_EQ(with_system(gateway, {said("system", "Be long. <n>1</n>")}, turn).miss, "system_changed@0");
+
+  const std::string marker = said("system", "<n>1</n>");
+  with_system(gateway, {said("system", "Be kind."), marker}, 0);
+  EXPECT_EQ(with_system(gateway, {said("system", "Be kind."), marker, marker}, 1).miss, "");
+}
+
+TEST(DriftRule, AConversationThatWasKeyedWithASignForEachMatchIsStillFound) {
+  Gateway gateway;
+  with_system(gateway, {said("system", "It is \\u0001 now.")}, 0);
+  const Key former = with_system(gateway, {said("system", "It is \\u0001 now.")}, 1).key;
+  gateway.rules = DriftRules({"[0-9]+"}, {}, false);
+  EXPECT_EQ(with_system(gateway, {said("system", "It is 12 now.")}, 1).key, former);
+}
+
+TEST(DriftRule, AReminderIsServedAgainOnlyWhenItHasChanged) {
+  Gateway gateway{.rules = DriftRules({}, {"<mode>.*?</mode>", "<clock>.*?</clock>"}, false)};
+  std::vector<std::string> history;
+  std::vector<std::string> expected;
+  const std::vector<std::pair<std::string, bool>> modes{{"plan", true},  {"plan", false}, {"plan", false},
+                                                        {"build", true}, {"plan", true},  {"plan", false}};
+  for (const auto& [mode, is_news] : modes) {
+    const std::string words = "Question " + std::to_string(history.size());
+    const std::string clock = " <clock>" + std::to_string(history.size()) + "</clock>";
+    const std::string block = " <mode>" + mode + "</mode>";
+    history.push_back(said("user", std::string(words).append(block).append(clock)));
+    expected.push_back(said("user", std::string(words).append(is_news ? block : "").append(clock)));
+    EXPECT_EQ(gateway.send(request(history), Reply{.content = "Yes.", .finish_reason = "stop"}).messages,
+              joined(expected));
+    history.back() = said("user", words);
+    history.push_back(said("assistant", "Yes."));
+    expected.push_back(history.back());
+  }
+}
+
+TEST(AuthoredThinking, StaysDeletedAndMayBePutBack) {
+  for (const std::string& example :
+       {said("assistant", "<thinking>Say 4.</thinking>4"),
+        std::string(R"({"role":"assistant","content":"4","reasoning_content":"Say 4."})")}) {
+    Gateway gateway;
+    for (const std::string& reply : {example, said("assistant", "4"), example}) {
+      const std::vector<std::string> messages{said("user", "2+2?"), reply, said("user", "3+3?")};
+      EXPECT_EQ(gateway.send(request(messages), Reply{.content = "6", .finish_reason = "stop"}).messages,
+                joined(messages));
+    }
   }
 }
 

@@ -153,6 +153,17 @@ TEST(CallableTools, NarrowsTheGrammarToANamedToolAndLeavesOtherBodiesAlone) {
   EXPECT_EQ(text_at(sent, "tool_choice"), "required");
 }
 
+TEST(Messages, PutsANoteInPlaceOfWhatIsOldAndCannotBeRead) {
+  const std::string pdf = R"({"type":"document","title":"Plan","source":{"type":"base64"}})";
+  const std::string hosted =
+      R"({"role":"assistant","content":[{"type":"server_tool_use"},{"type":"text","text":"So."}]})";
+  const std::string note = "[Left out, since this model cannot read it: ";
+  const std::string old = user(pdf + R"(,{"type":"image","source":{"type":"file"}})") + "," + hosted;
+  EXPECT_EQ(turns(chat(old + "," + user(result("a", R"([{"type":"new"}])")))),
+            (Strings{"user: Title: Plan\n" + note + "document]\n" + note + "image]",
+                     "assistant: " + note + "server_tool_use]\nSo.", "tool: " + note + "new]"}));
+}
+
 TEST(Messages, NamesTheFieldThatItRefuses) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"[]", ""},
@@ -161,7 +172,7 @@ TEST(Messages, NamesTheFieldThatItRefuses) {
       {with_messages(R"({"role":"tool","content":""})"), "messages[0].role"},
       {with_messages(R"({"role":"user"})"), "messages[0].content"},
       {with_messages(hi + "," + user(picture + R"(,{"type":"text"})")), "messages[1].content[1].text"},
-      {with_messages(user(result("a", R"([{"type":"new"}])"))), "messages[0].content[0].content[0].type"},
+      {with_messages(user(R"({"type":"new"})")), "messages[0].content[0].type"},
       {with_messages(user(R"({"type":"document","source":{"type":"base64"}})")), "messages[0].content[0].source"},
       {with_messages(user(R"({"type":"image","source":{"type":"file"}})")), "messages[0].content[0].source.type"},
       {with_fields(R"("tools":[{"type":"bash_20250124","name":"bash"}])"), "tools[0].type"},

@@ -193,7 +193,7 @@ TEST(ReplayHabit, IsLearnedFromOneReplay) {
 }
 
 TEST(Splice, FindsTheCarrierOnlyInsideTheTemplatesFrame) {
-  const auto frame = splice::Frame::of("<u>" + std::string(splice::first_sentinel) + "n<a>");
+  const auto frame = splice::Frame::of("<u>" + std::string(splice::first_sentinel()) + "n<a>");
   ASSERT_TRUE(frame);
   EXPECT_EQ(frame->carrier("<u>one<a>two<u>threen<a>"), "one<a>two<u>three");
   EXPECT_EQ(frame->carrier("<s>onen<a>"), std::nullopt);

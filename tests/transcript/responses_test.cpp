@@ -158,11 +158,22 @@ TEST(Responses, ResolvesAReferenceToAStoredItemOnce) {
   EXPECT_EQ(refused_field(resolve, with_items(reference + "," + reference)), "input[1].id");
 }
 
+TEST(Responses, PutsANoteInPlaceOfWhatIsOldAndCannotBeRead) {
+  const std::string note = "[Left out, since this model cannot read it: ";
+  const std::string thought = R"({"type":"reasoning","summary":[{"type":"summary_text","text":"Hm."}]})";
+  const std::string items = R"({"role":"user","content":[{"type":"input_file"}]},)" + thought +
+                            R"(,{"type":"web_search_call"},)" + thought +
+                            R"(,{"role":"assistant","content":"So."},{"type":"compaction"})";
+  EXPECT_EQ(turns(chat_of(items)),
+            (Strings{"user: " + note + "input_file]", "assistant: " + note + "web_search_call]\nSo.",
+                     "user: " + note + "compaction]"}));
+}
+
 TEST(Responses, NamesTheFieldThatItRefuses) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"{}", "input"},
       {with_items("7"), "input[0]"},
-      {with_items(question + R"(,{"type":"compaction","encrypted_content":"x"})"), "input[1].type"},
+      {with_items(question + R"(,{"type":"unheard_of"})"), "input[1].type"},
       {with_items(R"({"type":"item_reference","id":"gone"})"), "input[0].id"},
       {with_items(R"({"type":"function_call","name":"f","arguments":"{}"})"), "input[0].call_id"},
       {with_items(R"({"role":"user","content":[{"type":"input_file"}]})"), "input[0].content[0].type"},
@@ -257,7 +268,7 @@ TEST(ResponsesWriter, HandsOverTheResponseBeforeItsLastEvent) {
     EXPECT_EQ(out.find("response.completed"), std::string::npos);
     stored = response;
   });
-  writer->begin(out);
+  writer->begin({}, out);
   writer->end(assembled(full_turn()), out);
   EXPECT_EQ(at(events_of(out).back(), "response"), stored);
 }

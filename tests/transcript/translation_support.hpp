@@ -109,7 +109,7 @@ inline Strings events_of(const std::string& stream) {
 inline Strings streamed(ReplyWriter& writer, const Strings& chunks) {
   std::string out;
   Reply reply;
-  writer.begin(out);
+  writer.begin({}, out);
   for (const std::string& chunk : chunks) {
     if (chunk.empty()) {
       writer.keep_alive(out);

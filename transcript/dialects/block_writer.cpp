@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "transcript/dialects/history.hpp"
+#include "transcript/json/text.hpp"
 
 namespace warmline::translation {
 
@@ -80,7 +81,7 @@ bool BlockWriter::advance_call(const Reply& reply, std::string& out) {
   const bool waited_for =
       calls_ < reply.calls.size() || text_.seen < reply.content.size() || reasoning_.seen < reply.reasoning.size();
   if (!waited_for || checked_bytes_ == arguments.size()) return false;
-  if (is_json_object(arguments)) return true;
+  if (json::is_escaped_object(arguments)) return true;
   checked_bytes_ = arguments.size();
   return false;
 }

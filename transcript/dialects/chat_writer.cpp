@@ -1,7 +1,6 @@
 #include "transcript/dialects/chat_writer.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include <fmt/format.h>
 
@@ -10,18 +9,59 @@
 namespace warmline {
 namespace {
 
-// The chunk, with this member null in each delta that has no value for it.
-std::string with_null(json::Value chunk, std::string_view member) {
+// The choice, with this member null in its delta if that has no value for it.
+json::Object with_null(json::Value choice, std::string_view member) {
+  json::Object delta(choice["delta"], {member});
+  const json::Value own = choice["delta"][member];
+  delta.raw(member, own.escaped().empty() ? "null" : own.raw());
+  return json::Object(choice, {"delta"}).raw("delta", delta.str());
+}
+
+template <typename Edit>
+std::string with_choices(json::Value response, Edit edit) {
   json::Array choices;
-  for (const json::Value choice : chunk["choices"]) {
-    json::Object delta(choice["delta"], {member});
-    const json::Value own = choice["delta"][member];
-    delta.raw(member, own.escaped().empty() ? "null" : own.raw());
-    choices.add(json::Object(choice, {"delta"}).raw("delta", delta.str()));
+  for (const json::Value choice : response["choices"]) choices.add(edit(choice));
+  return json::Object(response, {"choices"}).raw("choices", choices.str()).str();
+}
+
+// The response, with the prefill that warmline ordered for it counted as its own.
+std::string recounted(json::Value response, const Usage& usage) {
+  const std::size_t found = usage.found().value_or(0);
+  json::Object out(response, {"usage", "timings"});
+  if (const json::Value counts = response["usage"]) {
+    constexpr std::string_view member = "prompt_tokens_details";
+    const std::string details = json::Object(counts[member], {"cached_tokens"}).number("cached_tokens", found).str();
+    out.raw("usage", json::Object(counts, {member}).raw(member, details).str());
   }
-  std::string line = json::Object(chunk, {"choices"}).raw("choices", choices.str()).str();
-  std::ranges::replace(line, '\n', ' ');  // a worker's event may span lines
-  return line;
+  if (const json::Value timings = response["timings"]) {
+    const std::size_t tokens = std::max(usage.prompt.value_or(0), found + 1) - found;
+    const double ms = std::max((usage.prefill_seconds.value_or(0) + usage.seconds_before) * 1000, 0.001);
+    json::Object all(timings, {"cache_n", "prompt_n", "prompt_ms", "prompt_per_token_ms", "prompt_per_second"});
+    all.number("cache_n", found).number("prompt_n", tokens).real("prompt_ms", ms);
+    all.real("prompt_per_token_ms", ms / static_cast<double>(tokens));
+    out.raw("timings", all.real("prompt_per_second", 1000 * static_cast<double>(tokens) / ms).str());
+  }
+  return out.str();
+}
+
+// The response as the client gets it, or nothing if that is as the worker wrote it.
+std::optional<std::string> adapted(json::Value response, const Reply& reply, bool clears_reasoning) {
+  std::optional<std::string> text;
+  const auto rewrite = [&](auto edit) { text = text ? edit(json::Outline(*text).root()) : edit(response); };
+  const bool ends = static_cast<bool>(response["choices"].first()["finish_reason"]);
+  if (ends && clears_reasoning && !reply.reasoning.empty()) {
+    const auto clear = [&](json::Value choice) { return with_null(choice, reply.reasoning_field); };
+    rewrite([&](json::Value whole) { return with_choices(whole, clear); });
+  }
+  if (ends && reply.filled_context()) {  // no finish_reason stands for that
+    const auto explain = [](json::Value choice) {
+      return json::Object(choice, {"stop_reason"}).text("stop_reason", context_stop_reason);
+    };
+    rewrite([&](json::Value whole) { return with_choices(whole, explain); });
+  }
+  if (reply.usage.found() != reply.usage.cached && (response["usage"] || response["timings"]))
+    rewrite([&](json::Value whole) { return recounted(whole, reply.usage); });
+  return text;
 }
 
 class ChatWriter final : public ReplyWriter {
@@ -29,14 +69,14 @@ class ChatWriter final : public ReplyWriter {
   ChatWriter(bool wants_usage, bool clears_reasoning)
       : wants_usage_(wants_usage), clears_reasoning_(clears_reasoning) {}
 
-  void begin(std::string& /*out*/) override {}
+  void begin(const Usage& /*known*/, std::string& /*out*/) override {}
 
   void chunk(std::string_view event, json::Value chunk, const Reply& reply, std::string& out) override {
-    if (clears_reasoning_ && !reply.reasoning.empty() && chunk["choices"].first()["finish_reason"]) {
-      out.append("data: ").append(with_null(chunk, reply.reasoning_field)).append("\n\n");
-    } else if (wants_usage_ || !chunk["choices"].empty() || !chunk["usage"]) {
-      out += event;
-    }
+    if (!wants_usage_ && chunk["choices"].empty() && chunk["usage"]) return;
+    std::optional<std::string> line = chunk ? adapted(chunk, reply, clears_reasoning_) : std::nullopt;
+    if (!line) return static_cast<void>(out += event);
+    std::ranges::replace(*line, '\n', ' ');  // a worker's event may span lines
+    out.append("data: ").append(*line).append("\n\n");
   }
 
   void keep_alive(std::string& out) override { out += ": keep-alive\n\n"; }
@@ -44,7 +84,10 @@ class ChatWriter final : public ReplyWriter {
   void fail(const Error& error, std::string& out) override {
     out.append("data: ").append(openai_error(error)).append("\n\n");
   }
-  std::string whole(std::string body, const Reply& /*reply*/) override { return body; }
+  std::string whole(std::string body, const Reply& reply) override {
+    if (!reply.filled_context() && reply.usage.found() == reply.usage.cached) return body;
+    return adapted(json::Outline::lenient(body).root(), reply, false).value_or(body);
+  }
 
  private:
   bool wants_usage_;
@@ -63,13 +106,46 @@ Error refusal(int status, const std::string& message, std::string param = {}) {
   return {fault, status, "worker_error", message, std::move(param)};
 }
 
-bool is_overflow(json::Value error, std::string_view message) {
-  constexpr std::array<std::string_view, 5> phrases{"context length", "max_model_len",
-                                                    "max_completion_tokens is too large", "maximum model length",
-                                                    "exceeds the available context size"};
-  return error["code"].escaped() == "context_length_exceeded" ||
-         std::ranges::any_of(phrases,
+bool has_any(std::string_view message, std::initializer_list<std::string_view> phrases) {
+  return std::ranges::any_of(phrases,
                              [&](std::string_view phrase) { return message.find(phrase) != std::string_view::npos; });
+}
+
+// llama-server answers these with 500 or 501, though the request is at fault and no worker would do better.
+bool is_clients_mistake(std::string_view message) {
+  return has_any(message, {"input is not supported",
+                           "too large to process",
+                           "logits computation",
+                           "server does not support",
+                           "Failed to parse tool",
+                           "Failed to parse messages",
+                           "Invalid base64",
+                           "Invalid url",
+                           "Failed to download image",
+                           "Failed to load image",
+                           "Jinja Exception",
+                           "json.exception.type_error.302",
+                           "json.exception.out_of_range.403",
+                           "Cannot use both",
+                           "Cannot specify",
+                           "' is required",
+                           "\"prompt\" ",
+                           "\"json_schema\": ",
+                           "JSON schema conversion failed",
+                           "failed to parse grammar",
+                           "must be an array of",
+                           "must be a non-empty array",
+                           "Unsupported param",
+                           "Only no echo",
+                           "Unknown reasoning format",
+                           "n_cmpl cannot be",
+                           "requires --jinja"});
+}
+
+bool is_overflow(json::Value error, std::string_view message) {
+  return error["code"].escaped() == "context_length_exceeded" ||
+         has_any(message, {"context length", "max_model_len", "max_completion_tokens is too large",
+                           "maximum model length", "exceeds the available context size"});
 }
 
 }  // namespace
@@ -110,6 +186,7 @@ Error worker_error(int status, std::string_view body) {
   const auto context = error["n_ctx"].count();
   if (prompt_tokens && context > 0U) return overflow_error(*prompt_tokens, *context);
   if (status == 400 && is_overflow(error, message)) return context_overflow("prompt is too long: " + message);
+  if ((status == 500 || status == 501) && is_clients_mistake(message)) status = 400;
   return refusal(status, message, error["param"].text());
 }
 

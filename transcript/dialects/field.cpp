@@ -2,6 +2,7 @@
 
 #include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
+#include "transcript/mending.hpp"
 
 namespace warmline::translation {
 namespace {
@@ -70,6 +71,11 @@ std::string Field::path() const {
   }
   if (!member_.empty()) descend(path, member_);
   return path;
+}
+
+std::string unreadable(const Field& item, const Field& cause, Age age) {
+  if (age == Age::newest) cause.unsupported();
+  return omission_note(item.type());
 }
 
 Field request_field(json::Value body) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,12 @@ class Field {
   json::Value root_;
   std::string_view root_path_;
 };
+
+// What a user has just attached is refused if no worker can read it. Anything else would come again on every turn.
+enum class Age : std::uint8_t { old, newest };
+
+// The note that stands for an old item or part. For the newest it throws Error (400), which names `cause`.
+std::string unreadable(const Field& item, const Field& cause, Age age);
 
 // Throws Error (400) unless `body` is an object.
 Field request_field(json::Value body);

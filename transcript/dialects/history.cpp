@@ -10,18 +10,6 @@ namespace warmline::translation {
 
 bool is_blank(std::string_view text) { return json::trim_front(text).empty(); }
 
-bool is_json_object(std::string_view text) {
-  if (!json::trim_back(text).ends_with('}')) return false;
-  const std::string plain = json::unescape(text);
-  return json::Outline::lenient(plain).root().is_object();
-}
-
-std::string arguments_object(std::string_view arguments) {
-  if (is_blank(arguments)) return "{}";
-  if (is_json_object(arguments)) return std::string(arguments);
-  return json::escape(json::Object().escaped("malformed_arguments", arguments).str());
-}
-
 void Content::text(std::string_view text) {
   if (is_blank(text)) {
     blank_ += text;
@@ -146,7 +134,7 @@ void History::close_results() {
     Content text;
     for (Content::Part& part : result.content.parts_) {
       if (part.is_image) {
-        const std::string label = "[Tool image " + std::to_string(++count);
+        const std::string label = std::string(tool_image_label) + std::to_string(++count);
         text.text(label + ", shown below]");
         images.text(label + "]");
         images.image(std::move(part.text));

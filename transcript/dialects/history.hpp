@@ -6,16 +6,12 @@
 #include <vector>
 
 #include "transcript/json/writer.hpp"
+#include "transcript/mending.hpp"
 
 // All text here is escaped.
 namespace warmline::translation {
 
 bool is_blank(std::string_view text);
-bool is_json_object(std::string_view text);
-
-// Call arguments as a JSON object. Blank ones are {}. Anything else that is no object is wrapped in one, because
-// llama-server fails every request whose history holds arguments that it cannot parse.
-std::string arguments_object(std::string_view arguments);
 
 // The text and images of one message or tool result. Texts are joined by a newline. Clients drop blank ones when they
 // replay, so those count only where there is nothing else.

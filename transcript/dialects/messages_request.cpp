@@ -12,6 +12,7 @@
 namespace warmline {
 namespace {
 
+using translation::Age;
 using translation::Content;
 using translation::Field;
 
@@ -35,14 +36,16 @@ translation::Function function_of(const Field& tool) {
   return function;
 }
 
-std::string image_url(const Field& source) {
-  if (source.type() == "url") return std::string(source["url"].string());
-  if (source.type() != "base64") source["type"].unsupported();
-  return std::string("data:").append(source["media_type"].string()).append(";base64,").append(source["data"].string());
-}
-
 void add_labelled(Content& content, const char* label, const Field& text) {
   if (text) content.text(std::string(label).append(text.string()));
+}
+
+// The message to which only instructions or the start of a reply follow.
+const Field* newest_from_user(const std::vector<Field>& messages) {
+  auto message = messages.rbegin();
+  if ((*message)["role"].string() == "assistant") ++message;
+  while (message != messages.rend() && (*message)["role"].string() == "system") ++message;
+  return message == messages.rend() ? nullptr : &*message;
 }
 
 class Translator {
@@ -55,10 +58,11 @@ class Translator {
       if (request_[name]) request_[name].refuse("is not supported: send the whole conversation in 'messages'");
     }
     read_tools();
-    history_.system(system_text(request_["system"]));
+    history_.system(system_text(request_["system"], Age::newest));
     const std::vector<Field> messages = request_["messages"].elements();
     if (messages.empty()) request_["messages"].refuse("must hold at least one message");
-    for (const Field& message : messages) read_message(message);
+    const Field* newest = newest_from_user(messages);
+    for (const Field& message : messages) read_message(message, &message == newest ? Age::newest : Age::old);
 
     std::string prefill = history_.ends_in_reply() ? history_.said() : "";
     translation::WorkerBody body(request_);
@@ -130,7 +134,7 @@ class Translator {
     return "You can no longer call this tool: " + std::string(tool["name"].string());
   }
 
-  Content system_text(const Field& blocks) {
+  Content system_text(const Field& blocks, Age age) {
     if (blocks->is_string()) return Content(blocks.string());
     Content content;
     for (const Field& block : blocks.elements()) {
@@ -139,63 +143,77 @@ class Translator {
       } else if (block.type() == "tool_addition" || block.type() == "tool_removal") {
         content.text(tool_change(block));
       } else {
-        block["type"].unsupported();
+        content.text(unreadable(block, block["type"], age));
       }
     }
     return content;
   }
 
-  void add_blocks(Content& content, const Field& blocks) {
+  void add_blocks(Content& content, const Field& blocks, Age age) {
     if (blocks->is_string()) return content.text(blocks.string());
-    for (const Field& block : blocks.elements()) add_block(content, block);
+    for (const Field& block : blocks.elements()) add_block(content, block, age);
   }
 
-  void add_block(Content& content, const Field& block) {
+  void add_block(Content& content, const Field& block, Age age) {
     const std::string_view type = block.type();
     if (type == "text") {
       content.text(block["text"].string());
     } else if (type == "image") {
-      content.image(image_url(block["source"]));
+      add_image(content, block, age);
     } else if (type == "tool_reference") {
       content.text(load(block["tool_name"].string()));
     } else if (type == "document") {
-      const Field source = block["source"];
-      if (source.type() != "text" && source.type() != "content") source.refuse("must be text: workers read no PDFs");
-      add_labelled(content, "Title: ", block["title"]);
-      add_labelled(content, "Context: ", block["context"]);
-      add_blocks(content, source[source.type() == "text" ? "data" : "content"]);
+      add_document(content, block, age);
     } else if (type == "search_result") {
       add_labelled(content, "Title: ", block["title"]);
       add_labelled(content, "Source: ", block["source"]);
-      add_blocks(content, block["content"]);
+      add_blocks(content, block["content"], age);
     } else {
-      block["type"].unsupported();
+      content.text(unreadable(block, block["type"], age));
     }
   }
 
-  void read_message(const Field& message) {
+  static void add_image(Content& content, const Field& block, Age age) {
+    const Field source = block["source"];
+    if (source.type() == "url") return content.image(std::string(source["url"].string()));
+    if (source.type() != "base64") return content.text(unreadable(block, source["type"], age));
+    content.image(
+        std::string("data:").append(source["media_type"].string()).append(";base64,").append(source["data"].string()));
+  }
+
+  void add_document(Content& content, const Field& block, Age age) {
+    const Field source = block["source"];
+    const bool is_text = source.type() == "text" || source.type() == "content";
+    if (!is_text && age == Age::newest) source.refuse("must be text: workers read no PDFs");
+    add_labelled(content, "Title: ", block["title"]);
+    add_labelled(content, "Context: ", block["context"]);
+    if (!is_text) return content.text(omission_note(block.type()));
+    add_blocks(content, source[source.type() == "text" ? "data" : "content"], age);
+  }
+
+  void read_message(const Field& message, Age age) {
     const std::string_view role = message["role"].string();
     const Field content = message["content"];
     if (role == "system") {
       if (const Field effort = message["output_config"]["effort"]) effort_ = effort;
-      return history_.system(system_text(content));
+      return history_.system(system_text(content, Age::old));
     }
     if (role != "user" && role != "assistant") message["role"].unsupported();
     if (!content->is_string() && !content->is_array()) content.refuse("must be a string or an array of blocks");
-    role == "user" ? read_user(content) : read_assistant(content);
+    role == "user" ? read_user(content, age) : read_assistant(content);
   }
 
-  void read_user(const Field& blocks) {
+  void read_user(const Field& blocks, Age age) {
     if (blocks->is_string()) return history_.user(Content(blocks.string()));
     Content rest;
     bool answers = false;
     for (const Field& block : blocks.elements()) {
       if (block.type() != "tool_result") {
-        add_block(rest, block);
+        add_block(rest, block, age);
         continue;
       }
       Content result;
-      add_blocks(result, block["content"]);
+      add_blocks(result, block["content"], Age::old);
       history_.result(block["tool_use_id"].string(), std::move(result), block["is_error"].flag_or(false));
       answers = true;
     }
@@ -212,9 +230,11 @@ class Translator {
       } else if (type == "thinking") {
         history_.reasoning(block["thinking"].string());
       } else if (type == "tool_use") {
-        history_.call(block["id"].string(), block["name"].string(), json::escape(block["input"].object().raw()));
+        history_.call(block["id"].string(), block["name"].string(), arguments_object(*block["input"]));
+      } else if (type == "compaction" && block["content"]->is_string()) {
+        history_.say(std::string(block["content"].string()) + "\\n");
       } else if (type != "redacted_thinking") {  // only its vendor's models can read that
-        block["type"].unsupported();
+        history_.say(omission_note(type) + "\\n");
       }
     }
   }

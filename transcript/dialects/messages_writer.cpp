@@ -51,8 +51,8 @@ std::string error_object(const Error& error) {
 std::string messages_usage(const Usage& usage) {
   const std::size_t prompt = usage.prompt.value_or(0);
   json::Object out;
-  out.number("input_tokens", prompt - std::min(prompt, usage.cached.value_or(0)));
-  if (usage.cached) out.number("cache_read_input_tokens", *usage.cached);
+  out.number("input_tokens", prompt - std::min(prompt, usage.found().value_or(0)));
+  if (const auto found = usage.found()) out.number("cache_read_input_tokens", *found);
   out.number("output_tokens", usage.completion.value_or(0));
   if (usage.reasoning) {
     out.raw("output_tokens_details", json::Object().number("thinking_tokens", *usage.reasoning).str());
@@ -61,6 +61,7 @@ std::string messages_usage(const Usage& usage) {
 }
 
 std::string_view stop_reason(const Reply& reply) {
+  if (reply.filled_context()) return context_stop_reason;
   if (reply.ran_out()) return "max_tokens";
   if (reply.finish_reason == "content_filter") return "refusal";
   if (!reply.calls.empty()) return "tool_use";
@@ -84,7 +85,7 @@ std::string block_object(const Block& block) {
     out.escaped("signature", block.text.empty() ? "" : signature);
   } else {
     out.escaped("type", "tool_use").escaped("id", block.call_id).escaped("name", block.name);
-    out.raw("input", json::unescape(translation::arguments_object(block.text)));
+    out.raw("input", json::unescape(arguments_object(block.text)));
   }
   return out.str();
 }
@@ -102,10 +103,10 @@ class MessagesWriter final : public translation::BlockWriter {
   MessagesWriter(const MessagesRequest& request, std::string_view id)
       : BlockWriter(id, request.prefill), model_(request.model) {}
 
-  void begin(std::string& out) override {
+  void begin(const Usage& known, std::string& out) override {
     json::Object start;
     start.raw("stop_reason", "null").raw("stop_sequence", "null");
-    append_event(out, "message_start", json::Object().raw("message", message(start, {})));
+    append_event(out, "message_start", json::Object().raw("message", message(start, known)));
   }
 
   void keep_alive(std::string& out) override { append_event(out, "ping", {}); }

@@ -9,6 +9,9 @@
 
 namespace warmline {
 
+// Anthropic's name for a reply that ended with its context full.
+inline constexpr std::string_view context_stop_reason = "model_context_window_exceeded";
+
 // Writes a worker's chat completion in the caller's dialect. One writer serves one request.
 //
 // A stream is: begin, any number of chunk and keep_alive, then end or fail. Each appends whole events to `out`.
@@ -22,8 +25,8 @@ class ReplyWriter {
   ReplyWriter& operator=(ReplyWriter&&) = delete;
   virtual ~ReplyWriter() = default;
 
-  // Called as the headers go out, which may be long before a worker has answered.
-  virtual void begin(std::string& out) = 0;
+  // Called as the headers go out, which may be long before a worker has answered. `known` is what is known by then.
+  virtual void begin(const Usage& known, std::string& out) = 0;
   // `reply` has absorbed `chunk` already. `event` is the chunk as the worker framed it. A chunk that only adds text
   // may be missing.
   virtual void chunk(std::string_view event, json::Value chunk, const Reply& reply, std::string& out) = 0;

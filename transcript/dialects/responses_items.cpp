@@ -8,14 +8,14 @@
 namespace warmline::translation {
 namespace {
 
-std::string_view part_text(const Field& part) {
+std::string text_of(const Field& part, Age age) {
   const std::string_view type = part.type();
-  if (type == "refusal") return part["refusal"].string();
-  if (type != "text" && !type.ends_with("_text")) part["type"].unsupported();
-  return part["text"].string();
+  if (type == "refusal") return std::string(part["refusal"].string());
+  if (type != "text" && !type.ends_with("_text")) return unreadable(part, part["type"], age);
+  return std::string(part["text"].string());
 }
 
-Content content_of(const Field& parts, bool with_images, Content content = {}) {
+Content content_of(const Field& parts, bool with_images, Age age, Content content = {}) {
   if (!parts) parts.refuse("is required");
   if (parts->is_string()) {
     content.text(parts.string());
@@ -23,11 +23,13 @@ Content content_of(const Field& parts, bool with_images, Content content = {}) {
   }
   for (const Field& part : parts.elements()) {
     if (!with_images || part.type() != "input_image") {
-      content.text(part_text(part));
-    } else if (!part["image_url"] && part["file_id"]) {
+      content.text(text_of(part, age));
+    } else if (part["image_url"] || !part["file_id"]) {
+      content.image(std::string(part["image_url"].string()));
+    } else if (age == Age::newest) {
       part["file_id"].refuse("is not supported: send the image as 'image_url'");
     } else {
-      content.image(std::string(part["image_url"].string()));
+      content.text(omission_note(part.type()));
     }
   }
   return content;
@@ -36,7 +38,7 @@ Content content_of(const Field& parts, bool with_images, Content content = {}) {
 std::string joined(const Field& parts, std::string_view separator) {
   if (parts->is_string()) return std::string(parts.string());
   std::string text;
-  for (const Field& part : parts.elements()) text.append(text.empty() ? "" : separator).append(part_text(part));
+  for (const Field& part : parts.elements()) text.append(text.empty() ? "" : separator).append(text_of(part, Age::old));
   return text;
 }
 
@@ -50,21 +52,22 @@ std::string_view item_type(const Field& item) {
 ItemReader::ItemReader(const Field& request, History& history, ResponsesToolbox& tools)
     : history_(history), tools_(tools), effort_(request["reasoning"]["effort"]), format_(request["text"]["format"]) {}
 
-void ItemReader::read(const Field& item) {
+void ItemReader::read(const Field& item, Age age) {
   const std::string_view type = item_type(item);
   const bool after_text = std::exchange(after_text_, false);
+  const bool after_note = std::exchange(after_note_, false);
   if (type == "message") {
-    read_message(item, after_text);
+    read_message(item, after_text, age);
   } else if (type == "reasoning") {
-    read_reasoning(item);
+    read_reasoning(item, after_note);
   } else if (type == "function_call") {
-    read_call(item, arguments_object(item["arguments"].string()));
+    read_call(item, arguments_object(*item["arguments"]));
   } else if (type == "custom_tool_call") {
     read_call(item, json::escape(json::Object().escaped(custom_parameter, item["input"].string()).str()));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     read_result(item);
   } else if (type == "tool_search_call") {
-    history_.call(item["call_id"].string_or(), search_tool_name, json::escape(item["arguments"].object().raw()));
+    history_.call(item["call_id"].string_or(), search_tool_name, arguments_object(*item["arguments"]));
   } else if (type == "tool_search_output") {
     const Content found = tools_.load(item["tools"]);
     history_.result(item["call_id"].string_or(), found.empty() ? Content("No tools were found.") : found);
@@ -72,13 +75,17 @@ void ItemReader::read(const Field& item) {
     history_.started() ? history_.system(tools_.load(item["tools"])) : tools_.show(item["tools"]);
   } else if (type == "agent_message") {
     const std::string heading = "Message from " + std::string(item["author"].string_or("another agent")) + ":";
-    history_.user(content_of(item["content"], true, Content(heading)));
+    history_.user(content_of(item["content"], true, Age::old, Content(heading)));
   } else if (type == "current_time_reminder") {
     history_.system(Content("Current time: " + std::string(item["current_time"].string())));
   } else if (type == "configuration_update") {
     read_update(item);
+  } else if (type.ends_with("_call")) {  // of a hosted tool, in the middle of a reply
+    history_.say(omission_note(type) + "\\n");
+    after_note_ = true;
   } else {
-    item["type"].unsupported();
+    const bool is_no_attachment = type.ends_with("_output") || type.find("compaction") != std::string_view::npos;
+    history_.user(Content(unreadable(item, item["type"], is_no_attachment ? Age::old : age)));
   }
 }
 
@@ -86,10 +93,10 @@ void ItemReader::end_reply() {
   if (history_.ends_in_reply()) history_.user(Content("Continue."));
 }
 
-void ItemReader::read_message(const Field& item, bool after_text) {
+void ItemReader::read_message(const Field& item, bool after_text, Age age) {
   const std::string_view role = item["role"].string();
-  if (role == "user") return history_.user(content_of(item["content"], true));
-  if (role == "system" || role == "developer") return history_.system(content_of(item["content"], false));
+  if (role == "user") return history_.user(content_of(item["content"], true, age));
+  if (role == "system" || role == "developer") return history_.system(content_of(item["content"], false, age));
   if (role != "assistant") item["role"].unsupported();
   if (after_text) end_reply();
   history_.say(joined(item["content"], ""));
@@ -97,11 +104,12 @@ void ItemReader::read_message(const Field& item, bool after_text) {
 }
 
 // An item with no text holds only what its vendor encrypted, which no other model can read.
-void ItemReader::read_reasoning(const Field& item) {
+void ItemReader::read_reasoning(const Field& item, bool after_note) {
   std::string text = joined(item["content"], "\\n\\n");
   if (is_blank(text)) text = joined(item["summary"], "\\n\\n");
+  after_note_ = after_note;
   if (is_blank(text)) return;
-  if (item["encrypted_content"].string_or() != continued_reasoning) end_reply();
+  if (!after_note && item["encrypted_content"].string_or() != continued_reasoning) end_reply();
   history_.reasoning(text);
 }
 
@@ -111,9 +119,9 @@ void ItemReader::read_call(const Field& item, std::string_view arguments) {
 
 // Output that answers no call cannot be a tool message.
 void ItemReader::read_result(const Field& item) {
-  if (const Field id = item["call_id"]) return history_.result(id.string(), content_of(item["output"], true));
+  if (const Field id = item["call_id"]) return history_.result(id.string(), content_of(item["output"], true, Age::old));
   const std::string tool = flat_name(item["namespace"].string_or(), item["name"].string_or("a tool"));
-  history_.user(content_of(item["output"], true, Content("Output of " + tool + ":")));
+  history_.user(content_of(item["output"], true, Age::old, Content("Output of " + tool + ":")));
 }
 
 void ItemReader::read_update(const Field& item) {

@@ -19,7 +19,7 @@ class ItemReader {
  public:
   ItemReader(const Field& request, History& history, ResponsesToolbox& tools);
 
-  void read(const Field& item);
+  void read(const Field& item, Age age);
   // A client that lost a stream resends with the finished items of its reply last. In this dialect that asks for a
   // new reply, so a user message is put after them, both then and when more has followed.
   void end_reply();
@@ -29,8 +29,8 @@ class ItemReader {
   [[nodiscard]] const Field& format() const { return format_; }
 
  private:
-  void read_message(const Field& item, bool after_text);
-  void read_reasoning(const Field& item);
+  void read_message(const Field& item, bool after_text, Age age);
+  void read_reasoning(const Field& item, bool after_note);
   void read_call(const Field& item, std::string_view arguments);
   void read_result(const Field& item);
   void read_update(const Field& item);
@@ -40,6 +40,7 @@ class ItemReader {
   Field effort_;
   Field format_;
   bool after_text_ = false;  // the last item was an assistant message
+  bool after_note_ = false;  // or it stands for a hosted call, so its reply goes on
 };
 
 }  // namespace warmline::translation

@@ -11,6 +11,7 @@
 namespace warmline {
 namespace {
 
+using translation::Age;
 using translation::Field;
 
 // The items that an item_reference may name. Each may be named once, so that a short request stays short.
@@ -61,9 +62,15 @@ std::string read_input(const Field& input, Referable referable, translation::His
     history.user(translation::Content(input.string()));
     return items.raw(text_message({}, "user", input.string())).str();
   }
-  for (Field item : input.elements()) {
+  std::vector<Field> given = input.elements();
+  const auto is_instruction = [](const Field& item) {
+    const std::string_view role = (*item)["role"].escaped();
+    return role == "system" || role == "developer";
+  };
+  const auto newest = std::find_if_not(given.rbegin(), given.rend(), is_instruction);
+  for (Field& item : given) {
     if (translation::item_type(item) == "item_reference") item = Field(referable.take(item["id"]), "item_reference");
-    reader.read(item);
+    reader.read(item, newest == given.rend() || &item >= &*newest ? Age::newest : Age::old);
     keep_item(items, item);
   }
   return items.str();
@@ -157,7 +164,7 @@ ResponsesRequest translate_responses(json::Value request, const std::vector<json
   translation::ItemReader reader(root, history, tools);
   tools.show(root["tools"]);
   history.system(translation::Content(root["instructions"].string_or()));
-  for (const json::Value item : earlier_items) reader.read(Field(item, "previous_response_id"));
+  for (const json::Value item : earlier_items) reader.read(Field(item, "previous_response_id"), Age::old);
 
   ResponsesRequest out;
   out.input_items = read_input(root["input"], {earlier_items, referable_items}, history, reader);

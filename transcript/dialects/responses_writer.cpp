@@ -44,7 +44,7 @@ std::string custom_input(std::string_view arguments) {
 std::string usage_object(const Usage& usage) {
   if (!usage.prompt || !usage.completion) return "null";
   json::Object input;
-  input.number("cached_tokens", usage.cached.value_or(0)).number("cache_write_tokens", 0);
+  input.number("cached_tokens", usage.found().value_or(0)).number("cache_write_tokens", 0);
   json::Object out;
   out.number("input_tokens", *usage.prompt).raw("input_tokens_details", input.str());
   out.number("output_tokens", *usage.completion);
@@ -57,6 +57,16 @@ std::string_view error_code(const Error& error) {
   if (error.fault() == Fault::overflow) return "context_length_exceeded";
   if (error.status() == 429) return "rate_limit_exceeded";
   return error.status() < 500 ? "invalid_prompt" : "server_error";
+}
+
+std::string response_error(const Error& error) {
+  return json::Object().escaped("code", error_code(error)).text("message", error.what()).str();
+}
+
+// No reason for an incomplete response stands for a full context.
+std::string_view status_of(const Reply& reply) {
+  if (reply.filled_context()) return "failed";
+  return translation::was_cut(reply) ? "incomplete" : "completed";
 }
 
 struct Outcome {
@@ -77,7 +87,7 @@ class ResponsesWriter final : public translation::BlockWriter {
         created_at_(created_at),
         on_done_(std::move(on_done)) {}
 
-  void begin(std::string& out) override {
+  void begin(const Usage& /*known*/, std::string& out) override {
     announce("created", response({}), out);
     announce("in_progress", response({}), out);
   }
@@ -96,14 +106,13 @@ class ResponsesWriter final : public translation::BlockWriter {
 
   void end(const Reply& reply, std::string& out) override {
     const std::string last = finish(reply, out);
-    announce(translation::was_cut(reply) ? "incomplete" : "completed", last, out);
+    announce(status_of(reply), last, out);
   }
 
   // An open item stays open: clients would take a closed one into their history, or run it.
   void fail(const Error& error, std::string& out) override {
-    if (sequence_ == 0) begin(out);
-    const std::string cause = json::Object().escaped("code", error_code(error)).text("message", error.what()).str();
-    announce("failed", response({.status = "failed", .error = cause}), out);
+    if (sequence_ == 0) begin({}, out);
+    announce("failed", response({.status = "failed", .error = response_error(error)}), out);
   }
 
   std::string whole(std::string body, const Reply& reply) override {
@@ -163,7 +172,7 @@ class ResponsesWriter final : public translation::BlockWriter {
 
   [[nodiscard]] std::string final_text(const Block& block) const {
     if (form_ == &custom_form) return custom_input(block.text);
-    if (form_ == &search_form) return translation::arguments_object(block.text);
+    if (form_ == &search_form) return arguments_object(block.text);
     return form_ == &function_form && block.text.empty() ? "{}" : block.text;
   }
 
@@ -229,8 +238,10 @@ class ResponsesWriter final : public translation::BlockWriter {
       open({.kind = Block::Kind::text}, out);
       close(false, out);
     }
-    Outcome outcome{.status = cut ? "incomplete" : "completed", .usage = usage_object(reply.usage)};
-    if (cut) {
+    Outcome outcome{.status = status_of(reply), .usage = usage_object(reply.usage)};
+    if (reply.filled_context()) {
+      outcome.error = response_error(context_overflow("the context filled up before the reply was complete"));
+    } else if (cut) {
       const std::string_view reason = reply.ran_out() ? "max_output_tokens" : "content_filter";
       outcome.incomplete_details = json::Object().escaped("reason", reason).str();
     }

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "transcript/error.hpp"
+#include "transcript/json/outline.hpp"
 
 namespace warmline::json {
 namespace {
@@ -248,6 +249,12 @@ std::string_view trim_back(std::string_view escaped) {
     escaped.remove_suffix(2);
   }
   return escaped;
+}
+
+bool is_escaped_object(std::string_view escaped) {
+  if (!trim_back(escaped).ends_with('}')) return false;
+  const std::string plain = unescape(escaped);
+  return Outline::lenient(plain).root().is_object();
 }
 
 }  // namespace warmline::json

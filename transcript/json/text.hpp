@@ -31,6 +31,9 @@ std::string canonical(std::string_view spelling, std::vector<const char*>& lone_
 // ends before a space if one is near.
 std::string_view whole_start(std::string_view escaped, std::size_t bytes);
 
+// Whether an escaped text is a whole JSON object.
+bool is_escaped_object(std::string_view escaped);
+
 std::string_view trim_front(std::string_view escaped);
 std::string_view trim_back(std::string_view escaped);
 inline std::string_view trim(std::string_view escaped) { return trim_back(trim_front(escaped)); }

@@ -158,13 +158,8 @@ Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& can
 void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled) {
   const std::string_view bytes = bytes_of(sampled.ids);
   const Key hash = hash_of(engine, bytes);
-  std::optional<router::Record> record = records.find(sampled.reply);
-  // Later turns were built on the earlier tokens of a reply that has been continued.
-  if (!record || (record->continued && record->text && record->text != hash)) return;
   const std::size_t keep = sampled.kept * sizeof(Token);
-  records.put_text(sampled.reply, {sampled.base_reply, keep, std::string(bytes.substr(keep))});
-  record->text = hash;
-  records.put(sampled.reply, *record);
+  if (!records.put_sampled(sampled.reply, hash, {sampled.base_reply, keep, std::string(bytes.substr(keep))})) return;
   keep_in_memory(engine, sampled.reply, std::move(sampled.ids), hash);
 }
 

@@ -19,7 +19,7 @@ constexpr std::size_t most_failed_transfers = 3;
 class BatchingSession final : public Session {
  public:
   BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Prompt described)
-      : Session(std::move(granted), std::move(described), engine.endpoint->id),
+      : Session(std::move(granted), std::move(described), *engine.endpoint),
         engine_(engine),
         records_(prompt.conversation->records) {
     const Conversation& conversation = *prompt.conversation;

@@ -51,6 +51,7 @@ struct HostReport {
   std::string worker;
   std::string paging;
   std::string error;
+  std::optional<std::size_t> prompt_tokens;
 };
 
 // The host learns from the user agent how this client replays replies.
@@ -67,7 +68,7 @@ std::vector<std::pair<std::string_view, std::string>> headers_for(const Caller& 
 class HostSession final : public Session {
  public:
   HostSession(const Engine& engine, router::SharedLease granted, Prompt described)
-      : Session(std::move(granted), std::move(described), engine.endpoint->id), engine_(engine) {}
+      : Session(std::move(granted), std::move(described), *engine.endpoint), engine_(engine) {}
 
   [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
     BodyEdits edits = common_edits(engine_.profile().model, client_streams, without_output_limit);
@@ -82,12 +83,17 @@ class HostSession final : public Session {
                                    .saved = number_in(header("x-warmline-saved")).value_or(0),
                                    .worker = std::string(header("x-warmline-worker")),
                                    .paging = std::string(header(paging_header)),
-                                   .error = std::string(header("x-warmline-error"))});
+                                   .error = std::string(header("x-warmline-error")),
+                                   .prompt_tokens = number_in(header("x-warmline-prompt-tokens"))});
     if (const auto reason = named<router::Reason>(router::reason_names, header("x-warmline-miss")))
       report.miss = {*reason, number_in(header("x-warmline-miss-message")).value_or(0)};
     // This host cannot know why the conversation has left another.
     if (prompt.moved && report.source != router::Source::live && report.source != router::Source::snapshot)
       report.miss = {*prompt.moved, 0};
+  }
+
+  [[nodiscard]] std::optional<std::size_t> told_prompt_tokens() const override {
+    return report_ ? report_->prompt_tokens : std::nullopt;
   }
 
   // A death counts here too, so that a request which kills engines is not taken from host to host.

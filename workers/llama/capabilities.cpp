@@ -69,6 +69,9 @@ std::string SlotProfile::serialize() const {
       .number("ram_cache", static_cast<unsigned>(ram_cache))
       .number("state_bytes", state_bytes)
       .number("token_bytes", token_bytes)
+      .number("micro_batch", micro_batch)
+      .flag("restores_checkpoints", restores_checkpoints)
+      .text("sight", sight)
       .str();
 }
 
@@ -88,6 +91,9 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
           cache > static_cast<std::size_t>(RamCache::always) ? RamCache::unknown : static_cast<RamCache>(cache),
       .state_bytes = stored["state_bytes"].count().value_or(0),
       .token_bytes = stored["token_bytes"].count().value_or(0),
+      .micro_batch = stored["micro_batch"].count().value_or(router::usual_micro_batch),
+      .restores_checkpoints = stored["restores_checkpoints"].is_true(),
+      .sight = stored["sight"].text(),
   };
 }
 

@@ -43,8 +43,11 @@ struct SlotProfile {
   bool reads_carrier = true;     // the special tokens in a message's text stay special
   bool keeps_idle_slots = true;  // a task in one slot does not empty the others
   RamCache ram_cache = RamCache::unknown;
-  std::uint64_t state_bytes = 0;  // of a slot file with one token
-  std::uint64_t token_bytes = 0;  // that each further token adds
+  std::uint64_t state_bytes = 0;                        // of a slot file with one token
+  std::uint64_t token_bytes = 0;                        // that each further token adds
+  std::size_t micro_batch = router::usual_micro_batch;  // between the checkpoints before a prompt's end
+  bool restores_checkpoints = false;                    // a slot file has them, so a restored slot can rewind
+  std::string sight;  // logprobs on a fixed image; empty unless it reads images, and counts their tokens
 
   // Whether a pinned request can resume from a prompt that its slot does not hold.
   [[nodiscard]] bool recalls() const { return ram_cache != RamCache::none && ram_cache != RamCache::unpinned; }
@@ -60,6 +63,9 @@ struct Capabilities {
   std::uint64_t launches = 0;   // its supervisor's count of restarts
   bool is_known = false;        // it was probed before warmline last started, and no slot was touched since
   Key identity;                 // of all that a saved state depends on; none: it gets no snapshots
+  std::size_t context = 0;      // of a slot
+  bool reads_images = false;
+  std::string media_marker;  // what a rendering has in place of an image or a sound. Escaped
   TemplateProfile chat;
   SlotProfile slot;
 

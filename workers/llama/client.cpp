@@ -56,14 +56,24 @@ std::string Client::instance(const CallOptions& options) const {
   return marker.size() >= random_marker_size && marker.starts_with("<__media_") ? marker : "";
 }
 
-std::string Client::render(std::string_view chat_body, const CallOptions& options) const {
-  constexpr std::string_view path = "/apply-template";
-  HttpReply answer = http_.post(path, chat_body, options);
+// These routes do nothing but read the request, so a server error is its fault too.
+json::Document Client::post_chat(std::string_view path, std::string_view body, const CallOptions& options) const {
+  HttpReply answer = http_.post(path, body, options);
   if (answer.status == 400 || answer.status == 500) {
     const Error refusal = worker_error(answer.status, answer.body);
-    throw Error(Fault::declined, refusal.status(), refusal.code(), refusal.what(), refusal.param());
+    throw Error(Fault::declined, 400, refusal.code(), refusal.what(), refusal.param());
   }
-  const json::Document reply(body_of(std::move(answer), path));
+  return json::Document(body_of(std::move(answer), path));
+}
+
+std::size_t Client::count_chat(std::string_view chat_body, const CallOptions& options) const {
+  const auto count = post_chat("/v1/chat/completions/input_tokens", chat_body, options)["input_tokens"].count();
+  if (!count) throw declined("/v1/chat/completions/input_tokens gave no count");
+  return *count;
+}
+
+std::string Client::render(std::string_view chat_body, const CallOptions& options) const {
+  const json::Document reply = post_chat("/apply-template", chat_body, options);
   if (!reply["prompt"].is_string()) throw declined("/apply-template gave no prompt");
   return std::string(reply["prompt"].escaped());
 }
@@ -116,15 +126,24 @@ json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
 Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const {
   json::Object body = completion_body(slot, tokens);
   body.number("n_predict", 0).flag("cache_prompt", reuses).flag("stream", true).flag("return_progress", true);
+  // A prefill that came late would leave the slot other than the frontier says, and the next one might abort the
+  // engine.
+  CallOptions in_order = options;
+  in_order.keeps_order = true;
   EventReader events;
-  events.feed(body_of(http_.post("/completion", body.str(), options), "/completion"));
-  std::string last;
-  while (const auto event = events.next()) last = event->data;
-  const json::Document result(std::move(last));
-  const json::Value timings = result["timings"];
-  const auto evaluated = timings["prompt_n"].count();
+  events.feed(body_of(http_.post("/completion", body.str(), in_order), "/completion"));
+  Prefilled result;
+  std::optional<std::size_t> evaluated;
+  while (const auto event = events.next()) {
+    const json::Outline chunk = json::Outline::lenient(event->data);
+    if (const auto done = chunk["prompt_progress"]["processed"].count()) result.batch_ends.push_back(*done);
+    evaluated = chunk["timings"]["prompt_n"].count();
+    result.seconds = chunk["timings"]["prompt_ms"].number().value_or(0) / 1000;
+  }
   if (!evaluated || *evaluated > tokens.size()) throw declined("/completion did not finish a prefill");
-  return {tokens.size() - *evaluated, *evaluated};
+  result.cached = tokens.size() - *evaluated;
+  result.evaluated = *evaluated;
+  return result;
 }
 
 Prefilled Client::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {

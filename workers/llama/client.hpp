@@ -27,6 +27,8 @@ struct SlotRef {
 struct Prefilled {
   std::size_t cached = 0;
   std::size_t evaluated = 0;
+  double seconds = 0;
+  std::vector<std::size_t> batch_ends;
 };
 
 // llama-server's control calls. They block, and throw Error. Text is escaped. Thread-safe.
@@ -42,6 +44,8 @@ class Client {
   // The prompt that the template makes of a chat request. If it refuses one, the error has the engine's own words,
   // which may quote the request: they are for the client, and not for the log.
   [[nodiscard]] std::string render(std::string_view chat_body, const CallOptions& options) const;
+  // The size of that prompt, its images included. It is refused in the same way. Only current builds have this.
+  [[nodiscard]] std::size_t count_chat(std::string_view chat_body, const CallOptions& options) const;
   // `whole` adds what the engine puts before a prompt.
   [[nodiscard]] Tokens tokenize(std::string_view text, bool whole, const CallOptions& options) const;
   // In pieces, since the answer to a long text takes a hundred times its size. Each cut may add a token or two. Once
@@ -72,6 +76,8 @@ class Client {
   static json::Object completion_body(SlotRef slot, TokenSpan tokens);
 
  private:
+  [[nodiscard]] json::Document post_chat(std::string_view path, std::string_view body,
+                                         const CallOptions& options) const;
   Prefilled evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const;
 
   HttpClient http_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "telemetry/metric_names.hpp"
-#include "transcript/json/text.hpp"
+#include "workers/llama/carrier.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -51,22 +51,27 @@ class Composer {
         options_(options),
         renderer_(engine, conversation, options) {}
 
-  Composed run() {
+  Composed run(bool plainly) {
+    renderer_.media().require_readable(plainly, options_);
     out_.prompt.ends_in_prefill = history_.ends_in_prefill();
+    out_.prompt.exact = renderer_.media().empty() || renderer_.media().is_counted();
     if (const auto last = history_.last_generated()) {
       services_.texts.wait_for(links_[*last].key);
       out_.expected = links_[*last].record->tokens;
       if (!conversation_.live) learn_habit(links_[*last]);
     }
-    const std::optional<std::size_t> base = find_base();
-    if (history_.has_media()) {
-      draw_sketch();
-    } else {
-      out_.spliced = base && out_.base->hash && conversation_.policy.keep_sampled && !history_.ends_in_prefill() &&
-                     splice_after(*base);
-      if (!out_.spliced) render_plainly();
-      tokenize();
-      if (base && base == history_.last_generated()) out_.expected = out_.base->tokens->size() - 1;
+    const std::optional<std::size_t> base = find_base(links_.size() - 1);
+    const std::shared_ptr<const PromptStart> known = base == history_.last_generated() ? out_.base : nullptr;
+    if (base && out_.base->hash && conversation_.policy.keep_sampled) {
+      // Where no carrier fits the last reply as it was sampled, that one reply is rendered again.
+      out_.spliced = !plainly && (splice_after(*base) || splice_after(find_base(*base)));
+      if (!out_.spliced) services_.metrics.add(metric::cache_failures, {"splice"});
+    }
+    if (!out_.spliced) render_plainly();
+    tokenize();
+    if (known) {
+      out_.expected = known->tokens->size() - 1;
+      out_.drifts = !out_.text.starts_with(known->text);
     }
     return std::move(out_);
   }
@@ -85,15 +90,16 @@ class Composer {
     services_.texts.habits.put(key, std::make_shared<const ReplayHabit>(habit), 1);
   }
 
-  std::optional<std::size_t> find_base() {
-    const auto first_media = static_cast<std::size_t>(std::ranges::find_if(links_, &Link::media) - links_.begin());
+  // The deepest reply before link `end` whose prompt start is known.
+  std::optional<std::size_t> find_base(std::size_t end) {
     std::size_t lookups = 0;
-    for (std::size_t i = std::min(first_media, links_.size() - 1); i-- > 0 && lookups < max_base_lookups;) {
+    for (std::size_t i = end; i-- > 0 && lookups < max_base_lookups;) {
       if (!links_[i].record || !links_[i].record->generated) continue;
       ++lookups;
-      out_.base = conversation_.live ? sampled_start(links_[i])
-                                     : services_.texts.starts.find(renderer_.start_key(links_[i].key));
-      if (!out_.base) continue;
+      auto start = conversation_.live ? sampled_start(links_[i])
+                                      : services_.texts.starts.find(renderer_.start_key(links_[i].key));
+      if (!start) continue;
+      out_.base = std::move(start);
       out_.base_reply = links_[i].key;
       return i;
     }
@@ -130,42 +136,28 @@ class Composer {
   }
 
   // The wanted prompt is the sampled text, then what the template makes of the messages after a stand-in for it.
-  bool splice_after(std::size_t reply) {
+  bool splice_after(std::optional<std::size_t> reply) {
+    if (!reply) return false;
     Runs runs = renderer_.head();
-    const std::string stand_in = splice::stand_in(links_[reply].json);
+    const std::string stand_in = splice::stand_in(links_[*reply].json);
     runs.push_back(stand_in);
-    for (const std::string_view run : history_.runs(reply + 1, links_.size())) runs.push_back(run);
+    for (const std::string_view run : history_.runs(*reply + 1, links_.size())) runs.push_back(run);
     std::string stub;
-    if (if_declined([&] { stub = renderer_.render(runs); })) return failed_splice();
+    if (if_declined([&] { stub = renderer_.render(runs); })) return false;
     out_.frame = renderer_.frame(stub);
-    const splice::Seam& seam = seam_after(links_[reply]);
+    const splice::Seam& seam = seam_after(links_[*reply]);
     const auto end_of_turn = seam.end_of_turn(out_.base->text);
-    const auto rest = out_.frame
-                          ? splice::after(std::string_view(stub).substr(common_prefix(stub, out_.frame->text.head)),
-                                          splice::first_sentinel)
-                          : std::nullopt;
-    if (!rest || !end_of_turn || !rest->starts_with(std::string_view(seam.text).substr(0, end_of_turn->offset)))
-      return failed_splice();
+    const auto rest = splice::after(stub, splice::first_sentinel());
+    if (!out_.frame || !rest || !end_of_turn ||
+        !rest->starts_with(std::string_view(seam.text).substr(0, end_of_turn->offset)))
+      return false;
 
     const std::string_view added = rest->substr(end_of_turn->offset);
+    out_.text.clear();
     out_.text.reserve(out_.base->text.size() + added.size());
     out_.text.append(out_.base->text).append(added);
-    const auto carrier = out_.frame->text.carrier(out_.text);
-    if (!carrier || (renderer_.chat().trims_content && json::trim(*carrier) != *carrier)) return failed_splice();
-    runs = renderer_.head();
-    const std::string message = splice::message("user", *carrier);
-    runs.push_back(message);
-    if (auto folded = runs.size() > 1 && history_.head_size() > 1 ? renderer_.folded(runs) : std::nullopt) {
-      out_.messages = std::move(*folded);
-    } else {
-      for (const std::string_view run : runs) out_.messages.append(out_.messages.empty() ? "" : ",").append(run);
-    }
-    return true;
-  }
-
-  bool failed_splice() {
-    services_.metrics.add(metric::cache_failures, {"splice"});
-    return false;
+    out_.messages = carry(renderer_, history_, out_.frame->text, out_.text).value_or("");
+    return !out_.messages.empty();
   }
 
   void render_plainly() {
@@ -202,14 +194,8 @@ class Composer {
     const json::Value limit =
         request_.body["max_completion_tokens"] ? request_.body["max_completion_tokens"] : request_.body["max_tokens"];
     const std::size_t room = std::min(limit.count().value_or(default_reply_room), context / 8);
-    out_.lacks_room = conversation_.has_hidden_text() && context != 0 && prompt.size() + room >= context;
-  }
-
-  void draw_sketch() {
-    out_.messages = renderer_.folded(history_.runs()).value_or("");
-    out_.prompt.exact = false;
-    out_.prompt.tokens = sketch(history_, out_);
-    out_.prompt.history_end = out_.prompt.size();
+    out_.lacks_room =
+        conversation_.has_hidden_text() && prompt.exact && context != 0 && prompt.size() + room >= context;
   }
 
   const LlamaEngine& engine_;
@@ -227,30 +213,12 @@ class Composer {
 }  // namespace
 
 Composed compose(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
-                 const CallOptions& options) {
+                 const CallOptions& options, bool plainly) {
   Composed out = conversation.history
-                     ? Composer(engine, conversation, max_tokens, options).run()
+                     ? Composer(engine, conversation, max_tokens, options).run(plainly)
                      : compose_raw(engine.client, conversation.request->body["prompt"].escaped(), max_tokens, options);
   out.template_id = engine.can.chat.id;
   return out;
-}
-
-SharedTokens sketch(const router::History& history, const Composed& composed, Key reply) {
-  // A reply must come out alike however it is spelled, and an image's bytes say little about its tokens.
-  constexpr std::size_t reply_tokens = 128;
-  Tokens tokens = composed.base ? *composed.base->tokens : Tokens();
-  const auto add = [&](Key key, std::size_t count) {
-    tokens.insert(tokens.end(), count, -1 - static_cast<Token>(key.low >> 33U));
-  };
-  bool past_base = !composed.base;
-  for (const ServedLink& link : history.links()) {
-    const std::size_t text_tokens = 1 + (link.json.size() / bytes_per_token);
-    if (past_base)
-      add(link.key, link.role == Role::assistant ? reply_tokens : (link.media ? image_tokens : text_tokens));
-    past_base = past_base || link.key == composed.base_reply;
-  }
-  if (reply) add(reply, reply_tokens);
-  return std::make_shared<const Tokens>(std::move(tokens));
 }
 
 Key habit_key(const Hasher& hasher, const Conversation& conversation) {

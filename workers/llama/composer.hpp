@@ -18,20 +18,19 @@ struct Composed final : Composition {
   bool lacks_room = false;              // it has hidden text, and leaves too little room for a reply
   std::optional<std::size_t> too_long;  // about its number of tokens, if no worker takes so many. It then has none
 
-  std::string text;  // empty for a sketch
+  std::string text;
   std::shared_ptr<const PromptFrame> frame;
   // The deepest reply whose prompt start is known.
   Key base_reply;
   std::shared_ptr<const PromptStart> base;
   std::size_t expected = 0;  // tokens that are reused if the conversation is continued
+  bool drifts = false;       // the prompt does not start as was worked out after the last reply
 };
 
-// For a chat or a raw prompt. With a `max_tokens` of 0 nothing is too long. Blocks, and throws Error.
+// For a chat or a raw prompt. With a `max_tokens` of 0 nothing is too long. `plainly` rules out a splice.
+// Blocks, and throws Error.
 Composed compose(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
-                 const CallOptions& options);
-
-// Stand-in tokens for a history with media, whose real ones only the engine knows. `reply` extends it by one link.
-SharedTokens sketch(const router::History& history, const Composed& composed, Key reply = {});
+                 const CallOptions& options, bool plainly = false);
 
 // The key of what is known about how this request's client replays.
 Key habit_key(const Hasher& hasher, const Conversation& conversation);

@@ -59,6 +59,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   const Tokens sample = client.tokenize(probe_text, true, options);
 
   can.slots = props["total_slots"].count().value_or(1);
+  can.context = props["default_generation_settings"]["n_ctx"].count().value_or(0);
+  can.reads_images = props["modalities"]["vision"].is_true();
+  can.media_marker = props["media_marker"].escaped().empty() ? "<__media__>" : props["media_marker"].escaped();
   can.chat = probe_template(client, options);
   can.chat.options = probe_options(client, options);
   can.chat.id = short_hash(fmt::format("{} {} {} {}", props["chat_template"].raw(), meta["n_vocab"].raw(),
@@ -79,12 +82,11 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
   }
 
-  const std::size_t context = props["default_generation_settings"]["n_ctx"].count().value_or(0);
   Profile profile{.engine = std::string(name),
-                  .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, context,
+                  .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, can.context,
                                          slot.rewinds_freely ? "freely" : "to checkpoints"),
                   .model = endpoint->model_name(),
-                  .context = context,
+                  .context = can.context,
                   .process = instance,
                   .template_id = can.chat.id,
                   .options = can.chat.options,
@@ -113,7 +115,7 @@ template <typename Compose>
 std::optional<Composed> try_composing(const Services& services, Compose compose) {
   std::optional<Composed> composed;
   const std::optional<Error> refusal = if_declined([&] { composed = compose(); });
-  if (refusal && (refusal->status() == 400 || refusal->status() == 500)) throw Error(*refusal);
+  if (refusal && refusal->is_refusal()) throw Error(*refusal);
   if (refusal) services.metrics.add(metric::cache_failures, {"render"});
   return composed;
 }
@@ -153,7 +155,8 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
                             .identity = is_contested() ? Key{} : can.identity,
                             .pinning = pinning_of(can, apart),
                             .keeps_idle_slots = can.slot.keeps_idle_slots,
-                            .checkpoints = can.checkpoints};
+                            .checkpoints = can.checkpoints,
+                            .micro_batch = can.slot.micro_batch};
   const Key instance = profile().process.empty() ? Key{} : services.hasher(profile().process);
   // After a crash, a slot may have moved on from what was stored.
   std::vector<router::Frontier> frontiers;
@@ -207,7 +210,7 @@ std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t
   const CallOptions options{render_timeout, cancelled};
   Prompt prompt = estimated;
   std::optional<Composed> composed = try_composing(services, [&] {
-    Composed live = compose(*this, *prompt.conversation, max_tokens, options);
+    Composed live = compose(*this, *prompt.conversation, max_tokens, options, prompt.renders_plainly);
     if (!live.lacks_room) return live;
     prompt.conversation = prompt.conversation->without_hidden_text(services.hasher);
     Composed plain = compose(*this, *prompt.conversation, max_tokens, options);
@@ -221,6 +224,9 @@ std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t
   if (composed->too_long) throw overflow_error(*composed->too_long, max_tokens);
   prompt.route.prompt = composed->prompt;
   prompt.route.block_end = composed->block_end;
+  for (const splice::Seam* seam : {&can.chat.after_answer, &can.chat.after_calls}) {
+    for (const splice::SpecialToken& special : seam->specials) prompt.route.delimiters.push_back(special.id);
+  }
   prompt.composition = std::make_shared<const Composed>(std::move(*composed));
   return prompt;
 }

@@ -20,7 +20,8 @@ class NextStart {
 
   std::optional<PromptStart> sampled(SlotRef slot) {
     if (!turn_.reply.usage.completion) return std::nullopt;
-    const auto generated = engine_.client.generated(slot, composed_.text, turn_.reply, patiently);
+    const auto generated =
+        engine_.client.generated(slot, renderer_.media().after_last(composed_.text), turn_.reply, patiently);
     const splice::Seam& seam = turn_.reply.calls.empty() ? renderer_.chat().after_answer : renderer_.chat().after_calls;
     const auto end_of_turn = generated ? seam.end_of_turn(*generated) : std::nullopt;
     if (!end_of_turn) return std::nullopt;
@@ -28,14 +29,10 @@ class NextStart {
     PromptStart start =
         cut(composed_.text + *generated + seam.text.substr(end_of_turn->offset, end_of_turn->size), end_of_turn->size);
     start.hash = renderer_.text_hash(start.text);
-    std::optional<router::Record> record = conversation_.records->find(turn_.key);
-    // Later turns were built on the earlier text of a reply that has been continued.
-    if (!record || (record->continued && record->text && record->text != start.hash)) return std::nullopt;
     const bool extends = composed_.base && composed_.base->hash;
     const std::size_t keep = extends ? common_prefix(composed_.base->text, start.text) : 0;
-    conversation_.records->put_text(turn_.key, {extends ? composed_.base_reply : Key{}, keep, start.text.substr(keep)});
-    record->text = start.hash;
-    conversation_.records->put(turn_.key, *record);
+    const router::TextDelta delta{extends ? composed_.base_reply : Key{}, keep, start.text.substr(keep)};
+    if (!conversation_.records->put_sampled(turn_.key, start.hash, delta)) return std::nullopt;
     return start;
   }
 
@@ -49,15 +46,16 @@ class NextStart {
       next += "," + json::Object()
                         .text("role", "tool")
                         .escaped("tool_call_id", call.id)
-                        .text("content", splice::second_sentinel)
+                        .text("content", splice::second_sentinel())
                         .str();
     }
-    if (turn_.reply.calls.empty()) next += "," + splice::message("user", splice::second_sentinel);
-    Runs runs = conversation_.history->runs();
+    if (turn_.reply.calls.empty()) next += "," + splice::message("user", splice::second_sentinel());
+    const router::History& history = *conversation_.history;
+    Runs runs = history.runs(0, history.links().size() - (history.ends_in_prefill() ? 1 : 0));
     runs.push_back(next);
 
     std::string text = renderer_.render(runs);
-    const std::size_t mark = text.find(splice::second_sentinel);
+    const std::size_t mark = text.find(splice::second_sentinel());
     const auto special =
         mark == std::string::npos ? std::nullopt : renderer_.last_special(std::string_view(text).substr(0, mark));
     if (!special) return std::nullopt;
@@ -86,9 +84,10 @@ class NextStart {
     const std::string_view prompt = composed_.text;
     const router::Prompt& asked = composed_.prompt;
     SharedTokens tokens =
-        composed_.frame ? renderer_.tokenize(text, prompt.substr(0, prompt.size() - composed_.frame->text.tail.size()),
-                                             TokenSpan(*asked.tokens).first(asked.history_end + 1))
-                        : renderer_.tokenize(text);
+        composed_.frame  ? renderer_.tokenize(text, prompt.substr(0, prompt.size() - composed_.frame->text.tail.size()),
+                                              TokenSpan(*asked.tokens).first(asked.history_end + 1))
+        : composed_.base ? renderer_.tokenize(text, composed_.base->text, *composed_.base->tokens)
+                         : renderer_.tokenize(text);
     text.resize(text.size() - special_size);
     return {std::move(text), std::move(tokens)};
   }
@@ -101,6 +100,7 @@ class NextStart {
 };
 
 void expect(router::Frontier& frontier, const router::Prompt& asked, const PromptStart& start) {
+  if (!asked.exact) return frontier.expects(start.tokens, false, start.tokens->size());
   const std::size_t shared = common_prefix(*asked.tokens, *start.tokens);
   // The sampled ids are not known. If the text encodes to as many, they are taken to be the same.
   const bool same_ids = start.hash && shared == asked.size() && frontier.length == start.tokens->size() - 1;
@@ -120,11 +120,6 @@ void keep_cut_reply(const LlamaEngine& engine, const NextStart& next, router::Le
 void learn_next_start(const LlamaEngine& engine, const Answered& turn, router::Lease& lease) {
   std::optional<router::SlotLease>& slot = lease.grant.slot;
   const router::Prompt& asked = turn.composed->prompt;
-  if (!asked.exact) {
-    const SharedTokens next = sketch(*turn.conversation->history, *turn.composed, turn.key);
-    if (slot) slot->frontier.expects(next, false, next->size());
-    return;
-  }
   try {
     NextStart next(engine, turn);
     if (!turn.reply.complete()) return keep_cut_reply(engine, next, lease);

@@ -2,16 +2,25 @@
 
 #include <algorithm>
 
+#include "transcript/dialects/loose_tools.hpp"
 #include "transcript/worker_body.hpp"
 
 namespace warmline::workers::llama {
+
+Key tools_key(const LlamaEngine& engine, const Conversation& conversation) {
+  Digest key(engine.services.hasher);
+  key.add(conversation.scope).add(engine.can.chat.id);
+  return key.add(conversation.canonical.tools).add(conversation.request->loaded_tools).key();
+}
 
 Renderer::Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options)
     : engine_(engine),
       services_(engine.services),
       request_(*conversation.request),
       history_(*conversation.history),
-      options_(std::move(options)) {}
+      options_(std::move(options)),
+      media_(engine, conversation),
+      tools_key_(tools_key(engine, conversation)) {}
 
 Key Renderer::start_key(Key reply) const { return Digest(services_.hasher).add(reply).add(chat().id).key(); }
 
@@ -32,12 +41,27 @@ std::string Renderer::render(const Runs& runs) const {
   BodyEdits edits{
       messages, history_.tools(), {{"stream", ""}, {"stream_options", ""}, {"logprobs", ""}, {"top_logprobs", ""}}};
   edits.fit_effort(request_.body, chat().options);
-  return engine_.client.render(worker_body(request_.body, edits).str(), options_);
+  return media_.named(render_body(worker_body(request_.body, edits).str()), messages);
+}
+
+// The engine makes the grammar as it renders.
+std::string Renderer::render_body(const std::string& body) const {
+  std::string text;
+  std::optional<Error> refusal;
+  if (!services_.texts.loosened_tools.find(tools_key_)) {
+    refusal = if_declined([&] { text = engine_.client.render(body, options_); });
+    if (!refusal) return text;
+  }
+  const std::optional<std::string> loose = with_loose_tools(json::Outline::lenient(body).root());
+  if (refusal && (!loose || !refusal->is_refusal())) throw Error(*refusal);
+  text = engine_.client.render(loose ? *loose : body, options_);
+  if (refusal) services_.texts.loosened_tools.put(tools_key_, std::make_shared<const bool>(true), 1);
+  return text;
 }
 
 SharedTokens Renderer::tokenize(std::string_view text, std::string_view known_text, TokenSpan known_tokens) const {
   if (!known_tokens.empty() && text.starts_with(known_text)) {
-    const Tokens rest = engine_.client.tokenize(text.substr(known_text.size()), false, options_);
+    const Tokens rest = media_.tokenize(text.substr(known_text.size()), false, options_);
     if (!rest.empty() && rest.front() == known_tokens.back()) {
       Tokens tokens;
       tokens.reserve(known_tokens.size() + rest.size());
@@ -46,7 +70,7 @@ SharedTokens Renderer::tokenize(std::string_view text, std::string_view known_te
       return std::make_shared<const Tokens>(std::move(tokens));
     }
   }
-  return std::make_shared<const Tokens>(engine_.client.tokenize(text, true, options_));
+  return std::make_shared<const Tokens>(media_.tokenize(text, true, options_));
 }
 
 std::optional<splice::SpecialToken> Renderer::last_special(std::string_view text) const {
@@ -81,7 +105,7 @@ std::shared_ptr<const PromptFrame> Renderer::frame(std::string_view rendering) c
 
 std::shared_ptr<const PromptFrame> Renderer::make_frame() const {
   Runs runs = head();
-  const std::string question = splice::message("user", splice::first_sentinel);
+  const std::string question = splice::message("user", splice::first_sentinel());
   runs.push_back(question);
   std::optional<splice::Frame> text;
   if_declined([&] { text = splice::Frame::of(render(runs)); });

@@ -1,10 +1,11 @@
 #pragma once
 
-#include "workers/llama/engine.hpp"
+#include "workers/llama/media.hpp"
 
 namespace warmline::workers::llama {
 
-using Runs = std::vector<std::string_view>;  // messages, without brackets
+// Names a conversation's tools in the cache's `loosened_tools`.
+Key tools_key(const LlamaEngine& engine, const Conversation& conversation);
 
 // One engine's template and tokenizer, applied to one chat. Calls block, and throw Error.
 class Renderer {
@@ -12,6 +13,7 @@ class Renderer {
   Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options);
 
   [[nodiscard]] const TemplateProfile& chat() const { return engine_.can.chat; }
+  [[nodiscard]] const Media& media() const { return media_; }
   // Names what the cache holds for this template after a reply.
   [[nodiscard]] Key start_key(Key reply) const;
   [[nodiscard]] Key text_hash(std::string_view text) const;
@@ -30,12 +32,15 @@ class Renderer {
 
  private:
   [[nodiscard]] std::shared_ptr<const PromptFrame> make_frame() const;
+  [[nodiscard]] std::string render_body(const std::string& body) const;
 
   const LlamaEngine& engine_;
   const Services& services_;
   const Request& request_;
   const router::History& history_;
   CallOptions options_;
+  Media media_;
+  Key tools_key_;
 };
 
 }  // namespace warmline::workers::llama

@@ -2,6 +2,7 @@
 
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/callable_tools.hpp"
+#include "transcript/dialects/loose_tools.hpp"
 #include "workers/llama/next_start.hpp"
 #include "workers/llama/slot_runner.hpp"
 
@@ -15,7 +16,7 @@ class LlamaSession final : public Session {
  public:
   LlamaSession(std::shared_ptr<const LlamaEngine> engine, router::SharedLease granted, Prompt described,
                std::shared_ptr<const Composed> composed)
-      : Session(std::move(granted), std::move(described), engine->endpoint->id),
+      : Session(std::move(granted), std::move(described), *engine->endpoint),
         engine_(std::move(engine)),
         composed_(std::move(composed)),
         slot_(lease->grant.slot ? &*lease->grant.slot : nullptr),
@@ -23,6 +24,17 @@ class LlamaSession final : public Session {
         user_{prompt.conversation->scope, asked().caller.tenant,
               std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), prompt.route.prompt} {
     if (slot_ != nullptr) foresee_slot();
+    loosens_tools_ = prompt.conversation->history && engine_->services.texts.loosened_tools.find(own_tools());
+  }
+
+  LlamaSession(const LlamaSession&) = delete;
+  LlamaSession& operator=(const LlamaSession&) = delete;
+
+  ~LlamaSession() override {
+    if (slot_ == nullptr || !user_.prompt.tokens || lease->untouched || has_output_) return;
+    const std::size_t shared = before_.tokens ? common_prefix(*before_.tokens, *user_.prompt.tokens) : 0;
+    const router::Rewind rewind = rules_.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints;
+    slot_->frontier.interrupted(user_.prompt, reuses_ ? before_.resume(shared, rewind) : 0);
   }
 
   [[nodiscard]] bool needs_preparing() const override {
@@ -34,17 +46,20 @@ class LlamaSession final : public Session {
     try {
       const Prepared prepared = prepare_slots(*engine_, *lease, user_, cancelled);
       reused_first = prepared.reused_first;
+      ordered_s = prepared.prefill_seconds;
       if (prepared.failure) give_up_plan(*prepared.failure);
       if (const auto guard = needs_guard() ? guard_any_slot(*engine_, user_, cancelled) : std::nullopt) {
         guarded_ = true;
         reused_first = guard->cached;
         ordered = guard->evaluated;
+        ordered_s = guard->seconds;
       }
     } catch (const Error& error) {
       if (!error.is_outage()) throw;
       const std::string cause = std::string("the worker's slot could not be prepared: ") + error.what();
       // A mark is a prefill of the request's own prompt, which may be what killed the worker.
-      const bool by_request = error.fault() == Fault::died && slot_ != nullptr && !slot_->plan.marks.empty();
+      const bool by_request = error.fault() == Fault::died && slot_ != nullptr &&
+                              (!slot_->plan.marks.empty() || !slot_->plan.pauses.empty());
       throw by_request ? worker_died(cause) : worker_unreachable(cause);
     }
   }
@@ -70,10 +85,13 @@ class LlamaSession final : public Session {
       occupy_slot(reuses);
     }
     Rope body = worker_body(sent.body, edits);
-    if (sent.loaded_tools.empty() && !sent.body["tool_choice"].is_object()) return {std::move(body), streams()};
+    if (sent.loaded_tools.empty() && !sent.body["tool_choice"].is_object() && !loosens_tools_)
+      return {std::move(body), streams()};
     rewritten_ = body.str();
     if (auto callable = with_callable_tools(json::Outline(rewritten_).root(), sent.loaded_tools))
       rewritten_ = std::move(*callable);
+    if (auto loose = loosens_tools_ ? with_loose_tools(json::Outline(rewritten_).root()) : std::nullopt)
+      rewritten_ = std::move(*loose);
     return {std::move(Rope().refer(rewritten_)), streams()};
   }
 
@@ -84,8 +102,18 @@ class LlamaSession final : public Session {
 
   [[nodiscard]] OverflowCures overflow_cures() const override { return {}; }
 
+  // The engine reads its grammar only once it has the request.
+  [[nodiscard]] bool fall_back(const Error& error) override {
+    if (!error.is_refusal() || !prompt.conversation->history || loosens_tools_) return false;
+    return loosens_tools_ = !asked().loaded_tools.empty() || with_loose_tools(asked().body);
+  }
+
+  [[nodiscard]] bool may_blame_splice() const override { return composed_->spliced; }
+
   // The conversation stays, since the slot is settled from it.
   [[nodiscard]] bool first_output() override {
+    has_output_ = true;
+    if (loosens_tools_) engine_->services.texts.loosened_tools.put(own_tools(), std::make_shared<const bool>(true), 1);
     if (streams()) lease->prefilled();
     return false;
   }
@@ -118,6 +146,8 @@ class LlamaSession final : public Session {
   }
 
  private:
+  [[nodiscard]] Key own_tools() const { return tools_key(*engine_, *prompt.conversation); }
+
   // With a slot and exact tokens, the plan says what will be reused.
   void foresee_slot() {
     const router::Plan& plan = slot_->plan;
@@ -125,11 +155,18 @@ class LlamaSession final : public Session {
         plan.restore ? plan.resume < plan.restore->position : plan.resume > 0 && plan.resume != slot_->frontier.length;
     forecast.exact = user_.prompt.exact;
     if (forecast.exact) forecast.predicted = plan.resume;
+    if (slot_->frontier.is_interrupted && !plan.restore && plan.resume > slot_->frontier.held) {
+      rewinds_ = false;  // only the engine knows how far it had got
+      forecast.source = router::Source::cold;
+      forecast.predicted = 0;
+    }
     const std::optional<router::History>& history = prompt.conversation->history;
     const std::optional<std::size_t> last = history ? history->last_generated() : std::nullopt;
     if (!last) return;
     if (forecast.exact) forecast.expected = engine_->endpoint->model->rules.snap(composed_->expected);
     const router::Record& reply = *history->links()[*last].record;
+    if (composed_->drifts && !lease->grant.loss && !prompt.home_is_lost && plan.resume > composed_->block_end + 8)
+      forecast.shortfall = router::Reason::template_drift;
     if (lease->grant.loss || plan.restore || !slot_->frontier.tokens || !user_.prompt.tokens) return;
     const bool same_slot = reply.worker == engine_->endpoint->id && reply.slot == slot_->index;
     if (same_slot && common_prefix(*slot_->frontier.tokens, *user_.prompt.tokens) > composed_->block_end + 8)
@@ -151,7 +188,7 @@ class LlamaSession final : public Session {
 
   [[nodiscard]] bool needs_guard() const {
     return slot_ == nullptr && may_trap_any_slot() && !engine_->is_contested() && !prompt.route.whole_worker &&
-           user_.prompt.tokens && user_.prompt.exact;
+           user_.prompt.tokens && text_prefix(*user_.prompt.tokens) == user_.prompt.size();
   }
 
   // No such slot is cleared between tenants, or kept on a grid.
@@ -170,9 +207,10 @@ class LlamaSession final : public Session {
   void occupy_slot(bool reuses) {
     router::Frontier& frontier = slot_->frontier;
     before_ = frontier;
+    reuses_ = reuses;
     if (!frontier.scope) frontier = {.scope = user_.scope, .tenant = user_.tenant, .adapters = user_.adapters};
     if (!reuses) frontier.held = 0;
-    frontier.started(user_.prompt);
+    frontier.started(user_.prompt, rules_.micro_batch);
     ordered = std::exchange(frontier.ordered, 0);
   }
 
@@ -227,6 +265,9 @@ class LlamaSession final : public Session {
   bool rewinds_ = false;  // the plan counts on going back in the slot's state
   bool plan_failed_ = false;
   bool guarded_ = false;
+  bool loosens_tools_ = false;
+  bool reuses_ = false;
+  bool has_output_ = false;
   router::Frontier before_;  // the slot, just before the request was sent
   std::string rewritten_;
 };

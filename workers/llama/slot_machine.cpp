@@ -22,8 +22,8 @@ bool may_reuse(const router::Frontier& frontier, SlotRules rules, const router::
 
 bool needs_preparing(const router::SlotLease& slot, SlotRules rules, const router::Prompt& prompt) {
   const router::Plan& plan = slot.plan;
-  return plan.save || plan.clear || plan.restore || !plan.marks.empty() || rules.has_resume_rules ||
-         !may_reuse(slot.frontier, rules, prompt) ||
+  return plan.save || plan.clear || plan.restore || !plan.marks.empty() || !plan.pauses.empty() ||
+         rules.has_resume_rules || !may_reuse(slot.frontier, rules, prompt) ||
          (!rules.rewinds_freely && prompt.tokens && slot.frontier.may_trap(prompt));
 }
 
@@ -41,9 +41,22 @@ std::vector<SlotMachine::Step> SlotMachine::steps_to_save(const SharedTokens& to
   return steps;
 }
 
+std::vector<SlotMachine::Step> SlotMachine::steps_to_save_as_it_is() const {
+  if (!frontier_.length) return {};
+  const TokenSpan known = TokenSpan(*frontier_.tokens).first(frontier_.held);
+  Tokens tokens(known.begin(), known.end());
+  tokens.resize(*frontier_.length, unknown_token);
+  const std::size_t count = tokens.size();
+  return {{.action = {.kind = Action::find_room, .count = count}},
+          {.action = {Action::save, std::make_shared<const Tokens>(std::move(tokens)), count}}};
+}
+
 SlotMachine SlotMachine::saving(router::Frontier frontier, SlotRules rules, std::size_t position) {
   SlotMachine machine(std::move(frontier), rules, "save");
-  const std::vector<Step> steps = steps_to_save(machine.frontier_.tokens, position, "save", router::MarkKind::frontier);
+  const std::vector<Step> steps =
+      machine.frontier_.has_media(position)
+          ? machine.steps_to_save_as_it_is()
+          : steps_to_save(machine.frontier_.tokens, position, "save", router::MarkKind::frontier);
   machine.steps_.assign(steps.begin(), steps.end());
   return machine;
 }
@@ -65,7 +78,7 @@ SlotMachine SlotMachine::settling(router::Frontier frontier, SlotRules rules) {
   if (!slot.unsettled() || (rules.rewinds_freely && slot.is_exactly(slot.size() - 1)) || rules.has_resume_rules)
     return machine;
   // A guard would cost the whole reply, which the next turn may well find in the slot.
-  if (rules.drafts && !rules.rewinds_freely) return machine;
+  if ((rules.drafts && !rules.rewinds_freely) || slot.has_media(slot.stable)) return machine;
   const std::vector<Step> steps = steps_to_hold(slot.tokens, slot.stable, "settle");
   machine.steps_.assign(steps.begin(), steps.end());
   return machine;
@@ -99,8 +112,16 @@ std::vector<SlotMachine::Step> SlotMachine::load() const {
   const router::Prompt& prompt = user_.prompt;
   if (!prompt.tokens) return steps;
   steps.push_back({Goal::go_to_grid});
-  for (const router::Mark& mark : plan_.marks)
+  auto pause = plan_.pauses.begin();
+  const auto pause_before = [&](std::size_t position) {
+    for (; pause != plan_.pauses.end() && *pause < position; ++pause)
+      std::ranges::copy(steps_to_hold(prompt.tokens, *pause, "mark"), std::back_inserter(steps));
+  };
+  for (const router::Mark& mark : plan_.marks) {
+    pause_before(mark.position);
     std::ranges::copy(steps_to_save(prompt.tokens, mark.position, "mark", mark.kind), std::back_inserter(steps));
+  }
+  pause_before(SIZE_MAX);
   if (prompt.exact) steps.push_back({Goal::go_to_fork, {Action::prefill, prompt.tokens, prompt.size() - 1}});
   steps.push_back({Goal::protect});
   return steps;
@@ -127,14 +148,15 @@ std::vector<SlotMachine::Step> SlotMachine::expand(const Step& step) {
       const TokenSpan wanted = TokenSpan(*step.action.tokens).first(step.action.count);
       if (!rules_.avoids_recall || rules_.always_recalls || wanted.empty() || frontier_.leads_to(wanted)) return {};
       const std::size_t fork = frontier_.fork(wanted);
-      if (fork == 0 && rules_.has_resume_rules) return {};
+      if ((fork == 0 && rules_.has_resume_rules) || std::max<std::size_t>(fork, 1) > text_prefix(wanted)) return {};
       return hold({Action::prefill, step.action.tokens, std::max<std::size_t>(fork, 1), "rewind"});
     }
     case Goal::hold:
       return hold(step.action);
     case Goal::protect:
       if (rules_.rewinds_freely || !frontier_.may_trap(prompt) || !may_reuse(frontier_, rules_, prompt)) return {};
-      return {prompt.exact ? guard(*prompt.tokens) : Step{.action = {Action::scrub}}};
+      if (text_prefix(*prompt.tokens) == prompt.size()) return {guard(*prompt.tokens)};
+      return rules_.traps ? std::vector{Step{.action = {Action::scrub}}} : std::vector<Step>();
     case Goal::act:
       break;
   }
@@ -173,8 +195,12 @@ void SlotMachine::succeed(const SlotAction& action, const SlotEvent& event) {
   } else if (action.kind == Action::restore && plan_.restore) {
     frontier_.tokens = plan_.restore->tokens;
     frontier_.length = frontier_.held = plan_.restore->position;
+    frontier_.checkpoints = plan_.restore->checkpoints;
+    // The end of one that was saved as it was may not be known.
+    const Tokens& tokens = *frontier_.tokens;
+    while (frontier_.held > 0 && tokens[frontier_.held - 1] == unknown_token) --frontier_.held;
   } else if (action.kind == Action::prefill) {
-    frontier_.prefilled(action.tokens, action.count);
+    frontier_.prefilled(action.tokens, action.count, rules_.micro_batch);
     frontier_.exact = true;
     // Tokens that an earlier order had prefilled are counted once.
     frontier_.ordered = std::min(frontier_.ordered + event.evaluated, action.count);
@@ -215,7 +241,11 @@ void SlotMachine::fail(const SlotAction& action, const SlotEvent& event) {
   if (action.kind == Action::prefill) interrupt_prefill(action);
   // A restore that was given up may still have happened, and brings no checkpoints that the frontier knows.
   if (action.kind == Action::restore) frontier_ = {};
-  if (event.kind == SlotEvent::Kind::aborted) return steps_.clear();
+  if (event.kind == SlotEvent::Kind::aborted) {
+    if (action.kind == Action::prefill && announced_ && frontier_.scope)
+      frontier_.interrupted(user_.prompt, frontier_.held);
+    return steps_.clear();
+  }
 
   if (action.kind == Action::find_room) {
     drop_through(Action::save);

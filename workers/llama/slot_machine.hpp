@@ -17,6 +17,8 @@ struct SlotRules {
   bool avoids_recall = false;   // the engine must not resume from its RAM cache,
   bool always_recalls = false;  // and no order of calls keeps it from that
   unsigned guard_variant = 0;   // another for each machine
+  bool traps = true;            // it may abort on a prompt that ends where a state does, if it cannot rewind
+  std::size_t micro_batch = router::usual_micro_batch;
 };
 
 // Who is about to use a slot, and for what.
@@ -31,7 +33,7 @@ struct SlotAction {
   enum class Kind : std::uint8_t {
     find_room,  // for a snapshot of `count` tokens
     prefill,    // the first `count` of `tokens`, and nothing else
-    save,       // the slot, which holds the frontier's first `count` tokens
+    save,       // the slot, which holds the first `count` of `tokens`, or else of the frontier's
     announce,   // the old frontier is dealt with, and the slot is the new user's, who may cancel from here on
     verify,     // the plan's snapshot
     scrub,
@@ -104,6 +106,7 @@ class SlotMachine {
   static std::vector<Step> steps_to_hold(const SharedTokens& tokens, std::size_t count, std::string_view purpose);
   static std::vector<Step> steps_to_save(const SharedTokens& tokens, std::size_t count, std::string_view purpose,
                                          router::MarkKind mark);
+  [[nodiscard]] std::vector<Step> steps_to_save_as_it_is() const;
   [[nodiscard]] std::vector<Step> expand(const Step& step);
   [[nodiscard]] std::vector<Step> load() const;
   [[nodiscard]] std::vector<Step> hold(const SlotAction& goal);

@@ -6,6 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "transcript/json/text.hpp"
+#include "workers/llama/media.hpp"
 #include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
@@ -26,7 +28,7 @@ class SlotProbe {
   SlotProfile run() {
     choose_slots();
     SlotProfile found;
-    if_declined([&] { found.fingerprint = fingerprint(); });
+    if_declined([&] { found.fingerprint = fingerprint(Client::completion_body(slot_, sample_)); });
     if_declined([&] { found.rewinds_freely = rewinds_freely(); });
     if_declined([&] { found.exposes_text = keeps_text(); });
     if_declined([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
@@ -35,6 +37,10 @@ class SlotProbe {
     const auto refusal = files_ == nullptr ? std::nullopt : if_declined([&] { measure_files(found); });
     found.fails_to_save = refusal && refusal->status() != 501 && !found.fingerprint.empty();
     found.sees_folder = found.sees_folder && !refusal;
+    if (known_.reads_images) if_declined([&] { found.sight = sight(); });
+    if (found.rewinds_freely || found.fingerprint.empty()) return found;
+    if_declined([&] { found.micro_batch = micro_batch(); });
+    if (found.sees_folder) if_declined([&] { found.restores_checkpoints = restores_checkpoints(); });
     return found;
   }
 
@@ -55,8 +61,7 @@ class SlotProbe {
   }
 
   // Nothing that the engine reports names its weights, but their logprobs do. They show the KV types too.
-  [[nodiscard]] std::string fingerprint() const {
-    json::Object body = Client::completion_body(slot_, sample_);
+  [[nodiscard]] std::string fingerprint(json::Object body) const {
     body.number("n_predict", 1).number("n_probs", 16).number("temperature", 0).flag("cache_prompt", false);
     const json::Document reply = engine_.post("/completion", body.str(), options_);
     std::string print;
@@ -64,6 +69,42 @@ class SlotProbe {
       print += fmt::format("{}:{:.5f} ", token["id"].raw(), token["logprob"].number().value_or(0));
     }
     return print;
+  }
+
+  [[nodiscard]] std::string sight() const {
+    const std::string message =
+        fmt::format(R"({{"messages":[{{"role":"user","content":[{}]}}]}})", sample_image_part());
+    static_cast<void>(engine_.count_chat(message, options_));
+    json::Object prompt;
+    prompt.escaped("prompt_string", known_.media_marker + "It shows");
+    prompt.raw("multimodal_data", json::Array().raw(json::quote(sample_image())).str());
+    return fingerprint(json::Object().raw("prompt", prompt.str()).number("id_slot", slot_.index));
+  }
+
+  // An engine ends a batch where it takes a checkpoint: a few tokens before a prompt's end, and a micro-batch before
+  // that. Most have the usual size, so a longer prompt is seldom needed.
+  [[nodiscard]] std::size_t micro_batch() const {
+    constexpr std::size_t largest = 8192;
+    for (std::size_t size = router::usual_micro_batch; size <= largest && size + trial_tokens < known_.context;
+         size *= 2) {
+      const Tokens tokens(size + trial_tokens, Client::scrub_token);
+      std::vector<std::size_t> ends = engine_.prefill_afresh(slot_, tokens, options_).batch_ends;
+      std::erase_if(ends, [&](std::size_t end) { return end == 0 || end >= tokens.size(); });
+      if (ends.empty() || ends.back() < size) break;  // it takes none
+      if (ends.size() > 1) return ends.back() - ends[ends.size() - 2];
+    }
+    return router::usual_micro_batch;
+  }
+
+  [[nodiscard]] bool restores_checkpoints() {
+    Tokens tokens = start_trial();
+    const std::string name = files_->staging_name();
+    const ScopeExit removal([&] { files_->remove(name); });
+    engine_.save(slot_.index, name, tokens.size(), options_);
+    engine_.scrub(slot_, options_);
+    engine_.restore(slot_.index, name, tokens.size(), options_);
+    tokens.back() = Client::scrub_token;
+    return finds(slot_, tokens);
   }
 
   // The slot holds the sample.

@@ -53,6 +53,9 @@ class SlotRunner {
     if (abort) std::rethrow_exception(abort);
   }
 
+  // Of the prefills for the user.
+  [[nodiscard]] double prefill_seconds() const { return prefill_s_; }
+
  private:
   static SlotEvent event_of(std::optional<router::Reason> failure) {
     return failure ? SlotEvent{.kind = SlotEvent::Kind::unfit, .reason = *failure} : SlotEvent();
@@ -94,16 +97,31 @@ class SlotRunner {
     const Prefilled result = action.reuses ? engine_.client.prefill(slot, tokens, options_)
                                            : engine_.client.prefill_afresh(slot, tokens, options_);
     count_ordered(engine_, action.purpose, result.evaluated);
+    if (announced_) prefill_s_ += result.seconds;
     return {.cached = result.cached, .evaluated = result.evaluated};
   }
 
-  void save_slot(const SlotAction& action, const router::Frontier& frontier) {
+  // What an image became depends on the projector too, which is no part of an engine's identity.
+  [[nodiscard]] Key kv_key(Key scope, TokenSpan tokens, std::size_t position) const {
     const Hasher& hasher = engine_.services.hasher;
-    const ModelSettings& model = *engine_.endpoint->model;
-    const TokenSpan tokens = TokenSpan(*frontier.tokens).first(action.count + model.rules.lookahead());
     Digest key(hasher);
-    key.add(frontier.scope).add(engine_.can.identity).add(router::hash_tokens(hasher, tokens)).add(action.count);
-    snapshots_.save({.key = key.key(),
+    key.add(scope).add(engine_.can.identity).add(router::hash_tokens(hasher, tokens)).add(position);
+    if (text_prefix(tokens) < tokens.size()) key.add(engine_.can.slot.sight);
+    return key.key();
+  }
+
+  [[nodiscard]] std::vector<std::size_t> saved_checkpoints(const router::Frontier& frontier) const {
+    if (!engine_.can.slot.restores_checkpoints) return {};
+    const std::span kept =
+        std::span(frontier.checkpoints).last(std::min(frontier.checkpoints.size(), engine_.can.checkpoints));
+    return {kept.begin(), kept.end()};
+  }
+
+  void save_slot(const SlotAction& action, const router::Frontier& frontier) {
+    const ModelSettings& model = *engine_.endpoint->model;
+    const TokenSpan tokens =
+        TokenSpan(action.tokens ? *action.tokens : *frontier.tokens).first(action.count + model.rules.lookahead());
+    snapshots_.save({.key = kv_key(frontier.scope, tokens, action.count),
                      .scope = frontier.scope,
                      .identity = engine_.can.identity,
                      .tenant = frontier.tenant,
@@ -111,7 +129,8 @@ class SlotRunner {
                      .tokens = std::make_shared<const Tokens>(tokens.begin(), tokens.end()),
                      .position = action.count,
                      .kind = action.mark,
-                     .used = unix_now()},
+                     .used = unix_now(),
+                     .checkpoints = saved_checkpoints(frontier)},
                     lease_.grant.worker, [&](const std::string& file) {
                       const Moved moved = engine_.client.save(slot_.index, file, action.count, {file_timeout});
                       engine_.require_same_process();
@@ -122,6 +141,9 @@ class SlotRunner {
   std::optional<router::Reason> restore_slot(const router::Snapshot& snapshot) {
     engine_.require_same_process();
     if (snapshot.identity != engine_.can.identity) throw worker_changed();
+    const bool has_images = text_prefix(*snapshot.tokens) < snapshot.tokens->size();
+    if (has_images && snapshot.key != kv_key(snapshot.scope, *snapshot.tokens, snapshot.position))
+      return router::Reason::restore_failed;
     return snapshots_.restore(snapshot, lease_.grant.worker, verify_s_, [&](const std::string& file) {
       return engine_.client.restore(slot_.index, file, snapshot.position, {file_timeout});
     });
@@ -129,9 +151,10 @@ class SlotRunner {
 
   void announce_user() {
     router::Frontier coming{.scope = user_->scope, .tenant = user_->tenant};
-    if (user_->prompt.tokens) coming.started(user_->prompt);
+    if (user_->prompt.tokens) coming.started(user_->prompt, engine_.can.slot.micro_batch);
     lease_.publish(coming, router::Phase::serving);
     options_.cancelled = cancelled_;
+    announced_ = true;
   }
 
   void report(std::string_view stage, const Error& error) const {
@@ -147,6 +170,8 @@ class SlotRunner {
   Cancelled cancelled_;
   CallOptions options_;
   double verify_s_ = 0;
+  double prefill_s_ = 0;
+  bool announced_ = false;
 };
 
 void save_frontier(const LlamaEngine& engine, router::Lease& lease, router::SlotLease& slot) {
@@ -178,7 +203,9 @@ SlotRules slot_rules(const LlamaEngine& engine) {
           .drafts = engine.drafts,
           .avoids_recall = slot.recalls() && apart.any(),
           .always_recalls = slot.ram_cache == RamCache::always,
-          .guard_variant = guards_of_one * machines++};
+          .guard_variant = guards_of_one * machines++,
+          .traps = !slot.restores_checkpoints,
+          .micro_batch = slot.micro_batch};
 }
 
 Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user,
@@ -187,8 +214,9 @@ Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const Sl
   if (!lease.grant.slot) return {};
   router::SlotLease& slot = *lease.grant.slot;
   SlotMachine machine = SlotMachine::preparing(slot.frontier, slot_rules(engine), slot.plan, user);
-  SlotRunner(engine, lease, slot, &user, cancelled).run(machine);
-  return {machine.failure(), machine.reused_first()};
+  SlotRunner runner(engine, lease, slot, &user, cancelled);
+  runner.run(machine);
+  return {machine.failure(), machine.reused_first(), runner.prefill_seconds()};
 }
 
 std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled) {

@@ -9,6 +9,7 @@ namespace warmline::workers::llama {
 struct Prepared {
   std::optional<router::Reason> failure;
   std::optional<std::size_t> reused_first;
+  double prefill_seconds = 0;
 };
 
 SlotRules slot_rules(const LlamaEngine& engine);

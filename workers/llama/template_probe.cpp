@@ -13,10 +13,14 @@ constexpr std::string_view tools =
     R"([{"type":"function","function":{"name":"look","description":"Looks.",)"
     R"("parameters":{"type":"object","properties":{"a":{"type":"string"}},"required":["a"]}}}])";
 constexpr std::string_view answer = R"({"role":"assistant","content":"a"})";
-constexpr std::string_view call =
-    R"({"role":"assistant","tool_calls":[{"id":"a1b2c3d4e","type":"function","function":{"name":"look"}}]})";
+constexpr std::string_view call = R"({"role":"assistant","tool_calls":[{"id":"a1b2c3d4e","type":"function","function":)"
+                                  R"({"name":"look","arguments":"{\"a\":\"a\"}"}}]})";
 // Holds what templates are known to strip, split at or encode.
 constexpr std::string_view awkward_text = R"(<think>\n \"é\" \\ <b> & </think>\n\n{{ x }} /think  y)";
+
+std::string result(std::string_view escaped) {
+  return json::Object().text("role", "tool").text("tool_call_id", "a1b2c3d4e").escaped("content", escaped).str();
+}
 
 class TemplateProbe {
  public:
@@ -26,16 +30,15 @@ class TemplateProbe {
     if (!render(message("user", "a"), false)) head_.clear();
     TemplateProfile profile;
     const auto late = render(
-        fmt::format("{},{},{}", splice::stand_in(answer), message("system", second_sentinel), message("user", "b")),
+        fmt::format("{},{},{}", splice::stand_in(answer), message("system", second_sentinel()), message("user", "b")),
         false);
     profile.refuses_late_system = !late || !splice::between_sentinels(*late);
-    const std::string spaced = fmt::format(" {} ", first_sentinel);
+    const std::string spaced = fmt::format(" {} ", first_sentinel());
     profile.trims_content = render(message("user", spaced), false).value_or("").find(spaced) == std::string::npos;
 
-    const auto result =
-        json::Object().text("role", "tool").text("tool_call_id", "a1b2c3d4e").text("content", second_sentinel).str();
-    profile.splices_answers = try_splice(answer, message("user", second_sentinel), false, profile.after_answer);
-    profile.splices_calls = try_splice(call, result, true, profile.after_calls);
+    profile.splices_answers = try_splice(answer, message("user", second_sentinel()), false, profile.after_answer);
+    profile.splices_calls = try_splice(call, result(second_sentinel()), true, profile.after_calls) ||
+                            (!profile.after_calls.specials.empty() && result_carries());
     return profile;
   }
 
@@ -55,12 +58,21 @@ class TemplateProbe {
     const auto gap = rendering ? splice::between_sentinels(*rendering) : std::nullopt;
     if (!gap) return false;
     seam = engine_.seam(*gap, options_);
-    const auto frame = splice::Frame::of(render(message("user", first_sentinel), with_tools).value_or(""));
+    const auto frame = splice::Frame::of(render(message("user", first_sentinel()), with_tools).value_or(""));
     if (!frame || seam.specials.empty()) return false;
     const std::string wanted =
-        fmt::format("{}a{}{}{}", frame->head, frame->tail, awkward_text, *splice::after(*rendering, first_sentinel));
+        fmt::format("{}a{}{}{}", frame->head, frame->tail, awkward_text, *splice::after(*rendering, first_sentinel()));
     const auto carrier = frame->carrier(wanted);
     return carrier && render(message("user", *carrier), with_tools) == wanted;
+  }
+
+  [[nodiscard]] bool result_carries() const {
+    const auto render_with = [&](std::string_view question, std::string_view content) {
+      return render(fmt::format("{},{},{}", message("user", question), call, result(content)), true).value_or("");
+    };
+    const std::string wanted = render_with(awkward_text, awkward_text);
+    return splice::two_carriers(render_with(first_sentinel(), second_sentinel()), wanted) ==
+           std::pair(awkward_text, awkward_text);
   }
 
   const Client& engine_;
