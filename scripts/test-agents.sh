@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/test-agents.sh [AGENT...] [--kind KIND] [--drift RULE] [--next-day] [--overflow] [--keep FOLDER]
-# Installs Claude Code, Codex, OpenCode and pi from npm (1.3 GB), and runs them against build/warmline and the engine.
+# Installs Claude Code, Codex, OpenCode and pi from npm (1.3 GB) and aider from PyPI, and runs them against
+# build/warmline and the engine.
 # Everything runs in a network namespace that has only loopback, so this needs Linux. See docs/clients.md.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
@@ -16,5 +17,13 @@ prepare_isolation
 LLAMA_SERVER=${LLAMA_SERVER:-$("$WARMLINE" engine install)}
 install_python_packages test
 install_node_packages agents
+
+pin=$ROOT/scripts/requirements/aider.pin
+if ! cmp -s "$pin" "$CACHE/aider/.installed"; then
+  create_venv "$CACHE/aider"
+  "$CACHE/aider/bin/python" -m pip install --quiet --disable-pip-version-check --requirement "$pin" >&2 ||
+    die "pip could not install aider, which needs Python 3.10 to 3.12."
+  cp "$pin" "$CACHE/aider/.installed"
+fi
 
 run_isolated LLAMA_SERVER="$LLAMA_SERVER" "$VENV/bin/python" -m tests.agents.run "$@"

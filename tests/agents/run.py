@@ -13,7 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL
+from tests.agents import aider
+from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL, Setup
 from tests.agents.prompter import Prompter
 from tests.e2e.lab import CACHE, Lab
 from tests.models import scripted
@@ -23,6 +24,7 @@ ROUNDS = (("Read the note.", 3), ("Read it once more.", 1))
 # 26 hours apart, so their dates always differ.
 TIME_ZONES = ("Etc/GMT+12", "Etc/GMT-14")
 AGENT_SECONDS = 900
+NAMES = ("aider", *AGENTS)
 
 
 def converse(agent, proxy, prompter, options):
@@ -78,11 +80,11 @@ def report(agent, requests):
 
 
 def run(name, folder, options):
-    agent = AGENTS[name](folder / "home", folder / "project")
+    agent = AGENTS.get(name, Setup)(folder / "home", folder / "project")
     for path in (agent.home, agent.project):
         path.mkdir(parents=True)
     (agent.project / "note.txt").write_text(NOTE + "\n")
-    script = scripted.chatml(*agent.call())
+    script = scripted.chatml(*(agent.call() if name in AGENTS else ()))
     model = scripted.write(folder / "model.gguf", options.kind, script=script, joins_letters=True)
     with contextlib.closing(Lab(folder, None)) as lab:
         engine = lab.engine(model, slots=2, context=CONTEXT, args=["--flash-attn", "on"])
@@ -91,6 +93,10 @@ def run(name, folder, options):
         proxy = lab.before([prompter], {"drift": drift}, tenants=[{"name": "agent", "api_key": KEY}])
         proxy.settle()
         prompter.ordered.clear()  # the probe's
+        prompter.requests.clear()
+        if name == "aider":
+            faults = aider.converse(agent.home, agent.project, proxy, AGENT_SECONDS)
+            return faults or aider.report(engine, prompter.requests)
         prompter.overflows_left = 2 if options.overflow else 0  # warmline tries once more, without hidden text
         faults = converse(agent, proxy, prompter, options)
         for number, request in enumerate(prompter.requests):
@@ -102,14 +108,14 @@ def run(name, folder, options):
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/test-agents.sh", description=__doc__.partition("\n")[0])
-    parser.add_argument("agents", nargs="*", metavar="AGENT", help=f"of {', '.join(AGENTS)}; default: the first four")
+    parser.add_argument("agents", nargs="*", metavar="AGENT", help=f"of {', '.join(NAMES)}; default: the first five")
     parser.add_argument("--kind", choices=scripted.KINDS, default="hybrid", help="the kind of scripted model")
     parser.add_argument("--drift", choices=("date_lines", "tidied_calls"), action="append", default=[])
     parser.add_argument("--next-day", action="store_true", help="resume on a later date")
     parser.add_argument("--overflow", action="store_true", help="refuse one turn as too long for the context")
     parser.add_argument("--keep", type=Path, help="a new folder for the logs and the requests")
     options = parser.parse_args()
-    if unknown := set(options.agents) - set(AGENTS):
+    if unknown := set(options.agents) - set(NAMES):
         parser.error(f"unknown agent: {', '.join(unknown)}")
     if options.keep and options.keep.exists():
         parser.error(f"{options.keep} exists already")
@@ -118,7 +124,7 @@ def main():
 
     failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.agents or USUAL:
+        for name in options.agents or ["aider", *USUAL]:
             print(name, flush=True)
             for fault in run(name, (options.keep or Path(scratch)).resolve() / name, options):
                 print(f"  FAILED: {fault}")
