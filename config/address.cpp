@@ -73,8 +73,8 @@ Url parse_url(std::string_view text) {
   if (address.port == 0) throw ConfigError("a worker's port cannot be 0");
 
   std::string_view path = without_trailing_slashes(url.encoded_path());
-  for (const std::string_view route : {"/v1/chat/completions", "/v1"}) {
-    if (path.ends_with(route)) path.remove_suffix(route.size());
+  for (const std::string_view route : {"/v1/chat/completions", "/v1/models", "/v1"}) {
+    if (lowercase(path).ends_with(route)) path.remove_suffix(route.size());
   }
   return {address, std::string(without_trailing_slashes(path)), https};
 }

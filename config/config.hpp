@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 // The settings of one deployment, as plain values. docs/configuration.md describes each key.
@@ -77,14 +79,37 @@ struct Discovery {
   std::string model;
   std::filesystem::path ca_file;
   Duties duties;
+  bool operator==(const Discovery&) const = default;
 };
 
+// In a word of `launch.command`.
+inline constexpr std::string_view port_placeholder = "{port}";
+// As `launch.projector`: a model from the hub goes without its own.
+inline constexpr std::string_view no_projector = "none";
+
+// It has `model` or `command`.
 struct Launch {
-  std::filesystem::path model;
+  std::filesystem::path model;  // or "hf:OWNER/REPO:QUANT"
   std::size_t replicas = 1;
   std::size_t slots = 2;
   std::size_t context = 32768;  // tokens per slot
   std::vector<std::string> args;
+  std::filesystem::path projector;
+  std::filesystem::path binary;  // empty: engine.binary
+  std::vector<std::string> env;  // each as "NAME=value"
+  std::vector<std::string> command;
+  std::optional<std::uint64_t> memory;  // of a replica; unset: estimated
+  bool keep_loaded = false;
+  bool operator==(const Launch&) const = default;
+};
+
+// With this, launched models load on demand.
+struct Loading {
+  std::size_t max_models = 3;
+  Duration idle_unload{};               // 0: never
+  std::optional<std::uint64_t> memory;  // of each device; unset: what is free at the first load
+  Duration max_wait = std::chrono::minutes(1);
+  Duration timeout = std::chrono::minutes(15);
 };
 
 // Opt-in rules that change what the model reads. Patterns are RE2.
@@ -100,6 +125,7 @@ struct Resume {
   std::size_t page = 1;
   std::size_t lookahead = 0;
   std::optional<std::size_t> grid;
+  bool operator==(const Resume&) const = default;
 };
 
 struct Reranker {
@@ -135,6 +161,13 @@ struct Model {
   std::optional<Launch> launch;
   std::vector<Worker> workers;
   std::vector<Discovery> discovery;
+  std::vector<std::string> aliases;
+  std::string fallback;   // the model that answers while this one has no worker
+  std::string listed_as;  // no key: the alias that /v1/models shows in place of its name
+
+  [[nodiscard]] bool answers_to(std::string_view asked) const {
+    return name == asked || std::ranges::count(aliases, asked) > 0;
+  }
 };
 
 // Of the inference API's listener. Both are empty for plain HTTP.
@@ -240,6 +273,8 @@ struct Config {
   Cluster cluster;
   std::vector<Tenant> tenants;
   std::vector<Model> models;
+  std::optional<Loading> loading;
+  std::string default_model;  // for the names that no model has
 };
 
 }  // namespace warmline::config

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "config/schema.hpp"
 #include "config/validate.hpp"
@@ -45,19 +46,31 @@ std::optional<std::string> process_env(const std::string& name) {
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }
 
-Config load(const fs::path& file, EngineNames engines) { return parse(read_file(file), file, process_env, engines); }
+Config load(const fs::path& file, EngineNames engines, const Inspector& inspect) {
+  return parse(read_file(file), file, process_env, engines, inspect);
+}
 
-Config parse(std::string_view yaml, const fs::path& name, const EnvLookup& env, EngineNames engines) {
-  Source source{name.string(), folder_of(name), env, engines, {}};
+Config parse(std::string_view yaml, const fs::path& name, const EnvLookup& env, EngineNames engines,
+             const Inspector& inspect) {
+  Source source{name.string(), folder_of(name), env, engines};
   Config config;
   config.data_dir = source.folder / config.data_dir;
-  read_settings(parse_document(yaml, source), config);
-  try {
-    finish(config);
-  } catch (const InvalidSetting& error) {
-    source.fail_at(error.path, error.cause);
-  }
+  const Value document = parse_document(yaml, source);
+  document.attempt([&] { read_settings(document, config); });
+  for (const Finding& finding : validate(config)) source.note(finding);
+  for (const Finding& finding : inspect ? inspect(config) : std::vector<Finding>()) source.note(finding);
+  if (!source.errors.empty()) throw ConfigError(fmt::to_string(fmt::join(source.errors, "\n")));
   return config;
+}
+
+void finish(Config& config) {
+  if (const std::vector<Finding> findings = validate(config); !findings.empty()) throw ConfigError(describe(findings));
+}
+
+std::string describe(const std::vector<Finding>& findings) {
+  std::string text;
+  for (const auto& [path, cause] : findings) text += fmt::format("{}{}: {}", text.empty() ? "" : "\n", path, cause);
+  return text;
 }
 
 }  // namespace warmline::config

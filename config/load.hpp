@@ -7,13 +7,15 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "config/config.hpp"
 
 // Every function here throws ConfigError on bad input.
 namespace warmline::config {
 
-// what() is "file:line: cause", or the cause alone where there is no file. It never holds an API key.
+// what() has a line for each error: "file:line: cause", or the cause alone where there is no file. It never holds an
+// API key.
 struct ConfigError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
@@ -24,10 +26,18 @@ using EnvLookup = std::function<std::optional<std::string>(const std::string& na
 // What a worker's `engine` may be. With none, any name passes.
 using EngineNames = std::span<const std::string_view>;
 
+// What is wrong with the setting at a path such as "models[0].name".
+struct Finding {
+  std::string path;
+  std::string cause;
+};
+// Finds more, such as missing files. It is also given configs that have other errors.
+using Inspector = std::function<std::vector<Finding>(const Config&)>;
+
 // Both return a finished Config with absolute paths. `name` labels errors, and its folder anchors relative paths.
-[[nodiscard]] Config load(const std::filesystem::path& file, EngineNames engines = {});
+[[nodiscard]] Config load(const std::filesystem::path& file, EngineNames engines = {}, const Inspector& inspect = {});
 [[nodiscard]] Config parse(std::string_view yaml, const std::filesystem::path& name = "config",
-                           const EnvLookup& env = process_env, EngineNames engines = {});
+                           const EnvLookup& env = process_env, EngineNames engines = {}, const Inspector& inspect = {});
 
 [[nodiscard]] std::string parse_engine(std::string_view text, EngineNames engines);
 [[nodiscard]] Url parse_url(std::string_view text);
@@ -40,5 +50,8 @@ using EngineNames = std::span<const std::string_view>;
 
 // Fills in derived defaults and validates. Calling it again changes nothing.
 void finish(Config& config);
+
+// A line for each, as "path: cause".
+[[nodiscard]] std::string describe(const std::vector<Finding>& findings);
 
 }  // namespace warmline::config

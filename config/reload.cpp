@@ -12,29 +12,27 @@ Reload plan_reload(const Config& running, const Config& wanted) {
   plan.next.timeouts = wanted.timeouts;
   plan.next.cors = wanted.cors;
   plan.next.tenants = wanted.tenants;
+  plan.next.engine = wanted.engine;
+  plan.next.loading = wanted.loading;
+  plan.next.default_model = wanted.default_model;
+  plan.next.models = wanted.models;
 
-  Config aligned = wanted;  // with the running models, so that a moved one is no change
-  aligned.models.clear();
-  for (Model& model : plan.next.models) {
-    const auto found = std::ranges::find(wanted.models, model.name, &Model::name);
-    if (found == wanted.models.end()) {
-      plan.need_restart.push_back("removing the model " + model.name);
-      aligned.models.push_back(model);
-      continue;
+  Config aligned = running;  // with the wanted models in their order, so that a moved one is no change
+  aligned.models = wanted.models;
+  for (Model& model : aligned.models) {
+    const auto found = std::ranges::find(running.models, model.name, &Model::name);
+    if (found != running.models.end()) {
+      model = *found;
+    } else {
+      plan.applied.push_back("adding the model " + model.name);
     }
-    model.continuation = found->continuation;
-    model.drift = found->drift;
-    model.paging = found->paging;
-    // Launched engines start only with the process, so a model that moves to them keeps its workers until then.
-    if (model.launch || !model.discovery.empty() || !found->workers.empty()) model.workers = found->workers;
-    aligned.models.push_back(*found);
   }
-  for (const Model& model : wanted.models) {
-    if (std::ranges::count(running.models, model.name, &Model::name) == 0)
-      plan.need_restart.push_back("adding the model " + model.name);
+  for (const Model& model : running.models) {
+    if (std::ranges::count(wanted.models, model.name, &Model::name) == 0)
+      plan.applied.push_back("removing the model " + model.name);
   }
-  plan.applied = changed_keys(running, plan.next);
-  for (std::string& key : changed_keys(plan.next, aligned)) plan.need_restart.push_back(std::move(key));
+  for (std::string& key : changed_keys(aligned, plan.next)) plan.applied.push_back(std::move(key));
+  plan.need_restart = changed_keys(plan.next, wanted);
   return plan;
 }
 

@@ -9,7 +9,7 @@ namespace warmline::config {
 
 // What a running process can take over from a changed file. Keys are named by their paths, never with their values.
 struct Reload {
-  Config next;  // the running config with those changes; its models keep their order
+  Config next;  // the running config with those changes
   std::vector<std::string> applied;
   std::vector<std::string> need_restart;
 };

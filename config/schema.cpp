@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config/hub_model.hpp"
 #include "config/table.hpp"
 #include "config/text.hpp"
 #include "config/units.hpp"
@@ -85,6 +86,41 @@ Path read_program(const Value& value) {
   return name.find('/') == std::string::npos ? Path(name) : value.path();
 }
 
+Path read_model(const Value& value) {
+  const auto name = parse_text(value.text());
+  return names_hub_model(name) ? Path(name) : value.path();
+}
+
+Path read_projector(const Value& value) {
+  return parse_text(value.text()) == no_projector ? Path(no_projector) : value.path();
+}
+
+Texts read_words(const Value& value) { return value.is_scalar() ? value.words() : read_texts(value); }
+
+Texts read_command(const Value& value) {
+  Texts words = value.words();
+  const auto program =
+      std::ranges::find_if(words, [](const std::string& w) { return w.find('=') == std::string::npos; });
+  if (program != words.end() && program->find('/') != std::string::npos) *program = value.source().folder / *program;
+  return words;
+}
+
+// A section, or a list of "NAME=value".
+Texts read_environment(const Value& value) {
+  if (value.is_list()) return read_texts(value);
+  Texts entries;
+  for (const Value& member : value.members({}))
+    entries.push_back(member.key() + "=" + (member.is_null() ? "" : member.text()));
+  return entries;
+}
+
+Texts read_names(const Value& value) {
+  Texts names = value.is_scalar() ? Texts{value.text()} : read_texts(value);
+  for (std::string& name : names) name = parse_text(name);
+  return names;
+}
+
+std::optional<std::uint64_t> read_size(const Value& value) { return parsed<parse_size>(value); }
 std::optional<std::size_t> read_grid(const Value& value) { return parsed<parse_tokens>(value); }
 std::optional<Valkey> read_valkey(const Value& value) { return parsed<parse_valkey>(value); }
 std::optional<double> read_share(const Value& value) { return parsed<parse_share>(value); }
@@ -115,6 +151,13 @@ constexpr Type<Duration> duration{positive<parse_duration>, show_duration};
 constexpr Type<Duration> duration_or_zero{parsed<parse_duration>, show_duration};
 constexpr Type<std::string> text{parsed<parse_text>, show_nothing};
 constexpr Type<Texts> texts{read_texts, show_nothing};
+constexpr Type<Texts> names{read_names, show_nothing};
+constexpr Type<Texts> words{read_words, show_nothing};
+constexpr Type<Texts> command{read_command, show_nothing};
+constexpr Type<Texts> environment{read_environment, show_nothing};
+constexpr Type<std::optional<std::uint64_t>> optional_size{read_size, show_nothing};
+constexpr Type<Path> model{read_model, show_path};
+constexpr Type<Path> projector{read_projector, show_path};
 constexpr Type<Texts> origins{read_origins, show_nothing};
 constexpr Type<Path> path{read_path, show_path};
 constexpr Type<Path> program{read_program, show_path};
@@ -266,9 +309,27 @@ Table<Paging> paging_keys() {
 
 Table<Launch> launch_keys() {
   return {
-      key("model", &Launch::model, type::path),  key("replicas", &Launch::replicas, type::count),
-      key("slots", &Launch::slots, type::count), key("context", &Launch::context, type::tokens),  // per slot
-      key("args", &Launch::args, type::texts),
+      key("model", &Launch::model, type::model),
+      key("projector", &Launch::projector, type::projector),
+      key("replicas", &Launch::replicas, type::count),
+      key("slots", &Launch::slots, type::count),
+      key("context", &Launch::context, type::tokens),
+      key("args", &Launch::args, type::words),
+      key("binary", &Launch::binary, type::program),
+      key("env", &Launch::env, type::environment),
+      key("command", &Launch::command, type::command),
+      key("memory", &Launch::memory, type::optional_size),
+      key("keep_loaded", &Launch::keep_loaded, type::flag),
+  };
+}
+
+Table<Loading> loading_keys() {
+  return {
+      key("max_models", &Loading::max_models, type::positive_count),
+      key("idle_unload", &Loading::idle_unload, type::duration_or_zero),
+      key("memory", &Loading::memory, type::optional_size),
+      key("max_wait", &Loading::max_wait, type::duration_or_zero),
+      key("timeout", &Loading::timeout, type::duration),
   };
 }
 
@@ -308,6 +369,8 @@ Table<Discovery> discovery_keys() {
 Table<Model> model_keys() {
   return {
       key("name", &Model::name, type::text),
+      key("aliases", &Model::aliases, type::names),
+      key("fallback", &Model::fallback, type::text),
       key("continuation", &Model::continuation, type::continuation),
       section("drift", &Model::drift, drift_keys()),
       section("resume", &Model::resume, resume_keys()),
@@ -333,6 +396,8 @@ Table<Config> config_keys() {
       section("timeouts", &Config::timeouts, timeout_keys()),
       section("cors", &Config::cors, cors_keys()),
       section("cluster", &Config::cluster, cluster_keys()),
+      section("loading", &Config::loading, loading_keys(), Empty::has_defaults),
+      key("default_model", &Config::default_model, type::text),
       list("tenants", &Config::tenants, tenant_keys()),
       list("models", &Config::models, model_keys()),
   };

@@ -39,7 +39,8 @@ void read_table(const Table<Owner>& table, const Value& section, Owner& owner) {
   names.reserve(table.size());
   for (const auto& entry : table) names.push_back(entry.name);
   for (const Value& member : section.members(names)) {
-    if (!member.is_null()) std::ranges::find(table, member.key(), &Key<Owner>::name)->read(member, owner);
+    if (member.is_null()) continue;
+    member.attempt([&] { std::ranges::find(table, member.key(), &Key<Owner>::name)->read(member, owner); });
   }
 }
 
@@ -75,12 +76,15 @@ Key<Owner> section(std::string_view name, T Owner::* member, const Table<T>& tab
           }};
 }
 
-// An empty one counts as absent.
+enum class Empty : bool { is_absent, has_defaults };
+
 template <class Owner, class T>
-Key<Owner> section(std::string_view name, std::optional<T> Owner::* member, const Table<T>& table) {
+Key<Owner> section(std::string_view name, std::optional<T> Owner::* member, const Table<T>& table,
+                   Empty empty = Empty::is_absent) {
   return {name,
           [=](const Value& value, Owner& owner) {
-            if (!value.is_empty_section()) read_table(table, value, (owner.*member).emplace());
+            if (empty == Empty::has_defaults || !value.is_empty_section())
+              read_table(table, value, (owner.*member).emplace());
           },
           [=](const std::string& path, std::vector<KeyInfo>& out) { describe_table(table, path + ".", out); },
           [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
@@ -115,11 +119,8 @@ Key<Owner> list(std::string_view name, std::vector<T> Owner::* member, const Tab
             (owner.*member).clear();
             for (const Value& item : value.items()) {
               T& element = (owner.*member).emplace_back();
-              if (shorthand == Shorthand::first_key && item.is_scalar()) {
-                table.front().read(item, element);
-              } else {
-                read_table(table, item, element);
-              }
+              const bool is_short = shorthand == Shorthand::first_key && item.is_scalar();
+              item.attempt([&] { is_short ? table.front().read(item, element) : read_table(table, item, element); });
             }
           },
           [=](const std::string& path, std::vector<KeyInfo>& out) { describe_table(table, path + "[].", out); },

@@ -1,18 +1,12 @@
 #pragma once
 
-#include <string>
-#include <utility>
+#include <vector>
 
 #include "config/load.hpp"
 
 namespace warmline::config {
 
-// What finish() throws. The path lets the loader find the line.
-struct InvalidSetting : ConfigError {
-  InvalidSetting(std::string key_path, std::string why)
-      : ConfigError(key_path + ": " + why), path(std::move(key_path)), cause(std::move(why)) {}
-  std::string path;
-  std::string cause;
-};
+// Fills in derived defaults, and returns all that is wrong. Calling it again changes nothing.
+[[nodiscard]] std::vector<Finding> validate(Config& config);
 
 }  // namespace warmline::config

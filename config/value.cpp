@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 #include <yaml-cpp/eventhandler.h>
 
+#include "config/command_line.hpp"
 #include "config/text.hpp"
 
 namespace warmline::config {
@@ -22,7 +23,9 @@ std::string unknown_key(std::string_view key, const std::vector<std::string_view
   if (std::ranges::find(known, name) != known.end()) return fmt::format("write a colon and a space after '{}'", name);
   const auto typed = lowercase(name);
   const auto nearest = std::ranges::min(known, {}, [&](std::string_view k) { return edit_distance(typed, k); });
-  return fmt::format("unknown key '{}'; did you mean '{}'? (valid here: {})", name, nearest, fmt::join(known, ", "));
+  const bool is_close = edit_distance(typed, nearest) <= (typed.size() + 1) / 3;
+  const std::string hint = is_close ? fmt::format("; did you mean '{}'?", nearest) : "";
+  return fmt::format("unknown key '{}'{} (valid here: {})", name, hint, fmt::join(known, ", "));
 }
 
 // The map's own entries after those that it merges in. The bound ends a map that merges itself.
@@ -116,7 +119,39 @@ void Source::fail_at(const std::string& path, std::string_view cause) const {
   fail(place.empty() ? 1 : lines.at(place), path.empty() ? std::string(cause) : fmt::format("{}: {}", path, cause));
 }
 
+void Source::keep(std::string error) {
+  constexpr std::size_t most_errors = 50;
+  if (errors.size() < most_errors) errors.push_back(std::move(error));
+}
+
+void Source::note(const Finding& finding) {
+  const std::string& path = finding.path;
+  const auto has_error_below = [&](const std::string& start) {
+    const auto next = refused.lower_bound(start);
+    return next != refused.end() && next->starts_with(start);
+  };
+  if (refused.contains(path) || has_error_below(path + ".") || has_error_below(path + "[")) return;
+  for (std::size_t end = 0; end != std::string::npos; end = path.find_first_of(".[", end + 1)) {
+    if (refused.contains(path.substr(0, end))) return;
+  }
+  try {
+    fail_at(path, finding.cause);
+  } catch (const ConfigError& error) {
+    keep(error.what());
+    refused.insert(path);
+  }
+}
+
 void Value::fail(std::string_view cause) const { source_->fail_at(path_, cause); }
+
+void Value::attempt(const std::function<void()>& read) const {
+  try {
+    read();
+  } catch (const ConfigError& error) {
+    source_->keep(error.what());
+    source_->refused.insert(path_);
+  }
+}
 
 Value Value::child(const YAML::Node& node, std::string path, int line) const {
   Value value(node, *source_);
@@ -137,7 +172,7 @@ std::string Value::variable(std::string_view reference) const {
   return *value;
 }
 
-std::string Value::text() const {
+std::string Value::expanded(bool has_port) const {
   if (!node_.IsScalar()) fail(is_null() ? "has no value" : "expected one value, not a list or a section");
   std::string result;
   for (std::string_view rest = node_.Scalar(); !rest.empty();) {
@@ -147,7 +182,8 @@ std::string Value::text() const {
     } else if (rest.starts_with("${")) {
       const auto end = rest.find('}');
       if (end == std::string_view::npos) fail("'${' has no closing '}'");
-      result += variable(rest.substr(2, end - 2));
+      const std::string_view reference = rest.substr(2, end - 2);
+      result += has_port && reference == "PORT" ? std::string(port_placeholder) : variable(reference);
       rest.remove_prefix(end + 1);
     } else {
       result += rest.front();
@@ -156,6 +192,20 @@ std::string Value::text() const {
   }
   if (result.find('\0') != std::string_view::npos) fail("holds a NUL character");
   return result;
+}
+
+std::vector<std::string> Value::words() const {
+  std::vector<std::string> result;
+  if (!is_scalar()) {
+    for (const Value& item : items()) result.push_back(item.expanded(true));
+    return result;
+  }
+  const std::string line = expanded(true);
+  try {
+    return split_words(line, source_->env("HOME").value_or(""));
+  } catch (const ConfigError& error) {
+    fail(error.what());
+  }
 }
 
 std::filesystem::path Value::path() const {
@@ -185,6 +235,7 @@ std::vector<Value> Value::items() const {
 
 std::vector<Value> Value::members(const std::vector<std::string_view>& known) const {
   if (is_null()) return {};
+  if (!node_.IsMap() && known.empty()) fail("expected 'key: value' pairs");
   if (!node_.IsMap()) fail(fmt::format("expected 'key: value' pairs (valid here: {})", fmt::join(known, ", ")));
   const auto label = path_.empty() ? "" : path_ + ": ";
   std::vector<Value> result;
@@ -193,11 +244,14 @@ std::vector<Value> Value::members(const std::vector<std::string_view>& known) co
     for (const auto& entry : map) {
       const auto key = entry.first.Scalar();
       const int line = line_of(entry.first.Mark());
-      if (!seen.insert(key).second) source_->fail(line, fmt::format("{}duplicate key '{}'", label, key));
-      if (key == "<<") continue;
-      if (std::ranges::find(known, key) == known.end()) source_->fail(line, label + unknown_key(key, known));
-      result.push_back(child(entry.second, path_.empty() ? key : fmt::format("{}.{}", path_, key), line));
-      result.back().key_ = key;
+      Value member = child(entry.second, path_.empty() ? key : fmt::format("{}.{}", path_, key), line);
+      member.key_ = key;
+      member.attempt([&] {
+        if (!seen.insert(key).second) source_->fail(line, fmt::format("{}duplicate key '{}'", label, key));
+        if (key == "<<") return;
+        if (!known.empty() && std::ranges::count(known, key) == 0) source_->fail(line, label + unknown_key(key, known));
+        result.push_back(member);
+      });
     }
   }
   return result;

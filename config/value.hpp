@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +21,13 @@ struct Source {
   EnvLookup env;
   EngineNames engines;
   std::map<std::string, int> lines;  // by key path, such as "models[0].name"
+  std::vector<std::string> errors;
+  std::set<std::string> refused;  // the paths that have an error
 
+  // Keeps an error for the end, unless there are too many already.
+  void keep(std::string error);
+  // The same, unless it may only follow from an earlier error at, above or below its path.
+  void note(const Finding& finding);
   [[noreturn]] void fail(int line, std::string_view cause) const;
 
   // Blames the key's line or, for a key that the file leaves out, that of its nearest section.
@@ -38,18 +46,25 @@ class Value {
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_null() const { return node_.IsNull(); }
   [[nodiscard]] bool is_scalar() const { return node_.IsScalar(); }
+  [[nodiscard]] bool is_list() const { return node_.IsSequence(); }
   [[nodiscard]] bool is_empty_section() const { return node_.IsMap() && node_.size() == 0; }
 
-  [[nodiscard]] std::string text() const;  // with ${ENV} expanded
+  [[nodiscard]] std::string text() const { return expanded(false); }  // with ${ENV} expanded
+  // A list, or a command line. In these, ${PORT} is the placeholder for a port.
+  [[nodiscard]] std::vector<std::string> words() const;
   [[nodiscard]] std::filesystem::path path() const;
   [[nodiscard]] std::vector<Value> items() const;
 
-  // Refuses duplicates and keys outside `known`. Members merged in with "<<" come first, so that later ones win.
+  // Leaves out duplicates and keys outside `known`, with an error each. With no `known`, any key passes.
+  // Members merged in with "<<" come first, so that later ones win.
   [[nodiscard]] std::vector<Value> members(const std::vector<std::string_view>& known) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
+  // Keeps the error if reading this value fails, so that the rest of the file is still read.
+  void attempt(const std::function<void()>& read) const;
 
  private:
+  [[nodiscard]] std::string expanded(bool has_port) const;
   [[nodiscard]] Value child(const YAML::Node& node, std::string path, int line) const;
   [[nodiscard]] std::string variable(std::string_view reference) const;
 

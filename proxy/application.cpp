@@ -1,5 +1,6 @@
 #include "proxy/application.hpp"
 
+#include "proxy/certificates.hpp"
 #include "workers/private_dir.hpp"
 
 namespace warmline::proxy {
@@ -25,7 +26,7 @@ router::SavePolicy save_policy(const config::Snapshots& snapshots) {
 
 }  // namespace
 
-Application::Application(config::Config first)
+Application::Application(config::Config first, std::function<config::Config()> read_config)
     : config(std::move(first)),
       database_(index_dir(config)),
       scheduler_(save_policy(config.snapshots), {config.snapshots.max_size, config.snapshots.ttl}, fleet_store_),
@@ -39,6 +40,7 @@ Application::Application(config::Config first)
                 pool_,
                 cluster_.for_engines(),
                 take_clean_stop(database_)},
+      reloader(std::move(read_config), settings, tenants_, fleet, loader_, metrics_),
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
@@ -48,10 +50,14 @@ Application::Application(config::Config first)
                        [this] {
                          recognizer_.clear();
                          texts_.clear();
-                       }}},
+                       }},
+             .models = {config, fleet, loader_},
+             .reload = [this] { return reload(); }},
             activity, pool_) {
   using namespace std::chrono_literals;
   const auto stopping = [this] { return pool_.is_stopping(); };
+  loader_.tick();
+  monitor.every(50ms, [this] { loader_.tick(); });
   monitor.every(250ms, [this] { scheduler_.review_queue(); });
   monitor.every(50ms, [this] { requests_.flush(); });
   monitor.every(5s, [this, stopping] {
@@ -63,7 +69,13 @@ Application::Application(config::Config first)
                 [this, stopping] { index_.expire(unix_now(), stopping); });
 }
 
+config::Reload Application::reload() {
+  if (!config.tls.key.empty()) renew_certificate(server, config.tls);
+  return reloader.reload();
+}
+
 void Application::leave() {
+  loader_.halt();
   monitor.leave();
   requests_.flush();
   database_.put(clean_stop_key, "");

@@ -11,8 +11,11 @@ namespace warmline::proxy {
 // Makes the parts of a serving process and hands each what it uses. Nothing else knows them all.
 class Application {
  public:
-  // Opens the store and starts the launched engines. Throws std::runtime_error.
-  explicit Application(config::Config first);
+  // Opens the store and starts the models that do not load on demand. Throws std::runtime_error.
+  Application(config::Config first, std::function<config::Config()> read_config);
+
+  // Reads the certificate and the config again. Throws as Reloader does.
+  config::Reload reload();
 
   // Saves what is worth it, and lets the next start trust the stored frontiers. The server must have stopped.
   void leave();
@@ -41,21 +44,23 @@ class Application {
   RetryPolicy retries_;
 
  public:
-  Fleet fleet{config, hasher_, scheduler_};
+  Fleet fleet{settings, hasher_, scheduler_};
 
  private:
+  Loader loader_{settings, {fleet, health_, scheduler_, pool_}, metrics_};
   const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, metrics_};
   const Parser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
   const Placer placer_{settings, cluster_, index_, scheduler_, metrics_};
   const Pager pager_{parser_, views_, scheduler_, metrics_};
-  const Pipeline pipeline_{parser_, placer_, pager_, scheduler_, retries_, health_, pool_, requests_, activity};
+  const Pipeline pipeline_{parser_,  loader_, placer_, pager_,    scheduler_,
+                           retries_, health_, pool_,   requests_, activity};
 
  public:
+  Reloader reloader;
   Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, scheduler_, activity}};
   Admin admin;
   http::Server server{settings};
-  Monitor monitor{settings, fleet, health_, scheduler_, pool_, metrics_};
-  Reloader reloader{settings, tenants_, fleet, metrics_};
+  Monitor monitor{settings, fleet, health_, pool_, metrics_};
 };
 
 }  // namespace warmline::proxy

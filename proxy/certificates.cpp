@@ -8,15 +8,46 @@ namespace warmline::proxy {
 
 using http::TlsContext;
 
-void check_ca_files(const config::Config& config) {
-  const auto try_trusting = [](const std::filesystem::path& ca_file) {
-    if (!ca_file.empty()) TlsContext::for_workers(ca_file);
-  };
-  for (const config::Model& model : config.models) {
-    for (const config::Worker& worker : model.workers) try_trusting(worker.ca_file);
-    for (const config::Discovery& source : model.discovery) try_trusting(source.ca_file);
-    if (model.paging.reranker) try_trusting(model.paging.reranker->ca_file);
+namespace {
+
+template <typename Load>
+void try_loading(std::vector<config::Finding>& findings, std::string path, Load load) {
+  try {
+    load();
+  } catch (const std::runtime_error& error) {
+    findings.push_back({std::move(path), error.what()});
   }
+}
+
+std::vector<config::Finding> inspect_ca_files(const config::Config& config) {
+  std::vector<config::Finding> findings;
+  for (std::size_t i = 0; i < config.models.size(); ++i) {
+    const config::Model& model = config.models[i];
+    const auto try_trusting = [&](const std::filesystem::path& ca_file, const std::string& at) {
+      if (!ca_file.empty())
+        try_loading(findings, fmt::format("models[{}].{}.ca_file", i, at), [&] { TlsContext::for_workers(ca_file); });
+    };
+    for (std::size_t w = 0; w < model.workers.size(); ++w)
+      try_trusting(model.workers[w].ca_file, fmt::format("workers[{}]", w));
+    for (std::size_t d = 0; d < model.discovery.size(); ++d)
+      try_trusting(model.discovery[d].ca_file, fmt::format("discovery[{}]", d));
+    if (model.paging.reranker) try_trusting(model.paging.reranker->ca_file, "paging.reranker");
+  }
+  return findings;
+}
+
+}  // namespace
+
+std::vector<config::Finding> inspect_certificates(const config::Config& config) {
+  std::vector<config::Finding> findings = inspect_ca_files(config);
+  if (!config.tls.key.empty())
+    try_loading(findings, "tls", [&] { TlsContext::for_listener(config.tls.certificate, config.tls.key); });
+  return findings;
+}
+
+void check_ca_files(const config::Config& config) {
+  if (const auto findings = inspect_ca_files(config); !findings.empty())
+    throw config::ConfigError(config::describe(findings));
 }
 
 std::shared_ptr<const TlsContext> load_certificates(const config::Config& config) {

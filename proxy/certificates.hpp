@@ -2,12 +2,15 @@
 
 #include <memory>
 
-#include "config/config.hpp"
+#include "config/load.hpp"
 #include "proxy/http/server.hpp"
 
 namespace warmline::proxy {
 
-// Throws std::runtime_error for the first `ca_file` in the config that cannot be used.
+// The certificates, keys and CA files in the config that cannot be used.
+std::vector<config::Finding> inspect_certificates(const config::Config& config);
+
+// Throws config::ConfigError if a `ca_file` is among those.
 void check_ca_files(const config::Config& config);
 
 // Tries every certificate, key and CA file that the config names, and returns the listener's, or null for plain HTTP.

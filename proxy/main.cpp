@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <memory>
 
@@ -9,12 +10,13 @@
 #include "proxy/cli/bench.hpp"
 #include "proxy/cli/compare.hpp"
 #include "proxy/cli/engine_command.hpp"
+#include "proxy/cli/model_commands.hpp"
 #include "proxy/cli/serve_options.hpp"
 #include "proxy/cli/simulate.hpp"
 #include "proxy/serve.hpp"
 #include "telemetry/log.hpp"
 #include "workers/engine_names.hpp"
-#include "workers/launch/engine_rules.hpp"
+#include "workers/launch/launcher.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -26,18 +28,26 @@ void add_serve_command(CLI::App& app) {
   const auto options = std::make_shared<ServeOptions>();
   CLI::App& serve = *app.add_subcommand("serve", "Serve the inference API");
   CLI::Option* file = serve.add_option("--config", options->config, "A YAML config file")->type_name("FILE");
-  CLI::Option* model = serve.add_option("--model", options->model, "Launch the engine on this GGUF model")
-                           ->type_name("FILE")
-                           ->excludes(file);
+  CLI::Option* model =
+      serve.add_option("--model", options->model, "Launch the engine on this GGUF file, or on hf:OWNER/REPO:QUANT")
+          ->type_name("FILE")
+          ->excludes(file);
+  CLI::Option* folder =
+      serve.add_option("--models-dir", options->models_dir, "Serve every GGUF model in a folder, on demand")
+          ->type_name("DIR")
+          ->excludes(file, model);
+  serve.add_option("--max-models", options->max_models, "Models that are loaded at once [3]")
+      ->type_name("N")
+      ->needs(folder);
   serve.add_option("--worker", options->workers, "Use a running engine; may be repeated")
       ->type_name("URL")
-      ->excludes(file);
+      ->excludes(file, folder);
   serve.add_option("--name", options->name, "The model's name, which workers are sent too")
       ->type_name("NAME")
-      ->excludes(file);
-  serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N")->needs(model);
-  serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N")->needs(model);
-  serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N")->needs(model);
+      ->excludes(file, folder);
+  serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N");
+  serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N");
+  serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N");
   serve.add_option("--engine", options->engine, "The engine to launch [the bundled one]")->type_name("FILE");
   serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
   serve
@@ -45,27 +55,27 @@ void add_serve_command(CLI::App& app) {
       ->type_name("ADDRESS");
   serve.add_option("--data-dir", options->data_dir, "Folder for the index and snapshots [warmline-data]")
       ->type_name("DIR");
-  serve.callback([options] { proxy::serve([&] { return options->to_config(); }); });
-}
-
-void check_config(const std::string& file) {
-  const config::Config settings = config::load(file, workers::engine_names());
-  proxy::load_certificates(settings);
-  for (const config::Model& model : settings.models) {
-    try {
-      if (model.launch) workers::check_engine_args(model.launch->args);
-    } catch (const std::runtime_error& error) {
-      throw config::ConfigError(file + ": " + error.what());
+  serve.callback([options] {
+    WorkerModels listed(options->worker_urls());
+    proxy::ConfigSource source{.read = [&] { return options->to_config(listed); }};
+    if (options->follows_workers()) {
+      listed.refresh();
+      source.has_changed = [&] { return listed.refresh(); };
     }
-  }
+    proxy::serve(source);
+  });
 }
 
 void add_check_command(CLI::App& app) {
   const auto file = std::make_shared<std::string>();
-  CLI::App& check = *app.add_subcommand("check", "Validate a config file");
-  check.add_option("--config", *file, "A YAML config file")->type_name("FILE")->required();
+  CLI::App& check = *app.add_subcommand("check", "Find what serve would refuse in a config file");
+  check.add_option("FILE,--config", *file, "A YAML config file")->type_name("FILE")->required();
   check.callback([file] {
-    check_config(*file);
+    std::ignore = config::load(*file, workers::engine_names(), [](const config::Config& settings) {
+      std::vector<config::Finding> findings = workers::inspect_launches(settings);
+      std::ranges::move(proxy::inspect_certificates(settings), std::back_inserter(findings));
+      return findings;
+    });
     std::printf("%s is valid\n", file->c_str());
   });
 }
@@ -161,6 +171,26 @@ void add_workers_commands(CLI::App& app) {
   add_change("remove", "Drain a worker, and then forget it", remove_worker);
 }
 
+void add_model_commands(CLI::App& app) {
+  const auto admin = std::make_shared<AdminOptions>();
+  const auto name = std::make_shared<std::string>();
+  const auto lines = std::make_shared<std::size_t>(100);
+  CLI::App& models = *app.add_subcommand("models", "List, load or unload models")->require_subcommand(1);
+  add_admin_command(models, "ls", "List the models", *admin).callback([admin] { list_models(*admin); });
+  CLI::App& load = add_admin_command(models, "load", "Load a model, and wait until it is up", *admin);
+  CLI::App& unload = add_admin_command(models, "unload", "Save a model's conversations, and stop its engines", *admin);
+  CLI::App& logs = add_admin_command(app, "logs", "Show the end of a launched model's engine log", *admin);
+  for (CLI::App* command : {&load, &unload, &logs})
+    command->add_option("MODEL", *name, "Its name or an alias")->type_name("")->required();
+  logs.add_option("-n,--lines", *lines, "Lines for each replica [100]")->type_name("N");
+  load.callback([admin, name] { load_model(*admin, *name); });
+  unload.callback([admin, name] { unload_model(*admin, *name); });
+  logs.callback([admin, name, lines] { show_logs(*admin, *name, *lines); });
+  add_admin_command(app, "reload", "Have the server read its config again", *admin).callback([admin] {
+    reload_config(*admin);
+  });
+}
+
 int run(int argc, char** argv) {
   CLI::App app("A cache-aware reverse proxy and prompt router for LLM inference workers", "warmline");
   app.set_version_flag("--version", "warmline " WARMLINE_VERSION);
@@ -171,6 +201,7 @@ int run(int argc, char** argv) {
   add_explain_command(app);
   add_cache_commands(app);
   add_workers_commands(app);
+  add_model_commands(app);
   add_engine_commands(app);
   add_simulate_command(app);
   add_bench_command(app);

@@ -3,19 +3,26 @@
 #include <functional>
 #include <vector>
 
+#include "config/reload.hpp"
 #include "proxy/access/tenants.hpp"
-#include "proxy/fleet/fleet.hpp"
+#include "proxy/fleet/loader.hpp"
 
 namespace warmline::proxy {
 
-// Takes over what a running process can of a changed config. Requests under way go on. For one thread.
+// Takes over what a running process can of a changed config. Requests under way go on. Thread-safe.
 class Reloader {
  public:
-  Reloader(Settings& settings, Tenants& tenants, Fleet& fleet, Metrics& metrics)
-      : settings_(settings), tenants_(tenants), fleet_(fleet), metrics_(metrics) {}
+  Reloader(std::function<config::Config()> read, Settings& settings, Tenants& tenants, Fleet& fleet, Loader& loader,
+           Metrics& metrics)
+      : read_(std::move(read)),
+        settings_(settings),
+        tenants_(tenants),
+        fleet_(fleet),
+        loader_(loader),
+        metrics_(metrics) {}
 
-  // Logs what it applied and what needs a restart. If `read` throws, nothing changes.
-  void reload(const std::function<config::Config()>& read);
+  // Logs what it applied and what needs a restart. Throws std::runtime_error, and then nothing has changed.
+  config::Reload reload();
   // Goes on with the changes of workers, which take a while.
   void tick();
 
@@ -27,13 +34,19 @@ class Reloader {
   };
 
   void apply(const config::Config& next);
+  void change_workers(const SharedModel& model, const std::vector<config::Worker>& from,
+                      const std::vector<config::Worker>& to);
+  void move_workers();
   bool try_join(const Member& member);
   bool try_leave(const Member& member);
 
+  std::function<config::Config()> read_;
   Settings& settings_;
   Tenants& tenants_;
   Fleet& fleet_;
+  Loader& loader_;
   Metrics& metrics_;
+  std::mutex mutex_;
   std::vector<Member> joining_;
   std::vector<Member> leaving_;
 };

@@ -1,5 +1,6 @@
 #include "proxy/serve.hpp"
 
+#include <algorithm>
 #include <cstdio>
 
 #include <sys/resource.h>
@@ -38,9 +39,10 @@ std::string url_of(config::Address address, bool https = false) {
   return config::Url{address, "", https}.text();
 }
 
-void greet(const config::Config& config, const std::string& url, const std::string& admin_url) {
-  std::string body = fmt::format(R"({{"model": {}, "messages": [{{"role": "user", "content": "Hello!"}}]}})",
-                                 json::quote(config.models.front().name));
+void greet(const config::Config& config, const std::string& model, const std::string& url,
+           const std::string& admin_url) {
+  std::string body =
+      fmt::format(R"({{"model": {}, "messages": [{{"role": "user", "content": "Hello!"}}]}})", json::quote(model));
   for (auto at = body.find('\''); at != std::string::npos; at = body.find('\'', at + 1)) body.replace(at, 1, "\\u0027");
   const char* key = config.tenants.empty() ? "" : " -H \"Authorization: Bearer $API_KEY\"";
   const std::string greeting = fmt::format(
@@ -48,6 +50,35 @@ void greet(const config::Config& config, const std::string& url, const std::stri
       "  curl -i {0}/v1/chat/completions -H 'Content-Type: application/json'{2} -d '{3}'\n\n",
       url, admin_url, key, body);
   std::fputs(greeting.c_str(), stderr);
+}
+
+// Once each model is up or has failed to load: the first that is up.
+std::optional<std::string> model_to_show(Fleet& fleet) {
+  std::vector<SharedModel> models = fleet.models();
+  const bool has_failures =
+      std::erase_if(models, [](const SharedModel& model) { return !model->residence().failure.empty(); }) > 0;
+  const bool is_ready = has_failures ? std::ranges::all_of(models, &Model::is_up) : fleet.ready();
+  return is_ready && !models.empty() ? std::optional(models.front()->settings->listed_name()) : std::nullopt;
+}
+
+// Why nothing can be served, if every model was to load at the start and has failed.
+std::optional<std::string> total_failure(const Application& app) {
+  std::string causes;
+  for (const SharedModel& model : app.fleet.models()) {
+    const std::string failure = model->residence().failure;
+    if (failure.empty() || model->is_up() || app.settings->loading) return std::nullopt;
+    causes.append(causes.empty() ? "" : "\n").append(model->load_error(failure).what());
+  }
+  return causes;
+}
+
+bool try_reload(Application& app) {
+  try {
+    app.reload();
+    return true;
+  } catch (const std::runtime_error&) {
+    return false;  // it is logged
+  }
 }
 
 // A second signal ends the wait.
@@ -64,31 +95,38 @@ void drain(Application& app) {
 
 }  // namespace
 
-void serve(const std::function<config::Config()>& read_config) {
-  config::Config config = read_config();
+void serve(const ConfigSource& source) {
+  config::Config config = source.read();
+  if (const auto findings = workers::inspect_launches(config); !findings.empty())
+    throw std::runtime_error(config::describe(findings));
   tune_process();
   catch_signals();
   const auto tls = load_certificates(config);
-  Application app(std::move(config));
+  Application app(std::move(config), source.read);
   http::Server& server = app.server;
   const std::string url = url_of(server.listen(app.config.listen, app.api, tls), tls != nullptr);
   const std::string admin_url = url_of(server.listen(app.config.admin_listen, app.admin));
   server.start();
   log::info("listening on {}, admin on {}", url, admin_url);
 
+  if (source.has_changed)
+    app.monitor.every(std::chrono::seconds(2), [&] {
+      if (source.has_changed()) try_reload(app);
+    });
+
   bool greeted = false;
   for (Signal signal = Signal::none; signal != Signal::stop; signal = wait_for_signal(tick)) {
     app.monitor.tick();
-    if (signal == Signal::reload && tls) renew_certificate(server, app.config.tls);
-    if (signal == Signal::reload) app.reloader.reload(read_config);
+    if (signal == Signal::reload) try_reload(app);
     app.reloader.tick();
     if (greeted) continue;
-    if (const auto failure = app.fleet.launch_failure()) {
+    if (const auto failure = total_failure(app)) {
       server.stop();
       throw std::runtime_error(*failure);
     }
-    greeted = app.fleet.ready();
-    if (greeted) greet(app.config, url, admin_url);
+    const std::optional<std::string> model = model_to_show(app.fleet);
+    greeted = model.has_value();
+    if (greeted) greet(app.config, *model, url, admin_url);
   }
   drain(app);
   server.stop();

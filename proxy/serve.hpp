@@ -6,8 +6,12 @@
 
 namespace warmline::proxy {
 
-// Serves until SIGTERM or SIGINT, then drains and saves. SIGHUP reads the config again. Throws std::runtime_error if it
-// cannot start.
-void serve(const std::function<config::Config()>& read_config);
+struct ConfigSource {
+  std::function<config::Config()> read;  // at the start, and for each reload
+  std::function<bool()> has_changed;     // optional: asked every few seconds, on the pool
+};
+
+// Serves until SIGTERM or SIGINT, then drains. Throws if it cannot start.
+void serve(const ConfigSource& source);
 
 }  // namespace warmline::proxy

@@ -47,6 +47,7 @@ struct WorkerSettings {
   double weight = 1;
   std::size_t max_concurrent = 0;  // 0: any number
   bool only_prefills = false;      // unless no other worker is left
+  std::uint64_t server = 0;        // equal for the workers of several models that share one; 0: none
 };
 
 enum class Phase : std::uint8_t {
@@ -95,9 +96,10 @@ struct Worker {
   std::vector<Slot> slots;  // none if it manages its own cache
   bool up = false;
   bool draining = false;
-  std::uint64_t epoch = 0;    // rises when its frontiers become void
-  std::size_t unslotted = 0;  // requests under way that lease no slot
-  std::size_t requests = 0;   // under way, with a slot or without
+  std::uint64_t epoch = 0;     // rises when its frontiers become void
+  std::size_t unslotted = 0;   // requests under way that lease no slot
+  std::size_t requests = 0;    // under way, with a slot or without
+  std::size_t neighbours = 0;  // requests under way on its server for other models
   std::uint64_t last_grant = 0;
   double next_turn = 0;  // equal workers take new conversations in this order. It rises by the inverse of the weight
   Tally tally;
@@ -106,7 +108,9 @@ struct Worker {
 
   [[nodiscard]] bool pinned() const { return !slots.empty(); }
   [[nodiscard]] std::size_t load() const;
-  [[nodiscard]] bool is_at_limit() const { return settings.max_concurrent > 0 && requests >= settings.max_concurrent; }
+  [[nodiscard]] bool is_at_limit() const {
+    return settings.max_concurrent > 0 && requests + neighbours >= settings.max_concurrent;
+  }
   // Whether a request to this rank would have to wait for a reply to end.
   [[nodiscard]] bool is_full(std::size_t rank) const;
 };

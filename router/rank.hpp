@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 
@@ -29,8 +30,8 @@ struct Claims {
 class Rank {
  public:
   // Ours and others'.
-  [[nodiscard]] std::size_t load() const { return requests + foreign_; }
-  [[nodiscard]] std::size_t foreign() const { return foreign_; }
+  [[nodiscard]] std::size_t load() const { return requests + foreign(); }
+  [[nodiscard]] std::size_t foreign() const { return std::max(foreign_, neighbours); }
   // How many replies it generates at once; 0 until a request has been seen to wait for that reason.
   [[nodiscard]] std::size_t seats() const { return is_limited_ ? peak_ : 0; }
   // One request more than its seats is sent, so that none stays empty and a higher limit shows.
@@ -50,6 +51,7 @@ class Rank {
   void forget(std::size_t kv_tokens);
 
   std::size_t requests = 0;
+  std::size_t neighbours = 0;  // ours for other models, which its engine counts among the others
   Workload workload;
   Claims claims;
   WorkingSet resting;

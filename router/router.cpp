@@ -1,5 +1,7 @@
 #include "router/router.hpp"
 
+#include <ranges>
+
 #include "router/deferral.hpp"
 
 namespace warmline::router {
@@ -182,6 +184,7 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
     rank.workload.find(out.id)->timed = false;
   ++rank.requests;
   ++worker.requests;
+  share_load(worker.settings.server);
   if (!choice.slot) {
     if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
@@ -211,6 +214,23 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
     set_frontier(choice.worker, *choice.slot, std::move(coming));
   }
   return out;
+}
+
+void Router::share_load(std::uint64_t server) {
+  const auto is_there = [&](const Worker& worker) { return worker.settings.server == server; };
+  if (server == 0 || std::ranges::count_if(workers_, is_there) < 2) return;
+  std::size_t all = 0;
+  std::vector<std::size_t> by_rank;
+  for (const Worker& worker : workers_ | std::views::filter(is_there)) {
+    all += worker.requests;
+    by_rank.resize(std::max(by_rank.size(), worker.ranks.size()));
+    for (std::size_t rank = 0; rank < worker.ranks.size(); ++rank) by_rank[rank] += worker.ranks[rank].requests;
+  }
+  for (Worker& worker : workers_ | std::views::filter(is_there)) {
+    worker.neighbours = all - worker.requests;
+    for (std::size_t rank = 0; rank < worker.ranks.size(); ++rank)
+      worker.ranks[rank].neighbours = by_rank[rank] - worker.ranks[rank].requests;
+  }
 }
 
 void Router::lease_whole(Grant& grant, Seconds now) {
@@ -251,6 +271,7 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
   if (booking && booking->estimate.length > 0) {
     --rank.requests;
     --worker.requests;
+    share_load(worker.settings.server);
     if (!refused) leave(grant, *booking, now);
   }
   if (grant.slot && grant.slot->plan.restore) catalog_.unpin(grant.slot->plan.restore->key);

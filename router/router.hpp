@@ -109,6 +109,7 @@ class Router {
   void leave(const Grant& grant, const Booking& booking, Seconds now);
   [[nodiscard]] Claims& claims(const Choice& choice) { return workers_[choice.worker].ranks[choice.rank].claims; }
   void take_turns();
+  void share_load(std::uint64_t server);
   void lease_whole(Grant& grant, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);
   void drop_slots(std::size_t worker);

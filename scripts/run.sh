@@ -41,6 +41,8 @@ if given --help || given -h; then
   usage
 elif given --config; then
   if config_launches_bundled_engine "$@"; then fetch_engine; fi
+elif given --models-dir; then
+  fetch_engine
 elif given --model || ! given --worker; then
   fetch_engine
   if ! given --model; then

@@ -37,7 +37,10 @@ inline constexpr Metric snapshot_traffic{counter, "snapshot_transferred_bytes_to
 inline constexpr Metric worker_restarts{counter, "worker_restarts_total", "New engine processes seen after a worker's first.", {"model", "worker"}};
 inline constexpr Metric worker_ejections{counter, "worker_ejections_total", "Times that a worker was taken out for failing requests.", {"model", "worker"}};
 inline constexpr Metric index_waits{counter, "index_waits_total", "Requests that waited for the disk to catch up with the store's writes."};
-inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok or failed.", {"outcome"}};
+inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok, partial or failed.", {"outcome"}};
+inline constexpr Metric model_loads{counter, "model_loads_total", "Loads of a launched model, by outcome: ok or failed.", {"model", "outcome"}};
+inline constexpr Metric model_load_seconds{histogram, "model_load_seconds", "From an engine's launch to the end of its probe.", {"model"}};
+inline constexpr Metric fallbacks{counter, "fallbacks_total", "Requests that went to a model's fallback, since it had no worker.", {"model"}};
 
 inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis"}};
 inline constexpr Metric discovery_failures{counter, "discovery_failures_total", "Lookups that failed, and left the workers as they were.", {"model"}};
@@ -45,6 +48,7 @@ inline constexpr Metric kv_events{counter, "kv_events_total", "KV events that we
 inline constexpr Metric splits{counter, "splits_total", "Turns that were sent to a prefill worker first, by outcome: ok or failed.", {"model", "outcome"}};
 
 // These are read off the fleet at each scrape.
+inline constexpr Metric model_state{gauge, "model_state", "1 for the state that a model is in, and 0 for the others.", {"model", "state"}};
 inline constexpr Metric worker_up{gauge, "worker_up", "Whether a worker passes its health check.", {"model", "worker"}};
 inline constexpr Metric worker_load{gauge, "worker_requests", "Requests that a worker is serving.", {"model", "worker"}};
 inline constexpr Metric slots{gauge, "slots", "Slots by state: empty, warm, serving or tending.", {"model", "worker", "state"}};

@@ -31,6 +31,7 @@ struct Request {
   json::Value body;
   std::optional<Transcript> transcript;  // of a chat
   bool has_raw_prompt = false;
+  bool is_infill = false;  // only the engine can make its prompt
   std::string loaded_tools;
   std::optional<std::size_t> thinking_budget;
   bool streams = false;

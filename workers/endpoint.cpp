@@ -1,21 +1,23 @@
 #include "workers/endpoint.hpp"
 
-#include "telemetry/log.hpp"
+#include <bit>
 
 namespace warmline::workers {
 
 Endpoint::Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::string label,
                    std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
-                   Launched origin)
+                   Launched origin, std::shared_ptr<Server> its_server)
     : id(lasting_id),
       index(scheduler.add_worker(lasting_id, model_index,
                                  {.weight = settings.duties.weight,
                                   .max_concurrent = settings.duties.max_concurrent,
-                                  .only_prefills = settings.duties.role == config::Role::prefill})),
+                                  .only_prefills = settings.duties.role == config::Role::prefill,
+                                  .server = std::bit_cast<std::uintptr_t>(its_server.get())})),
       name(std::move(label)),
       model(std::move(its_model)),
       config(std::move(settings)),
       launched(std::move(origin)),
+      server(std::move(its_server)),
       scheduler_(scheduler) {}
 
 HttpClient Endpoint::http(const config::Timeouts& timeouts) const {
@@ -45,13 +47,40 @@ void Endpoint::mark_up() {
   unless_retired([&] { scheduler_.set_up(index, up_ = true); });
 }
 
-void Endpoint::mark_down(std::string_view cause) {
+void Endpoint::mark_down(std::string_view cause, log::Level level) {
+  {
+    const std::scoped_lock lock(notes_mutex_);
+    trouble_ = cause;
+  }
   if (!up_) return;  // an event loop must not wait for a start, which reads the store
   unless_retired([&] {
     if (!up_.exchange(false)) return;
     scheduler_.set_up(index, false);
-    log::warn("worker {} is down: {}", name, cause);
+    server->doubt();
+    log::write(level, fmt::format("worker {} is down: {}", name, cause));
   });
+}
+
+std::string Endpoint::trouble() const {
+  const std::scoped_lock lock(notes_mutex_);
+  return trouble_;
+}
+
+void Endpoint::set_waking_route(std::string route) {
+  const std::scoped_lock lock(notes_mutex_);
+  waking_route_ = std::move(route);
+}
+
+std::string Endpoint::waking_route() const {
+  const std::scoped_lock lock(notes_mutex_);
+  return waking_route_;
+}
+
+void Endpoint::claim_slots(const std::string& process) {
+  std::string holder;
+  unless_retired([&] { holder = server->claim_slots(process, id, model->config.name); });
+  if (holder == model->config.name) return;
+  throw declined(fmt::format("its slots serve the model '{}'. To give that a second name, use `aliases`", holder));
 }
 
 bool Endpoint::withdraw_if_idle() {
@@ -71,6 +100,7 @@ void Endpoint::retire() {
   unless_retired([&] {
     up_ = false;
     retired_ = true;
+    server->release_slots(id);
     scheduler_.remove_worker(index);
   });
 }

@@ -6,9 +6,11 @@
 #include <string>
 
 #include "router/scheduler.hpp"
+#include "telemetry/log.hpp"
 #include "workers/http_client.hpp"
 #include "workers/launch/supervisor.hpp"
 #include "workers/model_settings.hpp"
+#include "workers/server.hpp"
 
 namespace warmline::workers {
 
@@ -16,6 +18,10 @@ namespace warmline::workers {
 struct Launched {
   std::shared_ptr<const Supervisor> supervisor;
   std::size_t replica = 0;
+
+  [[nodiscard]] Supervisor::Status status() const {
+    return supervisor ? supervisor->status(replica) : Supervisor::Status();
+  }
 };
 
 // One worker's address and its place in the scheduler, which outlast the processes of its engine. Thread-safe.
@@ -24,12 +30,12 @@ class Endpoint {
   // It is down until an engine starts.
   Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::string label,
            std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
-           Launched origin);
+           Launched origin, std::shared_ptr<Server> its_server);
 
   [[nodiscard]] HttpClient http(const config::Timeouts& timeouts) const;
   // The name that the config gives the model on this worker.
   [[nodiscard]] const std::string& model_name() const {
-    return config.model.empty() ? model->config.name : config.model;
+    return config.model.empty() ? model->listed_name() : config.model;
   }
 
   [[nodiscard]] bool is_up() const { return up_; }
@@ -40,7 +46,14 @@ class Endpoint {
   bool report(std::uint64_t start, const std::function<void(router::Scheduler&)>& tell);
   void mark_up();
   // Takes it out of service until it passes its next check.
-  void mark_down(std::string_view cause);
+  void mark_down(std::string_view cause, log::Level level = log::Level::warn);
+  // Why it was last found to be down.
+  [[nodiscard]] std::string trouble() const;
+  // For a server that loads and unloads the model by itself: a GET route that answers once the model is loaded.
+  void set_waking_route(std::string route);
+  [[nodiscard]] std::string waking_route() const;
+  // Throws Error if another model leases the slots of that process.
+  void claim_slots(const std::string& process);
   [[nodiscard]] bool withdraw_if_idle();
   void set_draining(bool draining);
   // Gives up its place for good. Work that ends later changes nothing for whoever gets that place.
@@ -52,6 +65,7 @@ class Endpoint {
   const std::shared_ptr<const ModelSettings> model;
   const config::Worker config;
   const Launched launched;
+  const std::shared_ptr<Server> server;
   // Rises while its engine hangs, which ends the calls that wait for a first answer from it.
   std::atomic<std::uint64_t> stalls = 0;
 
@@ -67,6 +81,9 @@ class Endpoint {
   std::atomic<bool> up_ = false;
   std::uint64_t starts_ = 0;
   bool retired_ = false;
+  mutable std::mutex notes_mutex_;
+  std::string trouble_;
+  std::string waking_route_;
 };
 
 }  // namespace warmline::workers

@@ -65,6 +65,7 @@ struct Profile {
   bool continues_calls = true;    // in conversations with tools too
   bool has_snapshots = false;
   bool answers_while_busy = false;  // so one that fails its checks hangs
+  std::string kind;                 // of its model, as in ModelFacts
 };
 
 enum class Status : std::uint8_t {
@@ -121,6 +122,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
     return std::nullopt;
   }
 
+  // Hands it a request that needs no slot, such as one to tokenize. Returns the body of its answer.
+  [[nodiscard]] std::string pass(const Request& request, const Cancelled& cancelled) const;
+
   // For one with slots: saves or settles a slot that is leased for upkeep, and empties one.
   virtual void do_upkeep(router::Lease& /*lease*/) const {}
   virtual void clear_slot(std::size_t /*slot*/) const {}
@@ -135,6 +139,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
         profile_(std::move(probed)),
         process_(static_cast<std::uint32_t>(shared.hasher(profile_.process).low)) {}
 
+  // A health check's GET. Workers that share a server share its answers.
+  [[nodiscard]] HttpReply ask_server(const HttpClient& http, std::string_view route) const;
+
  private:
   Profile profile_;
   std::uint32_t process_;
@@ -147,6 +154,9 @@ struct EngineKind {
   std::string_view (*detect)(RouteReader& routes);
   std::shared_ptr<Engine> (*probe)(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name);
 };
+
+// Has a server that loads models by itself load this worker's. Blocks, and throws Error.
+void wake(const Services& services, const Endpoint& endpoint, const Cancelled& cancelled);
 
 // Finds out what the engine at an endpoint is, and what it can do. Blocks, and throws Error.
 std::shared_ptr<Engine> probe_engine(const Services& services, const std::shared_ptr<Endpoint>& endpoint);

@@ -12,7 +12,10 @@ DriftRules drift_rules_of(const config::Drift& drift) {
 }  // namespace
 
 Tuning::Tuning(const config::Model& settings)
-    : continuation(settings.continuation), drift(drift_rules_of(settings.drift)), paging(settings.paging) {}
+    : continuation(settings.continuation),
+      drift(drift_rules_of(settings.drift)),
+      paging(settings.paging),
+      source(settings) {}
 
 ModelSettings::ModelSettings(config::Model settings)
     : config(std::move(settings)),

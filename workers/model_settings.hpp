@@ -1,5 +1,8 @@
 #pragma once
 
+#include <any>
+#include <mutex>
+
 #include "config/reloadable.hpp"
 #include "router/resume_rules.hpp"
 #include "transcript/drift_rules.hpp"
@@ -13,14 +16,42 @@ struct Tuning {
   config::Continuation continuation;
   DriftRules drift;
   config::Paging paging;
+  config::Model source;  // all of it, as last reloaded
+};
+
+// What a probe found in a model's latest launch, in its engine's own form. Thread-safe.
+class ProbeMemo {
+ public:
+  // Runs `probe` unless it has run for this key before. An empty key matches none.
+  template <typename Probe>
+  auto recall(const std::string& key, Probe probe) {
+    if (key.empty()) return probe();
+    const std::scoped_lock lock(mutex_);
+    if (key != key_) {
+      found_ = probe();
+      key_ = key;
+    }
+    return std::any_cast<decltype(probe())>(found_);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::string key_;
+  std::any found_;
 };
 
 struct ModelSettings {
   explicit ModelSettings(config::Model settings);
 
-  const config::Model config;  // as it was at the start
+  // As /v1/models and its workers know it.
+  [[nodiscard]] const std::string& listed_name() const {
+    return tuning->source.listed_as.empty() ? config.name : tuning->source.listed_as;
+  }
+
+  const config::Model config;  // as it was when the model was added
   const router::ResumeRules rules;
   Reloadable<Tuning> tuning;
+  mutable ProbeMemo probed;
 };
 
 }  // namespace warmline::workers

@@ -16,7 +16,10 @@ namespace warmline::workers {
 struct Pool::State {
   static constexpr std::size_t max_threads = 512;
 
-  boost::asio::thread_pool threads{1};
+  // With just one, Asio would keep a job that another posts for that same thread, however many are added.
+  static constexpr std::size_t first_threads = 2;
+
+  boost::asio::thread_pool threads{first_threads};
   std::atomic<std::size_t> unfinished = 0;
   std::atomic<bool> stopping = false;
   std::mutex mutex;
@@ -44,7 +47,8 @@ void Pool::post(std::function<void()> job) {
     if (--state.unfinished == 0) state.unfinished.notify_all();
   });
   const std::scoped_lock lock(state.mutex);
-  if (others <= state.added.size() || state.added.size() + 1 >= State::max_threads) return;
+  const std::size_t count = State::first_threads + state.added.size();
+  if (others < count || count >= State::max_threads) return;
   try {
     state.added.emplace_back([&state] { state.threads.attach(); });
   } catch (const std::system_error&) {

@@ -19,7 +19,11 @@ struct Reading {
 // What a worker's GET routes answer at one moment. Each is asked at most once. Calls block, and throw Error.
 class RouteReader {
  public:
-  RouteReader(const HttpClient& http, CallOptions options) : http_(http), options_(std::move(options)) {}
+  using Get = std::function<HttpReply(std::string_view route)>;
+
+  explicit RouteReader(Get get) : get_(std::move(get)) {}
+  RouteReader(const HttpClient& http, CallOptions options)
+      : get_([&http, options = std::move(options)](std::string_view route) { return http.get(route, options); }) {}
 
   int status(std::string_view route) { return answer(route).status; }
   void require(std::string_view route) { body_of({status(route)}, route); }
@@ -47,11 +51,10 @@ class RouteReader {
 
   const Answer& answer(std::string_view route) {
     const auto found = answers_.find(route);
-    return (found != answers_.end() ? found : answers_.try_emplace(route, http_.get(route, options_)).first)->second;
+    return (found != answers_.end() ? found : answers_.try_emplace(route, get_(route)).first)->second;
   }
 
-  const HttpClient& http_;
-  CallOptions options_;
+  Get get_;
   std::map<std::string_view, Answer> answers_;
 };
 

@@ -10,7 +10,9 @@ groups:
           summary: "{{ $labels.instance }} cannot be scraped."
 
       - alert: WarmlineModelDown
-        expr: sum by (instance, model) (warmline_worker_up) == 0
+        expr: >-
+          sum by (instance, model) (warmline_worker_up) == 0
+          or sum by (instance, model) (warmline_model_state{state="failed"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:

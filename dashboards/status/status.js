@@ -66,6 +66,14 @@ function slotBox(slot, context) {
   return titled(box, `${count(slot.tokens)} of ${count(context)} tokens${owner}`);
 }
 
+function modelRow(model) {
+  const state = model.progress == null ? model.state : `${model.state} ${Math.floor(100 * model.progress)}%`;
+  const aliases = model.aliases.length && `also ${model.aliases.join(", ")}`;
+  const facts = [model.kind, model.context && `${count(model.context)} tokens`, aliases].filter(Boolean).join(" · ");
+  const name = element("span", "worker-name", element("b", "", model.name), badge(model.state, state));
+  return element("div", "model", name, quiet(facts), model.cause ? element("p", "note failed", model.cause) : null);
+}
+
 function workerRow(worker) {
   const rate = worker.prefill_tokens_per_s && `prefills ${compact(Math.round(worker.prefill_tokens_per_s))} tokens/s`;
   const facts = [worker.model, rate, worker.restarts && counted(worker.restarts, "restart")].filter(Boolean).join(" · ");
@@ -74,7 +82,9 @@ function workerRow(worker) {
   if (!slots.length && worker.engine) {
     slots.push(quiet(`${worker.engine} manages its own cache · ${counted(worker.requests, "request")}`));
   }
-  return element("div", "worker", element("div", "", name, quiet(facts)), element("div", "slots", ...slots));
+  const why = worker.cause ?? worker.shortcomings;
+  const note = why ? element("p", worker.cause ? "note failed" : "note quiet", why) : null;
+  return element("div", "worker", element("div", "", name, quiet(facts)), element("div", "slots", ...slots), note);
 }
 
 function missRow(miss, _, all) {
@@ -122,6 +132,7 @@ function render() {
   byId("about").textContent = `last ${duration(span)} · up ${duration(status.uptime_s)} · v${status.version}`;
   byId("load").textContent = `${counted(status.open_requests, "request")} open, ${count(status.queued)} queued`;
   draw("figures", { traffic, snapshots: status.snapshots, index: status.index }, figures);
+  draw("models", status.models, (models) => models.map(modelRow));
   draw("workers", status.workers, (workers) => (workers.length ? workers.map(workerRow) : [quiet("None.")]));
   draw("misses", traffic.misses, (misses) => (misses.length ? misses.map(missRow) : [quiet("None.")]));
   const wanted = turns.filter((turn) => !byId("only-trouble").checked || turn.miss || turn.error);

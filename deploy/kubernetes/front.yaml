@@ -41,7 +41,7 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
           readinessProbe:
-            httpGet: {path: /readyz, port: admin}
+            httpGet: {path: "/readyz?any=true", port: admin}
             periodSeconds: 2
           # A draining front refuses new requests, so the Service must have dropped it first.
           lifecycle:

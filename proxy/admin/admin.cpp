@@ -2,7 +2,7 @@
 
 #include "proxy/admin/guard.hpp"
 #include "proxy/admin/page.hpp"
-#include "proxy/api/api.hpp"
+#include "proxy/api/models.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/waiting.hpp"
 

@@ -9,15 +9,18 @@
 #include "config/percent.hpp"
 #include "config/schema.hpp"
 #include "config/units.hpp"
+#include "proxy/api/models.hpp"
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/error.hpp"
+#include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t default_turns = 100;
+constexpr std::size_t default_log_lines = 100;
 constexpr std::size_t max_shown_name = 80;
 
 bool is_numeric(json::Value argument) {
@@ -32,7 +35,8 @@ class Arguments {
     const auto add = [&](const std::string& name, std::string value) {
       if (std::ranges::find(known, name) == known.end())
         throw bad_field(name.substr(0, max_shown_name),
-                        fmt::format("is not known; valid here: {}", fmt::join(known, ", ")));
+                        known.size() == 0 ? "is not known; this route takes no arguments"
+                                          : fmt::format("is not known; valid here: {}", fmt::join(known, ", ")));
       if (!values_.emplace(name, std::move(value)).second) throw bad_field(name, "is given twice");
     };
     for (auto& [name, value] : config::query_of(head.target)) {
@@ -124,12 +128,10 @@ SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view b
   if (!std::ranges::all_of(worker.api_key, [](char c) { return c >= ' ' && c <= '~'; }))
     throw bad_field("api_key", "must be printable ASCII");
   const std::optional<std::string> name = arguments.text("model");
-  const SharedModel model = fleet.find_model(name.value_or(""));
-  if (model == nullptr && !name) throw bad_field("model", "is required where there are several");
+  if (!name && fleet.models().size() > 1) throw bad_field("model", "is required where there are several");
   // A sole model answers to any name, but a worker of another model would answer wrongly.
-  if (model == nullptr || (name && *name != model->name()))
-    throw Error(404, "model_not_found", fmt::format("there is no model '{}'", name->substr(0, max_shown_name)),
-                "model");
+  const SharedModel model = name ? fleet.model_named(*name) : fleet.find_model("");
+  if (!model) throw no_such_model(name.value_or(""));
   try {
     SharedWorker joined = fleet.attach(*model, worker);
     log::info("worker {} has joined", joined->name());
@@ -141,12 +143,30 @@ SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view b
   }
 }
 
-SharedWorker worker_named(const Fleet& fleet, std::string_view encoded) {
+// A server has a worker of this name for each of its models.
+std::vector<SharedWorker> workers_named(const Fleet& fleet, std::string_view encoded, const Arguments& arguments) {
   const std::string name = config::percent_decoded(encoded);
-  for (const SharedWorker& worker : fleet.workers()) {
-    if (worker->name() == name) return worker;
-  }
+  const std::optional<std::string> model = arguments.text("model");
+  std::vector<SharedWorker> found = fleet.workers();
+  std::erase_if(found, [&](const SharedWorker& worker) {
+    return worker->name() != name || (model && !worker->endpoint->model->tuning->source.answers_to(*model));
+  });
+  if (!found.empty()) return found;
   throw Error(404, "worker_not_found", fmt::format("there is no worker '{}'", name.substr(0, max_shown_name)));
+}
+
+std::string reload_json(const std::function<config::Reload()>& reload) {
+  const auto list = [](const std::vector<std::string>& texts) {
+    json::Array all;
+    for (const std::string& text : texts) all.raw(json::quote(text));
+    return all.str();
+  };
+  try {
+    const config::Reload done = reload();
+    return json::Object().raw("applied", list(done.applied)).raw("need_restart", list(done.need_restart)).str();
+  } catch (const std::runtime_error& error) {
+    throw Error(422, "reload_failed", std::string("the old config stays: ") + error.what());
+  }
 }
 
 // Matches a request against routes, and remembers which methods its path would have taken.
@@ -187,10 +207,17 @@ class Match {
 
 http::Response AdminRoutes::answer(const http::Head& head, std::string_view body) const {
   Match is(head);
-  const auto change_worker = [&](void (Fleet::*change)(Worker&)) {
-    const SharedWorker worker = worker_named(fleet, is.segment());
-    (fleet.*change)(*worker);
-    return http::Response{.status = 202, .body = status.worker_json(*worker)};
+  const auto named = [&] { return workers_named(fleet, is.segment(), {head, body, {"model"}}); };
+  const auto change_worker = [&](const auto& change) {
+    const std::vector<SharedWorker> all = named();
+    for (const SharedWorker& worker : all) change(*worker);
+    return http::Response{.status = 202, .body = status.server_json(all)};
+  };
+  const auto change_model = [&](void (Loader::*change)(const SharedModel&)) {
+    const Arguments none(head, body, {});
+    const SharedModel model = models.named(is.segment());
+    (models.loader.*change)(model);
+    return http::Response{.status = 202, .body = model_json(*model)};
   };
   if (is("GET", "/metrics"))
     return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
@@ -199,10 +226,22 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("GET", "/api/turns/*")) return {.body = one_turn(requests, is.segment())};
   if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", status.workers_json()).str()};
   if (is("POST", "/api/workers")) return {.status = 202, .body = status.worker_json(*add_worker(fleet, head, body))};
-  if (is("GET", "/api/workers/*")) return {.body = status.worker_json(*worker_named(fleet, is.segment()))};
-  if (is("DELETE", "/api/workers/*")) return change_worker(&Fleet::remove);
-  if (is("POST", "/api/workers/*/drain")) return change_worker(&Fleet::drain);
-  if (is("POST", "/api/workers/*/resume")) return change_worker(&Fleet::resume);
+  if (is("GET", "/api/workers/*")) return {.body = status.server_json(named())};
+  if (is("DELETE", "/api/workers/*")) return change_worker([&](Worker& worker) { fleet.remove(worker); });
+  if (is("POST", "/api/workers/*/drain")) return change_worker([&](Worker& worker) { fleet.drain(worker); });
+  if (is("POST", "/api/workers/*/resume")) return change_worker([&](Worker& worker) { fleet.resume(worker); });
+  if (is("GET", "/api/models")) return {.body = json::Object().raw("models", models_json(fleet)).str()};
+  if (is("GET", "/api/models/*")) return {.body = model_json(*models.named(is.segment()))};
+  if (is("POST", "/api/models/*/load")) return change_model(&Loader::load);
+  if (is("POST", "/api/models/*/unload")) return change_model(&Loader::unload);
+  if (is("GET", "/api/models/*/logs")) {
+    const auto lines = Arguments(head, body, {"lines"}).parsed("lines", config::parse_count);
+    return {.body = models.logs(*models.named(is.segment()), lines.value_or(default_log_lines))};
+  }
+  if (is("POST", "/api/reload")) {
+    const Arguments none(head, body, {});
+    return {.body = reload_json(reload)};
+  }
   if (is("GET", "/api/cache"))
     return {.body = cache.list(selection_of({head, body, {"tenant", "model", "older_than"}}))};
   if (is("POST", "/api/cache/purge"))

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "config/reload.hpp"
 #include "proxy/admin/cache_routes.hpp"
+#include "proxy/admin/model_routes.hpp"
 #include "proxy/admin/scrape.hpp"
 #include "proxy/admin/status.hpp"
 
@@ -16,6 +18,8 @@ struct AdminRoutes {
   Scraper scraper;
   StatusReport status;
   CacheRoutes cache;
+  ModelRoutes models;
+  std::function<config::Reload()> reload;
 };
 
 }  // namespace warmline::proxy

@@ -12,7 +12,7 @@ namespace {
 void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Worker& worker) {
   const std::string_view model = member.endpoint->model->config.name;
   const std::shared_ptr<const workers::Engine> engine = member.engine();
-  gauges.add(metric::worker_up, {model, member.name()}, worker.up ? 1 : 0);
+  gauges.add(metric::worker_up, {model, member.name()}, worker.up || member.is_asleep ? 1 : 0);
   gauges.add(metric::worker_load, {model, member.name()}, static_cast<double>(worker.load()));
   gauges.add(metric::worker_restarts, {model, member.name()}, static_cast<double>(member.restarts));
   gauges.add(metric::worker_contested, {model, member.name()}, engine && engine->is_contested() ? 1 : 0);
@@ -50,6 +50,16 @@ void add_zeros(Metrics& metrics, std::string_view model) {
   }
 }
 
+void add_model_series(Metrics& metrics, Metrics& gauges, const Model& model) {
+  const std::string_view current = name(model.residence().state);
+  for (const std::string_view state : model_state_names)
+    gauges.add(metric::model_state, {model.name(), state}, state == current ? 1 : 0);
+  if (!model.config().fallback.empty()) metrics.declare(metric::fallbacks, {model.name()});
+  if (!model.config().launch) return;
+  metrics.declare(metric::model_load_seconds, {model.name()});
+  for (const char* outcome : {"ok", "failed"}) metrics.declare(metric::model_loads, {model.name(), outcome});
+}
+
 void add_paging_zeros(Metrics& metrics, std::string_view model) {
   for (const std::string_view outcome : std::span(paging::outcome_names).subspan(1))  // "none" is not counted
     metrics.declare(metric::paging_turns, {model, outcome});
@@ -66,11 +76,13 @@ std::string_view slot_state(const router::Slot& slot) {
 std::string Scraper::exposition() const {
   requests.book();
   metrics.declare(metric::index_waits);
+  for (const char* outcome : {"ok", "partial", "failed"}) metrics.declare(metric::reloads, {outcome});
+  Metrics gauges;
   for (const SharedModel& model : fleet.models()) {
+    add_model_series(metrics, gauges, *model);
     add_zeros(metrics, model->name());
     if (model->settings->tuning->paging.enabled) add_paging_zeros(metrics, model->name());
   }
-  Metrics gauges;
   const router::SnapshotUsage snapshots = scheduler.snapshot_usage();
   gauges.add(metric::queue_depth, {}, static_cast<double>(scheduler.queued()));
   gauges.add(metric::held, {}, static_cast<double>(scheduler.held()));

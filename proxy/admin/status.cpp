@@ -1,7 +1,9 @@
 #include "proxy/admin/status.hpp"
 
+#include <algorithm>
 #include <limits>
 
+#include "proxy/admin/model_routes.hpp"
 #include "proxy/admin/scrape.hpp"
 #include "proxy/admin/traffic.hpp"
 #include "transcript/json/writer.hpp"
@@ -15,6 +17,7 @@ std::string_view state_of(const Worker& worker, bool drained) {
   if (membership == Membership::leaving) return "leaving";
   if (membership == Membership::draining) return drained ? "drained" : "draining";
   if (worker.is_up()) return "up";
+  if (worker.is_asleep) return "asleep";
   return worker.checked ? "down" : "starting";
 }
 
@@ -47,7 +50,10 @@ std::string StatusReport::worker_json(const Worker& member) const {
   out.text("name", endpoint.name).text("model", endpoint.model->config.name).text("url", endpoint.config.url.text());
   out.escaped("state", state_of(member, scheduler.is_drained(endpoint.index))).flag("launched", member.is_launched());
   out.number("requests", worker.load()).number("restarts", member.restarts.load());
+  if (!member.is_up() && member.checked && !member.is_asleep)
+    out.text("cause", endpoint.launched.status().failure.value_or(endpoint.trouble()));
   if (const auto engine = member.engine()) {
+    if (const std::string notes = engine->shortcomings(); !notes.empty()) out.text("shortcomings", notes.substr(1));
     const workers::Profile& profile = engine->profile();
     out.text("engine", profile.engine).flag("snapshots", profile.has_snapshots);
     if (profile.context != 0) out.number("context", profile.context);
@@ -63,6 +69,13 @@ std::string StatusReport::worker_json(const Worker& member) const {
   json::Array slots;
   for (const router::Slot& slot : worker.slots) slots.add(describe(slot));
   return out.raw("slots", slots.str()).str();
+}
+
+std::string StatusReport::server_json(const std::vector<SharedWorker>& members) const {
+  const auto busy = std::ranges::find_if(members, [&](const SharedWorker& worker) {
+    return worker->membership == Membership::draining && !scheduler.is_drained(worker->endpoint->index);
+  });
+  return worker_json(busy == members.end() ? *members.front() : **busy);
 }
 
 std::string StatusReport::workers_json() const {
@@ -85,7 +98,7 @@ std::string StatusReport::json() const {
   json::Object index;
   index.number("bytes", database.size_bytes()).number("max_bytes", config.index.max_size);
   out.raw("index", index.number("errors", database.errors()).str());
-  out.raw("workers", workers_json());
+  out.raw("models", models_json(fleet)).raw("workers", workers_json());
   return out.raw("traffic", traffic_json(requests.recent(std::numeric_limits<std::size_t>::max()), now)).str();
 }
 

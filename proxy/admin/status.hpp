@@ -10,6 +10,8 @@ namespace warmline::proxy {
 // What the status page and the CLI show, as JSON.
 struct StatusReport {
   [[nodiscard]] std::string json() const;
+  // Of the workers that share a server, one that is still draining, or else the first.
+  [[nodiscard]] std::string server_json(const std::vector<SharedWorker>& members) const;
   [[nodiscard]] std::string workers_json() const;
   [[nodiscard]] std::string worker_json(const Worker& member) const;
 

@@ -7,6 +7,7 @@
 
 #include "config/percent.hpp"
 #include "proxy/access/cors.hpp"
+#include "proxy/api/models.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/stored_responses.hpp"
@@ -32,7 +33,8 @@ std::string clean_path(std::string_view path) {
   }
   if (clean.ends_with('/')) clean.pop_back();
   if (clean.starts_with("/v1/v1/")) clean.erase(0, 3);
-  return clean.starts_with("/v1/") ? clean : "/v1" + clean;
+  if (!clean.starts_with("/v1/")) clean.insert(0, "/v1");
+  return route_at(clean.substr(3)) ? clean.substr(3) : clean;
 }
 
 bool is_read(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
@@ -86,14 +88,6 @@ http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange
 
 }  // namespace
 
-std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head) {
-  const std::string_view path = head.path();
-  if (!is_read(head) || (path != "/healthz" && path != "/readyz")) return std::nullopt;
-  const bool well = path == "/healthz" || (!activity.draining && fleet.ready());
-  const char* state = activity.draining ? "draining" : "waiting for workers";
-  return http::Response{.status = well ? 200 : 503, .body = json::Object().text("status", well ? "ok" : state).str()};
-}
-
 http::Task<> Api::handle(http::Exchange& exchange) {
   const http::Head& head = exchange.head();
   if (std::optional<CorsGrant> grant = check_origin(settings_->cors, head)) {
@@ -130,38 +124,12 @@ http::Task<> Api::handle(http::Exchange& exchange) {
 }
 
 http::Response Api::answer(const http::Head& head, std::string_view path, const std::string& tenant) {
-  if (is_read(head) && path == models_path) return models({});
+  if (is_read(head) && path == models_path) return list_models(fleet_);
   if (is_read(head) && path.starts_with(models_path) && path[models_path.size()] == '/') {
-    return models(config::percent_decoded(path.substr(models_path.size() + 1)));
+    return show_model(fleet_, config::percent_decoded(path.substr(models_path.size() + 1)));
   }
   if (is_read(head) && path == workers::host::status_route) return {.body = host_status_.json(tenant)};
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
-}
-
-// Each entry has the members of both OpenAI's and Anthropic's model objects.
-http::Response Api::models(std::string_view name) {
-  const auto describe = [&](const Model& model) {
-    json::Object entry;
-    entry.text("id", model.name()).text("object", "model").number("created", 0).text("owned_by", "warmline");
-    entry.text("type", "model").text("display_name", model.name()).text("created_at", "1970-01-01T00:00:00Z");
-    entry.text("lifecycle", "active");
-    std::size_t context = 0;
-    const Model::Workers members = model.workers();
-    for (const SharedWorker& worker : *members) {
-      if (const auto engine = worker->engine()) context = std::max(context, engine->profile().context);
-    }
-    if (context != 0) entry.number("max_model_len", context).number("max_input_tokens", context - 1);
-    return entry;
-  };
-  if (!name.empty()) {
-    const SharedModel model = fleet_.find_model(name);
-    if (model == nullptr)
-      throw Error(404, "model_not_found", fmt::format("there is no model '{}'", name.substr(0, 80)), "model");
-    return {.body = describe(*model).str()};
-  }
-  json::Array list;
-  for (const SharedModel& model : fleet_.models()) list.add(describe(*model));
-  return {.body = json::Object().text("object", "list").raw("data", list.str()).flag("has_more", false).str()};
 }
 
 http::Response Api::refuse(const http::Head& head, const Error& error) { return refuse(head, error, {}, {}); }

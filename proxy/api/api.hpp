@@ -18,7 +18,6 @@ class Api final : public http::Handler {
   http::Response refuse(const http::Head& head, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
   http::Response answer(const http::Head& head, std::string_view path, const std::string& tenant);
-  http::Response models(std::string_view name);
 
   const Settings& settings_;
   const Tenants& tenants_;
@@ -26,8 +25,5 @@ class Api final : public http::Handler {
   const Pipeline& pipeline_;
   HostStatus host_status_;
 };
-
-// The answer to /healthz or /readyz, which both listeners give.
-std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head);
 
 }  // namespace warmline::proxy

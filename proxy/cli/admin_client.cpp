@@ -1,5 +1,7 @@
 #include "proxy/cli/admin_client.hpp"
 
+#include <sstream>
+
 #include <fmt/format.h>
 
 #include "config/load.hpp"
@@ -49,7 +51,11 @@ std::string AdminClient::call(std::string_view method, std::string_view path, st
     throw std::runtime_error(fmt::format("{} is not warmline's admin address (HTTP {})", url_, reply.status));
   if (reply.status == 401)
     throw Error(401, code, "the admin token is missing or wrong: set WARMLINE_ADMIN_TOKEN, or give --config");
-  throw Error(reply.status, code, shown(error["message"]));
+  std::string message;
+  std::istringstream lines(error["message"].text());
+  for (std::string line; std::getline(lines, line);)
+    message.append(message.empty() ? "" : "\n").append(printable(line));
+  throw Error(reply.status, code, message);
 }
 
 }  // namespace warmline::cli

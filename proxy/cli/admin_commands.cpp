@@ -7,6 +7,7 @@
 #include "config/load.hpp"
 #include "config/percent.hpp"
 #include "proxy/cli/format.hpp"
+#include "proxy/cli/model_commands.hpp"
 #include "proxy/report/reasons.hpp"
 #include "transcript/error.hpp"
 #include "transcript/json/writer.hpp"
@@ -44,6 +45,10 @@ void print_workers(Value answer) {
                     describe_slots(worker), shown(worker["engine"])});
   }
   print_table(rows);
+  for (const Value worker : answer["workers"]) {
+    const Value note = worker["cause"] ? worker["cause"] : worker["shortcomings"];
+    if (note) print_line(fmt::format("{}, for {}: {}", shown(worker["name"]), shown(worker["model"]), shown(note)));
+  }
 }
 
 void print_traffic(Value traffic) {
@@ -83,6 +88,8 @@ void print_status(Value status) {
       {"Index", fmt::format("{} of {}", in_bytes(status["index"]["bytes"]), in_bytes(status["index"]["max_bytes"]))},
       {},
   });
+  print_models(status);
+  print_line();
   print_workers(status);
   print_traffic(traffic);
 }
@@ -172,10 +179,12 @@ std::string change_worker(const AdminOptions& options, std::string_view method, 
   const AdminClient client(options);
   std::string worker = client.call(method, path, json);
   const auto member = [&](std::string_view name) { return json::Outline(worker)[name].text(); };
+  const bool is_new = !json.empty();  // its server may have workers for other models
   while (member("state") == passing) {
     std::this_thread::sleep_for(poll_interval);
     try {
-      worker = client.call("GET", worker_path(member("name")));
+      worker = client.call(
+          "GET", worker_path(member("name")) + (is_new ? "?model=" + config::percent_encoded(member("model")) : ""));
     } catch (const Error& error) {
       if (error.code() != "worker_not_found") throw;
       worker = json::Object().text("name", member("name")).escaped("state", "removed").str();
@@ -220,7 +229,8 @@ void add_worker(const AdminOptions& options, const NewWorker& worker) {
   if (worker.role) body.text("role", *worker.role);
   if (worker.kv_events) body.text("kv_events", *worker.kv_events);
   if (const auto key = config::process_env("WARMLINE_WORKER_KEY")) body.text("api_key", *key);
-  if (change_worker(options, "POST", "/api/workers", body.str(), "starting") != "up")
+  if (const std::string state = change_worker(options, "POST", "/api/workers", body.str(), "starting");
+      state != "up" && state != "asleep")
     throw std::runtime_error("the worker has joined, but gets no turns until it passes a health check");
 }
 

@@ -1,39 +1,70 @@
 #include "proxy/cli/serve_options.hpp"
 
+#include "config/hub_model.hpp"
 #include "config/load.hpp"
 #include "config/units.hpp"
 #include "workers/engine_names.hpp"
+#include "workers/launch/model_folder.hpp"
 
 namespace warmline::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
+config::Launch launch_of(const ServeOptions& options) {
+  config::Launch launch;
+  launch.replicas = options.replicas.value_or(launch.replicas);
+  launch.slots = options.slots.value_or(launch.slots);
+  try {
+    if (!options.context.empty()) launch.context = config::parse_tokens(options.context);
+  } catch (const config::ConfigError& error) {
+    throw config::ConfigError(std::string("--context: ") + error.what());
+  }
+  return launch;
+}
+
 config::Model model_of(const ServeOptions& options) {
-  if (options.model.empty() && options.workers.empty()) {
-    throw config::ConfigError("nothing to serve: give --config FILE, --model FILE.gguf or --worker URL");
-  }
   config::Model model{.name = options.name};
-  if (model.name.empty()) model.name = options.model.empty() ? "default" : fs::path(options.model).stem().string();
   if (!options.model.empty()) {
-    config::Launch& launch = model.launch.emplace(config::Launch{.model = fs::absolute(options.model)});
-    launch.replicas = options.replicas.value_or(launch.replicas);
-    launch.slots = options.slots.value_or(launch.slots);
-    try {
-      if (!options.context.empty()) launch.context = config::parse_tokens(options.context);
-    } catch (const config::ConfigError& error) {
-      throw config::ConfigError(std::string("--context: ") + error.what());
-    }
+    const std::optional<config::HubModel> hub = config::hub_model(options.model);
+    model.launch.emplace(launch_of(options)).model = hub ? fs::path(options.model) : fs::absolute(options.model);
+    if (model.name.empty()) model.name = hub ? fs::path(hub->repository).filename() : fs::path(options.model).stem();
   }
-  for (const std::string& url : options.workers) model.workers.push_back({.url = config::parse_url(url)});
+  for (const config::Url& url : options.worker_urls()) model.workers.push_back({.url = url});
   return model;
+}
+
+config::Config models_of(const ServeOptions& options, const WorkerModels& listed) {
+  const bool launches = !options.model.empty() || !options.models_dir.empty();
+  if (!launches && (options.replicas || options.slots || !options.context.empty()))
+    throw config::ConfigError("--replicas, --slots and --context need --model or --models-dir");
+  if (!options.config.empty()) return config::load(options.config, workers::engine_names());
+  config::Config out;
+  if (!options.models_dir.empty()) {
+    out.models = workers::models_in(fs::absolute(options.models_dir), launch_of(options));
+    out.loading = {.max_models = options.max_models.value_or(config::Loading().max_models)};
+  } else if (options.follows_workers()) {
+    listed.offer(out);
+  } else if (launches || !options.workers.empty()) {
+    out.models = {model_of(options)};
+  } else {
+    throw config::ConfigError(
+        "nothing to serve: give --config FILE, --model FILE.gguf, --models-dir DIR or --worker URL");
+  }
+  return out;
 }
 
 }  // namespace
 
-config::Config ServeOptions::to_config() const {
-  config::Config out =
-      config.empty() ? config::Config{.models = {model_of(*this)}} : config::load(config, workers::engine_names());
+std::vector<config::Url> ServeOptions::worker_urls() const {
+  std::vector<config::Url> urls;
+  urls.reserve(workers.size());
+  for (const std::string& url : workers) urls.push_back(config::parse_url(url));
+  return urls;
+}
+
+config::Config ServeOptions::to_config(const WorkerModels& listed) const {
+  config::Config out = models_of(*this, listed);
   if (!listen.empty()) out.listen = config::parse_address(listen);
   if (!admin_listen.empty()) out.admin_listen = config::parse_address(admin_listen);
   // A flag would show the token in the process list.

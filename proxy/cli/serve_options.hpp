@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "config/config.hpp"
+#include "proxy/cli/worker_models.hpp"
 
 namespace warmline::cli {
 
@@ -12,6 +12,8 @@ namespace warmline::cli {
 struct ServeOptions {
   std::string config;
   std::string model;
+  std::string models_dir;
+  std::optional<std::size_t> max_models;
   std::vector<std::string> workers;
   std::string name;
   std::optional<std::size_t> replicas;
@@ -22,8 +24,11 @@ struct ServeOptions {
   std::string admin_listen;
   std::string data_dir;
 
-  // Throws config::ConfigError.
-  [[nodiscard]] config::Config to_config() const;
+  // The models are whatever the workers list.
+  [[nodiscard]] bool follows_workers() const { return !workers.empty() && model.empty() && name.empty(); }
+  // These throw config::ConfigError. `listed` is for such workers.
+  [[nodiscard]] std::vector<config::Url> worker_urls() const;
+  [[nodiscard]] config::Config to_config(const WorkerModels& listed) const;
 };
 
 }  // namespace warmline::cli

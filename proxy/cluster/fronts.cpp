@@ -52,11 +52,14 @@ std::string HostStatus::json(std::string_view tenant) const {
       const std::size_t places = worker.slots == 0 ? router::assumed_capacity : worker.slots;
       all.requests += worker.requests;
       all.slots += limit == 0 ? places : std::min(limit, worker.slots == 0 ? limit : places);
-      all.context = std::max(all.context, worker.context);
     }
+    const Residence residence = model->residence();
+    if (const std::optional<config::Launch>& launch = model->config().launch; all.slots == 0 && model->is_up())
+      all.slots = launch && launch->command.empty() ? launch->replicas * launch->slots : router::assumed_capacity;
     json::Object entry;
     entry.text("id", model->name()).number("load", all.requests).number("capacity", all.slots);
-    models.add(entry.number("context", all.context));
+    entry.number("context", residence.facts.context).text("kind", residence.facts.kind);
+    models.add(entry.raw("aliases", model->aliases_json()));
   }
   json::Object status;
   status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);

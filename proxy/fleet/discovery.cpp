@@ -88,7 +88,7 @@ void Discovery::apply(const Urls& listed) {
       const config::Worker worker{url, source_.engine, source_.api_key, source_.model, source_.ca_file, source_.duties};
       log::info("worker {} was discovered", added_.emplace(text, fleet_.attach(model_, worker)).first->second->name());
     } catch (const Error& error) {
-      if (error.status() != 409) throw;  // the config or another source has it
+      if (error.status() != 409) throw;  // the model has it from the config or another source
     }
   }
 }

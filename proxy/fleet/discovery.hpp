@@ -15,6 +15,8 @@ class Discovery {
 
   // Looks the workers up. Blocks. A lookup that fails changes nothing. One call at a time.
   void operator()();
+  void remove_workers() { apply({}); }
+  [[nodiscard]] const config::Discovery& source() const { return source_; }
 
  private:
   using Urls = std::map<std::string, config::Url>;  // by their text

@@ -28,56 +28,55 @@ void take_out(Model& model, Worker& worker) {
 
 }  // namespace
 
-Fleet::Fleet(const config::Config& config, const Hasher& hasher, router::Scheduler& scheduler)
-    : config_(config), hasher_(hasher), scheduler_(scheduler) {
-  for (const config::Model& settings : config.models) add_model(settings);
+Fleet::Fleet(const Settings& settings, const Hasher& hasher, router::Scheduler& scheduler)
+    : settings_(settings), hasher_(hasher), scheduler_(scheduler) {
+  for (const config::Model& wanted : settings->models) {
+    const SharedModel model = add_model(wanted);
+    for (const config::Worker& worker : wanted.workers) attach(*model, worker);
+  }
 }
 
 SharedModel Fleet::add_model(const config::Model& settings) {
   auto shared = std::make_shared<workers::ModelSettings>(settings);
   auto model = std::make_shared<Model>(shared, scheduler_.add_model(shared->rules));
-  {
-    const std::scoped_lock lock(mutex_);
-    models_.push_back(model);
-  }
-  try {
-    if (settings.launch) launch(*model, *settings.launch);
-    for (const config::Worker& worker : settings.workers) attach(*model, worker);
-  } catch (const std::exception&) {
-    drop_model(*model);
-    throw;
-  }
-  return model;
+  const std::scoped_lock lock(mutex_);
+  return models_.emplace_back(std::move(model));
 }
 
-void Fleet::drop_model(const Model& model) {
-  const std::scoped_lock membership(membership_mutex_);
+void Fleet::retire_model(Model& model) {
   const std::scoped_lock lock(mutex_);
   const auto found = std::ranges::find(models_, &model, &SharedModel::get);
   if (found == models_.end()) return;
-  const Model::Workers members = model.workers();
-  for (const SharedWorker& worker : *members) take_out(**found, *worker);
+  model.is_retired = true;
+  retired_.push_back(*found);
   models_.erase(found);
 }
 
-void Fleet::launch(Model& model, const config::Launch& launch) {
-  const auto supervisor = std::make_shared<const workers::Supervisor>(workers::LaunchSpec{
-      .binary = workers::find_engine(config_.engine.binary),
-      .model = launch.model,
-      .snapshot_dir = config_.snapshots.enabled ? config_.snapshots.dir : std::filesystem::path(),
-      .log_dir = config_.data_dir / "logs",
-      .name = model.name(),
-      .replicas = launch.replicas,
-      .slots = launch.slots,
-      .context = launch.context,
-      .args = launch.args,
-      .has_tenants = !config_.tenants.empty(),
-  });
+void Fleet::drop_model(const Model& model) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(retired_, [&](const SharedModel& other) { return other.get() == &model; });
+}
+
+void Fleet::add_launched(Model& model, const std::shared_ptr<const workers::Supervisor>& supervisor,
+                         const std::string& engine) {
+  const std::scoped_lock lock(membership_mutex_);
   for (std::size_t i = 0; i < supervisor->replicas().size(); ++i) {
     const workers::Supervisor::Replica& replica = supervisor->replicas()[i];
     const config::Url url{{"127.0.0.1", replica.port}};
-    add_worker(model, replica.name, {url, workers::launched_engine, replica.api_key}, {supervisor, i});
+    add_worker(model, replica.name, {url, engine, replica.api_key}, {supervisor, i});
   }
+}
+
+void Fleet::remove_launched(Model& model, Worker& worker) {
+  const std::scoped_lock lock(membership_mutex_);
+  take_out(model, worker);
+}
+
+std::shared_ptr<workers::Server> Fleet::server_at(const config::Url& url) {
+  for (const SharedWorker& known : workers()) {
+    if (is_same_engine(known->endpoint->config.url, url)) return known->endpoint->server;
+  }
+  return std::make_shared<workers::Server>();
 }
 
 SharedWorker Fleet::add_worker(Model& model, std::string name, const config::Worker& settings,
@@ -85,10 +84,10 @@ SharedWorker Fleet::add_worker(Model& model, std::string name, const config::Wor
   const std::uint64_t id = Digest(hasher_).add(model.name()).add(name).key().low;
   // First, since it can throw, and the scheduler must not have a worker that the fleet lacks.
   auto trust = settings.url.https ? http::TlsContext::for_workers(settings.ca_file) : nullptr;
-  auto worker =
-      std::make_shared<Worker>(std::make_shared<workers::Endpoint>(scheduler_, id, std::move(name), model.settings,
-                                                                   model.index, settings, std::move(launched)),
-                               std::move(trust));
+  auto worker = std::make_shared<Worker>(
+      std::make_shared<workers::Endpoint>(scheduler_, id, std::move(name), model.settings, model.index, settings,
+                                          std::move(launched), server_at(settings.url)),
+      std::move(trust));
   model.add(worker);
   return worker;
 }
@@ -101,18 +100,18 @@ SharedWorker Fleet::attach(Model& model, const config::Worker& settings) {
       set_membership(*known, Membership::member);
       return known;
     }
-    // Two entries for one engine would lease each of its slots twice.
-    if (is_same_engine(endpoint.config.url, settings.url))
+    // A namesake that a reload has removed counts too, since their workers would have the same id.
+    if (endpoint.model->config.name == model.name() && is_same_engine(endpoint.config.url, settings.url))
       throw Error(409, "worker_exists", "the worker " + known->name() + " has that address already");
   }
   return add_worker(model, settings.url.authority() + settings.url.base_path, settings, {});
 }
 
-void Fleet::drain(Worker& worker) {
+void Fleet::drain(Worker& worker, Quietly quietly) {
   const std::scoped_lock lock(membership_mutex_);
   if (worker.membership != Membership::member) return;
   set_membership(worker, Membership::draining);
-  log::info("worker {} is draining", worker.name());
+  if (quietly == Quietly::no) log::info("worker {} is draining", worker.name());
 }
 
 void Fleet::resume(Worker& worker) {
@@ -125,7 +124,7 @@ void Fleet::resume(Worker& worker) {
 void Fleet::remove(Worker& worker) {
   if (worker.is_launched()) {
     throw Error(409, "worker_is_launched",
-                "warmline launched " + worker.name() + ": drain it, or lower launch.replicas and restart");
+                "warmline launched " + worker.name() + ": drain it, unload its model, or lower launch.replicas");
   }
   const std::scoped_lock lock(membership_mutex_);
   if (worker.membership != Membership::removed) set_membership(worker, Membership::leaving);
@@ -140,12 +139,18 @@ bool Fleet::finish_removal(Model& model, Worker& worker) {
   return true;
 }
 
-SharedModel Fleet::find_model(std::string_view name) const {
+SharedModel Fleet::model_named(std::string_view name) const {
   const std::shared_lock lock(mutex_);
-  for (const SharedModel& model : models_) {
-    if (models_.size() == 1 || model->name() == name) return model;
-  }
-  return nullptr;
+  const auto found =
+      std::ranges::find_if(models_, [&](const SharedModel& model) { return model->config().answers_to(name); });
+  return found == models_.end() ? nullptr : *found;
+}
+
+SharedModel Fleet::find_model(std::string_view name) const {
+  if (SharedModel model = model_named(name)) return model;
+  if (SharedModel model = model_named(settings_->default_model)) return model;
+  const std::shared_lock lock(mutex_);
+  return models_.size() == 1 ? models_.front() : nullptr;
 }
 
 std::vector<SharedModel> Fleet::models() const {
@@ -153,27 +158,36 @@ std::vector<SharedModel> Fleet::models() const {
   return models_;
 }
 
-std::vector<SharedWorker> Fleet::workers() const {
-  std::vector<SharedWorker> all;
-  for (const SharedModel& model : models()) std::ranges::copy(*model->workers(), std::back_inserter(all));
+std::vector<SharedModel> Fleet::all_models() const {
+  const std::shared_lock lock(mutex_);
+  std::vector<SharedModel> all = models_;
+  all.insert(all.end(), retired_.begin(), retired_.end());
   return all;
 }
 
-bool Fleet::ready() {
-  // A worker that joins later does not take the proxy out of service.
-  if (!all_checked_ && !std::ranges::all_of(workers(), [](const SharedWorker& w) { return w->checked.load(); }))
-    return false;
-  all_checked_ = true;
-  return std::ranges::all_of(
-      models(), [](const SharedModel& model) { return std::ranges::any_of(*model->workers(), &Worker::takes_turns); });
+std::vector<SharedWorker> Fleet::workers() const {
+  std::vector<SharedWorker> all;
+  for (const SharedModel& model : all_models()) std::ranges::copy(*model->workers(), std::back_inserter(all));
+  return all;
 }
 
-std::optional<std::string> Fleet::launch_failure() const {
-  for (const SharedWorker& worker : workers()) {
-    if (auto failure = worker->is_launched() ? worker->endpoint->launched.supervisor->failure() : std::nullopt)
-      return failure;
+void Fleet::start_upkeep(workers::Pool& pool, bool leaving) const {
+  for (const router::SharedLease& lease : scheduler_.upkeep(leaving)) {
+    for (const SharedWorker& worker : workers()) {
+      if (worker->endpoint->index == lease->grant.worker)
+        pool.post([engine = worker->engine(), lease] { engine->do_upkeep(*lease); });
+    }
   }
-  return std::nullopt;
+}
+
+bool Fleet::ready() {
+  if (!std::ranges::all_of(models(), &Model::is_up)) return false;
+  // A worker that joins later does not take the proxy out of service.
+  const auto is_checked = [&](const SharedWorker& worker) {
+    return worker->checked || (worker->is_launched() && settings_->loading);
+  };
+  if (!all_checked_ && std::ranges::all_of(workers(), is_checked)) all_checked_ = true;
+  return all_checked_;
 }
 
 }  // namespace warmline::proxy

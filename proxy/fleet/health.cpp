@@ -1,5 +1,7 @@
 #include "proxy/fleet/health.hpp"
 
+#include <algorithm>
+
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
@@ -32,11 +34,13 @@ void warn_of_shortcomings(const Model& model, Worker& worker, const workers::Eng
 
 void note_failure(const Model& model, Worker& worker, const std::string& cause, bool certain) {
   const int failures = ++worker.checks.failures;
-  if (failures > tolerated_failures || certain) worker.endpoint->mark_down(cause);
+  worker.is_asleep = false;
+  if (failures > tolerated_failures || certain || !worker.is_up()) worker.endpoint->mark_down(cause);
   const std::shared_ptr<const workers::Engine> engine = worker.engine();
   const bool hangs = failures > tolerated_failures + 1 && engine && engine->profile().answers_while_busy;
   if (hangs && model.has_substitute(worker)) ++worker.endpoint->stalls;
   // A launched engine is silent while it loads, and its supervisor reports a failure to start.
+  if (worker.endpoint->launched.status().failure) worker.checked = true;
   if (!worker.is_launched() && !worker.checked.exchange(true)) log::warn("worker {} is down: {}", worker.name(), cause);
 }
 
@@ -50,8 +54,13 @@ void Health::check(Model& model, Worker& worker) const {
   try {
     ask(model, worker);
     worker.checks.failures = 0;
+    worker.is_asleep = false;
     worker.checked = true;
   } catch (const Error& error) {
+    if (error.fault() == Fault::changed) {
+      worker.is_asleep = worker.checked = true;
+      worker.endpoint->mark_down(error.what(), log::Level::info);
+    }
     const bool certain = error.fault() == Fault::unreachable || error.fault() == Fault::died;
     if (error.blame() == Blame::worker) note_failure(model, worker, error.what(), certain);
   } catch (const std::exception& error) {
@@ -69,8 +78,9 @@ void Health::ask(Model& model, Worker& worker) const {
   if (!worker.is_up() && worker.ejection.holds(unix_now()) && model.has_substitute(worker)) return;
   if (status == Status::replaced) {
     worker.restarting = true;
-    endpoint.mark_down("its engine has restarted");
-    probe(model, worker, true);
+    const bool is_routine = !endpoint.waking_route().empty();
+    endpoint.mark_down("its engine has restarted", is_routine ? log::Level::info : log::Level::warn);
+    probe(model, worker, !is_routine);
   } else if (!worker.is_up()) {
     endpoint.mark_up();
     log::info("worker {} is up again", worker.name());
@@ -90,6 +100,24 @@ void Health::probe(Model& model, Worker& worker, bool has_restarted) const {
   engine->start();
   log::info("worker {} is up: {}, {}", worker.name(), engine->profile().engine, engine->profile().summary);
   warn_of_shortcomings(model, worker, *engine);
+}
+
+bool Health::may_sleep(const Model& model) {
+  return std::ranges::any_of(*model.workers(), [](const SharedWorker& worker) { return worker->may_sleep(); });
+}
+
+// The server may unload the model again for another's request, before the probe is over.
+void Health::wake(Model& model, const workers::Cancelled& cancelled) const {
+  constexpr int most_tries = 8;
+  const Model::Workers members = model.workers();
+  for (int tries = 0; tries < most_tries; ++tries) {
+    for (const SharedWorker& worker : *members) {
+      if (worker->may_sleep()) check(model, *worker);
+    }
+    const auto sleeper = std::ranges::find_if(*members, &Worker::can_wake);
+    if (sleeper == members->end() || std::ranges::any_of(*members, &Worker::takes_turns)) return;
+    workers::wake(services_, *(*sleeper)->endpoint, cancelled);
+  }
 }
 
 void Health::blame(const Model& model, Worker& worker, std::string_view error_code) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "telemetry/log.hpp"
 #include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
@@ -22,13 +23,35 @@ void Monitor::start_if_due(PeriodicTask& task) {
   });
 }
 
-void Monitor::watch(const SharedModel& model) {
-  const auto [lookups, is_new] = lookups_.try_emplace(model);
-  for (const config::Discovery& source : model->settings->config.discovery) {
-    if (is_new) lookups->second.emplace_back(source.interval, Discovery(fleet_, *model, source, metrics_));
+// A source that a reload has changed starts afresh, and keeps those workers whose settings are the same.
+void Monitor::look_up(const SharedModel& model) {
+  const std::vector<config::Discovery> none;
+  const std::vector<config::Discovery>& sources = model->is_gone() ? none : model->config().discovery;
+  std::list<Lookup>& lookups = lookups_[model];
+  std::erase_if(lookups, [&](Lookup& lookup) {
+    if (lookup.task.running || std::ranges::count(sources, lookup.discovery.source()) > 0) return false;
+    lookup.discovery.remove_workers();
+    return true;
+  });
+  for (const config::Discovery& source : sources) {
+    if (std::ranges::none_of(lookups, [&](const Lookup& lookup) { return lookup.discovery.source() == source; }))
+      lookups.emplace_back(Discovery(fleet_, *model, source, metrics_));
   }
-  for (PeriodicTask& lookup : lookups->second) start_if_due(lookup);
+  for (Lookup& lookup : lookups) start_if_due(lookup.task);
+}
 
+void Monitor::see_off(const SharedModel& model) {
+  const Model::Workers members = model->workers();
+  for (const SharedWorker& worker : *members) {
+    if (!worker->is_launched()) fleet_.remove(*worker);
+  }
+  if (!members->empty() || !lookups_[model].empty() || model->residence().has_place) return;
+  lookups_.erase(model);
+  fleet_.drop_model(*model);
+  log::info("model {} has left", model->name());
+}
+
+void Monitor::watch(const SharedModel& model) {
   const config::Duration interval = settings_->timeouts.health_interval;
   const Model::Workers members = model->workers();
   for (const SharedWorker& worker : *members) {
@@ -39,37 +62,27 @@ void Monitor::watch(const SharedModel& model) {
     if (!check.running && fleet_.finish_removal(*model, *worker)) continue;
     // A check of a silent worker may outlast the interval, and one after another would never let it leave.
     if (worker->membership == Membership::leaving && !worker->is_up()) continue;
-    check.interval = worker->is_up() ? interval : std::min(interval, recheck_interval);
+    check.interval = worker->is_up() || worker->is_asleep ? interval : std::min(interval, recheck_interval);
     start_if_due(check);
   }
 }
 
 void Monitor::tick() {
-  const std::vector<SharedModel> models = fleet_.models();
-  for (const SharedModel& model : models) watch(model);
-  const auto is_running = [](const PeriodicTask& task) { return task.running.load(); };
-  std::erase_if(checks_, [&](const auto& check) {
-    return check.first->membership == Membership::removed && !is_running(check.second);
-  });
-  std::erase_if(lookups_, [&](const auto& lookups) {
-    return std::ranges::count(models, lookups.first) == 0 && std::ranges::none_of(lookups.second, is_running);
-  });
-  start_upkeep(false);
-  for (PeriodicTask& task : tasks_) start_if_due(task);
-}
-
-void Monitor::start_upkeep(bool leaving) {
-  for (const router::SharedLease& lease : scheduler_.upkeep(leaving)) {
-    for (const SharedWorker& worker : fleet_.workers()) {
-      if (worker->endpoint->index == lease->grant.worker)
-        pool_.post([engine = worker->engine(), lease] { engine->do_upkeep(*lease); });
-    }
+  for (const SharedModel& model : fleet_.all_models()) {
+    look_up(model);
+    watch(model);
+    if (model->is_gone()) see_off(model);
   }
+  std::erase_if(checks_, [&](const auto& check) {
+    return check.first->membership == Membership::removed && !check.second.running;
+  });
+  fleet_.start_upkeep(pool_, false);
+  for (PeriodicTask& task : tasks_) start_if_due(task);
 }
 
 void Monitor::leave() {
   pool_.wind_down();
-  start_upkeep(true);
+  fleet_.start_upkeep(pool_, true);
   pool_.wind_down();
 }
 

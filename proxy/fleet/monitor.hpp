@@ -13,9 +13,8 @@ namespace warmline::proxy {
 // For one thread.
 class Monitor {
  public:
-  Monitor(const Settings& settings, Fleet& fleet, const Health& health, router::Scheduler& scheduler,
-          workers::Pool& pool, Metrics& metrics)
-      : settings_(settings), fleet_(fleet), health_(health), scheduler_(scheduler), pool_(pool), metrics_(metrics) {}
+  Monitor(const Settings& settings, Fleet& fleet, const Health& health, workers::Pool& pool, Metrics& metrics)
+      : settings_(settings), fleet_(fleet), health_(health), pool_(pool), metrics_(metrics) {}
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor() { pool_.wind_down(); }
@@ -37,19 +36,27 @@ class Monitor {
     std::chrono::steady_clock::time_point last;
   };
 
+  struct Lookup {
+    explicit Lookup(Discovery source)
+        : discovery(std::move(source)), task(discovery.source().interval, [this] { discovery(); }) {}
+
+    Discovery discovery;
+    PeriodicTask task;
+  };
+
   void start_if_due(PeriodicTask& task);
+  void look_up(const SharedModel& model);
   void watch(const SharedModel& model);
-  void start_upkeep(bool leaving);
+  void see_off(const SharedModel& model);
 
   const Settings& settings_;
   Fleet& fleet_;
   const Health& health_;
-  router::Scheduler& scheduler_;
   workers::Pool& pool_;
   Metrics& metrics_;
   std::list<PeriodicTask> tasks_;
   std::map<SharedWorker, PeriodicTask> checks_;
-  std::map<SharedModel, std::list<PeriodicTask>> lookups_;
+  std::map<SharedModel, std::list<Lookup>> lookups_;
 };
 
 }  // namespace warmline::proxy

@@ -32,6 +32,8 @@ class Worker {
   [[nodiscard]] bool is_up() const { return endpoint->is_up(); }
   [[nodiscard]] bool is_launched() const { return endpoint->launched.supervisor != nullptr; }
   [[nodiscard]] bool takes_turns() const { return is_up() && membership == Membership::member; }
+  [[nodiscard]] bool may_sleep() const { return !endpoint->waking_route().empty(); }
+  [[nodiscard]] bool can_wake() const { return is_asleep && membership == Membership::member; }
   [[nodiscard]] const http::Fields& credentials() const { return credentials_; }
 
   // Its latest process; null until the first probe.
@@ -51,6 +53,7 @@ class Worker {
   std::atomic<std::uint64_t> restarts = 0;
   std::atomic<bool> checked = false;     // at least once, whatever came of it
   std::atomic<bool> restarting = false;  // a new process answers, and is being probed
+  std::atomic<bool> is_asleep = false;   // its server answers, but has not loaded the model
   std::atomic<double> prefill_seconds_per_token = 0;
   Ejection ejection;
 

@@ -96,4 +96,18 @@ http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& wait
   co_return session_->finish(reply, key);
 }
 
+void book_saving(Worker& worker, TurnReport& report, bool streamed) {
+  constexpr std::size_t min_timed_prefill = 64;  // tokens; a shorter one is mostly fixed cost
+  constexpr double smoothing = 0.2;
+  std::optional<double> seconds = report.usage.prefill_seconds;
+  if (!seconds && streamed && report.first_token_s)
+    seconds = *report.first_token_s - report.queue_s - report.overhead_s;
+  if (const std::size_t prefilled = report.usage.prefilled(); seconds && prefilled >= min_timed_prefill) {
+    const double rate = *seconds / static_cast<double>(prefilled);
+    const double known = worker.prefill_seconds_per_token;
+    worker.prefill_seconds_per_token = known == 0 ? rate : known + (smoothing * (rate - known));
+  }
+  report.saved_s = static_cast<double>(report.saved) * worker.prefill_seconds_per_token;
+}
+
 }  // namespace warmline::proxy

@@ -48,4 +48,7 @@ class Attempt {
   bool has_output_ = false;
 };
 
+// Books the seconds that a turn's reuse saved, at the rate that its worker is seen to prefill.
+void book_saving(Worker& worker, TurnReport& report, bool streamed);
+
 }  // namespace warmline::proxy

@@ -57,6 +57,14 @@ std::vector<SharedWorker> Failover::doubtful_workers() {
   return doubtful;
 }
 
+bool Failover::awaits_launch() const {
+  return !has_rechecked_ && std::ranges::any_of(*model_.workers(), [&](const SharedWorker& worker) {
+    const bool is_fit =
+        std::ranges::count(avoid_, worker->endpoint->index) == 0 || std::ranges::count(unreached_, worker) > 0;
+    return worker->is_launched() && !worker->is_up() && is_fit;
+  });
+}
+
 bool Failover::recheck(const std::vector<SharedWorker>& doubtful) {
   return std::ranges::any_of(doubtful, [&](const SharedWorker& worker) {
     const std::size_t index = worker->endpoint->index;

@@ -27,6 +27,8 @@ class Failover {
 
   // When no worker is left: those that may be back already, as after a quick restart. Each is given once.
   [[nodiscard]] std::vector<SharedWorker> doubtful_workers();
+  // Whether an engine that is being launched again could take the request.
+  [[nodiscard]] bool awaits_launch() const;
   // Checks them now, and returns whether one can be tried. Blocks.
   [[nodiscard]] bool recheck(const std::vector<SharedWorker>& doubtful);
 

@@ -21,7 +21,8 @@ SharedModel find_model(const Fleet& fleet, json::Value name) {
   if (name && !name.is_string()) throw bad_field("model", "must be a string");
   if (SharedModel model = fleet.find_model(name.text())) return model;
   std::string known;
-  for (const SharedModel& model : fleet.models()) known.append(known.empty() ? "" : ", ").append(model->name());
+  for (const SharedModel& model : fleet.models())
+    known.append(known.empty() ? "" : ", ").append(model->settings->listed_name());
   if (!name) throw bad_field("model", "is required: one of " + known);
   throw Error(404, "model_not_found",
               fmt::format("there is no model '{}'; the models are {}", name.text().substr(0, max_quoted), known),
@@ -107,7 +108,7 @@ void read_own_text(const Parser& parser, Parsed& parsed) {
 
 bool asks_for_several(json::Value body, Route route) {
   const auto is_several = [&](const char* field) { return body[field] && body[field].count() != 1U; };
-  return is_several("n") || is_several("n_cmpl") || route > Route::completions ||
+  return is_several("n") || is_several("n_cmpl") || route > Route::infill ||
          (route == Route::completions && !body["prompt"].is_string());
 }
 
@@ -121,7 +122,8 @@ std::size_t Parsed::size_bytes() const {
 }
 
 std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_ptr<Received>& received,
-                                                            SharedResponses* shared, std::string& model_name) const {
+                                                            SharedResponses* shared, std::string& model_name,
+                                                            SharedModel model) const {
   const Route route = received->route;
   auto parsed = std::make_shared<Parsed>();
   parsed->source = received;
@@ -132,7 +134,7 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
                                                          settings->limits.json_depth, request.caller.tenant);
   const json::Value sent = request.sent = reading.outline().root();
   if (!sent.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
-  parsed->model = find_model(fleet, sent["model"]);
+  parsed->model = model ? std::move(model) : find_model(fleet, sent["model"]);
   model_name = parsed->model->name();
   parsed->tuning = &*parsed->model->settings->tuning;
   if (sent["stream"] && sent["stream"].kind() != json::Kind::boolean)
@@ -146,10 +148,11 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
   } else {
     read_plainly(route, request, form);
   }
-  form.streams = request.streams = sent["stream"].is_true() && !is_count(route) && route <= Route::completions;
+  form.streams = request.streams = sent["stream"].is_true() && !is_count(route) && route <= Route::infill;
   form.wants_several = request.wants_several = asks_for_several(request.body, route);
   form.wants_progress = request.body["return_progress"].is_true();
   request.has_raw_prompt = route == Route::completions;
+  request.is_infill = route == Route::infill;
   if (is_conversation(route)) request.transcript.emplace(request.body, settings->limits.messages);
   if (is_anthropic(route)) {
     const Message& last = request.transcript->messages().back();

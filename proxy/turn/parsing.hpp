@@ -54,10 +54,10 @@ struct ReplyForm {
 // Its calls throw Error. They read the store, and may be repeated if that throws.
 struct Parser {
   // `shared` is null unless replicas share stored responses. It must outlive the writer. `model_name` is
-  // set as soon as it is known, so that a refusal has it too.
+  // set as soon as it is known, so that a refusal has it too. `model` replaces the one that the request names.
   [[nodiscard]] std::pair<std::shared_ptr<Parsed>, ReplyForm> parse(const std::shared_ptr<Received>& received,
-                                                                    SharedResponses* shared,
-                                                                    std::string& model_name) const;
+                                                                    SharedResponses* shared, std::string& model_name,
+                                                                    SharedModel model = nullptr) const;
   // The same request with another chat body in place of its own.
   [[nodiscard]] std::shared_ptr<Parsed> view(const std::shared_ptr<Parsed>& parsed, std::string chat_body) const;
   // A refused chat, without the old items that may be the cause. Null if it has none.

@@ -128,7 +128,7 @@ bool is_composable(const Model& model, const workers::Conversation& conversation
   const workers::Request& request = *conversation.request;
   const Abilities& can = model.abilities();
   return (can.composes || can.tokenizes) &&
-         (conversation.history || (request.has_raw_prompt && !request.wants_several));
+         (conversation.history || ((request.has_raw_prompt || request.is_infill) && !request.wants_several));
 }
 
 workers::Prompt compose_prompt(const EngineCalls& calls, workers::Prompt estimated) {
@@ -174,6 +174,12 @@ std::size_t count_tokens(const EngineCalls& calls, const workers::Conversation& 
     tokens += 1 + (bytes / bytes_per_token);
   }
   return tokens;
+}
+
+std::string pass_through(const EngineCalls& calls, const workers::Request& request) {
+  const auto pass = [&](const Engine& engine) { return std::optional(engine.pass(request, calls.cancelled)); };
+  if (std::optional<std::string> answer = first_answer(calls, {}, pass)) return std::move(*answer);
+  throw no_worker();
 }
 
 std::optional<std::size_t> count_text_tokens(const EngineCalls& calls, std::string_view text) {

@@ -27,4 +27,7 @@ std::size_t count_tokens(const EngineCalls& calls, const workers::Conversation& 
 // The same for a text alone, or nothing if no engine can count it.
 std::optional<std::size_t> count_text_tokens(const EngineCalls& calls, std::string_view text);
 
+// The answer of the first engine that takes a request which needs no slot.
+std::string pass_through(const EngineCalls& calls, const workers::Request& request);
+
 }  // namespace warmline::proxy

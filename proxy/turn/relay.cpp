@@ -1,7 +1,10 @@
 #include "proxy/turn/relay.hpp"
 
+#include <algorithm>
+
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/messages_writer.hpp"
+#include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -76,13 +79,18 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_
     if (events.buffered() + size_of(reply_) + out_.size() > max_reply_bytes) throw broken("is too large");
     if (has_output_) call.output_seen();
     // The end waits until the reply is recorded, as a client may answer it at once.
-    if (!out_.empty() && (reply_.finish_reason.empty() || form.wants_several)) {
+    if (!out_.empty() && ((reply_.finish_reason.empty() && !ended_) || form.wants_several)) {
       client_.send(out_);
       recycle(out_);
     }
   }
   if (!ended_ && reply_.finish_reason.empty()) throw worker_died("the worker's stream ended before its reply did");
   if (!form.streams) body_ = whole_completion(json::Outline::lenient(body_).root(), reply_);
+}
+
+std::optional<std::string> Relay::renamed(json::Value response) const {
+  if (model_.empty() || !response["model"].is_string() || response["model"].text() == model_) return std::nullopt;
+  return json::Object(response, {"model"}).text("model", model_).str();
 }
 
 void Relay::take_whole() {
@@ -94,6 +102,7 @@ void Relay::take_whole() {
   require_not_aborted(reply_);
   cached_ = reply_.usage.cached;
   has_output_ = true;
+  if (std::optional<std::string> body = renamed(response.root())) body_ = std::move(*body);
   on_first_output_();
 }
 
@@ -117,15 +126,26 @@ void Relay::take(const Event& event) {
   if (!chunk.is_object()) throw broken("holds an event that is not JSON");
   if (chunk["error"] || chunk["object"].escaped() == "error") throw worker_error(200, event.data);
 
+  if (std::optional<std::string> data = renamed(chunk)) {
+    std::ranges::replace(*data, '\n', ' ');
+    const std::string raw = "data: " + *data + "\n\n";
+    return take_chunk({raw, std::string_view(raw).substr(6, data->size())}, json::Outline(*data).root(), false);
+  }
+  take_chunk(event, chunk, true);
+}
+
+void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   const json::Value progress = chunk["prompt_progress"];
   if (progress) {
     cached_ = progress["cache"].count();
     prompt_tokens_ = progress["total"].count();
   }
-  const bool output = reply_.absorb(chunk);
+  const bool is_native = form.route == Route::infill;  // its chunks have no choices, and no [DONE] follows
+  const bool output = reply_.absorb(chunk) || (is_native && !progress);
+  if (is_native && chunk["stop"].is_true()) ended_ = true;
   require_not_aborted(reply_);
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
-  pattern_.learn(event.raw, chunk, reply_);
+  if (is_as_sent) pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output && !std::exchange(has_output_, true)) on_first_output_();
   if (!form.streams) {
@@ -168,7 +188,7 @@ void Relay::seal() {
     return;
   }
   open();
-  form.writer->end(reply_, out_);
+  if (form.route != Route::infill) form.writer->end(reply_, out_);
 }
 
 void Relay::finish() {

@@ -27,6 +27,8 @@ class Relay {
 
   // The prompt's size, where that is known before a worker tells it.
   void expect_prompt(std::optional<std::size_t> tokens) { prompt_tokens_ = tokens; }
+  // The name that replies carry in place of the worker's own. Empty: the worker's.
+  void name_model(std::string name) { model_ = std::move(name); }
   // Reads a reply whose head is in. Its end is held back until `finish`. With `echoes_ids`, its token ids are kept from
   // the client. `blank` has what is known of it beforehand. Throws Error.
   http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank);
@@ -49,8 +51,10 @@ class Relay {
  private:
   void open();
   void take(const Event& event);
+  void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
   void take_without_ids(const Event& event);
   void take_whole();
+  [[nodiscard]] std::optional<std::string> renamed(json::Value response) const;
 
   http::Exchange& client_;
   Headers headers_;
@@ -58,6 +62,7 @@ class Relay {
   bool opened_ = false;
   bool sealed_ = false;
   std::string out_;
+  std::string model_;
 
   // Of the current attempt.
   Reply reply_;

@@ -14,8 +14,11 @@ enum class Route : std::uint8_t {
   responses,
   input_tokens,
   completions,
+  infill,
   embeddings,
-  rerank
+  rerank,
+  tokenize,
+  detokenize
 };
 
 struct RouteInfo {
@@ -23,15 +26,18 @@ struct RouteInfo {
   std::string_view path;
 };
 
-inline constexpr std::array<RouteInfo, 8> routes{{
+inline constexpr std::array<RouteInfo, 11> routes{{
     {"chat", "/v1/chat/completions"},
     {"messages", "/v1/messages"},
     {"count_tokens", "/v1/messages/count_tokens"},
     {"responses", "/v1/responses"},
     {"input_tokens", "/v1/responses/input_tokens"},
     {"completions", "/v1/completions"},
+    {"infill", "/infill"},
     {"embeddings", "/v1/embeddings"},
     {"rerank", "/v1/rerank"},
+    {"tokenize", "/tokenize"},
+    {"detokenize", "/detokenize"},
 }};
 
 inline const RouteInfo& info(Route route) { return routes.at(static_cast<std::size_t>(route)); }
@@ -46,6 +52,7 @@ inline std::optional<Route> route_at(std::string_view path) {
 // It carries a transcript, and its worker is asked for a chat completion.
 inline bool is_conversation(Route route) { return route < Route::completions; }
 inline bool is_count(Route route) { return route == Route::count_tokens || route == Route::input_tokens; }
+inline bool is_tokenizing(Route route) { return route >= Route::tokenize; }
 inline bool has_items(Route route) { return route == Route::responses || route == Route::input_tokens; }
 inline bool is_anthropic(Route route) { return route == Route::messages || route == Route::count_tokens; }
 

@@ -4,6 +4,7 @@
 #include "proxy/http/content_coding.hpp"
 #include "proxy/turn/attempt.hpp"
 #include "proxy/turn/failover.hpp"
+#include "proxy/turn/model_choice.hpp"
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
@@ -21,21 +22,6 @@ constexpr std::size_t copies_to_compose = 4;
 // Each copies the request. After these, all old images go at once.
 constexpr std::size_t max_single_mendings = 4;
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
-
-// Books the seconds that a turn's reuse saved, at the rate that its worker is seen to prefill.
-void book_saving(Worker& worker, TurnReport& report, bool streamed) {
-  constexpr std::size_t min_timed_prefill = 64;  // tokens; a shorter one is mostly fixed cost
-  constexpr double smoothing = 0.2;
-  std::optional<double> seconds = report.usage.prefill_seconds;
-  if (!seconds && streamed && report.first_token_s)
-    seconds = *report.first_token_s - report.queue_s - report.overhead_s;
-  if (const std::size_t prefilled = report.usage.prefilled(); seconds && prefilled >= min_timed_prefill) {
-    const double rate = *seconds / static_cast<double>(prefilled);
-    const double known = worker.prefill_seconds_per_token;
-    worker.prefill_seconds_per_token = known == 0 ? rate : known + (smoothing * (rate - known));
-  }
-  report.saved_s = static_cast<double>(report.saved) * worker.prefill_seconds_per_token;
-}
 
 class Turn {
  public:
@@ -77,17 +63,39 @@ class Turn {
   Task<> serve() {
     co_await read();
     co_await parse();
-    for (std::size_t mendings = 0;; ++mendings) {
+    for (std::size_t mendings = 0;;) {
       std::optional<Error> refusal;
       try {
+        co_await load();
         co_await answer();
         co_return;
       } catch (const Error& error) {
-        if (!error.is_refusal() || !parsed_ || report_.first_token_s) throw;
-        refusal = error;
+        if (!parsed_ || report_.first_token_s) throw;
+        if (error.is_refusal()) refusal = error;
+        if (!refusal && !choice_->fall_back(error, steps_.parser.fleet)) throw;
       }
-      co_await mend(*refusal, mendings < max_single_mendings ? refusal->image() : std::string_view());
+      if (refusal) co_await mend(*refusal, mendings++ < max_single_mendings ? refusal->image() : std::string_view());
+      if (!refusal) responses_.metrics.add(metric::fallbacks, {report_.model});
+      attempt_.reset();
+      report_.attempts = 0;
+      identity_ = {};
+      plainly_ = false;
     }
+  }
+
+  // A request is translated for what its model can do, which shows only once that has been loaded.
+  Task<> load() {
+    const Stopwatch watch;
+    co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
+    report_.queue_s += watch.seconds();
+    const SharedModel& model = choice_->model();
+    relay_->name_model(model->config().launch ? model->name() : "");
+    if (parsed_->model == model && abilities_ == &model->abilities()) co_return;
+    abilities_ = &model->abilities();
+    const auto job = [&] {
+      parsed_ = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model, model).first;
+    };
+    co_await waiting_.offload(job);
   }
 
   // Starts the turn again without the old items that may have been refused. If it has none, the refusal stands.
@@ -96,10 +104,6 @@ class Turn {
     co_await waiting_.offload(job);
     if (!parsed_) throw Error(refusal);
     reserve_parsed(parsed_bytes_ + parsed_->own_text.size());
-    attempt_.reset();
-    report_.attempts = 0;
-    identity_ = {};
-    plainly_ = false;
   }
 
   Task<> answer() {
@@ -112,6 +116,7 @@ class Turn {
                               failover.note_death();
                               if (failover.has_killed_enough()) throw death;
                             }};
+    if (is_tokenizing(route_)) co_return co_await tokenize(calls);
     if (is_count(route_)) co_return co_await count(calls);
     std::optional<Placement> placement;
     if (steps_.placer.is_needed(*model))
@@ -158,6 +163,8 @@ class Turn {
     const auto job = [&] { result = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model); };
     if (is_huge(received_->body) || !ran_in_memory(job)) co_await waiting_.offload(job);
     const Parsed& parsed = *(parsed_ = std::move(result.first));
+    choice_.emplace(parsed.model);
+    abilities_ = &parsed.model->abilities();
     if (parsed.request.transcript) report_.messages = parsed.request.transcript->messages().size();
     relay_.emplace(
         client_, std::move(result.second), [this](std::optional<std::size_t> cached) { return headers(cached); },
@@ -174,10 +181,24 @@ class Turn {
     const auto job = [&] { tokens = count_tokens(calls, *conversation_); };
     if (is_composable(calls.model, *conversation_)) reserve_to_compose();
     co_await waiting_.offload(job);
-    pass_.end();
+    let_go();
     json::Object body;
     if (route_ == Route::input_tokens) body.text("object", "response.input_tokens");
     client_.respond({.body = body.number("input_tokens", tokens).str(), .fields = headers(std::nullopt)});
+  }
+
+  Task<> tokenize(const EngineCalls& calls) {
+    std::string body;
+    const auto job = [&] { body = pass_through(calls, parsed_->request); };
+    co_await waiting_.offload(job);
+    let_go();
+    client_.respond({.body = std::move(body), .fields = headers(std::nullopt)});
+  }
+
+  // Before the last bytes go out, since the client may answer them at once.
+  void let_go() {
+    pass_.end();
+    if (choice_) choice_->release();
   }
 
   Task<> place(Placement& placement) {
@@ -221,7 +242,8 @@ class Turn {
 
   // False if no worker was left, but one has come back.
   Task<bool> try_a_worker(const EngineCalls& calls, Failover& failover, Placement* placement) {
-    ++report_.attempts;
+    if (report_.attempts++ > 0)
+      co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
     if (std::exchange(drops_hidden_text_, false)) {
       const auto job = [this] { conversation_ = conversation_->without_hidden_text(steps_.parser.hasher); };
       co_await waiting_.offload(job);
@@ -232,7 +254,7 @@ class Turn {
     relay_->expect_prompt(prompt.route.counted_length());
     if (placement != nullptr) placement->choose(prompt);
     prompt.route.max_hold = std::min(settings_->timeouts.hold, settings_->timeouts.queue / 2);
-    if (report_.attempts == 1) report_.overhead_s = watch_.seconds();
+    if (report_.attempts == 1) report_.overhead_s = watch_.seconds() - report_.queue_s;
 
     const Stopwatch queued;
     router::SharedLease lease = co_await waiting_.lease(steps_.scheduler, prompt.route, *settings_);
@@ -259,6 +281,10 @@ class Turn {
 
   // Throws unless some worker turns out to be back.
   Task<> wait_for_restart(Failover& failover) {
+    if (failover.awaits_launch()) {
+      choice_->release();
+      co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
+    }
     const std::vector<SharedWorker> doubtful = failover.doubtful_workers();
     bool is_back = false;
     const auto job = [&] { is_back = failover.recheck(doubtful); };
@@ -289,7 +315,7 @@ class Turn {
     if (relay_->form.is_stored) co_await waiting_.finish_on_pool(sync);
     // The next turn may reach another replica at once.
     if (shared_) co_await shared_->flush(place_of(responses_.cluster, *attempt_->engine));
-    pass_.end();
+    let_go();
     relay_->finish();
   }
 
@@ -325,7 +351,7 @@ class Turn {
     report_.error = cause.code();
     if (relay_) note_progress(relay_->reply().usage.cached);
     if (attempt_ && report_.first_token_s && !finished_) attempt_->session()->cut_off();
-    pass_.end();
+    let_go();
     if (relay_) {
       relay_->fail(error);
     } else if (!client_.gone()) {
@@ -370,7 +396,7 @@ class Turn {
   const ResponseStore& responses_;
   http::Exchange& client_;
   Route route_;
-  Tenant::Pass pass_;  // ended before the last bytes go out, since the client may answer them at once
+  Tenant::Pass pass_;
   Waiting waiting_;
   TurnReport report_;
   Stopwatch watch_;
@@ -385,6 +411,8 @@ class Turn {
   http::Budget::Share kept_share_;
   Key identity_;
 
+  std::optional<ModelChoice> choice_;
+  const Abilities* abilities_ = nullptr;  // that the request was translated for
   std::optional<SharedResponses> shared_;
   std::optional<Relay> relay_;
   std::optional<Attempt> attempt_;

@@ -2,7 +2,7 @@
 
 #include "proxy/access/tenants.hpp"
 #include "proxy/cluster/placement.hpp"
-#include "proxy/fleet/health.hpp"
+#include "proxy/fleet/loader.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/report/activity.hpp"
 #include "proxy/report/request_log.hpp"
@@ -14,6 +14,7 @@ namespace warmline::proxy {
 // The steps of a turn, in their order, and what it waits on and reports to.
 struct Pipeline {
   const Parser& parser;
+  Loader& loader;
   const Placer& placer;
   const Pager& pager;
   router::Scheduler& scheduler;

@@ -51,6 +51,35 @@ http::Task<> Waiting::finish_on_pool(std::function<void()> job) {
   if (thrown) std::rethrow_exception(thrown);
 }
 
+http::Task<> Waiting::until(std::function<bool()> is_over, config::Duration limit) {
+  bool expired = false;
+  http::Deadline deadline(client_.executor(), [&] {
+    expired = true;
+    wake_.notify();
+  });
+  deadline.set(limit);
+  while (!is_over() && !expired && !client_.gone()) co_await wake_.wait();
+}
+
+http::Task<std::unique_ptr<Loader::Claim>> Waiting::load(Loader& loader, const SharedModel& model,
+                                                         config::Duration limit) {
+  const auto alive = std::make_shared<bool>();
+  const auto decided = [this, weak = std::weak_ptr(alive), executor = client_.executor()] {
+    http::asio::post(executor, [this, weak] {
+      if (!weak.expired()) wake_.notify();
+    });
+  };
+  std::unique_ptr<Loader::Claim> claim = loader.claim(model, decided);
+  if (!claim) co_return nullptr;
+  const auto is_decided = [&] { return !claim->is_waiting(); };
+  if (!is_decided()) co_await until(is_decided, limit);
+  require_client();
+  if (!is_decided())
+    throw Error(503, "queue_timeout", fmt::format("the model is still {}", name(model->residence().state)));
+  if (const std::optional<Error>& refusal = claim->refusal()) throw Error(*refusal);
+  co_return claim;
+}
+
 http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const router::RouteRequest& request,
                                        const config::Config& config) {
   // A grant may be on its way when the wait is given up. It then finds no one, and is given back.
@@ -66,13 +95,8 @@ http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const route
   const router::Scheduler::Admission admission = scheduler.admit(request, queue_limit(config), granted);
   if (admission.ticket == 0) co_return admission.lease;
 
-  bool expired = false;
-  http::Deadline deadline(client_.executor(), [&] {
-    expired = true;
-    wake_.notify();
-  });
-  deadline.set(config.timeouts.queue);
-  while (!*answer && !expired && !client_.gone()) co_await wake_.wait();
+  const auto is_answered = [&] { return answer->has_value(); };
+  co_await until(is_answered, config.timeouts.queue);
   if (!*answer) scheduler.cancel(admission.ticket);
   require_client();
   if (!*answer) throw Error(503, "queue_timeout", "no slot came free in time");

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 
+#include "proxy/fleet/loader.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
 #include "router/scheduler.hpp"
@@ -47,12 +48,17 @@ class Waiting {
   http::Task<router::SharedLease> lease(router::Scheduler& scheduler, const router::RouteRequest& request,
                                         const config::Config& config);
 
+  // Returns once the model is loaded; null if it needs no loading. Throws Error if it fails, or the wait is too long.
+  http::Task<std::unique_ptr<Loader::Claim>> load(Loader& loader, const SharedModel& model, config::Duration limit);
+
   // Cancels the call if the client leaves while the result lives.
   using Watch = std::unique_ptr<Waiting, void (*)(Waiting*)>;
   [[nodiscard]] Watch watch(http::WorkerCall& call);
 
  private:
   void require_client() const;
+  // Until `is_over`, the limit, or the client's leaving.
+  http::Task<> until(std::function<bool()> is_over, config::Duration limit);
   http::Task<std::exception_ptr> on_pool(std::function<void()> job);
 
   workers::Pool& pool_;

@@ -139,13 +139,20 @@ TEST(Config, ErrorsGiveFileLineAndCause) {
       {with_model("tenants:\n- {name: a, api_key: k}\n- {name: a, api_key: j}"), "3: tenants[1].name: must be unique"},
       {"models:\n- name: m", "2: models[0]: needs launch or workers"},
       {"models:\n- {name: m, workers: [w:1]}\n- {name: m, workers: [w:2]}", "3: models[1].name: must be unique"},
-      {"models:\n- {name: a, workers: [localhost:1]}\n- {name: b, workers: [127.0.0.1:1/v1]}",
-       "3: models[1].workers[0].url: must be unique"},
+      {"models:\n- name: a\n  workers: [localhost:1, 127.0.0.1:1/v1]", "3: models[0].workers[1].url: must be unique"},
       {"models:\n- {name: m, workers: ['ftp://w']}", "2: models[0].workers[0]: only http:// and https://"},
       {"models:\n- {name: m, workers: [{url: w, ca_file: c}]}", "2: models[0].workers[0].ca_file: has no effect"},
       {"models:\n- {name: m, workers: [{url: w, engine: tgi}]}", "2: models[0].workers[0].engine: expected one of"},
       {with_model("tls: {key: k.pem}"), "1: tls: needs both certificate and key"},
       {"listen: https://localhost:1", "1: listen: give host:port alone"},
+      {in_model("aliases: [m]"), "4: models[0].aliases[0]: must be unique"},
+      {in_model("launch: {model: 'hf:a'}"), "4: models[0].launch.model: expected hf:OWNER/REPO"},
+      {in_model("launch: {command: vllm serve}"), "4: models[0].launch.command: needs ${PORT}"},
+      {in_model("launch: {command: 'a {port} | b'}"), "4: models[0].launch.command: no shell reads it"},
+      {in_model("launch: {command: 'a {port}', slots: 4}"), "4: models[0].launch.command: is the whole command"},
+      {"loading: {max_models: 1}\nmodels: [{name: a, launch: {model: a, keep_loaded: on}}, {name: b, launch: {model: "
+       "b}}]",
+       "1: loading.max_models: must be at least 2"},
       {in_model("launch: {slots: 1}"), "4: models[0].launch.model: is required"},
       {in_model("launch: {model: m, replicas: 0}"), "4: models[0].launch.replicas: must be from 1"},
       {in_model("drift: {volatile_system: ['(']}"), "4: models[0].drift.volatile_system[0]: is not an RE2 pattern"},
@@ -154,6 +161,30 @@ TEST(Config, ErrorsGiveFileLineAndCause) {
       {in_model("resume: {page: 16, grid: 24}"), "4: models[0].resume.grid: must be a multiple of page (16)"},
   };
   for (const auto& [yaml, error] : cases) EXPECT_THAT(error_of(yaml), StartsWith("/etc/w/c.yaml:" + error)) << yaml;
+}
+
+TEST(Config, AllErrorsAreReportedButNoneThatOnlyFollowsFromAnother) {
+  EXPECT_EQ(error_of("threads: x\nindex: {banana: 1}\nmodels:\n- {name: m, workers: ['ftp://w'], fallback: n}"),
+            "/etc/w/c.yaml:1: threads: " + error_of(with_model("threads: x")).substr(26) +
+                "\n/etc/w/c.yaml:2: index: unknown key 'banana' (valid here: max_size, ttl)\n"
+                "/etc/w/c.yaml:4: models[0].workers[0]: only http:// and https:// are supported\n"
+                "/etc/w/c.yaml:4: models[0].fallback: is not the name or alias of any model");
+}
+
+TEST(Config, ACommandLineReadsTheSameHoweverItIsPasted) {
+  const auto launch = [](const std::string& yaml) {
+    return read(in_model("launch:\n    " + yaml)).models[0].launch.value_or(Launch{});
+  };
+  const Launch listed = launch("{model: /m.gguf, slots: 2, context: 4k, env: {A: 1}, args: [-t, 'a b', /home/u/x]}");
+  for (const std::string style : {"|", ">", ""}) {
+    EXPECT_EQ(launch("args: " + style +
+                     "\n      A=1 llama-server -m /m.gguf --port ${PORT} \\\n      -c 8192 -np 2 -t \"a b\" ~/x # y"),
+              listed)
+        << style;
+  }
+  EXPECT_THAT(launch("command: ./run --port=${PORT}").command, ElementsAre("/etc/w/./run", "--port={port}"));
+  EXPECT_EQ(launch("model: hf:a/b:Q8_0").model, "hf:a/b:Q8_0");
+  EXPECT_TRUE(read(with_model("loading: {}")).loading);
 }
 
 TEST(Config, ErrorsNeverShowASecret) {
@@ -227,6 +258,8 @@ TEST(Config, AnAdminAddressBeyondLoopbackNeedsAToken) {
 TEST(Url, SpellingsOfOneWorkerAreEqual) {
   const Cases cases = {{"HTTP://Gpu:8001/", "http://gpu:8001"},
                        {" gpu:8001/v1/ ", "http://gpu:8001"},
+                       {"gpu:1/V1", "http://gpu:1"},
+                       {"gpu:1/v1/models/", "http://gpu:1"},
                        {"gpu/v1/chat/completions", "http://gpu:80"},
                        {"[::1]:1/a/v1", "http://[::1]:1/a"},
                        {"http://v1", "http://v1:80"},

@@ -21,6 +21,8 @@ tests:
       - {series: 'warmline_worker_up{model="half", worker="a"}', values: "1x10"}
       - {series: 'warmline_worker_up{model="half", worker="b"}', values: "0x10"}
       - {series: 'warmline_worker_up{model="none", worker="c"}', values: "0x10"}
+      - {series: 'warmline_model_state{model="broken", state="failed"}', values: "1x10"}
+      - {series: 'warmline_model_state{model="resting", state="failed"}', values: "0x10"}
     alert_rule_test:
       - {alertname: WarmlineWorkerDown, eval_time: 4m}
       - alertname: WarmlineWorkerDown
@@ -33,6 +35,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, model: none}
             exp_annotations: {summary: No worker of none is up.}
+          - exp_labels: {severity: critical, model: broken}
+            exp_annotations: {summary: No worker of broken is up.}
 
   - name: three restarts are a loop, and two are not
     interval: 1m

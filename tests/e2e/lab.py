@@ -87,9 +87,9 @@ class Proxy(Service):
         self.admin_port = 0
         self.engines = []
 
-    def start(self, ready=True, command=None):
+    def start(self, ready=True, command=None, env=None):
         self.file.write_text(json.dumps(self.config, indent=1, default=str))
-        self.spawn(command or [WARMLINE, "serve", "--config", self.file])
+        self.spawn(command or [WARMLINE, "serve", "--config", self.file], env)
         ports = self.wait_for(lambda: re.search(r"listening on \S+:(\d+), admin on \S+:(\d+)", self.log), "the ports")
         self.port, self.admin_port = map(int, ports.groups())
         if ready:

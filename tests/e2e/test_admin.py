@@ -41,7 +41,9 @@ def test_check_and_the_flags_of_serve_judge_a_launch_as_the_config_does(tmp_path
     (tmp_path / "m.gguf").write_bytes(b"GGUF")
     file = tmp_path / "launch.yaml"
     file.write_text("models: [{name: m, launch: {model: m.gguf, args: [--ctx-size, '512']}}]\n")
-    assert "launch.yaml: launch.args must not hold --ctx-size" in cli.run("check", "--config", file, status=2)
+    assert "launch.yaml:1: models[0].launch.args: launch.args must not hold --ctx-size" in cli.run(
+        "check", "--config", file, status=2
+    )
     flags = ("--model", tmp_path / "m.gguf", "--data-dir", tmp_path, "--engine", tmp_path / "no-engine")
     assert "--context" in cli.run("serve", *flags, "--context", "much", status=2)
     assert "no-engine" in cli.run("serve", *flags, "--context", "32k", status=1)

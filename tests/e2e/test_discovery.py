@@ -47,7 +47,7 @@ def test_workers_join_drain_and_leave_as_a_file_changes(lab):
     await_failure(proxy, "No such file")
     assert proxy.admin("/readyz").status == 503
 
-    publish(file, "# the fleet", f"{slow.url}/v1  # rack 1", "", slow.name, fixed.url)
+    publish(file, "# the fleet", f"{slow.url}/v1  # rack 1", "", slow.name)
     await_workers(proxy, slow, fixed)
     under_way = web.begin(proxy.port, CHAT, ask())
     proxy.wait_for(lambda: slow.calls, "the request")

@@ -82,9 +82,16 @@ def test_the_limits_on_views_take_effect(lab):
 def test_what_needs_a_restart_is_named_and_the_rest_is_applied(lab):
     proxy = lab.before([lab.adopt(StandIn())])
     proxy.config |= {"threads": 7, "index": {"ttl": "1h"}, "limits": {"body": 10}}
-    proxy.config["models"].insert(0, {"name": "other", "workers": [lab.adopt(StandIn()).url]})
-    assert "need a restart: adding the model other, threads, index.ttl\n" in reload(proxy)
+    assert "need a restart: threads, index.ttl\n" in reload(proxy)
+    assert [proxy.metric("config_reloads_total", outcome=outcome) for outcome in ("ok", "partial")] == [0, 1]
     assert code(proxy.chat(ask())) == (413, "body_too_large")
+
+
+def test_a_model_with_new_resume_rules_takes_over_its_workers(lab):
+    proxy = lab.fleet()
+    proxy.config["models"][0]["resume"] = {"page": 16}
+    assert "restart" not in reload(proxy)
+    proxy.wait_for(lambda: "model m has left" in proxy.log and proxy.chat(ask()).status == 200, "the new model")
 
 
 def test_a_bad_file_keeps_the_old_config(lab):

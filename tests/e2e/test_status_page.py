@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.agent import Agent
 from tests.e2e.browser import CHROMIUM, Browser
 from tests.e2e.stand_in import StandIn
+from tests.e2e.web import unused_port
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'
@@ -46,6 +47,17 @@ def test_it_follows_turns_and_slots_with_no_outside_asset(lab, browser):
     assert browser.seen("Runtime.exceptionThrown") + complaints == []
     proxy.stop()
     browser.wait_for("document.getElementById('state').textContent === 'not answering'")
+
+
+def test_it_tells_why_a_model_or_a_worker_is_down_or_lacks_something(lab, browser):
+    broken = {"name": "broken", "launch": {"command": ["sh", "-c", "echo bad flag {port}; exit 1"]}}
+    plain = {"name": "plain", "workers": [lab.engine(exposes_text=False).url]}
+    proxy = lab.proxy({"models": [broken, plain, {"name": "gone", "workers": [f"127.0.0.1:{unused_port()}"]}]}, False)
+    browser.open(page_of(proxy))
+    browser.wait_for("!!document.querySelector('#models .badge.failed') && !!document.querySelector('.note.quiet')")
+    assert browser.texts("#models .badge")[1:] == ["loaded", "down"]
+    notes = " ".join(browser.texts(".note"))
+    assert all(cause in notes for cause in ("bad flag", "LLAMA_SERVER_SLOTS_DEBUG", "connect"))
 
 
 def test_hostile_names_stay_text(lab, browser):

@@ -169,7 +169,15 @@ def test_a_stored_response_belongs_to_its_tenant(lab):
 def test_control_routes_are_unreachable_however_they_are_spelled(lab):
     worker = lab.adopt(StandIn())
     proxy = lab.before([worker])
-    engine = ["/slots", "/slots/0?action=erase", "/props", "/lora-adapters", "/completion", "/tokenize", "/metrics"]
+    engine = [
+        "/slots",
+        "/slots/0?action=erase",
+        "/props",
+        "/lora-adapters",
+        "/completion",
+        "/apply-template",
+        "/metrics",
+    ]
     disguised = [f"{CHAT}/../../../slots", "/v1/%2e%2e/slots", "//slots", "/v1/slots"]
     worker.pages |= dict.fromkeys(engine + disguised, "reached")
     for path in engine + disguised:

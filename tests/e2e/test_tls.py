@@ -214,11 +214,11 @@ def test_check_names_the_file_and_what_is_wrong_with_it(lab, pairs):
 def test_check_and_reload_name_a_missing_ca_file_wherever_it_stands(lab):
     worker, secure = lab.adopt(StandIn()), {"url": "https://127.0.0.1:1", "ca_file": "none.pem"}
     proxy = lab.before([worker])
-    for settings, reloads in (
-        ({"workers": [secure]}, True),
-        ({"paging": {"reranker": secure}}, True),
-        ({"discovery": [{"file": "workers.txt", "ca_file": "none.pem"}]}, False),
+    for settings in (
+        {"workers": [secure]},
+        {"paging": {"reranker": secure}},
+        {"discovery": [{"file": "workers.txt", "ca_file": "none.pem"}]},
     ):
         proxy.config["models"] = [{"name": "m", "workers": [worker.url]} | settings]
-        assert ("none.pem: No such file" in reload(proxy)) == reloads
+        assert "none.pem: No such file" in reload(proxy)
         assert "none.pem: No such file" in cli.run("check", "--config", proxy.file, status=2)

@@ -126,7 +126,7 @@ void engine_text(std::string_view input) {
   } catch (const std::runtime_error& error) {
     promise(std::string_view(error.what()).find("must not set") != std::string_view::npos, "a refusal names its key");
   }
-  for (const std::string& gpu : workers::parse_gpus(input)) promise(!gpu.empty(), "a device has a name");
+  for (const workers::Gpu& gpu : workers::parse_gpus(input)) promise(!gpu.name.empty(), "a device has a name");
   const std::string text = json::escape(input);
   static_cast<void>(splice::looks_special(text));
   if (const auto frame = splice::Frame::of(text)) {

@@ -24,6 +24,7 @@ Target chosen_target() {
       {"trace", trace_file},
       {"install", install_text},
       {"batching", batching_text},
+      {"models", model_text},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");

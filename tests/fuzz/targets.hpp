@@ -21,6 +21,7 @@ void engine_text(std::string_view input);
 void trace_file(std::string_view input);
 void install_text(std::string_view input);
 void batching_text(std::string_view input);
+void model_text(std::string_view input);
 
 inline void promise(bool holds, const char* what) {
   if (holds) return;

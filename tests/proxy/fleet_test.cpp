@@ -25,32 +25,34 @@ class Models : public testing::Test {
   router::Database database{scratch / "index"};
   router::FleetStore store{database, hasher};
   router::Scheduler scheduler{{}, router::Catalog(1000, std::chrono::hours(1)), store};
-  const config::Config config{.models = {model_at("first", "a:1")}};
-  Fleet fleet{config, hasher, scheduler};
+  const Settings settings{config::Config{.models = {model_at("first", "a:1"), model_at("second", "a:1")}}};
+  Fleet fleet{settings, hasher, scheduler};
 };
 
-TEST_F(Models, OneIsMadeAndDroppedWhileAnotherServes) {
-  const SharedModel later = fleet.add_model(model_at("later", "b:1"));
-  for (const SharedWorker& worker : fleet.workers()) worker->endpoint->start({.slots = 1});
-  ASSERT_EQ(fleet.find_model("later"), later);
-  const router::SharedLease under_way = ask(*later).lease;
-  std::optional<router::SharedLease> answer;
-  ASSERT_NE(ask(*later, [&](router::SharedLease lease) { answer = std::move(lease); }).ticket, 0U);
+TEST_F(Models, ARetiredOneIsNotFoundButKeepsItsAddressUntilItHasLeft) {
+  const SharedModel old = fleet.model_named("first");
+  const config::Worker worker = old->config().workers.at(0);
+  fleet.retire_model(*old);
+  EXPECT_EQ(fleet.model_named("first"), nullptr);
+  const SharedModel namesake = fleet.add_model(old->config());
+  EXPECT_THROW(fleet.attach(*namesake, worker), Error);
 
-  fleet.drop_model(*later);
-  EXPECT_EQ(answer, std::optional(router::SharedLease())) << "a queued request fails at once";
-  EXPECT_EQ(fleet.workers().size(), 1U);
-  EXPECT_TRUE(ask(*fleet.find_model("first")).lease);
-  EXPECT_EQ(later.use_count(), 1) << "the fleet has let go of it";
-  EXPECT_TRUE(fleet.add_model(model_at("later", "b:1")));
+  const SharedWorker leaving = old->workers()->at(0);
+  fleet.remove(*leaving);
+  ASSERT_TRUE(fleet.finish_removal(*old, *leaving));
+  fleet.drop_model(*old);
+  EXPECT_EQ(old.use_count(), 1) << "the fleet has let go of it";
+  EXPECT_TRUE(fleet.attach(*namesake, worker));
 }
 
-TEST_F(Models, OneThatCannotBeMadeLeavesNothing) {
-  config::Model clashing = model_at("clashing", "b:1");
-  clashing.workers.push_back({.url = config::parse_url("a:1")});
-  EXPECT_THROW(fleet.add_model(clashing), Error);
-  EXPECT_EQ(fleet.models().size(), 1U);
-  EXPECT_EQ(fleet.workers().size(), 1U);
+TEST_F(Models, ThoseOnOneServerShareItsLoad) {
+  for (const SharedWorker& worker : fleet.workers()) worker->endpoint->start({});
+  const SharedModel second = fleet.model_named("second");
+  {
+    const router::SharedLease under_way = ask(*fleet.model_named("first")).lease;
+    EXPECT_EQ(scheduler.loads(second->index).at(0).foreign, 1U);
+  }
+  EXPECT_EQ(scheduler.loads(second->index).at(0).foreign, 0U);
 }
 
 }  // namespace

@@ -16,9 +16,10 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 
-std::string command_line(const LaunchSpec& spec, std::size_t replica) {
+std::string command_line(LaunchSpec spec, std::size_t replica) {
+  spec.gpus = {"G0", "G1"};
   std::string line;
-  for (const auto& arg : engine_command(spec, {{"G0", "G1"}, 8, {}}, replica, 9, "secret").argv) line += arg + " ";
+  for (const auto& arg : engine_command(spec, {8, {}}, replica, 9, "secret").argv) line += arg + " ";
   return line;
 }
 
@@ -77,7 +78,9 @@ TEST(EngineRules, AConfigFileIsRefusedForWhatTheCommandLineCannotUndo) {
 std::vector<std::string> gpus(const std::vector<std::string>& devices, std::string listing = "") {
   listing += "Available devices:\n";
   for (const std::string& device : devices) listing += "  " + device + " (16000 MiB, 15000 MiB free)\n";
-  return parse_gpus(listing);
+  std::vector<std::string> names;
+  for (const Gpu& gpu : parse_gpus(listing)) names.push_back(gpu.name);
+  return names;
 }
 
 TEST(Devices, OnlyOneBackEndsDiscreteDevicesAreDealtOut) {

@@ -12,6 +12,7 @@
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_log.hpp"
+#include "workers/launch/launcher.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -29,7 +30,7 @@ struct Supervising : testing::Test {
   // The stand-in engine runs `script` in the scratch folder.
   [[nodiscard]] LaunchSpec spec_for(const std::string& script) const {
     scratch.write("m.gguf", "GGUF");
-    scratch.write("engine", "#!/bin/sh\n[ \"$1\" = --list-devices ] && exit\ncd \"${0%/*}\"\n" + script + "\n");
+    scratch.write("engine", "#!/bin/sh\ncd \"${0%/*}\"\n" + script + "\n");
     fs::permissions(scratch / "engine", fs::perms::owner_all);
     return {scratch / "engine", scratch / "m.gguf", {}, scratch / "logs", "org/m", 1, 2, 512, {}};
   }
@@ -42,9 +43,9 @@ struct Supervising : testing::Test {
 TEST_F(Supervising, AnEngineThatNeverStartsIsReportedWithItsLog) {
   const Supervisor supervisor(spec_for("echo $LLAMA_API_KEY \"$@\" >> runs; echo out of memory >&2; exit 7"));
   ASSERT_TRUE(eventually([&] { return supervisor.failure().has_value(); }));
-  EXPECT_THAT(supervisor.failure().value_or(""), testing::ContainsRegex("org/m-0 cannot start.*status 7"));
+  EXPECT_THAT(supervisor.failure().value_or(""), testing::ContainsRegex("status 7"));
   EXPECT_THAT(supervisor.failure().value_or(""), HasSubstr("out of memory"));
-  EXPECT_GE(supervisor.restarts(0), 3U);
+  EXPECT_GE(supervisor.status(0).restarts, 3U);
 
   const auto runs = scratch.read("runs");
   const auto first = runs.substr(0, runs.find('\n') + 1);
@@ -53,14 +54,13 @@ TEST_F(Supervising, AnEngineThatNeverStartsIsReportedWithItsLog) {
   EXPECT_EQ(fs::status(scratch / "logs/org_m-0.log").permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
-TEST_F(Supervising, AnEngineThatWasOnceHealthyKeepsRestartingWithoutAFailure) {
-  const Supervisor supervisor(spec_for("[ -e broken ] && exit 1; echo $$ > pid; exec sleep 60"));
+TEST_F(Supervising, AnEngineThatDiesIsRestartedWithoutAFailure) {
+  const Supervisor supervisor(spec_for("echo $$ > pid; exec sleep 60"));
   const CannedServer health(CannedServer::ok, supervisor.replicas().at(0).port);
   ASSERT_TRUE(has_line("pid"));
-  ASSERT_TRUE(eventually([&] { return !health.last_request().empty(); }));
-  scratch.write("broken", "");
+  ASSERT_TRUE(eventually([&] { return supervisor.status(0).is_healthy; }));
   ::kill(std::stoi(scratch.read("pid")), SIGKILL);
-  ASSERT_TRUE(eventually([&] { return supervisor.restarts(0) >= 3; }));
+  ASSERT_TRUE(eventually([&] { return supervisor.status(0).restarts == 1 && supervisor.status(0).is_healthy; }));
   EXPECT_EQ(supervisor.failure(), std::nullopt);
 }
 
@@ -104,24 +104,27 @@ TEST_F(Supervising, NoEngineOutlivesAKilledProxy) {
 }
 
 TEST_F(Supervising, ABadModelOrArgumentIsRefusedAtOnce) {
-  auto spec = spec_for("");
-  const auto launch = [&] { const Supervisor supervisor(spec); };
+  const LaunchSpec given = spec_for("");
+  config::Config config{.models = {{.launch = config::Launch{.model = given.model, .binary = given.binary}}}};
+  config::Launch& spec = config.models[0].launch.value();
+  const auto findings = [&] { return config::describe(inspect_launches(config)); };
+  EXPECT_EQ(findings(), "");
   for (const auto* arg : {"--port", "--host=0.0.0.0", "-np", "--api_key"}) {
     spec.args = {arg};
-    EXPECT_THAT(launch, throws("launch.args must not hold")) << arg;
+    EXPECT_THAT(findings(), HasSubstr("launch.args must not hold")) << arg;
   }
   scratch.write("m.gguf", "<html>");
-  EXPECT_THAT(launch, throws("not a GGUF"));
+  EXPECT_THAT(findings(), HasSubstr("not a GGUF"));
   fs::remove(spec.model);
-  EXPECT_THAT(launch, throws("cannot read the model"));
+  EXPECT_THAT(findings(), HasSubstr("cannot read the model"));
 }
 
 TEST_F(Supervising, TheSystemsConfigFileObeysTheSameRulesAndCountsInTheIdentity) {
   auto spec = spec_for("exec sleep 60");
   spec.system_config = scratch / "config.ini";
-  EXPECT_EQ(Supervisor(spec).identity(0), launch_identity(spec));
+  EXPECT_EQ(Supervisor(spec).status(0).identity, launch_identity(spec));
   scratch.write("config.ini", "cache-type-k = q8_0\n");
-  EXPECT_NE(Supervisor(spec).identity(0), launch_identity(spec));
+  EXPECT_NE(Supervisor(spec).status(0).identity, launch_identity(spec));
   scratch.write("config.ini", "tools = all\n");
   EXPECT_THAT([&] { const Supervisor supervisor(spec); }, throws("config.ini, which must not set tools"));
 }
@@ -129,8 +132,8 @@ TEST_F(Supervising, TheSystemsConfigFileObeysTheSameRulesAndCountsInTheIdentity)
 TEST_F(Supervising, ReplicasThatShareADeviceLoadInTurn) {
   auto spec = spec_for("");
   spec.replicas = 2;
+  spec.gpus = {"CUDA0"};
   scratch.write("engine", R"sh(#!/bin/sh
-[ "$1" = --list-devices ] && printf 'Available devices:\n  CUDA0: L4 (9 MiB, 9 MiB free)\n' && exit
 cd "${0%/*}"
 mkdir loading || echo > overlapped
 echo "$LLAMA_API_KEY" >> started
@@ -166,7 +169,7 @@ TEST_F(Supervising, ARunningReplicaKeepsItsIdentityWhenTheModelIsReplaced) {
   const auto loaded = launch_identity(spec);
   scratch.write("m.gguf", "GGUF, retrained");
   EXPECT_NE(launch_identity(spec), loaded);
-  EXPECT_EQ(supervisor.identity(0), loaded);
+  EXPECT_EQ(supervisor.status(0).identity, loaded);
 }
 
 TEST_F(Supervising, TheConfiguredEngineWinsOverTheBundledOne) {
@@ -190,7 +193,8 @@ Available devices:
   Vulkan1: Radeon (RADV) (8192 MiB, 0 MiB free)
   BLAS: MKL (0 MiB, 0 MiB free)')");
   fs::permissions(scratch / "lister", fs::perms::owner_all);
-  EXPECT_THAT(list_gpus(scratch / "lister", [] { return false; }), ElementsAre("CUDA0"));
+  EXPECT_THAT(list_gpus(scratch / "lister", {}, [] { return false; }),
+              ElementsAre(testing::FieldsAre("CUDA0", 22200 * config::mib)));
 }
 
 TEST_F(Supervising, TheLogIsBoundedAndItsTailQuotesNoPrompt) {

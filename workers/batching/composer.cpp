@@ -58,7 +58,9 @@ std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& c
                              const Cancelled& cancelled) {
   if (conversation.history) return render_runs(engine, conversation, served_runs(conversation), cancelled);
   const json::Value prompt = conversation.request->body["prompt"];
-  return prompt.is_string() ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true) : std::nullopt;
+  return prompt.is_string() && conversation.request->has_raw_prompt
+             ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true)
+             : std::nullopt;
 }
 
 // The deepest reply whose sampled tokens are stored, with their hash.

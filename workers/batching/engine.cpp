@@ -70,11 +70,12 @@ void BatchingEngine::start() {
 }
 
 Status BatchingEngine::check() {
-  RouteReader routes(http, services.for_check());
+  RouteReader routes([this](std::string_view route) { return ask_server(http, route); });
   require_health(routes, traits.health);
+  if (endpoint->model_name() != found.asked_for) return Status::outdated;
   if (found.loads.ranks.empty()) return Status::serving;
   try {
-    const Loads loads = ask_loads(http, *traits.protocol, services.for_check());
+    const Loads loads = loads_in(ask_server(http, traits.protocol->load_route), *traits.protocol);
     if (loads.ids != found.loads.ids) return loads.ids.empty() ? Status::serving : Status::outdated;
     endpoint->report(start_,
                      [&](router::Scheduler& scheduler) { scheduler.observe_loads(endpoint->index, loads.ranks); });

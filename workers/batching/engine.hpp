@@ -16,6 +16,7 @@ struct Findings {
   std::vector<EventSource> sources;  // by rank; none: its events are not followed
   std::optional<ChatTemplate> chat;
   bool takes_ids = false;
+  std::string asked_for;  // the name that was looked for in its list
 };
 
 // An engine that batches its requests and manages its own cache.

@@ -76,6 +76,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   RouteReader routes(http, services.for_probe());
   require_models(routes);  // health routes take no key, so a wrong one shows only here
 
+  const std::string asked_for = endpoint->model_name();
   const json::Value listed = routes.read({models_route, "data"});
   const json::Value served = served_model(listed, traits, *endpoint);
   const bool has_own_name = traits.naming != Naming::any && served["id"].is_string();
@@ -88,10 +89,10 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   }
   profile.summary = fmt::format("with a cache of its own, serving {}{}", json::quote(profile.model),
                                 profile.context == 0 ? "" : fmt::format(" up to {} tokens", profile.context));
-  Findings found{.notes = !served && !listed.empty() ? not_listed(listed, profile.model) : ""};
+  Findings found{.notes = !served && !listed.empty() ? not_listed(listed, profile.model) : "", .asked_for = asked_for};
   if (traits.protocol != nullptr) {
     const Protocol& protocol = *traits.protocol;
-    found.loads = ask_loads(http, protocol, services.for_probe());
+    found.loads = loads_in(http.get(protocol.load_route, services.for_probe()), protocol);
     if (found.loads.block == 0) found.loads.block = routes.read(protocol.block).count().value_or(0);
     // An adapter's blocks have keys that their tokens do not show.
     if (endpoint->config.duties.kv_events.enabled && !served["parent"])
@@ -129,8 +130,7 @@ void require_health(RouteReader& routes, const Reading& health) {
     throw declined(fmt::format("{} says that {} is false", health.route, health.path));
 }
 
-Loads ask_loads(const HttpClient& http, const Protocol& protocol, const CallOptions& options) {
-  const HttpReply reply = http.get(protocol.load_route, options);
+Loads loads_in(const HttpReply& reply, const Protocol& protocol) {
   return reply.status == 200 ? protocol.read_loads(reply.body) : Loads{};
 }
 

@@ -12,6 +12,6 @@ extern const EngineKind engine_kind;
 void require_health(RouteReader& routes, const Reading& health);
 
 // Without ranks if the engine tells nothing. Blocks, and throws Error.
-Loads ask_loads(const HttpClient& http, const Protocol& protocol, const CallOptions& options);
+Loads loads_in(const HttpReply& reply, const Protocol& protocol);
 
 }  // namespace warmline::workers::batching

@@ -26,11 +26,11 @@ std::optional<Enum> named(std::span<const std::string_view> names, std::string_v
 
 // What a host says of itself, and of one of its models.
 struct HostStatus {
-  HostStatus(const HttpClient& http, const Services& services, std::string_view model_name)
-      : all(body_of(http.get(status_route, services.for_check()), status_route)) {
+  HostStatus(HttpReply reply, std::string_view model_name) : all(body_of(std::move(reply), status_route)) {
     if (!all["host"].is_string()) throw declined("it is not a warmline");
     for (const json::Value entry : all["models"]) {
       if (entry["id"].text() == model_name || all["models"].size() == 1) model = entry;
+      for (const json::Value alias : entry["aliases"]) model = alias.text() == model_name ? entry : model;
     }
     if (!model) throw declined(fmt::format("it has no model {}: set the worker's `model`", json::quote(model_name)));
   }
@@ -138,10 +138,13 @@ class HostEngine final : public Engine {
   }
 
   [[nodiscard]] Status check() override {
-    const HostStatus status(http_, services, endpoint->model_name());
+    const HostStatus status(ask_server(http_, status_route), endpoint->model_name());
     if (status.capacity() == 0) return Status::unavailable;
     learn_load(status);
-    return status.all["process"].text() == profile().process ? Status::serving : Status::replaced;
+    if (status.all["process"].text() != profile().process) return Status::replaced;
+    // A reload of the host, or its first load of the model, can change this.
+    const std::size_t context = status.model["context"].count().value_or(0);
+    return context == 0 || context == profile().context ? Status::serving : Status::outdated;
   }
 
   [[nodiscard]] SharedLoad shared_load() const override { return {foreign_, capacity_}; }
@@ -184,7 +187,8 @@ std::string_view detect(RouteReader& routes) {
 }
 
 std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name) {
-  const HostStatus status(endpoint->http(services.settings->timeouts), services, endpoint->model_name());
+  const HostStatus status(endpoint->http(services.settings->timeouts).get(status_route, services.for_check()),
+                          endpoint->model_name());
   if (status.capacity() == 0) throw declined("it is shutting down, or none of its workers is up");
   if (!status.all["takes_tenants"].is_true() && !services.settings->tenants.empty())
     throw declined("it would take all tenants for one: give this key's tenant `front: true` there");
@@ -196,7 +200,8 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .lasting_name = status.all["host"].text(),
                   .keys_transcripts = true,
                   .pages = true,
-                  .answers_while_busy = true};
+                  .answers_while_busy = true,
+                  .kind = status.model["kind"].text()};
   return std::make_shared<HostEngine>(services, std::move(endpoint), std::move(profile), status);
 }
 

@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 
+#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
-#include "workers/install/files.hpp"
 #include "workers/random_hex.hpp"
 
 namespace warmline::workers::install {

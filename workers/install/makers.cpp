@@ -2,8 +2,8 @@
 
 #include <stdexcept>
 
+#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
-#include "workers/install/files.hpp"
 #include "workers/install/github.hpp"
 
 namespace warmline::workers::install {

@@ -6,8 +6,8 @@
 #include <re2/re2.h>
 
 #include "transcript/json/outline.hpp"
+#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
-#include "workers/install/files.hpp"
 #include "workers/install/github.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/launch_spec.hpp"

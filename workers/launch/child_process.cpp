@@ -112,6 +112,15 @@ std::vector<std::string> current_environment() {
   return entries;
 }
 
+std::vector<std::string> with_variables(std::vector<std::string> environment, const std::vector<std::string>& more) {
+  for (const std::string& entry : more) {
+    const std::string start = entry.substr(0, entry.find('=') + 1);
+    std::erase_if(environment, [&](const std::string& other) { return other.starts_with(start); });
+    environment.push_back(entry);
+  }
+  return environment;
+}
+
 // The guard starts first, so that the program is never without one.
 ChildProcess::ChildProcess(const Command& command) {
   auto lifeline = open_pipe();

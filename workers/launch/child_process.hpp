@@ -17,6 +17,9 @@ struct Command {
 };
 
 [[nodiscard]] std::vector<std::string> current_environment();
+// With `more` in place of the entries of the same names.
+[[nodiscard]] std::vector<std::string> with_variables(std::vector<std::string> environment,
+                                                      const std::vector<std::string>& more);
 
 // A program in a process group of its own, with default signal handling and none of our descriptors. The group is
 // killed when this object or this process ends, even by SIGKILL. For one thread at a time.

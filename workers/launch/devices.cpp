@@ -6,6 +6,7 @@
 #include <thread>
 
 #include <re2/re2.h>
+#include <unistd.h>
 
 #include "workers/launch/child_process.hpp"
 #include "workers/launch/engine_rules.hpp"
@@ -58,6 +59,7 @@ struct Device {
   std::string back_end;
   std::string name;
   bool integrated = false;
+  std::uint64_t free_mib = 0;
 };
 
 // The list does not tell, but Vulkan's log does. For other back ends there are only the makers' names.
@@ -75,13 +77,13 @@ bool is_integrated(const std::string& listing, const std::string& name, const st
 
 // A line reads "  CUDA0: NVIDIA L4 (22478 MiB, 22200 MiB free)". Maths libraries are listed too, with no memory.
 std::vector<Device> read_devices(const std::string& listing) {
-  static const RE2 entry(R"(  (([A-Za-z]+)\d*): (.*) \([1-9]\d* MiB, \d+ MiB free\)\s*)", RE2::Latin1);
+  static const RE2 entry(R"(  (([A-Za-z]+)\d*): (.*) \([1-9]\d* MiB, (\d{1,9}) MiB free\)\s*)", RE2::Latin1);
   std::vector<Device> devices;
   std::istringstream lines(listing.substr(std::min(listing.find("Available devices:"), listing.size())));
   for (std::string line; std::getline(lines, line);) {
     Device device;
     std::string description;
-    if (!RE2::FullMatch(line, entry, &device.name, &device.back_end, &description)) continue;
+    if (!RE2::FullMatch(line, entry, &device.name, &device.back_end, &description, &device.free_mib)) continue;
     device.integrated = is_integrated(listing, device.name, description);
     if (device.name != "BLAS" && device.name != "CPU") devices.push_back(std::move(device));
   }
@@ -90,23 +92,25 @@ std::vector<Device> read_devices(const std::string& listing) {
 
 }  // namespace
 
-std::vector<std::string> parse_gpus(std::string_view listing) {
+std::vector<Gpu> parse_gpus(std::string_view listing) {
   const std::vector<Device> devices = read_devices(std::string(listing));
   const auto rank = [](const Device& device) {
     const bool generic = device.back_end == "Vulkan" || device.back_end == "GPUOpenCL" || device.back_end == "WebGPU";
     return std::pair(device.integrated, generic);
   };
   const auto best = std::ranges::min_element(devices, {}, rank);
-  std::vector<std::string> gpus;
+  std::vector<Gpu> gpus;
   for (const Device& device : devices) {
-    if (device.back_end == best->back_end && device.integrated == best->integrated) gpus.push_back(device.name);
+    if (device.back_end == best->back_end && device.integrated == best->integrated)
+      gpus.push_back({device.name, device.free_mib << 20U});
   }
   return gpus;
 }
 
-std::vector<std::string> list_gpus(const std::filesystem::path& binary, const std::function<bool()>& cancelled) {
+std::vector<Gpu> list_gpus(const std::filesystem::path& binary, const std::vector<std::string>& env,
+                           const std::function<bool()>& cancelled) {
   try {
-    std::vector<std::string> environment = without_engine_settings(current_environment());
+    std::vector<std::string> environment = without_engine_settings(with_variables(current_environment(), env));
     // For Vulkan's log, under the old name and the new.
     environment.insert(environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
     ChildProcess child({{binary.string(), "--list-devices"}, std::move(environment)});
@@ -139,6 +143,13 @@ std::optional<std::string> host_gpu() {
 std::size_t usable_cores() {
   const auto cores = physical_cores();
   return std::max<std::size_t>(std::min(cores, quota_cores().value_or(cores)), 1);
+}
+
+std::uint64_t usable_memory() {
+  std::uint64_t bytes =
+      static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<std::uint64_t>(::sysconf(_SC_PAGESIZE));
+  if (std::uint64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) bytes = std::min(bytes, limit);
+  return bytes;
 }
 
 }  // namespace warmline::workers

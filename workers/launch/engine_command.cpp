@@ -6,6 +6,7 @@
 
 #include <fmt/format.h>
 
+#include "config/config.hpp"
 #include "workers/launch/engine_rules.hpp"
 
 namespace warmline::workers {
@@ -25,13 +26,24 @@ std::size_t thread_share(std::size_t cores, std::size_t replicas, std::size_t re
 }
 
 std::vector<std::string> engine_environment(const LaunchSpec& spec, const Host& host, const std::string& api_key) {
-  std::vector<std::string> entries = without_engine_settings(host.environment);
+  std::vector<std::string> entries = without_engine_settings(with_variables(host.environment, spec.env));
   entries.push_back("LLAMA_API_KEY=" + api_key);
   entries.emplace_back("LLAMA_SERVER_SLOTS_DEBUG=1");  // makes /slots give each slot's text
   // A full list loses the checkpoints that lie within this many tokens of an earlier one. At the default of 8,192, a
   // short list would keep none for a retry. It is a variable because older builds refuse the flag.
   if (kept_checkpoints(spec) < default_checkpoints) entries.emplace_back("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT=512");
   return entries;
+}
+
+Command own_command(const LaunchSpec& spec, const Host& host, std::uint16_t port) {
+  constexpr std::string_view placeholder = config::port_placeholder;
+  std::vector<std::string> argv = spec.command;
+  argv.front() = spec.binary;
+  for (std::string& word : argv) {
+    for (auto at = word.find(placeholder); at != std::string::npos; at = word.find(placeholder, at))
+      word.replace(at, placeholder.size(), std::to_string(port));
+  }
+  return {std::move(argv), with_variables(host.environment, spec.env)};
 }
 
 }  // namespace
@@ -51,6 +63,7 @@ bool chooses_devices(const std::vector<std::string>& args) {
 
 Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t replica, std::uint16_t port,
                        const std::string& api_key) {
+  if (!spec.command.empty()) return own_command(spec, host, port);
   std::vector<std::string> argv{spec.binary.string(), "--no-kv-unified", "--no-webui",
                                 "--offline",          "--metrics",       "--slots"};
   const auto add = [&](const char* flag, const std::string& value) { argv.insert(argv.end(), {flag, value}); };
@@ -72,7 +85,7 @@ Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t rep
   // Snapshots do the RAM cache's job, and it cannot be used for tenants.
   if (!spec.snapshot_dir.empty() || spec.has_tenants) add_default("--cache-ram", "-cram", "0");
   // With no count of layers, the engine fits them to the device's free memory.
-  if (!host.gpus.empty() && !chooses_devices(spec.args)) add("--device", host.gpus[replica % host.gpus.size()]);
+  if (!spec.gpus.empty() && !chooses_devices(spec.args)) add("--device", spec.gpus[replica % spec.gpus.size()]);
   argv.insert(argv.end(), spec.args.begin(), spec.args.end());
   return {std::move(argv), engine_environment(spec, host, api_key)};
 }

@@ -11,7 +11,6 @@
 namespace warmline::workers {
 
 struct Host {
-  std::vector<std::string> gpus;
   std::size_t cores = 1;
   std::vector<std::string> environment;
 };

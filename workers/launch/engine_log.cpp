@@ -1,14 +1,21 @@
 #include "workers/launch/engine_log.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <re2/re2.h>
 #include <sys/stat.h>
+
+#include "workers/files.hpp"
 
 namespace warmline::workers {
 namespace {
 
 constexpr std::size_t tail_lines = 20;
+constexpr std::size_t complaint_lines = 4;
 constexpr std::size_t longest_line = 400;
 
 // Where a prompt leaves its slot's tokens, the engine prints the text of both, which may span lines, then their ids.
@@ -23,8 +30,45 @@ bool lists_token_ids(std::string_view line) {
 
 }  // namespace
 
+void LogTail::append(std::string_view output) {
+  for (const char c : output) {
+    if (c == '\n') {
+      end_line();
+    } else if (line_.size() < longest_line) {
+      line_ += c;
+    }
+  }
+}
+
+void LogTail::end_line() {
+  static const RE2 error(R"((?i)error|failed|invalid|unknown|cannot|out of memory|no such|not found)", RE2::Latin1);
+  auto line = std::exchange(line_, {});
+  if (opens_quote(line)) {
+    quoting_ = true;
+  } else if (lists_token_ids(line)) {
+    quoting_ = false;
+  } else if (!quoting_) {
+    if (RE2::PartialMatch(line, error)) errors_.push_back(line);
+    if (errors_.size() > 2 * complaint_lines) errors_.pop_front();
+    lines_.push_back(std::move(line));
+    if (lines_.size() > max_lines_) lines_.pop_front();
+  }
+}
+
+std::deque<std::string> LogTail::lines() const {
+  std::deque<std::string> all = lines_;
+  if (!line_.empty() && !quoting_ && !opens_quote(line_)) all.push_back(line_);
+  return all;
+}
+
+std::string LogTail::complaint() const {
+  std::deque<std::string> shown = lines();
+  while (shown.size() > complaint_lines) shown.pop_front();
+  return fmt::to_string(fmt::join(errors_.empty() ? shown : errors_, " | "));
+}
+
 EngineLog::EngineLog(std::filesystem::path file, std::size_t max_bytes)
-    : file_(std::move(file)), max_bytes_(max_bytes) {
+    : file_(std::move(file)), max_bytes_(max_bytes), tail_(tail_lines) {
   open();
 }
 
@@ -42,33 +86,27 @@ void EngineLog::append(std::string_view output) {
     open();
   }
   if (fd_ && size_ < max_bytes_ && ::write(fd_.get(), output.data(), output.size()) > 0) size_ += output.size();
-
-  for (const char c : output) {
-    if (c == '\n') {
-      end_line();
-    } else if (line_.size() < longest_line) {
-      line_ += c;
-    }
-  }
-}
-
-void EngineLog::end_line() {
-  auto line = std::exchange(line_, {});
-  if (opens_quote(line)) {
-    quoting_ = true;
-  } else if (lists_token_ids(line)) {
-    quoting_ = false;
-  } else if (!quoting_) {
-    lines_.push_back(std::move(line));
-    if (lines_.size() > tail_lines) lines_.pop_front();
-  }
+  tail_.append(output);
 }
 
 std::string EngineLog::tail() const {
-  std::string text;
-  for (const auto& line : lines_) text.append("\n  ").append(line);
-  if (!line_.empty() && !quoting_ && !opens_quote(line_)) text.append("\n  ").append(line_);
-  return text.empty() ? "  (no output)" : text.substr(1);
+  const std::deque<std::string> lines = tail_.lines();
+  return lines.empty() ? "  (no output)" : fmt::format("  {}", fmt::join(lines, "\n  "));
+}
+
+std::string replica_name(std::string_view model, std::size_t replica) { return fmt::format("{}-{}", model, replica); }
+
+std::filesystem::path log_file(const std::filesystem::path& log_dir, std::string replica) {
+  std::ranges::replace(replica, '/', '_');  // models are often named "maker/model"
+  return log_dir / (replica + ".log");
+}
+
+// From the start, since only there is it known whether a line is part of a quote.
+std::deque<std::string> read_log(const std::filesystem::path& file, std::size_t lines) {
+  LogTail tail(lines);
+  tail.append(read_file(file.string() + ".1"));
+  tail.append(read_file(file));
+  return tail.lines();
 }
 
 }  // namespace warmline::workers

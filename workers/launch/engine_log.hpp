@@ -10,6 +10,26 @@
 
 namespace warmline::workers {
 
+// The last lines of an engine's output, without those in which it quotes a prompt.
+class LogTail {
+ public:
+  explicit LogTail(std::size_t lines) : max_lines_(lines) {}
+
+  void append(std::string_view output);
+  [[nodiscard]] std::deque<std::string> lines() const;
+  // In one line: the last few that tell of an error, or else just the last few.
+  [[nodiscard]] std::string complaint() const;
+
+ private:
+  void end_line();
+
+  std::size_t max_lines_;
+  std::deque<std::string> lines_;
+  std::deque<std::string> errors_;
+  std::string line_;
+  bool quoting_ = false;
+};
+
 // The output of one run of an engine, appended to a private file. At `max_bytes` the file moves to "<file>.1".
 // A file that cannot be written loses the log, not the engine. For one thread at a time.
 class EngineLog {
@@ -18,20 +38,23 @@ class EngineLog {
 
   void append(std::string_view output);
 
-  // The last lines, without those in which the engine quotes a prompt, so that it is fit for the proxy's log.
+  // Indented, and fit for the proxy's log.
   [[nodiscard]] std::string tail() const;
+  [[nodiscard]] std::string complaint() const { return tail_.complaint(); }
 
  private:
   void open();
-  void end_line();
 
   std::filesystem::path file_;
   std::size_t max_bytes_;
   Descriptor fd_;
   std::size_t size_ = 0;
-  std::deque<std::string> lines_;
-  std::string line_;
-  bool quoting_ = false;
+  LogTail tail_;
 };
+
+[[nodiscard]] std::string replica_name(std::string_view model, std::size_t replica);
+[[nodiscard]] std::filesystem::path log_file(const std::filesystem::path& log_dir, std::string replica);
+// The last lines of a replica's log, as LogTail keeps them.
+[[nodiscard]] std::deque<std::string> read_log(const std::filesystem::path& file, std::size_t lines);
 
 }  // namespace warmline::workers

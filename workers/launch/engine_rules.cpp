@@ -76,6 +76,12 @@ const Refusal* refusal_of_setting(std::string key, std::string_view value) {
   return found != nullptr ? found : refusal_of("-" + key);
 }
 
+// AIP_MODE makes it listen where Vertex AI wants it.
+bool sets_engine(const std::string& entry) {
+  static const RE2 settings("^(LLAMA_(ARG|SERVER)_|(LLAMA_API_KEY|AIP_MODE|XDG_CONFIG_HOME)=)", RE2::Latin1);
+  return RE2::PartialMatch(entry, settings);
+}
+
 }  // namespace
 
 std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::string_view flags) {
@@ -90,6 +96,13 @@ void check_engine_args(const std::vector<std::string>& args) {
     const std::string flag = flag_of(arg);
     if (const Refusal* refusal = refusal_of(flag))
       throw std::runtime_error(fmt::format("launch.args must not hold {}: {}", flag, refusal->reason));
+  }
+}
+
+void check_engine_env(const std::vector<std::string>& env) {
+  if (const auto found = std::ranges::find_if(env, sets_engine); found != env.end()) {
+    throw std::runtime_error(fmt::format("launch.env must not set {}: give the engine its flags in launch.args",
+                                         found->substr(0, found->find('='))));
   }
 }
 
@@ -113,9 +126,7 @@ void check_engine_config(std::string_view ini, std::string_view path) {
 }
 
 std::vector<std::string> without_engine_settings(std::vector<std::string> environment) {
-  // AIP_MODE makes it listen where Vertex AI wants it.
-  static const RE2 settings("^(LLAMA_(ARG|SERVER)_|(LLAMA_API_KEY|AIP_MODE|XDG_CONFIG_HOME)=)", RE2::Latin1);
-  std::erase_if(environment, [](const std::string& entry) { return RE2::PartialMatch(entry, settings); });
+  std::erase_if(environment, sets_engine);
   environment.emplace_back("XDG_CONFIG_HOME=/dev/null");
   return environment;
 }

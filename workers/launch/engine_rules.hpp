@@ -11,8 +11,9 @@ namespace warmline::workers {
 // The place of the last argument that is one of the space-separated `flags`.
 [[nodiscard]] std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::string_view flags);
 
-// Both throw std::runtime_error for a setting that would break what the proxy relies on. `path` is for the message.
+// These throw std::runtime_error for a setting that would break what the proxy relies on. `path` is for the message.
 void check_engine_args(const std::vector<std::string>& args);
+void check_engine_env(const std::vector<std::string>& env);
 void check_engine_config(std::string_view ini, std::string_view path);
 
 // These entries without the ones that would set arguments, and with the user's own config file out of sight.

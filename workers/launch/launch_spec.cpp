@@ -1,15 +1,16 @@
 #include "workers/launch/launch_spec.hpp"
 
 #include <cstdlib>
-#include <fstream>
 #include <optional>
 #include <sstream>
 #include <stdexcept>
 
 #include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
-#include "workers/descriptor.hpp"
+#include "workers/launch/model_file.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -38,6 +39,8 @@ std::string install_command() {
   return fmt::format("{}warmline engine install", cache.empty() ? "" : "WARMLINE_CACHE=" + cache + " ");
 }
 
+using Stamp = std::string (*)(const fs::path&);
+
 // Empty for anything but a file.
 std::string stamp(const fs::path& file) {
   std::error_code error;
@@ -47,24 +50,37 @@ std::string stamp(const fs::path& file) {
   return fmt::format("{}:{}:{}\n", fs::canonical(file, error).string(), size, modified.count());
 }
 
-// A split model is named by its first part, "name-00001-of-00003.gguf".
-std::string model_stamp(const fs::path& model) {
-  auto text = stamp(model);
-  auto name = model.filename().string();
-  const auto number = name.rfind("-00001-of-");
-  for (int part = 2; number != std::string::npos; ++part) {
-    const auto next = stamp(model.parent_path() / name.replace(number, 6, fmt::format("-{:05}", part)));
-    if (next.empty()) break;
-    text += next;
-  }
-  return text;
+// No program can set a file's change time.
+std::string strict_stamp(const fs::path& file) {
+  struct stat status{};
+  if (::stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
+#ifdef __APPLE__
+  const timespec changed = status.st_ctimespec;
+#else
+  const timespec changed = status.st_ctim;
+#endif
+  return fmt::format("{}:{}.{}:{}", status.st_ino, changed.tv_sec, changed.tv_nsec, stamp(file));
 }
 
 // Adapters and templates are named as "a.gguf", "a.gguf,b.gguf" or "a.gguf:0.5".
-std::string argument_stamp(const std::string& arg) {
+std::string argument_stamp(const std::string& arg, Stamp of_file) {
   auto text = fmt::format("{}:{}\n", arg.size(), arg);
-  for (const auto& item : split(arg, ',')) text += stamp(item.substr(0, item.rfind(':')));
+  for (const auto& item : split(arg, ',')) text += of_file(item.substr(0, item.rfind(':')));
   return text;
+}
+
+std::string identity_by(const LaunchSpec& spec, Stamp of_file) {
+  std::string text = of_file(spec.binary);
+  for (const std::string& part : parts_of(spec.model)) text += of_file(part);
+  text += fmt::format("{}x{}\n", spec.slots, spec.context);
+  for (const std::vector<std::string>* words : {&spec.args, &spec.env, &spec.command}) {
+    for (std::size_t i = 0; i < words->size(); ++i) {
+      const bool is_output = i > 0 && (*words)[i - 1] == "--log-file";  // changes on every run
+      if (!is_output) text += argument_stamp((*words)[i], of_file);
+    }
+  }
+  const auto digest = XXH3_128bits(text.data(), text.size());
+  return fmt::format("{:016x}{:016x}", digest.high64, digest.low64);
 }
 
 }  // namespace
@@ -88,6 +104,8 @@ fs::path cache_dir() {
   return variable("HOME") + "/.cache/warmline";
 }
 
+fs::path bundled_engine() { return cache_dir() / "engine" / "bin" / engine_name; }
+
 fs::path find_engine(const fs::path& configured) {
   if (!configured.empty()) {
     if (auto found = find_program(configured)) return *found;
@@ -95,7 +113,7 @@ fs::path find_engine(const fs::path& configured) {
         fmt::format("the engine {} is {}; correct engine.binary, or leave it out and run {}", configured.string(),
                     configured.has_parent_path() ? "not an executable file" : "not on PATH", install_command()));
   }
-  const auto bundled = cache_dir() / "engine" / "bin" / engine_name;
+  const auto bundled = bundled_engine();
   if (auto found = find_program(bundled)) return *found;
   if (auto found = find_program(engine_name)) return *found;
   throw std::runtime_error(
@@ -103,26 +121,7 @@ fs::path find_engine(const fs::path& configured) {
                   install_command()));
 }
 
-void check_model(const fs::path& model) {
-  std::ifstream file(model, std::ios::binary);
-  if (!file) throw_errno("cannot read the model " + model.string());
-  std::string start(16, '\0');
-  file.read(start.data(), static_cast<std::streamsize>(start.size()));
-  if (start.starts_with("GGUF")) return;
-  const char* hint = "";
-  if (fs::is_directory(model)) hint = ", but a folder";
-  if (start.starts_with("version https")) hint = ", but a Git LFS pointer; fetch it with git lfs pull";
-  throw std::runtime_error(fmt::format("the model {} is not a GGUF file{}", model.string(), hint));
-}
-
-std::string launch_identity(const LaunchSpec& spec) {
-  auto text = fmt::format("{}{}{}x{}\n", stamp(spec.binary), model_stamp(spec.model), spec.slots, spec.context);
-  for (std::size_t i = 0; i < spec.args.size(); ++i) {
-    const bool is_output = i > 0 && spec.args[i - 1] == "--log-file";  // changes on every run
-    if (!is_output) text += argument_stamp(spec.args[i]);
-  }
-  const auto digest = XXH3_128bits(text.data(), text.size());
-  return fmt::format("{:016x}{:016x}", digest.high64, digest.low64);
-}
+std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, stamp); }
+std::string strict_identity(const LaunchSpec& spec) { return identity_by(spec, strict_stamp); }
 
 }  // namespace warmline::workers

@@ -20,6 +20,9 @@ struct LaunchSpec {
   std::vector<std::string> args;
   bool has_tenants = false;
   std::filesystem::path system_config = "/etc/llama.cpp/config.ini";  // which current builds read unasked
+  std::vector<std::string> env;                                       // each as "NAME=value"
+  std::vector<std::string> gpus;                                      // that the replicas take in turn
+  std::vector<std::string> command;  // of another engine, in place of the binary, the model and the arguments
 };
 
 // The `engine` of a launched worker.
@@ -37,15 +40,17 @@ inline constexpr std::size_t default_checkpoints = 32;
 // Where the bundled engine is kept: $WARMLINE_CACHE, or warmline in the user's cache folder.
 [[nodiscard]] std::filesystem::path cache_dir();
 
+[[nodiscard]] std::filesystem::path bundled_engine();
+
 // The configured path or PATH name. If that is empty: the bundled engine, else llama-server on PATH.
 // Throws std::runtime_error that says how to get one.
 [[nodiscard]] std::filesystem::path find_engine(const std::filesystem::path& configured);
 
-// Throws std::runtime_error unless the model is a readable GGUF file.
-void check_model(const std::filesystem::path& model);
-
-// A digest of what decides whether a saved state fits: the arguments, and the path, size and modification time of the
-// binary, of each part of the model and of each file that an argument names.
+// A digest of what decides whether a saved state fits: the arguments, the variables, and the path, size and
+// modification time of the binary, of each part of the model and of each file that an argument names.
 [[nodiscard]] std::string launch_identity(const LaunchSpec& spec);
+
+// The same, but it also changes when a file is replaced by one of the same size and modification time.
+[[nodiscard]] std::string strict_identity(const LaunchSpec& spec);
 
 }  // namespace warmline::workers

@@ -30,9 +30,9 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t start_tries = 3;
 constexpr std::size_t key_bytes = 24;
-constexpr auto tick = 50ms;
-constexpr auto stop_grace = 3s;
-constexpr auto stable_after = 10s;  // an engine that was healthy for this long starts its back-off afresh
+constexpr auto tick = 20ms;
+constexpr auto starting_tick = 5ms;  // a request may be waiting
+constexpr auto stable_after = 10s;   // an engine that was healthy for this long starts its back-off afresh
 
 // How one run of an engine went.
 struct Run {
@@ -42,7 +42,8 @@ struct Run {
 
 bool is_healthy(const HttpClient& client) {
   try {
-    return client.get("/health", {500ms, {}}).status == 200;
+    const int status = client.get("/health", {500ms, {}}).status;
+    return status == 200 || (status == 404 && client.get("/v1/models", {500ms, {}}).status < 500);
   } catch (const Error&) {
     return false;
   }
@@ -50,10 +51,18 @@ bool is_healthy(const HttpClient& client) {
 
 // What decides whether a saved state fits. Throws if the system's config file breaks the launcher's rules.
 std::string checked_identity(const LaunchSpec& spec) {
+  if (!spec.command.empty()) return launch_identity(spec);
   std::ostringstream config;
   config << std::ifstream(spec.system_config).rdbuf();
   check_engine_config(config.str(), spec.system_config.string());
   return launch_identity(spec) + config.str();
+}
+
+// A command may name its weights in ways that no identity covers.
+std::string probe_key(const LaunchSpec& spec, std::size_t replica) {
+  if (!spec.command.empty()) return {};
+  return fmt::format("{} {} {} {} {}", strict_identity(spec), checked_identity(spec), spec.has_tenants,
+                     spec.snapshot_dir.string(), spec.gpus.empty() ? "" : spec.gpus[replica % spec.gpus.size()]);
 }
 
 // Bounded, since a grandchild may still be writing.
@@ -65,10 +74,16 @@ void drain(ChildProcess& child, EngineLog& log) {
   }
 }
 
-void stop_gently(ChildProcess& child, EngineLog& log) {
+// llama-server has nothing to write out, and a request may be waiting for its memory.
+std::chrono::seconds stop_grace_of(const LaunchSpec& spec) {
+  if (!spec.command.empty()) return 15s;
+  return spec.binary.filename() == bundled_engine().filename() ? 0s : 3s;
+}
+
+void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::seconds grace) {
   child.terminate();
-  const auto deadline = Clock::now() + stop_grace;
-  while (!child.ending() && Clock::now() < deadline) log.append(child.read(10ms));
+  const auto deadline = Clock::now() + grace;
+  while (!child.ending() && Clock::now() < deadline) log.append(child.read(2ms));
 }
 
 }  // namespace
@@ -76,27 +91,24 @@ void stop_gently(ChildProcess& child, EngineLog& log) {
 // Each replica has a thread that launches its engine, copies its output to the log and waits for its end.
 class Supervisor::Fleet {
  public:
-  struct Status {
-    std::uint64_t restarts = 0;
-    bool has_started = false;
-    std::optional<std::string> failure;
-    std::string identity;
-  };
-
-  explicit Fleet(LaunchSpec spec) : spec_(std::move(spec)), ports_(spec_.replicas) {
+  explicit Fleet(LaunchSpec spec) : spec_(std::move(spec)), ports_(spec_.replicas), loading_(spec_.gpus.size()) {
     statuses_.assign(spec_.replicas, {.identity = checked_identity(spec_)});
     for (const auto& port : ports_) {
-      replicas_.push_back({fmt::format("{}-{}", spec_.name, replicas_.size()), port.number(), random_hex(key_bytes)});
+      replicas_.push_back({replica_name(spec_.name, replicas_.size()), port.number(),
+                           spec_.command.empty() ? random_hex(key_bytes) : ""});
     }
   }
 
-  ~Fleet() {
+  ~Fleet() { stop(); }
+
+  void stop() {
     {
       const std::scoped_lock lock(mutex_);
       stopping_ = true;
     }
     stop_requested_.notify_all();
     for (auto& thread : threads_) thread.join();
+    threads_.clear();
   }
 
   Fleet(const Fleet&) = delete;
@@ -116,28 +128,16 @@ class Supervisor::Fleet {
 
  private:
   void keep_running(std::size_t replica) {
-    std::call_once(surveyed_, [this] { survey_host(); });
+    std::size_t failed_starts = 0;
     for (std::size_t failures = 0; !stopping_;) {
-      EngineLog log(log_file(replica));
+      EngineLog log(log_of(replica));
       const Run run = run_engine(replica, log);
       if (stopping_) return;
       failures = run.healthy_since && Clock::now() - *run.healthy_since >= stable_after ? 1 : failures + 1;
-      record_end(replica, run, log, failures);
+      failed_starts = run.healthy_since ? 0 : failed_starts + 1;
+      record_end(replica, run, log, failed_starts);
       std::unique_lock lock(mutex_);
       stop_requested_.wait_for(lock, restart_delay(failures), [this] { return stopping_.load(); });
-    }
-  }
-
-  void survey_host() {
-    host_ = {.cores = usable_cores(), .environment = current_environment()};
-    if (chooses_devices(spec_.args)) return;
-    host_.gpus = list_gpus(spec_.binary, [this] { return stopping_.load(); });
-    loading_.resize(host_.gpus.size());
-    if (const auto gpu = host_gpu(); gpu && host_.gpus.empty() && !stopping_) {
-      spdlog::warn(
-          "RUNNING ON THE CPU: this host has {}, but {} lists no GPU. Run warmline engine install --upgrade, or set "
-          "engine.binary to a build for this GPU",
-          *gpu, spec_.binary.string());
     }
   }
 
@@ -153,10 +153,11 @@ class Supervisor::Fleet {
       if (stopping_) return {};
       auto identity = checked_identity(spec_);
       update(replica, [&](Status& status) { status.identity = std::move(identity); });
+      const std::string key = probe_key(spec_, replica);
       ChildProcess child(engine_command(spec_, host_, replica, self.port, self.api_key));
-      spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_file(replica).string());
-      const auto healthy_since = watch(replica, child, log, std::move(loading));
-      if (!child.ending()) stop_gently(child, log);
+      spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_of(replica).string());
+      const auto healthy_since = watch(replica, child, log, std::move(loading), key);
+      if (!child.ending()) stop_gently(child, log, stop_grace_of(spec_));
       drain(child, log);
       return {child.ending().value_or("was killed"), healthy_since};
     } catch (const std::exception& error) {
@@ -166,35 +167,39 @@ class Supervisor::Fleet {
 
   // Returns when the engine has ended or must stop, with the time at which it became healthy.
   std::optional<Clock::time_point> watch(std::size_t replica, ChildProcess& child, EngineLog& log,
-                                         std::unique_lock<std::mutex> loading) {
+                                         std::unique_lock<std::mutex> loading, const std::string& key) {
     const Replica& self = replicas_[replica];
     const HttpClient client(fmt::format("http://127.0.0.1:{}", self.port), self.api_key, 500ms);
     std::optional<Clock::time_point> healthy_since;
-    for (auto next_probe = Clock::now(); !stopping_ && !child.ending();) {
-      log.append(child.read(tick));
+    const auto started = Clock::now();
+    for (auto next_probe = started; !stopping_ && !child.ending();) {
+      log.append(child.read(healthy_since ? tick : starting_tick));
       if (healthy_since || Clock::now() < next_probe) continue;
       if (is_healthy(client)) {
         healthy_since = Clock::now();
         loading = {};
-        update(replica, [](Status& status) {
-          status.has_started = true;
+        const bool has_same_files = probe_key(spec_, replica) == key;
+        update(replica, [&](Status& status) {
+          status.is_healthy = true;
+          status.probe_key = has_same_files ? key : "";
           status.failure.reset();
         });
       }
-      next_probe = Clock::now() + tick;
+      next_probe = Clock::now() + std::clamp<Clock::duration>((Clock::now() - started) / 50, starting_tick, 10 * tick);
     }
     return healthy_since;
   }
 
-  void record_end(std::size_t replica, const Run& run, const EngineLog& log, std::size_t failures) {
-    const auto report =
-        fmt::format("engine {} {}: it {}. The end of {}:\n{}", replicas_[replica].name,
-                    run.healthy_since ? "died" : "cannot start", run.ending, log_file(replica).string(), log.tail());
+  void record_end(std::size_t replica, const Run& run, const EngineLog& log, std::size_t failed_starts) {
+    spdlog::error("engine {} {}: it {}. The end of {}:\n{}", replicas_[replica].name,
+                  run.healthy_since ? "died" : "cannot start", run.ending, log_of(replica).string(), log.tail());
+    const std::string complaint = log.complaint();
     update(replica, [&](Status& status) {
       ++status.restarts;
-      if (!status.has_started && failures >= start_tries) status.failure = report;
+      status.is_healthy = false;
+      if (failed_starts >= start_tries)
+        status.failure = fmt::format("its engine {}{}{}", run.ending, complaint.empty() ? "" : ": ", complaint);
     });
-    spdlog::error("{}\nrestarting it in {} ms", report, restart_delay(failures).count());
   }
 
   template <class Change>
@@ -203,17 +208,14 @@ class Supervisor::Fleet {
     change(statuses_[replica]);
   }
 
-  [[nodiscard]] std::filesystem::path log_file(std::size_t replica) const {
-    auto name = replicas_[replica].name;
-    std::ranges::replace(name, '/', '_');  // models are often named "maker/model"
-    return spec_.log_dir / (name + ".log");
+  [[nodiscard]] std::filesystem::path log_of(std::size_t replica) const {
+    return log_file(spec_.log_dir, replicas_[replica].name);
   }
 
   LaunchSpec spec_;
   std::vector<ReservedPort> ports_;
   std::vector<Replica> replicas_;
-  std::once_flag surveyed_;
-  Host host_;
+  const Host host_{.cores = usable_cores(), .environment = current_environment()};
   std::deque<std::mutex> loading_;  // by device
 
   mutable std::mutex mutex_;
@@ -224,9 +226,6 @@ class Supervisor::Fleet {
 };
 
 Supervisor::Supervisor(LaunchSpec spec) : checkpoints_(kept_checkpoints(spec)) {
-  check_model(spec.model);
-  check_engine_args(spec.args);
-  spec.binary = find_engine(spec.binary);
   create_private_dir(spec.log_dir);
   if (!spec.snapshot_dir.empty()) create_private_dir(spec.snapshot_dir);
   fleet_ = std::make_unique<Fleet>(std::move(spec));
@@ -235,17 +234,17 @@ Supervisor::Supervisor(LaunchSpec spec) : checkpoints_(kept_checkpoints(spec)) {
 
 Supervisor::~Supervisor() = default;
 
+void Supervisor::stop() { fleet_->stop(); }
+
 const std::vector<Supervisor::Replica>& Supervisor::replicas() const { return fleet_->replicas(); }
 
-std::uint64_t Supervisor::restarts(std::size_t replica) const { return fleet_->status(replica).restarts; }
+Supervisor::Status Supervisor::status(std::size_t replica) const { return fleet_->status(replica); }
 
 std::optional<std::string> Supervisor::failure() const {
-  for (std::size_t i = 0; i < replicas().size(); ++i) {
-    if (auto status = fleet_->status(i); status.failure) return std::move(status.failure);
+  for (std::size_t i = 1; i < replicas().size(); ++i) {
+    if (!status(i).failure) return std::nullopt;
   }
-  return std::nullopt;
+  return status(0).failure;
 }
-
-std::string Supervisor::identity(std::size_t replica) const { return fleet_->status(replica).identity; }
 
 }  // namespace warmline::workers

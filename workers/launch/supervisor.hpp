@@ -11,32 +11,39 @@
 
 namespace warmline::workers {
 
-// Keeps one model's llama-server replicas running on loopback. No engine outlives this process, however it ends.
-// Thread-safe.
+// Keeps one model's replicas running on loopback. No engine outlives this process, however it ends. Thread-safe.
 class Supervisor {
  public:
   struct Replica {
     std::string name;        // "<name>-<i>", from 0
     std::uint16_t port = 0;  // the port and the key stay the same over restarts
-    std::string api_key;
+    std::string api_key;     // none for a command
   };
 
-  // Returns at once, with the engines starting. Throws std::runtime_error for a bad model or a refused argument.
+  struct Status {
+    std::uint64_t restarts = 0;  // rises when its engine dies, before the next one starts
+    bool is_healthy = false;
+    // The engine's own words, while its last three starts have failed. Retries go on.
+    std::optional<std::string> failure;
+    // launch_identity as of its latest launch: a running engine keeps its weights when the file is replaced.
+    std::string identity;
+    // Equal for launches in which a probe would find the same. Empty if that cannot be known.
+    std::string probe_key;
+  };
+
+  // Returns at once, with the engines starting. Throws std::runtime_error.
   explicit Supervisor(LaunchSpec spec);
-  ~Supervisor();  // stops the engines: TERM, then KILL
+  ~Supervisor();
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
+  // Returns when the engines have ended: TERM, then KILL. From one thread at a time.
+  void stop();
+
   [[nodiscard]] const std::vector<Replica>& replicas() const;
-
-  // Rises when the replica's engine dies, before the next one starts.
-  [[nodiscard]] std::uint64_t restarts(std::size_t replica) const;
-
-  // Set, with the log's tail, while a replica has failed three times without ever being healthy. Retries go on.
+  [[nodiscard]] Status status(std::size_t replica) const;
+  // That of the first replica, once all have one.
   [[nodiscard]] std::optional<std::string> failure() const;
-
-  // launch_identity as of the replica's latest launch: a running engine keeps its weights when the file is replaced.
-  [[nodiscard]] std::string identity(std::size_t replica) const;
 
   // The most that a slot keeps.
   [[nodiscard]] std::size_t checkpoints() const { return checkpoints_; }

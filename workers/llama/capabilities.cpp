@@ -59,6 +59,7 @@ std::string describe_shortcomings(const Capabilities& can, Constraints constrain
 std::string SlotProfile::serialize() const {
   return json::Object()
       .text("instance", instance)
+      .text("launch", launch)
       .text("folder", folder)
       .flag("rewinds_freely", rewinds_freely)
       .flag("exposes_text", exposes_text)
@@ -80,6 +81,7 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
   const std::size_t cache = stored["ram_cache"].count().value_or(0);
   return {
       .instance = stored["instance"].text(),
+      .launch = stored["launch"].text(),
       .folder = stored["folder"].text(),
       .rewinds_freely = stored["rewinds_freely"].is_true(),
       .exposes_text = stored["exposes_text"].is_true(),

@@ -31,9 +31,10 @@ enum class RamCache : std::uint8_t {
   always,
 };
 
-// What only a slot can show. It is kept for as long as the engine's process lives.
+// What only a slot can show. It holds for the process that was probed, and for any that is launched alike.
 struct SlotProfile {
   std::string instance;
+  std::string launch;  // a digest of how it was launched; empty for an attached engine
   std::string folder;  // the snapshot folder that was tried
   bool rewinds_freely = false;
   bool exposes_text = false;
@@ -58,6 +59,7 @@ struct SlotProfile {
 
 // What one process of llama-server can do.
 struct Capabilities {
+  std::string child;  // its name behind a server in router mode
   std::size_t slots = 1;
   std::size_t checkpoints = 0;  // the most that a slot keeps
   std::uint64_t launches = 0;   // its supervisor's count of restarts

@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config/percent.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/sse.hpp"
@@ -39,12 +40,32 @@ double waited_s(std::chrono::steady_clock::time_point asked, json::Value own_ms)
 
 }  // namespace
 
+// A router would load the model for any call, and might unload another for it.
+HttpReply Client::call(std::string_view path, std::string_view body, const CallOptions& options) const {
+  if (child_.empty()) return body.empty() ? http_.get(path, options) : http_.post(path, body, options);
+  const std::string target =
+      fmt::format("{}{}autoload=false&model={}", path, path.find('?') == std::string_view::npos ? '?' : '&',
+                  config::percent_encoded(child_));
+  HttpReply reply;
+  if (body.empty()) {
+    reply = http_.get(target, options);
+  } else {
+    const json::Outline outline(body);
+    reply = http_.post(target, json::Object(outline.root(), {"model"}).text("model", child_).str(), options);
+  }
+  const auto says = [&](std::string_view words) { return reply.body.find(words) != std::string::npos; };
+  if (reply.status == 503 ||
+      (reply.status >= 400 && (says("model is not loaded") || says("is not running") || says("proxy error"))))
+    throw Error(Fault::changed, 503, "worker_changed", "its server has not loaded the model");
+  return reply;
+}
+
 json::Document Client::get(std::string_view path, const CallOptions& options) const {
-  return json::Document(body_of(http_.get(path, options), path));
+  return json::Document(body_of(call(path, {}, options), path));
 }
 
 json::Document Client::post(std::string_view path, std::string_view body, const CallOptions& options) const {
-  return json::Document(body_of(http_.post(path, body, options), path));
+  return json::Document(body_of(call(path, body, options), path));
 }
 
 std::string Client::instance(const CallOptions& options) const {
@@ -58,7 +79,7 @@ std::string Client::instance(const CallOptions& options) const {
 
 // These routes do nothing but read the request, so a server error is its fault too.
 json::Document Client::post_chat(std::string_view path, std::string_view body, const CallOptions& options) const {
-  HttpReply answer = http_.post(path, body, options);
+  HttpReply answer = call(path, body, options);
   if (answer.status == 400 || answer.status == 500) {
     const Error refusal = worker_error(answer.status, answer.body);
     throw Error(Fault::declined, 400, refusal.code(), refusal.what(), refusal.param());
@@ -131,7 +152,7 @@ Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const Ca
   CallOptions in_order = options;
   in_order.keeps_order = true;
   EventReader events;
-  events.feed(body_of(http_.post("/completion", body.str(), in_order), "/completion"));
+  events.feed(body_of(call("/completion", body.str(), in_order), "/completion"));
   Prefilled result;
   std::optional<std::size_t> evaluated;
   while (const auto event = events.next()) {
@@ -159,7 +180,7 @@ Prefilled Client::prefill_chat(SlotRef slot, json::Object chat, const CallOption
   constexpr std::string_view path = "/v1/chat/completions";
   chat.number("id_slot", slot.index).number("max_tokens", 1).flag("cache_prompt", true).number("n_cache_reuse", 0);
   EventReader events;
-  events.feed(body_of(http_.post(path, chat.flag("stream", true).flag("return_progress", true).str(), options), path));
+  events.feed(body_of(call(path, chat.flag("stream", true).flag("return_progress", true).str(), options), path));
   while (const auto event = events.next()) {
     const json::Document chunk{std::string(event->data)};
     const auto total = chunk["prompt_progress"]["total"].count();
@@ -171,8 +192,7 @@ Prefilled Client::prefill_chat(SlotRef slot, json::Object chat, const CallOption
 
 void Client::scrub(SlotRef slot, const CallOptions& options) const {
   json::Object body = completion_body(slot, Tokens{scrub_token});
-  body_of(http_.post("/completion", body.number("n_predict", 0).flag("cache_prompt", false).str(), options),
-          "/completion");
+  body_of(call("/completion", body.number("n_predict", 0).flag("cache_prompt", false).str(), options), "/completion");
 }
 
 Moved Client::save(std::size_t slot, const std::string& file, std::optional<std::size_t> tokens,

@@ -34,7 +34,8 @@ struct Prefilled {
 // llama-server's control calls. They block, and throw Error. Text is escaped. Thread-safe.
 class Client {
  public:
-  explicit Client(HttpClient http) : http_(std::move(http)) {}
+  // `child` names the model behind a server in router mode. While that is not loaded, calls fail with Fault::changed.
+  explicit Client(HttpClient http, std::string child = {}) : http_(std::move(http)), child_(std::move(child)) {}
 
   [[nodiscard]] json::Document get(std::string_view path, const CallOptions& options) const;
   [[nodiscard]] json::Document post(std::string_view path, std::string_view body, const CallOptions& options) const;
@@ -80,7 +81,11 @@ class Client {
                                          const CallOptions& options) const;
   Prefilled evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const;
 
+  // A GET if there is no body.
+  [[nodiscard]] HttpReply call(std::string_view path, std::string_view body, const CallOptions& options) const;
+
   HttpClient http_;
+  std::string child_;
 };
 
 }  // namespace warmline::workers::llama

@@ -214,9 +214,18 @@ class Composer {
 
 Composed compose(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
                  const CallOptions& options, bool plainly) {
-  Composed out = conversation.history
-                     ? Composer(engine, conversation, max_tokens, options).run(plainly)
-                     : compose_raw(engine.client, conversation.request->body["prompt"].escaped(), max_tokens, options);
+  const Request& request = *conversation.request;
+  Composed out;
+  if (conversation.history) {
+    out = Composer(engine, conversation, max_tokens, options).run(plainly);
+  } else if (request.is_infill) {
+    // Sketches that are all alike keep an editor's requests in one slot.
+    const std::size_t size = std::min(request.body.raw().size() / bytes_per_token, engine.can.context / 2) + 1;
+    out.prompt = {
+        .tokens = std::make_shared<const Tokens>(size, unknown_token), .exact = false, .ends_in_prefill = true};
+  } else {
+    out = compose_raw(engine.client, request.body["prompt"].escaped(), max_tokens, options);
+  }
   out.template_id = engine.can.chat.id;
   return out;
 }

@@ -27,7 +27,7 @@ return redis.call('EXISTS', KEYS[2]))";
 
 bool ContentionDetector::update() {
   // Nothing else has the key of a launched engine.
-  if (engine_.endpoint->launched.supervisor) return false;
+  if (engine_.endpoint->launched.supervisor && !engine_.endpoint->config.api_key.empty()) return false;
   const std::size_t foreign = ++checks_ % checks_per_look == 0 ? count_foreign_tasks() : 0;
   const std::size_t found = foreign + surprises_.exchange(0);
   const router::Seconds now = unix_now();

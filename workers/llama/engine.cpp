@@ -5,9 +5,11 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "config/percent.hpp"
 #include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/chat_writer.hpp"
+#include "transcript/json/text.hpp"
 #include "workers/llama/composer.hpp"
 #include "workers/llama/option_probe.hpp"
 #include "workers/llama/session.hpp"
@@ -21,52 +23,84 @@ namespace {
 
 constexpr std::string_view probe_text =
     "Seven quiet ferries cross the fjord at 4:15, while def f(x): return x**2 + 1. Naïve 東京 owls ask: why?";
+constexpr Reading router_role{"/props", "role"};
 constexpr auto render_timeout = std::chrono::minutes(2);
 constexpr router::Seconds longest_save_trial_interval = std::chrono::minutes(1);
 
 std::string short_hash(std::string_view text) { return Hasher("warmline profile")(text).hex(); }
 
-std::uint64_t launches_of(const Launched& launched) {
-  return launched.supervisor ? launched.supervisor->restarts(launched.replica) : 0;
+// The entry of this model in a server's list, or the only one.
+json::Value listed_model(json::Value listed, std::string_view name) {
+  for (const json::Value entry : listed) {
+    if (entry["id"].text() == name) return entry;
+    for (const json::Value alias : entry["aliases"]) {
+      if (alias.text() == name) return entry;
+    }
+  }
+  return listed.size() == 1 ? listed.first() : json::Value();
+}
+
+// Empty unless the server is in router mode.
+std::string find_child(const Services& services, Endpoint& endpoint) {
+  const HttpClient http = endpoint.http(services.settings->timeouts);
+  RouteReader routes(http, services.for_check());
+  if (routes.read(router_role).escaped() != "router") return {};
+  routes.require(models_route);
+  std::string child = listed_model(routes.read({models_route, "data"}), endpoint.model_name())["id"].text();
+  if (child.empty())
+    throw declined(fmt::format("it has no model {}: set the worker's `model`", json::quote(endpoint.model_name())));
+  endpoint.set_waking_route("/props?model=" + config::percent_encoded(child));
+  return child;
 }
 
 // What takes a slot is stored, so that a restart of warmline evicts no conversation.
 void learn_slots(Capabilities& can, const Services& services, const Endpoint& endpoint, const Client& client,
-                 const std::string& instance, const Tokens& sample) {
+                 const std::string& instance, const std::string& launch, const Tokens& sample) {
   const SnapshotFiles* files = services.snapshots.files();
   const std::string folder = files == nullptr ? "" : services.settings->snapshots.dir.string();
   can.slot = SlotProfile::parse(services.store.probe(endpoint.id));
   // A profile without the RAM cache may also stem from a save that failed.
   const bool doubtful = can.slot.ram_cache == RamCache::unknown && files != nullptr && !can.slot.sees_folder;
   can.is_known = !instance.empty() && can.slot.instance == instance && can.slot.folder == folder && !doubtful;
-  if (can.is_known) return;
+  if (can.is_known || (!launch.empty() && can.slot.launch == launch)) return;
   can.slot = probe_slots(client, can, sample, files, services.for_probe());
   can.slot.instance = instance;
+  can.slot.launch = launch;
   can.slot.folder = folder;
   services.store.put_probe(endpoint.id, can.slot.fails_to_save ? "" : can.slot.serialize());
 }
 
 std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name) {
-  const Client client(endpoint->http(services.settings->timeouts));
   const Launched& launched = endpoint->launched;
-  Capabilities can{.checkpoints = launched.supervisor ? launched.supervisor->checkpoints() : default_checkpoints,
-                   .launches = launches_of(launched)};
+  const Supervisor::Status process = launched.status();
+  if (launched.supervisor && !process.is_healthy) throw worker_unreachable("its engine is starting");
+  Capabilities can{.child = find_child(services, *endpoint),
+                   .checkpoints = launched.supervisor ? launched.supervisor->checkpoints() : default_checkpoints,
+                   .launches = process.restarts};
+  const Client client(endpoint->http(services.settings->timeouts), can.child);
   const std::string instance = client.instance(services.for_check());
+  endpoint->claim_slots(can.child);
   const CallOptions options = services.for_probe();
   const json::Document props = client.get("/props", options);
   const json::Document models = client.get(models_route, options);
-  const json::Value meta = models["data"].first()["meta"];
+  const json::Value meta =
+      (can.child.empty() ? models["data"].first() : listed_model(models["data"], can.child))["meta"];
+  const std::string launch =
+      process.probe_key.empty() ? "" : short_hash(process.probe_key + props["build_info"].text());
   const Tokens sample = client.tokenize(probe_text, true, options);
 
   can.slots = props["total_slots"].count().value_or(1);
   can.context = props["default_generation_settings"]["n_ctx"].count().value_or(0);
   can.reads_images = props["modalities"]["vision"].is_true();
   can.media_marker = props["media_marker"].escaped().empty() ? "<__media__>" : props["media_marker"].escaped();
-  can.chat = probe_template(client, options);
-  can.chat.options = probe_options(client, options);
+  can.chat = endpoint->model->probed.recall(launch, [&] {
+    TemplateProfile chat = probe_template(client, options);
+    chat.options = probe_options(client, options);
+    return chat;
+  });
   can.chat.id = short_hash(fmt::format("{} {} {} {}", props["chat_template"].raw(), meta["n_vocab"].raw(),
                                        fmt::join(sample, ","), can.chat.after_answer.text));
-  learn_slots(can, services, *endpoint, client, instance, sample);
+  learn_slots(can, services, *endpoint, client, instance, launch, sample);
 
   // An identity holds only for as long as a restart would be noticed.
   const SlotProfile& slot = can.slot;
@@ -77,15 +111,14 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     const std::string state =
         short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id, props["build_info"].text(),
                                meta["n_params"].raw(), meta["size"].raw(), adapters));
-    const std::string files = launched.supervisor ? launched.supervisor->identity(launched.replica) : "";
-    can.identity = Digest(services.hasher).add(state).add(files).key();
+    can.identity = Digest(services.hasher).add(state).add(process.identity).key();
     services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
   }
 
   Profile profile{.engine = std::string(name),
                   .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, can.context,
                                          slot.rewinds_freely ? "freely" : "to checkpoints"),
-                  .model = endpoint->model_name(),
+                  .model = can.child.empty() ? endpoint->model_name() : can.child,
                   .context = can.context,
                   .process = instance,
                   .template_id = can.chat.id,
@@ -94,13 +127,16 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .continues_answers = can.splices(false),
                   .continues_calls = can.splices(true),
                   .has_snapshots = static_cast<bool>(can.identity),
-                  .answers_while_busy = true};
+                  .answers_while_busy = true,
+                  .kind = can.reads_images ? "vision" : "chat"};
+  if (slot.fingerprint.empty()) profile.kind.clear();  // it completes no text
   return std::make_shared<LlamaEngine>(services, std::move(endpoint), std::move(profile), std::move(can));
 }
 
 std::vector<std::string_view> names() { return {launched_engine}; }
 
 std::string_view detect(RouteReader& routes) {
+  if (routes.read(router_role).escaped() == "router") return launched_engine;
   if (routes.read({"/props", "total_slots"}) && routes.read({"/props", "default_generation_settings"}))
     return launched_engine;
   // One that is loading, or that wants another key, must not be taken for something else.
@@ -126,7 +162,7 @@ const EngineKind engine_kind{names, detect, probe};
 
 LlamaEngine::LlamaEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, Capabilities found)
     : Engine(shared, std::move(worker), std::move(probed)),
-      client(endpoint->http(shared.settings->timeouts)),
+      client(endpoint->http(shared.settings->timeouts), found.child),
       can(std::move(found)),
       contention(*this, client, can.slots) {}
 
@@ -135,6 +171,7 @@ Constraints LlamaEngine::constraints() const {
 }
 
 std::string LlamaEngine::shortcomings() const {
+  if (profile().kind.empty() && endpoint->launched.supervisor) return {};  // an embedder has nothing to keep
   const bool wants_live = endpoint->model->tuning->continuation == config::Continuation::live;
   return describe_shortcomings(can, constraints(), wants_live, services.snapshots.files() != nullptr);
 }
@@ -174,7 +211,7 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
 }
 
 bool LlamaEngine::is_same_process(const CallOptions& options) const {
-  return client.instance(options) == profile().process && launches_of(endpoint->launched) == can.launches;
+  return client.instance(options) == profile().process && endpoint->launched.status().restarts == can.launches;
 }
 
 void LlamaEngine::require_same_process() const {

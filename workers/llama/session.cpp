@@ -76,7 +76,8 @@ class LlamaSession final : public Session {
     }
     const bool reuses = slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot();
     edits.set("cache_prompt", reuses ? "true" : "false");
-    edits.set("n_cache_reuse", "0");  // shifted chunks are close to a prefill, but not equal to one
+    // Shifted chunks are close to a prefill, but not equal to one. Editors count on them, though.
+    if (!sent.is_infill) edits.set("n_cache_reuse", "0");
     edits.fit_effort(sent.body, engine_->can.chat.options);
     if (sent.thinking_budget) edits.set(thinking_budget_field, std::to_string(*sent.thinking_budget));
     if (streams() && history) edits.set("return_progress", "true");

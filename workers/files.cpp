@@ -1,4 +1,4 @@
-#include "workers/install/files.hpp"
+#include "workers/files.hpp"
 
 #include <array>
 #include <fstream>
@@ -11,7 +11,7 @@
 
 #include "workers/descriptor.hpp"
 
-namespace warmline::workers::install {
+namespace warmline::workers {
 
 std::string read_file(const std::filesystem::path& file) {
   std::ostringstream text;
@@ -39,4 +39,4 @@ std::string sha256_of(const std::filesystem::path& file) {
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 
-}  // namespace warmline::workers::install
+}  // namespace warmline::workers

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace warmline::workers::install {
+namespace warmline::workers {
 
 // Empty if it cannot be read.
 [[nodiscard]] std::string read_file(const std::filesystem::path& file);
@@ -15,4 +15,4 @@ void replace_file(const std::filesystem::path& file, std::string_view text);
 // In hex. Throws std::system_error.
 [[nodiscard]] std::string sha256_of(const std::filesystem::path& file);
 
-}  // namespace warmline::workers::install
+}  // namespace warmline::workers

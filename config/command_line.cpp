@@ -1,0 +1,112 @@
+#include "config/command_line.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+#include <optional>
+
+#include <fmt/format.h>
+
+#include "config/load.hpp"
+#include "config/text.hpp"
+#include "config/units.hpp"
+
+namespace warmline::config {
+namespace {
+
+constexpr auto npos = std::string_view::npos;
+
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
+
+// `rest` starts with the opening quote.
+void take_quoted(std::string_view& rest, std::string& word) {
+  const char quote = rest.front();
+  for (std::size_t at = 1; at < rest.size(); ++at) {
+    if (rest[at] == quote) return rest.remove_prefix(at + 1);
+    const bool escapes = quote == '"' && rest[at] == '\\' && rest.find_first_of("\"\\$`", at + 1) == at + 1;
+    word += rest[escapes ? ++at : at];
+  }
+  throw ConfigError(fmt::format("a {} is not closed", quote));
+}
+
+std::string take_word(std::string_view& rest) {
+  std::string word;
+  while (!rest.empty() && !is_blank(rest.front())) {
+    const char c = rest.front();
+    if (c == '"' || c == '\'') {
+      take_quoted(rest, word);
+      continue;
+    }
+    if (std::string_view("|&;<>`").find(c) != npos)
+      throw ConfigError(fmt::format("no shell reads it, so {} has no meaning; quote it, or run a script", c));
+    rest.remove_prefix(1);
+    if (c != '\\') {
+      word += c;
+    } else if (!rest.empty() && rest.front() != '\n' && rest.front() != '\r') {
+      word += rest.front();
+      rest.remove_prefix(1);
+    }
+  }
+  return word;
+}
+
+void adopt_variables(std::vector<std::string>& words, std::vector<std::string>& env) {
+  const auto first_other = std::ranges::find_if_not(words, [](std::string_view word) {
+    return word.find('=') != npos && is_word(word.substr(0, word.find('=')), "_");
+  });
+  env.insert(env.begin(), words.begin(), first_other);
+  words.erase(words.begin(), first_other);
+}
+
+// Removes the flag wherever it stands, and returns its last value.
+std::optional<std::string> take_flag(std::vector<std::string>& args, std::initializer_list<std::string_view> names) {
+  std::optional<std::string> value;
+  for (auto at = args.begin(); args.end() - at > 1;) {
+    if (std::ranges::count(names, *at) == 0) {
+      ++at;
+      continue;
+    }
+    value = at[1];
+    at = args.erase(at, at + 2);
+  }
+  return value;
+}
+
+}  // namespace
+
+std::vector<std::string> split_words(std::string_view line, std::string_view home) {
+  std::vector<std::string> words;
+  for (std::string_view rest = line; !rest.empty();) {
+    // Where YAML has folded the lines, a blank follows the backslash that ended one.
+    if (is_blank(rest.front()) || (rest.front() == '\\' && (rest.size() == 1 || is_blank(rest[1])))) {
+      rest.remove_prefix(1);
+    } else if (rest.front() == '#') {
+      rest.remove_prefix(std::min(rest.find('\n'), rest.size()));
+    } else {
+      const bool is_in_home = rest.starts_with("~/") && !home.empty();
+      words.push_back(take_word(rest));
+      if (is_in_home) words.back().replace(0, 1, home);
+    }
+  }
+  return words;
+}
+
+void adopt_command_line(Launch& launch) {
+  namespace fs = std::filesystem;
+  std::vector<std::string>& args = launch.args;
+  adopt_variables(launch.command, launch.env);
+  adopt_variables(args, launch.env);
+  if (args.empty() || !fs::path(args.front()).filename().string().starts_with("llama-server")) return;
+  if (launch.binary.empty() && args.front().find('/') != npos) launch.binary = fs::absolute(args.front());
+  args.erase(args.begin());
+  take_flag(args, {"--host", "--port"});
+  const auto file = take_flag(args, {"-m", "--model"});
+  const auto repository = take_flag(args, {"-hf", "-hfr", "--hf-repo"});
+  if (launch.model.empty() && file) launch.model = fs::absolute(*file);
+  if (launch.model.empty() && repository) launch.model = "hf:" + *repository;
+  const auto slots = take_flag(args, {"-np", "--parallel"});
+  const std::size_t context = parse_tokens(take_flag(args, {"-c", "--ctx-size"}).value_or("0"));
+  if (slots || context > 0) launch.slots = slots && *slots != "-1" ? parse_count(*slots) : 1;
+  if (context > 0 && launch.slots > 0) launch.context = context / launch.slots;
+}
+
+}  // namespace warmline::config

@@ -1,0 +1,50 @@
+#include "proxy/admin/model_routes.hpp"
+
+#include "config/percent.hpp"
+#include "proxy/api/models.hpp"
+#include "transcript/json/text.hpp"
+#include "transcript/json/writer.hpp"
+#include "workers/launch/engine_log.hpp"
+
+namespace warmline::proxy {
+
+std::string model_json(const Model& model) {
+  const Residence residence = model.residence();
+  json::Object out;
+  out.text("name", model.name()).raw("aliases", model.aliases_json()).text("state", name(residence.state));
+  out.flag("launched", model.config().launch.has_value()).flag("ready", model.is_up());
+  out.number("requests", model.requests.load());
+  if (!residence.facts.kind.empty()) out.text("kind", residence.facts.kind);
+  if (residence.facts.context != 0) out.number("context", residence.facts.context);
+  if (residence.state == ModelState::downloading) out.real("progress", residence.progress);
+  if (!residence.failure.empty()) out.text("cause", residence.failure);
+  return out.str();
+}
+
+std::string models_json(const Fleet& fleet) {
+  json::Array list;
+  for (const SharedModel& model : fleet.models()) list.raw(model_json(*model));
+  return list.str();
+}
+
+SharedModel ModelRoutes::named(std::string_view encoded) const {
+  const std::string name = config::percent_decoded(encoded);
+  if (SharedModel model = fleet.model_named(name)) return model;
+  throw no_such_model(name);
+}
+
+std::string ModelRoutes::logs(const Model& model, std::size_t lines) const {
+  const std::optional<config::Launch>& launch = model.config().launch;
+  if (!launch) throw Error(409, "model_is_not_launched", "warmline does not launch this model, so it has no log of it");
+  json::Array logs;
+  for (std::size_t i = 0; i < launch->replicas; ++i) {
+    const std::string worker = workers::replica_name(model.name(), i);
+    json::Array tail;
+    for (const std::string& line : workers::read_log(workers::log_file(workers::log_dir_of(config), worker), lines))
+      tail.raw(json::quote(line));
+    logs.add(json::Object().text("worker", worker).raw("lines", tail.str()));
+  }
+  return json::Object().raw("logs", logs.str()).str();
+}
+
+}  // namespace warmline::proxy

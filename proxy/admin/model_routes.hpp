@@ -1,0 +1,21 @@
+#pragma once
+
+#include "proxy/fleet/loader.hpp"
+
+namespace warmline::proxy {
+
+[[nodiscard]] std::string model_json(const Model& model);
+[[nodiscard]] std::string models_json(const Fleet& fleet);
+
+// The admin API's routes for one model. They throw Error.
+struct ModelRoutes {
+  [[nodiscard]] SharedModel named(std::string_view encoded) const;
+  // The last lines of each replica's log. It blocks on the disk.
+  [[nodiscard]] std::string logs(const Model& model, std::size_t lines) const;
+
+  const config::Config& config;
+  const Fleet& fleet;
+  Loader& loader;
+};
+
+}  // namespace warmline::proxy

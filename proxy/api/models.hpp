@@ -1,0 +1,18 @@
+#pragma once
+
+#include "proxy/fleet/fleet.hpp"
+#include "proxy/http/exchange.hpp"
+#include "proxy/report/activity.hpp"
+
+// What clients and balancers are told of the models. None of it loads one.
+namespace warmline::proxy {
+
+http::Response list_models(const Fleet& fleet);
+// Throws Error (404).
+http::Response show_model(const Fleet& fleet, std::string_view name);
+Error no_such_model(std::string_view name);
+
+// The answer to /healthz, /readyz or /health, which both listeners give. Throws Error for a bad query.
+std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head);
+
+}  // namespace warmline::proxy

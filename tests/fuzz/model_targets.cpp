@@ -1,0 +1,59 @@
+#include <sstream>
+#include <stdexcept>
+
+#include "config/command_line.hpp"
+#include "proxy/cli/worker_models.hpp"
+#include "tests/fuzz/targets.hpp"
+#include "workers/launch/engine_log.hpp"
+#include "workers/launch/hub_listing.hpp"
+#include "workers/launch/model_file.hpp"
+
+namespace warmline::fuzz {
+namespace {
+
+void read_as_gguf(const std::string& bytes) {
+  std::istringstream file(bytes);
+  static_cast<void>(workers::describe_model(workers::read_gguf(file)));
+}
+
+void read_as_tree(const std::string& json) {
+  std::vector<std::string> paths;
+  for (const workers::HubFile& file : workers::parse_hub_tree(json)) {
+    promise(!("/" + file.path).starts_with("//") && ("/" + file.path).find("/../") == std::string::npos,
+            "a path stays in its folder");
+    paths.push_back(file.path);
+  }
+  if (const auto model = workers::choose_model(paths, ""))
+    promise(workers::parts_of(*model).front() == *model, "a model is its first part");
+}
+
+void read_as_command_line(const std::string& line) {
+  config::Launch launch{.args = config::split_words(line, "/home")};
+  std::string quoted;
+  for (const std::string& word : launch.args) {
+    quoted += " \"";
+    for (const char c : word) quoted.append(c == '"' || c == '\\' ? "\\" : "").push_back(c);
+    quoted += '"';
+  }
+  promise(config::split_words(quoted, "/home") == launch.args, "quoted words come back as they were");
+  config::adopt_command_line(launch);
+}
+
+}  // namespace
+
+// A GGUF file, the hub's or a worker's list, a command line, or an engine's log.
+void model_text(std::string_view input) {
+  for (const auto read : {read_as_gguf, read_as_tree, read_as_command_line}) {
+    try {
+      read(std::string(input));
+    } catch (const std::runtime_error& error) {
+      promise(*error.what() != '\0', "a refusal names its cause");
+    }
+  }
+  for (const cli::ListedModel& model : cli::parse_model_list(input)) promise(!model.name.empty(), "a model has a name");
+  workers::LogTail tail(3);
+  tail.append(input);
+  promise(tail.complaint().find('\n') == std::string::npos, "a complaint is one line");
+}
+
+}  // namespace warmline::fuzz

@@ -1,0 +1,83 @@
+#include "workers/download.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include <curl/curl.h>
+#include <fmt/format.h>
+
+namespace warmline::workers {
+namespace {
+
+struct Body {
+  std::ostream& out;
+  const DownloadOptions& options;
+  std::uint64_t received = 0;
+};
+
+std::size_t write_body(char* data, std::size_t /*always one*/, std::size_t size, void* target) noexcept {
+  Body& body = *static_cast<Body*>(target);
+  if (size > body.options.max_bytes - body.received) return 0;
+  body.received += size;
+  return body.out.write(data, static_cast<std::streamsize>(size)) ? size : 0;
+}
+
+int report_progress(void* target, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
+  const Body& body = *static_cast<const Body*>(target);
+  return !body.options.goes_on || body.options.goes_on(body.received) ? 0 : 1;
+}
+
+Downloaded::End end_of(CURLcode code, long status) {
+  using enum Downloaded::End;
+  if (code == CURLE_OK) return whole;
+  if (code == CURLE_ABORTED_BY_CALLBACK) return cancelled;
+  if (code == CURLE_RANGE_ERROR) return cannot_resume;
+  return status >= 500 || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
+}
+
+}  // namespace
+
+Downloaded download(const std::string& url, const DownloadOptions& options, std::ostream& out) {
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
+  CURL* easy = handle.get();
+  Body body{out, options};
+  std::array<char, CURL_ERROR_SIZE> error{};
+  curl_easy_setopt(easy, CURLOPT_URL, url.c_str());
+  curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, url.starts_with("https:") ? "https" : "http,https");
+  curl_easy_setopt(easy, CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(easy, CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(easy, CURLOPT_USERAGENT, "warmline");  // GitHub's API refuses a request without one
+  curl_easy_setopt(easy, CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, options.connect_s);
+  curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);  // or a timeout would still wait for the name's lookup
+  curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1024L);
+  curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, options.stall_s);
+  curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, error.data());
+  curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, write_body);
+  curl_easy_setopt(easy, CURLOPT_WRITEDATA, &body);
+  curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(easy, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(options.offset));
+  curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
+  curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, report_progress);
+  curl_easy_setopt(easy, CURLOPT_XFERINFODATA, &body);
+  if (!options.token.empty()) {
+    curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    curl_easy_setopt(easy, CURLOPT_XOAUTH2_BEARER, options.token.c_str());
+  }
+  if (const char* roots = std::getenv("CURL_CA_BUNDLE"); roots != nullptr && *roots != '\0')
+    curl_easy_setopt(easy, CURLOPT_CAINFO, roots);
+  const CURLcode code = curl_easy_perform(easy);
+  Downloaded result;
+  curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &result.status);
+  curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, nullptr);
+  if (curl_header* link = nullptr; curl_easy_header(easy, "Link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK)
+    result.link = link->value;
+  result.end = end_of(code, result.status);
+  result.error = code == CURLE_WRITE_ERROR
+                     ? fmt::format("it is larger than {} bytes", options.offset + options.max_bytes)
+                     : std::string(error.data());
+  return result;
+}
+
+}  // namespace warmline::workers

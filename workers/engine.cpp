@@ -1,0 +1,41 @@
+#include "workers/engine.hpp"
+
+#include <thread>
+
+#include "transcript/dialects/chat_writer.hpp"
+#include "transcript/json/text.hpp"
+
+namespace warmline::workers {
+
+std::string Engine::pass(const Request& request, const Cancelled& cancelled) const {
+  const config::Timeouts& timeouts = services.settings->timeouts;
+  BodyEdits edits;
+  edits.set("model", json::quote(profile_.model));
+  HttpReply reply = endpoint->http(timeouts).post(request.path, worker_body(request.body, edits).str(),
+                                                  {timeouts.worker_first_token, cancelled});
+  if (reply.status == 200) return std::move(reply.body);
+  // These routes do nothing but read the request.
+  throw worker_error(reply.status == 500 ? 400 : reply.status, reply.body);
+}
+
+HttpReply Engine::ask_server(const HttpClient& http, std::string_view route) const {
+  return endpoint->server->recent(endpoint->config.api_key + std::string(route), endpoint->id,
+                                  services.settings->timeouts.health_interval,
+                                  [&] { return http.get(route, services.for_check()); });
+}
+
+void wake(const Services& services, const Endpoint& endpoint, const Cancelled& cancelled) {
+  const config::Timeouts& timeouts = services.settings->timeouts;
+  // An older router answers 500 while it is loading or unloading another model.
+  constexpr int most_tries = 5;
+  HttpReply reply;
+  for (int tries = 0; tries < most_tries && (tries == 0 || reply.status == 500); ++tries) {
+    std::this_thread::sleep_for(tries * std::chrono::milliseconds(200));
+    reply = endpoint.http(timeouts).get(endpoint.waking_route(), {timeouts.queue, cancelled});
+  }
+  if (reply.status == 200) return;
+  throw Error(Fault::declined, 503, "model_load_failed",
+              std::string("the worker did not load the model: ") + worker_error(reply.status, reply.body).what());
+}
+
+}  // namespace warmline::workers

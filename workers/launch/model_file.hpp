@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "workers/launch/gguf.hpp"
+
+// What a GGUF file is, by its name and by its header.
+namespace warmline::workers {
+
+enum class FileKind : std::uint8_t { chat, embedding, reranking, projector, other };
+
+struct ModelFile {
+  FileKind kind = FileKind::chat;
+  std::uint64_t bytes = 0;        // of all its parts
+  std::uint64_t token_bytes = 0;  // of KV cache, at 16 bits
+  std::size_t trained_context = 0;
+  bool pools = false;  // it says how its tokens make one vector
+};
+
+// Its `bytes` are left at 0.
+[[nodiscard]] ModelFile describe_model(const GgufHeader& header);
+
+// Throws std::runtime_error unless all its parts are there, and the first is GGUF. `role` is for the message.
+[[nodiscard]] ModelFile inspect_model(const std::filesystem::path& file, std::string_view role = "model");
+
+// A split model is named by its first part, "name-00001-of-00003.gguf". Gives the file alone for any other.
+[[nodiscard]] std::vector<std::string> parts_of(const std::string& file);
+// The file's name without its folder, its part number and its ending.
+[[nodiscard]] std::string model_name_of(const std::filesystem::path& file);
+
+[[nodiscard]] bool is_gguf_name(const std::filesystem::path& file);
+[[nodiscard]] bool is_projector_name(const std::filesystem::path& file);
+// A GGUF file that is no later part, projector, draft head or importance matrix.
+[[nodiscard]] bool is_model_name(const std::filesystem::path& file);
+
+}  // namespace warmline::workers
