@@ -220,6 +220,13 @@ struct Cluster {
   Duration response_timeout = std::chrono::milliseconds(500);
 };
 
+struct Handover {
+  bool enabled = true;
+  std::uint64_t rate = gib;  // bytes a second
+  bool prefill = true;
+  std::size_t max_prefills = 64;  // for each drain or upgrade
+};
+
 struct Cors {
   std::vector<std::string> origins;
   Duration max_age = std::chrono::minutes(10);
@@ -271,6 +278,7 @@ struct Config {
   Timeouts timeouts;
   Cors cors;
   Cluster cluster;
+  Handover handover;
   std::vector<Tenant> tenants;
   std::vector<Model> models;
   std::optional<Loading> loading;

@@ -256,6 +256,15 @@ Table<Cluster> cluster_keys() {
   };
 }
 
+Table<Handover> handover_keys() {
+  return {
+      key("enabled", &Handover::enabled, type::flag),
+      key("rate", &Handover::rate, type::size),
+      key("prefill", &Handover::prefill, type::flag),
+      key("max_prefills", &Handover::max_prefills, type::count),
+  };
+}
+
 Table<Cors> cors_keys() {
   return {
       key("origins", &Cors::origins, type::origins),
@@ -398,6 +407,7 @@ Table<Config> config_keys() {
       section("cluster", &Config::cluster, cluster_keys()),
       section("loading", &Config::loading, loading_keys(), Empty::has_defaults),
       key("default_model", &Config::default_model, type::text),
+      section("handover", &Config::handover, handover_keys()),
       list("tenants", &Config::tenants, tenant_keys()),
       list("models", &Config::models, model_keys()),
   };

@@ -40,17 +40,31 @@ Application::Application(config::Config first, std::function<config::Config()> r
                 pool_,
                 cluster_.for_engines(),
                 take_clean_stop(database_)},
+      cache_{fleet,
+             scheduler_,
+             snapshots_,
+             database_,
+             index_,
+             views_,
+             cluster_,
+             pool_,
+             mover_,
+             [this](const router::Selection& selection) {
+               handover.end_uploads(&selection);
+               recent_.purge(selection);
+               prefiller_.purge(selection);
+             },
+             [this] {
+               recognizer_.clear();
+               texts_.clear();
+             }},
       reloader(std::move(read_config), settings, tenants_, fleet, loader_, metrics_),
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
              .scraper = {metrics_, requests_, fleet, scheduler_, database_, cluster_},
              .status = {config, fleet, scheduler_, database_, requests_, activity},
-             .cache = {fleet, scheduler_, snapshots_, database_, index_, views_, cluster_, pool_,
-                       [this] {
-                         recognizer_.clear();
-                         texts_.clear();
-                       }},
+             .cache = cache_,
              .models = {config, fleet, loader_},
              .reload = [this] { return reload(); }},
             activity, pool_) {
@@ -58,9 +72,12 @@ Application::Application(config::Config first, std::function<config::Config()> r
   const auto stopping = [this] { return pool_.is_stopping(); };
   loader_.tick();
   monitor.every(50ms, [this] { loader_.tick(); });
+  monitor.every(25ms, [this] { changes_.tick(); });
+  monitor.every(100ms, [this] { prefiller_.run(); });
   monitor.every(250ms, [this] { scheduler_.review_queue(); });
   monitor.every(50ms, [this] { requests_.flush(); });
   monitor.every(5s, [this, stopping] {
+    handover.end_uploads();
     snapshots_.trim();
     views_.expire(unix_now());
     index_.fit_budget(stopping);
@@ -77,6 +94,7 @@ config::Reload Application::reload() {
 void Application::leave() {
   loader_.halt();
   monitor.leave();
+  recent_.save();
   requests_.flush();
   database_.put(clean_stop_key, "");
 }

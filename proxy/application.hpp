@@ -3,6 +3,7 @@
 #include "proxy/admin/admin.hpp"
 #include "proxy/api/api.hpp"
 #include "proxy/fleet/monitor.hpp"
+#include "proxy/handover/change_watch.hpp"
 #include "proxy/http/server.hpp"
 #include "proxy/reload.hpp"
 
@@ -51,13 +52,21 @@ class Application {
   const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, metrics_};
   const Parser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
   const Placer placer_{settings, cluster_, index_, scheduler_, metrics_};
+  Mover mover_{placer_, pool_};
+  RecentConversations recent_{database_};
+  const Copier copier_{parser_};
+  IdlePrefiller prefiller_{copier_, placer_, scheduler_, recent_, pool_};
+  ChangeWatch changes_{fleet, mover_, prefiller_, copier_, recent_, scheduler_, pool_};
+  const CacheRoutes cache_;
   const Pager pager_{parser_, views_, scheduler_, metrics_};
-  const Pipeline pipeline_{parser_,  loader_, placer_, pager_,    scheduler_,
-                           retries_, health_, pool_,   requests_, activity};
+  const Pipeline pipeline_{parser_,  loader_, placer_, mover_,  pager_,    scheduler_,
+                           retries_, health_, pool_,   recent_, requests_, activity};
 
  public:
+  HandoverRoutes handover{{copier_, recent_, prefiller_, scheduler_, snapshots_, texts_, activity,
+                           [this](const router::Selection& selection) { return cache_.purge(selection); }}};
   Reloader reloader;
-  Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, scheduler_, activity}};
+  Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, scheduler_, activity}, handover};
   Admin admin;
   http::Server server{settings};
   Monitor monitor{settings, fleet, health_, pool_, metrics_};

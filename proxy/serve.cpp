@@ -86,7 +86,8 @@ void drain(Application& app) {
   app.activity.draining = true;
   log::info("draining {} requests", app.activity.open_turns.load());
   const Stopwatch watch;
-  while ((app.activity.open_turns > 0 || app.server.sending()) &&
+  const router::Seconds began = unix_now();
+  while ((app.activity.open_turns > 0 || app.server.sending() || app.handover.is_handing_over(began)) &&
          router::Seconds(watch.seconds()) < app.settings->timeouts.drain) {
     if (wait_for_signal(tick) == Signal::stop) return;
     app.monitor.tick();

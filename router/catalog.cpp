@@ -60,6 +60,7 @@ void Catalog::resumed(Key key, Seconds now) {
   if (Entry* found = entry(key)) {
     found->snapshot.hits = decayed_hits(found->snapshot, now) + 1;
     found->snapshot.used = now;
+    found->snapshot.ordered = 0;
   }
 }
 

@@ -33,6 +33,8 @@ struct Snapshot {
   Seconds used{};
   double hits = 0;                       // as of `used`; they decay
   std::vector<std::size_t> checkpoints;  // that a restore brings back
+  std::string template_id;
+  std::size_t ordered = 0;  // of its tokens, those that were prefilled ahead of time, until a turn has resumed it
 };
 
 // What the snapshots offer one prompt.

@@ -30,4 +30,11 @@ struct Deferral {
   [[nodiscard]] bool for_block(const Choice& choice, std::span<const Match> matches) const;
 };
 
+// Whether a state that shares this much of a conversation's next prompt is that conversation's own: it goes well past
+// the system prompt, or nearly to the end.
+inline bool is_own_state(const RouteRequest& request, std::size_t shared) {
+  constexpr std::size_t turn_end = 4;  // tokens
+  return shared > request.block_end + trifle || shared + turn_end >= request.prompt.size();
+}
+
 }  // namespace warmline::router

@@ -69,6 +69,7 @@ void Frontier::prefilled(const SharedTokens& next, std::size_t count, std::size_
 void Frontier::started(const Prompt& next, std::size_t micro_batch) {
   prefilled(next.tokens, next.size(), micro_batch);
   exact = next.exact;
+  is_ahead = false;
   length.reset();
   prompt = next.size();
 }

@@ -47,6 +47,7 @@ struct Frontier {
   std::string tenant;
   std::string adapters;         // the request's `lora` field, which every further prefill must repeat
   bool is_interrupted = false;  // a prefill of `tokens` was given up somewhere past `held`
+  bool is_ahead = false;        // it was prefilled ahead of time, and has served no request since
 
   [[nodiscard]] std::size_t size() const { return tokens ? tokens->size() : 0; }
   [[nodiscard]] bool unsettled() const { return exact && stable > held; }

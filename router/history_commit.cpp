@@ -56,12 +56,13 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
   for (std::size_t i = 0; i < end; ++i) {
     ServedLink& link = links_[i];
     const bool last = has_reply && i + 1 == end;
-    if (link.stored && link.record && link.record->continued && !last) continue;
+    if (link.stored && link.record && link.record->continued && link.record->ordered == 0 && !last) continue;
 
     // Read again: the record may have gained its text since the request came.
     Record record =
         (link.record ? records_.find(link.key) : std::nullopt).value_or(Record{.reasoning = link.reasoning});
     record.continued = record.continued || !last;
+    record.ordered = 0;
     record.cut = last || record.cut;
     if (last || (record.worker == 0 && link.role == Role::system)) {
       record.worker = served_by.worker;

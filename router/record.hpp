@@ -32,6 +32,7 @@ struct Record {
   bool thoughtful = false;    // the spelling includes reasoning
   bool continued = false;     // another link has followed this one
   bool cut = false;           // the latest reply after this link failed, was aborted or ran out of tokens
+  std::uint32_t ordered = 0;  // tokens that warmline has prefilled for the next request that gets this far
 
   bool operator==(const Record&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "router/clock.hpp"
+#include "router/deferral.hpp"
 #include "transcript/error.hpp"
 
 namespace warmline::router {
@@ -302,6 +303,15 @@ void Scheduler::discard_snapshot(Key key) {
 
 std::vector<Key> Scheduler::trim_snapshots() {
   return locked([&] { return router_.catalog().trim(unix_now()); });
+}
+
+// A conversation's own frontier may end in a reply that is spelled otherwise here.
+std::optional<Snapshot> Scheduler::snapshot_for(const RouteRequest& request, Key identity) const {
+  const std::scoped_lock lock(mutex_);
+  const Restorable found = router_.catalog().lookup(request.scope, identity, *request.prompt.tokens,
+                                                    router_.rules(request.model), Rewind::checkpoints, unix_now());
+  if (request.continues && found.shared > found.resume && is_own_state(request, found.shared)) return *found.closest;
+  return found.best != nullptr && found.resume > 0 ? std::optional(*found.best) : std::nullopt;
 }
 
 bool Scheduler::has_snapshot(Key key) const {

@@ -125,6 +125,8 @@ class Scheduler {
   void discard_snapshot(Key key);
   // Returns the keys of those that have expired, were discarded, or are over the budget.
   std::vector<Key> trim_snapshots();
+  // The one that would do most for this prompt on an engine of that identity.
+  [[nodiscard]] std::optional<Snapshot> snapshot_for(const RouteRequest& request, Key identity) const;
   [[nodiscard]] bool has_snapshot(Key key) const;
   [[nodiscard]] std::vector<Snapshot> snapshots() const;
   [[nodiscard]] SnapshotUsage snapshot_usage() const;

@@ -7,7 +7,7 @@ from pathlib import Path
 
 # Each may include those before it.
 FOLDERS = ("transcript", "config", "telemetry", "router", "workers", "proxy")
-PROXY_FOLDERS = ("http", "report", "access", "fleet", "cluster", "turn", "api", "admin", "cli", "")
+PROXY_FOLDERS = ("http", "report", "access", "fleet", "cluster", "turn", "handover", "api", "admin", "cli", "")
 # Any other folder of workers/ is an engine's, and only the list of engines may look into it.
 SHARED_BY_ENGINES = ("", "install", "launch", "snapshots")
 ENGINE_LIST = Path("workers/engine_kinds.cpp")

@@ -28,10 +28,10 @@ for kind in "${kinds[@]}"; do
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_stream_is_kept_alive_while_its_snapshot_is_restored)
   units=(workers_test proxy_test)
   if [[ $kind == address ]]; then
-    end_to_end+=(tests/e2e/test_{batching,http,long_histories,tls}.py)
+    end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)
     units+=(transcript_test config_test router_test)
   else
-    end_to_end+=(tests/e2e/test_{admin,purge,tiers}.py)
+    end_to_end+=(tests/e2e/test_{admin,handover,purge,tiers}.py)
   fi
   if (($#)); then end_to_end=("$@"); fi
 

@@ -43,6 +43,9 @@ inline constexpr Metric model_load_seconds{histogram, "model_load_seconds", "Fro
 inline constexpr Metric fallbacks{counter, "fallbacks_total", "Requests that went to a model's fallback, since it had no worker.", {"model"}};
 
 inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis"}};
+inline constexpr Metric moves{counter, "moves_total", "Conversations that a front moved between hosts, by reason and by what arrived.", {"model", "reason", "outcome"}};
+inline constexpr Metric moved_bytes{counter, "moved_bytes_total", "Bytes of snapshots that a front moved between hosts.", {"model"}};
+inline constexpr Metric prefills_ahead{counter, "prefills_ahead_total", "Prompts that were prefilled in idle time, by reason: drain, upgrade, move or join.", {"model", "reason"}};
 inline constexpr Metric discovery_failures{counter, "discovery_failures_total", "Lookups that failed, and left the workers as they were.", {"model"}};
 inline constexpr Metric kv_events{counter, "kv_events_total", "KV events that were followed, by kind: stored, removed, cleared or gap.", {"model", "worker", "kind"}};
 inline constexpr Metric splits{counter, "splits_total", "Turns that were sent to a prefill worker first, by outcome: ok or failed.", {"model", "outcome"}};

@@ -2,6 +2,13 @@
 
 namespace warmline::workers {
 
+FrontKeys FrontKeys::from_hex(std::string_view hex) {
+  constexpr std::size_t digits = 32;
+  if (hex.size() != 3 * digits) return {};
+  const auto part = [&](std::size_t i) { return Key::from_hex(hex.substr(i * digits, digits)).value_or(Key{}); };
+  return {part(0), part(1), part(2)};
+}
+
 Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope, Canonical keys,
                            std::shared_ptr<router::Index::Scope> index, const Hasher& hasher,
                            router::History::Policy how, bool continues_live)

@@ -13,6 +13,17 @@ namespace warmline::workers {
 
 class Engine;
 
+// What a front knows a conversation by. Its host keeps these, and gives the conversation only to that owner.
+struct FrontKeys {
+  Key owner;    // a secret of the front and its replicas
+  Key request;  // the latest
+  Key opening;  // the first
+
+  [[nodiscard]] std::string hex() const { return owner.hex() + request.hex() + opening.hex(); }
+  // All none unless it is such a text.
+  [[nodiscard]] static FrontKeys from_hex(std::string_view hex);
+};
+
 // Who sent a request.
 struct Caller {
   std::string id;  // of the request
@@ -21,6 +32,7 @@ struct Caller {
   std::string paging;  // its wish, as in the header
   bool is_front = false;
   bool continues_reply = false;  // in its dialect, the model finishes a last assistant message
+  FrontKeys front_keys;
 };
 
 // A parsed request, in the form that a worker takes. It holds views of its text.
@@ -85,6 +97,7 @@ struct Prompt {
   bool dropped_hidden_text = false;
   bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
   std::optional<router::Reason> moved;  // why replicas send it to another worker than before
+  FrontKeys front_keys;                 // for a host
 };
 
 }  // namespace warmline::workers

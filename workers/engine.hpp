@@ -66,6 +66,9 @@ struct Profile {
   bool has_snapshots = false;
   bool answers_while_busy = false;  // so one that fails its checks hangs
   std::string kind;                 // of its model, as in ModelFacts
+  Key identity;                     // of its snapshots
+  std::string portable_identity;    // equal on any host whose engine can restore them
+  bool hands_over = false;          // it is a host that can give its conversations to another, and take some
 };
 
 enum class Status : std::uint8_t {
@@ -124,6 +127,16 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // Hands it a request that needs no slot, such as one to tokenize. Returns the body of its answer.
   [[nodiscard]] std::string pass(const Request& request, const Cancelled& cancelled) const;
+
+  // A host that is shutting down, and waits for its conversations to be taken.
+  [[nodiscard]] virtual bool is_leaving() const { return false; }
+  // For one that composes or tokenizes: prefills a prompt that no client has asked for yet. One with slots needs only
+  // its tokens. Returns how many tokens it may have prefilled.
+  virtual std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& /*prompt*/,
+                                    const std::string& /*tenant*/, const Cancelled& /*cancelled*/) const {
+    lease->untouched = true;
+    return 0;
+  }
 
   // For one with slots: saves or settles a slot that is leased for upkeep, and empties one.
   virtual void do_upkeep(router::Lease& /*lease*/) const {}

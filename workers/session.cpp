@@ -17,6 +17,9 @@ Session::Session(router::SharedLease granted, Prompt described, const Endpoint& 
   const std::optional<router::History>& history = prompt.conversation->history;
   if (!history) return;
   forecast.departure = history->departure();
+  for (const router::ServedLink& link : history->links()) {
+    if (link.record && link.record->worker == worker.id) ordered += link.record->ordered;
+  }
   const std::optional<std::size_t> last = history->last_generated();
   if (!last) return;
   const router::ServedLink& reply = history->links()[*last];

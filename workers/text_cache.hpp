@@ -21,6 +21,11 @@ struct PromptStart {
   Key hash;             // of the template and the text, if the text was sampled
 };
 
+// Names a reply's sampled text in the index. No other template's text passes for it.
+inline Key sampled_hash(const Hasher& hasher, std::string_view template_id, std::string_view text) {
+  return Digest(hasher).add(template_id).add(text).key();
+}
+
 // What a template puts around the messages that follow one system block.
 struct PromptFrame {
   splice::Frame text;

@@ -5,6 +5,8 @@ spec:
   replicas: 2
   serviceName: warmline-host
   podManagementPolicy: Parallel
+  # In a rolling update, the fronts must have found a restarted host before the next one hands over to it.
+  minReadySeconds: 45
   selector:
     matchLabels: {app.kubernetes.io/name: warmline-host}
   template:
@@ -12,7 +14,7 @@ spec:
       labels: {app.kubernetes.io/name: warmline-host}
     spec:
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: 720 # timeouts.drain, and time to save the frontiers
+      terminationGracePeriodSeconds: 720 # timeouts.drain for turns and the handover, and time to save the frontiers
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

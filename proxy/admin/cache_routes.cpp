@@ -32,12 +32,12 @@ class SlotPurge {
  public:
   SlotPurge(router::Scheduler& scheduler, const Selection& selection) : scheduler_(scheduler), selection_(selection) {}
 
-  void run(const Fleet& fleet, const workers::Pool& pool) {
+  void run(const Fleet& fleet, const workers::Pool& pool, const Mover& mover) {
     std::vector<std::pair<SharedWorker, std::size_t>> pending;
     for (const SharedWorker& worker : fleet.workers()) {
       if (selection_.model && *selection_.model != worker->endpoint->model->config.name) continue;
       const std::size_t slots = scheduler_.worker(worker->endpoint->index).slots.size();
-      if (slots == 0) out_of_reach.insert(worker->name());
+      if (slots == 0 && !mover.purge(*worker, selection_)) out_of_reach.insert(worker->name());
       for (std::size_t slot = 0; slot < slots; ++slot) pending.emplace_back(worker, slot);
     }
     for (const Stopwatch watch;; std::this_thread::sleep_for(busy_slot_poll)) {
@@ -131,9 +131,10 @@ std::string CacheRoutes::list(const Selection& selection) const {
 
 std::string CacheRoutes::purge(const Selection& selection) const {
   const std::uint64_t errors = database.errors();
+  stop_moves(selection);
   // Slots go first, or idle work would save them again.
   SlotPurge slots(scheduler, selection);
-  slots.run(fleet, pool);
+  slots.run(fleet, pool, mover);
   const auto stopping = [this] { return pool.is_stopping(); };
   json::Object out;
   out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/cluster/cluster.hpp"
+#include "proxy/cluster/mover.hpp"
 #include "proxy/fleet/fleet.hpp"
 #include "router/store/view_store.hpp"
 
@@ -21,6 +21,8 @@ struct CacheRoutes {
   router::ViewStore& views;
   const Cluster& cluster;
   const workers::Pool& pool;
+  const Mover& mover;
+  std::function<void(const router::Selection&)> stop_moves;  // and prefills, which would bring something back
   std::function<void()> forget_texts;  // those in memory, which know no tenant and are rebuilt as turns need them
 };
 

@@ -54,6 +54,13 @@ void add_model_series(Metrics& metrics, Metrics& gauges, const Model& model) {
   const std::string_view current = name(model.residence().state);
   for (const std::string_view state : model_state_names)
     gauges.add(metric::model_state, {model.name(), state}, state == current ? 1 : 0);
+  for (const char* reason : {"drain", "upgrade", "move", "join"})
+    metrics.declare(metric::prefills_ahead, {model.name(), reason});
+  metrics.declare(metric::moved_bytes, {model.name()});
+  for (const char* reason : {"drain", "busy", "join"}) {
+    for (const char* outcome : {"snapshot", "transcript", "failed"})
+      metrics.declare(metric::moves, {model.name(), reason, outcome});
+  }
   if (!model.config().fallback.empty()) metrics.declare(metric::fallbacks, {model.name()});
   if (!model.config().launch) return;
   metrics.declare(metric::model_load_seconds, {model.name()});

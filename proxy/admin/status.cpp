@@ -48,7 +48,7 @@ std::string StatusReport::worker_json(const Worker& member) const {
   const router::Worker worker = scheduler.worker(endpoint.index);
   json::Object out;
   out.text("name", endpoint.name).text("model", endpoint.model->config.name).text("url", endpoint.config.url.text());
-  out.escaped("state", state_of(member, scheduler.is_drained(endpoint.index))).flag("launched", member.is_launched());
+  out.escaped("state", state_of(member, fleet.is_drained(member))).flag("launched", member.is_launched());
   out.number("requests", worker.load()).number("restarts", member.restarts.load());
   if (!member.is_up() && member.checked && !member.is_asleep)
     out.text("cause", endpoint.launched.status().failure.value_or(endpoint.trouble()));
@@ -73,7 +73,7 @@ std::string StatusReport::worker_json(const Worker& member) const {
 
 std::string StatusReport::server_json(const std::vector<SharedWorker>& members) const {
   const auto busy = std::ranges::find_if(members, [&](const SharedWorker& worker) {
-    return worker->membership == Membership::draining && !scheduler.is_drained(worker->endpoint->index);
+    return worker->membership == Membership::draining && !fleet.is_drained(*worker);
   });
   return worker_json(busy == members.end() ? *members.front() : **busy);
 }

@@ -112,6 +112,8 @@ http::Task<> Api::handle(http::Exchange& exchange) {
     response.fields.add("Allow", "POST");
     co_return exchange.respond(response);
   }
+  if (head.method == "POST" && path.starts_with(workers::host::handover_route))
+    co_return co_await hand_over(exchange, path.substr(workers::host::handover_route.size()), tenant.name());
   http::Response response;
   if (names_response(head, path)) {
     const std::string_view id = std::string_view(path).substr(responses_path.size());
@@ -123,12 +125,26 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   exchange.respond(response);
 }
 
+http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, std::string tenant) {
+  if (!settings_->handover.enabled || !speaks_for_others(*settings_, tenant))
+    throw Error(403, "not_a_front", "conversations move only by a key with `front: true`, and with handover.enabled");
+  const http::Body body = co_await exchange.read_body();
+  http::Response response;
+  Waiting waiting(pipeline_.pool, exchange);
+  const auto job = [&] { response = handover_.answer(verb, exchange.head(), body.bytes); };
+  co_await waiting.offload(job);
+  exchange.respond(response);
+}
+
 http::Response Api::answer(const http::Head& head, std::string_view path, const std::string& tenant) {
   if (is_read(head) && path == models_path) return list_models(fleet_);
   if (is_read(head) && path.starts_with(models_path) && path[models_path.size()] == '/') {
     return show_model(fleet_, config::percent_decoded(path.substr(models_path.size() + 1)));
   }
-  if (is_read(head) && path == workers::host::status_route) return {.body = host_status_.json(tenant)};
+  if (is_read(head) && path == workers::host::status_route) {
+    handover_.note_front();
+    return {.body = host_status_.json(tenant)};
+  }
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "proxy/cluster/fronts.hpp"
+#include "proxy/handover/host_routes.hpp"
 #include "proxy/turn/turn.hpp"
 
 namespace warmline::proxy {
@@ -8,8 +9,14 @@ namespace warmline::proxy {
 // The routes of the inference listener. Nothing else of a worker's can be reached through it.
 class Api final : public http::Handler {
  public:
-  Api(const Settings& settings, const Tenants& tenants, Fleet& fleet, const Pipeline& pipeline, HostStatus host_status)
-      : settings_(settings), tenants_(tenants), fleet_(fleet), pipeline_(pipeline), host_status_(host_status) {}
+  Api(const Settings& settings, const Tenants& tenants, Fleet& fleet, const Pipeline& pipeline, HostStatus host_status,
+      HandoverRoutes& handover)
+      : settings_(settings),
+        tenants_(tenants),
+        fleet_(fleet),
+        pipeline_(pipeline),
+        host_status_(host_status),
+        handover_(handover) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
   http::Response refuse(const http::Head& head, const Error& error) override;
@@ -17,6 +24,7 @@ class Api final : public http::Handler {
  private:
   http::Response refuse(const http::Head& head, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
+  http::Task<> hand_over(http::Exchange& exchange, std::string verb, std::string tenant);
   http::Response answer(const http::Head& head, std::string_view path, const std::string& tenant);
 
   const Settings& settings_;
@@ -24,6 +32,7 @@ class Api final : public http::Handler {
   Fleet& fleet_;
   const Pipeline& pipeline_;
   HostStatus host_status_;
+  HandoverRoutes& handover_;
 };
 
 }  // namespace warmline::proxy

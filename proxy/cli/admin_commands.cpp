@@ -114,6 +114,7 @@ void print_turn(Value turn) {
   add("Model", "model", shown(turn["model"]));
   add("Paging", "paging", shown(turn["paging"]));
   add("Worker", "worker", shown(turn["worker"]) + (turn["slot"] ? ", slot " + grouped(turn["slot"]) : ""));
+  add("Moved", "moved_from", fmt::format("its conversation was handed over from {}", shown(turn["moved_from"])));
   if (turn["attempts"].count() > 1U) rows.push_back({"Attempts", grouped(turn["attempts"])});
   add("Cache", "cache", fmt::format("{}: {}", shown(turn["cache"]), why_there(turn)));
   add("Miss", "miss", fmt::format("{}: {}", shown(turn["miss"]), proxy::meaning_of_miss(turn["miss"].escaped())));

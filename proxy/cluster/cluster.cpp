@@ -23,6 +23,7 @@ Cluster::Cluster(const config::Cluster& settings, const Hasher& own)
     : has_replicas(settings.valkey || !settings.secret.empty()),
       hasher("warmline cluster " + settings.secret),
       salter(has_replicas ? hasher : own),
+      owner(salter("owner")),
       id(own("replica").hex()),
       process(workers::random_hex(12)),
       placements(connect(settings, settings.timeout, "placements")),

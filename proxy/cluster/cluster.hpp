@@ -20,6 +20,7 @@ struct Cluster {
   const bool has_replicas;
   const Hasher hasher;  // gives every replica the same keys. They never choose what a worker reads
   const Hasher salter;
+  const Key owner;            // what its hosts know it and its replicas by
   const std::string id;       // stays for as long as the data folder does
   const std::string process;  // new at each start
   // Null without Valkey. There are two, so that no placement waits behind a long response.

@@ -11,15 +11,14 @@ namespace {
 
 constexpr std::size_t max_name_bytes = 256;
 
-// Where no tenants are listed, every client may do everything.
+bool is_name(std::string_view text) { return text.size() <= max_name_bytes && config::is_word(text, "_.-"); }
+
+}  // namespace
+
 bool speaks_for_others(const config::Config& config, std::string_view tenant) {
   const auto found = std::ranges::find(config.tenants, tenant, &config::Tenant::name);
   return config.tenants.empty() || (found != config.tenants.end() && found->front);
 }
-
-bool is_name(std::string_view text) { return text.size() <= max_name_bytes && config::is_word(text, "_.-"); }
-
-}  // namespace
 
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller) {
   const std::string_view id = head.field(workers::host::front_header);
@@ -33,6 +32,7 @@ void adopt_from_front(const config::Config& config, const http::Head& head, bool
                 "X-Warmline-Front and X-Warmline-Tenant take letters, digits, '_', '.' and '-'");
   caller.is_front = true;
   caller.continues_reply = !head.field(workers::host::continue_header).empty();
+  if (trusted) caller.front_keys = workers::FrontKeys::from_hex(head.field(workers::host::keys_header));
   if (trusted && takes_id) caller.id = id;
   if (!tenant.empty()) caller.tenant = tenant;
 }
@@ -64,6 +64,7 @@ std::string HostStatus::json(std::string_view tenant) const {
   json::Object status;
   status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);
   status.flag("draining", activity.draining).flag("takes_tenants", speaks_for_others(*settings, tenant));
+  status.flag("hands_over", settings->handover.enabled);
   return status.flag("isolates_tenants", !settings->tenants.empty()).raw("models", models.str()).str();
 }
 

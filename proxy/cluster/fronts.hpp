@@ -8,6 +8,9 @@
 // What this process, as a host, hears from its fronts and tells them. Their side is workers/host/.
 namespace warmline::proxy {
 
+// Where no tenants are listed, every client may do everything.
+[[nodiscard]] bool speaks_for_others(const config::Config& config, std::string_view tenant);
+
 // If the request is a front's, takes its tenant, and with `takes_id` its id. Throws Error unless the caller's own
 // tenant may speak for others.
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller);

@@ -19,12 +19,31 @@ Key stand_in(const Hasher& hasher, const workers::Request& request) {
   return Digest(hasher).add(request.caller.tenant).add(prompt.empty() ? request.caller.id : prompt).key();
 }
 
+// None if some worker has slots.
+std::pair<std::vector<SharedWorker>, std::vector<router::Site>> sites_of(const Placer& placer, const Model& model,
+                                                                         const std::vector<std::size_t>& avoid) {
+  std::vector<SharedWorker> members;
+  std::vector<router::Site> sites;
+  for (const router::WorkerLoad& load : placer.scheduler.loads(model.index)) {
+    const SharedWorker worker = model.worker_at(load.worker);
+    if (!worker || load.settings.only_prefills || std::ranges::count(avoid, load.worker) > 0) continue;
+    if (load.slots > 0) return {};
+    const std::shared_ptr<const workers::Engine> engine = worker->engine();
+    const workers::SharedLoad shared = engine->shared_load();
+    const std::size_t limit = load.settings.max_concurrent;
+    sites.push_back({place_of(placer.cluster, *engine), load.requests + load.foreign + shared.foreign,
+                     limit == 0 ? shared.capacity : limit, load.settings.weight});
+    members.push_back(worker);
+  }
+  return {std::move(members), std::move(sites)};
+}
+
 }  // namespace
 
 Placement::Placement(const Placer& placer, const Model& model, const workers::Request& request, const DriftRules& drift)
     : placer_(placer),
       model_(model),
-      prefix_(key_prefix("place", request.caller.tenant)),
+      tenant_(request.caller.tenant),
       records_(placer.index, request.caller.tenant, model.name(), unix_now()) {
   const Hasher& hasher = placer.cluster.hasher;
   if (request.transcript)
@@ -46,7 +65,8 @@ void Placement::take_keys(const Canonical& canonical) {
 http::Task<std::vector<std::string>> Placement::ask_replicas() {
   if (!placer_.cluster.placements || keys_.empty()) co_return std::vector<std::string>();
   router::Valkey::Command command{"MGET"};
-  for (const Key key : keys_) command.push_back(prefix_ + key.hex());
+  const std::string prefix = key_prefix("place", tenant_);
+  for (const Key key : keys_) command.push_back(prefix + key.hex());
   router::Valkey::Reply shared = co_await ask(*placer_.cluster.placements, std::move(command));
   if (!shared) placer_.metrics.add(metric::cache_failures, {"valkey"});
   co_return std::move(shared).value_or(std::vector<std::string>());
@@ -55,6 +75,7 @@ http::Task<std::vector<std::string>> Placement::ask_replicas() {
 // Either may have missed a turn, so the latest request that one of them knows decides.
 void Placement::find_home(const std::vector<std::string>& shared) {
   for (std::size_t i = 0; i < keys_.size() && placeable_.home == 0; ++i) {
+    latest_ = keys_[i];
     if (i < shared.size()) std::from_chars(shared[i].data(), shared[i].data() + shared[i].size(), placeable_.home);
     if (placeable_.home != 0) {
       basis_ = "valkey";
@@ -68,26 +89,15 @@ void Placement::find_home(const std::vector<std::string>& shared) {
 void Placement::choose(workers::Prompt& prompt) const {
   // Events tell every replica where a conversation is.
   if (placeable_.home == 0 && prompt.route.blocks) return;
-  std::vector<std::size_t> indices;
-  std::vector<router::Site> sites;
-  for (const router::WorkerLoad& load : placer_.scheduler.loads(model_.index)) {
-    const SharedWorker worker = model_.worker_at(load.worker);
-    if (!worker || load.settings.only_prefills || std::ranges::count(prompt.route.avoid, load.worker) > 0) continue;
-    if (load.slots > 0) return;
-    const std::shared_ptr<const workers::Engine> engine = worker->engine();
-    const workers::SharedLoad shared = engine->shared_load();
-    const std::size_t limit = load.settings.max_concurrent;
-    sites.push_back({place_of(placer_.cluster, *engine), load.requests + load.foreign + shared.foreign,
-                     limit == 0 ? shared.capacity : limit, load.settings.weight});
-    indices.push_back(load.worker);
-  }
+  if (!keys_.empty()) prompt.front_keys = {placer_.cluster.owner, keys_.front(), keys_.back()};
+  const auto [members, sites] = sites_of(placer_, model_, prompt.route.avoid);
   if (sites.empty()) return;
   // A first turn has little to find at home, and many conversations may open with the same words.
   router::Placeable placeable = placeable_;
   const auto home = std::ranges::find(sites, placeable.home, &router::Site::place);
   if (!placeable.continues && (home == sites.end() || home->load > home->capacity)) placeable.home = 0;
   const router::Destination destination = router::rendezvous(sites, placeable);
-  prompt.route.only = indices[destination.site];
+  prompt.route.only = members[destination.site]->endpoint->index;
   prompt.moved = destination.loss;
 }
 
@@ -99,13 +109,33 @@ void Placement::note(const workers::Engine& engine, router::Grant& grant) {
     grant.loss.reset();
   }
   placer_.metrics.add(metric::placements, {model_.name(), at_home ? basis_ : "hash"});
-  for (std::size_t i = 0; i < keys_.size(); ++i) {
-    if (i != 0 && i + 1 != keys_.size()) continue;
-    records_.put(keys_[i], {.worker = place});
-    if (!placer_.cluster.placements) continue;
-    placer_.cluster.placements->send({"SET", prefix_ + keys_[i].hex(), std::to_string(place), "PX",
-                                      std::to_string(placer_.settings->index.ttl.count())});
+  if (!keys_.empty()) placer_.settle_at(model_, tenant_, keys_.front(), engine);
+  if (keys_.size() > 1) placer_.settle_at(model_, tenant_, keys_.back(), engine);
+}
+
+Placement::Home Placement::home(const router::RouteRequest& route) const {
+  if (!placeable_.continues) return {};
+  const Model::Workers members = model_.workers();
+  for (const SharedWorker& worker : *members) {
+    const std::shared_ptr<const workers::Engine> engine = worker->engine();
+    if (engine && place_of(placer_.cluster, *engine) == placeable_.home)
+      return {worker, {{}, latest_, keys_.back()}, std::ranges::count(route.avoid, worker->endpoint->index) > 0};
   }
+  return {};
+}
+
+SharedWorker Placer::new_home(const Model& model, Key opening, const std::vector<std::size_t>& avoid) const {
+  const auto [members, sites] = sites_of(*this, model, avoid);
+  return sites.empty() ? nullptr : members[router::rendezvous(sites, {.conversation = opening.low}).site];
+}
+
+void Placer::settle_at(const Model& model, const std::string& tenant, Key request,
+                       const workers::Engine& engine) const {
+  const std::uint64_t place = place_of(cluster, engine);
+  router::Index::Scope(index, tenant, model.name(), unix_now()).put(request, {.worker = place});
+  if (!cluster.placements) return;
+  cluster.placements->send({"SET", key_prefix("place", tenant) + request.hex(), std::to_string(place), "PX",
+                            std::to_string(settings->index.ttl.count())});
 }
 
 }  // namespace warmline::proxy

@@ -16,6 +16,8 @@ bool is_same_engine(config::Url a, config::Url b) {
 }
 
 void set_membership(Worker& worker, Membership membership) {
+  if (worker.membership == Membership::member || membership == Membership::member)
+    worker.owes_handover = membership != Membership::member && worker.engine();
   worker.endpoint->set_draining(membership != Membership::member);
   worker.membership = membership;
 }
@@ -133,10 +135,14 @@ void Fleet::remove(Worker& worker) {
 bool Fleet::finish_removal(Model& model, Worker& worker) {
   if (worker.membership != Membership::leaving) return false;
   const std::scoped_lock lock(membership_mutex_);
-  if (worker.membership != Membership::leaving || !scheduler_.is_drained(worker.endpoint->index)) return false;
+  if (worker.membership != Membership::leaving || !is_drained(worker)) return false;
   take_out(model, worker);
   log::info("worker {} has left", worker.name());
   return true;
+}
+
+bool Fleet::is_drained(const Worker& worker) const {
+  return !worker.owes_handover && scheduler_.is_drained(worker.endpoint->index);
 }
 
 SharedModel Fleet::model_named(std::string_view name) const {

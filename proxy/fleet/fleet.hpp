@@ -36,6 +36,8 @@ class Fleet {
   void resume(Worker& worker);
   // Drains it; the monitor then calls `finish_removal`. Throws Error (409) for a launched engine.
   void remove(Worker& worker);
+  // Its turns have ended, and its conversations have been saved or handed over, as far as they will be.
+  [[nodiscard]] bool is_drained(const Worker& worker) const;
   // Removes a leaving worker if it has drained.
   bool finish_removal(Model& model, Worker& worker);
 

@@ -61,7 +61,7 @@ void Monitor::watch(const SharedModel& model) {
     PeriodicTask& check = found->second;
     if (!check.running && fleet_.finish_removal(*model, *worker)) continue;
     // A check of a silent worker may outlast the interval, and one after another would never let it leave.
-    if (worker->membership == Membership::leaving && !worker->is_up()) continue;
+    if (worker->membership == Membership::leaving && !worker->is_up() && !worker->owes_handover) continue;
     check.interval = worker->is_up() || worker->is_asleep ? interval : std::min(interval, recheck_interval);
     start_if_due(check);
   }

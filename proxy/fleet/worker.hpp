@@ -51,9 +51,10 @@ class Worker {
 
   std::atomic<Membership> membership = Membership::member;  // the fleet sets it
   std::atomic<std::uint64_t> restarts = 0;
-  std::atomic<bool> checked = false;     // at least once, whatever came of it
-  std::atomic<bool> restarting = false;  // a new process answers, and is being probed
-  std::atomic<bool> is_asleep = false;   // its server answers, but has not loaded the model
+  std::atomic<bool> checked = false;        // at least once, whatever came of it
+  std::atomic<bool> restarting = false;     // a new process answers, and is being probed
+  std::atomic<bool> is_asleep = false;      // its server answers, but has not loaded the model
+  std::atomic<bool> owes_handover = false;  // it is draining, and its conversations have yet to be seen to
   std::atomic<double> prefill_seconds_per_token = 0;
   Ejection ejection;
 

@@ -24,6 +24,7 @@ std::string TurnReport::json() const {
   if (!paging.empty()) out.text("paging", paging);
   if (!worker.empty()) {
     out.text("worker", worker);
+    if (!moved_from.empty()) out.text("moved_from", moved_from);
     count("slot", slot);
     out.escaped("cache", name(source)).flag("spliced", spliced).number("messages", messages);
     if (miss) out.escaped("miss", name(miss->reason)).number("miss_message", miss->message);

@@ -22,6 +22,7 @@ struct TurnReport {
   std::string paging;  // as in the response header
 
   std::string worker;
+  std::string moved_from;  // the host that its conversation came from
   std::optional<std::size_t> slot;
   std::size_t attempts = 0;
   std::size_t messages = 0;

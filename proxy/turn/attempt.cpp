@@ -40,10 +40,12 @@ http::Task<> Attempt::prepare(const Channel& channel) {
   channel.report.prepare_s += watch.seconds();
 }
 
-void Attempt::commit_request() {
+void Attempt::commit_request(bool keeps_recent) {
   const auto slot = static_cast<std::uint32_t>(session_->slot().value_or(session_->rank()));
-  if (conversation_->history)
-    pending_ = conversation_->history->commit({worker->endpoint->id, slot, engine->process()});
+  if (!conversation_->history) return;
+  const workers::Endpoint& endpoint = *worker->endpoint;
+  pending_ = conversation_->history->commit({endpoint.id, slot, engine->process()});
+  if (keeps_recent) recent = RecentConversation::of(*conversation_, endpoint.model->config.name, endpoint.id);
 }
 
 http::Task<> Attempt::forward(const Channel& channel) {
@@ -55,7 +57,7 @@ http::Task<> Attempt::forward(const Channel& channel) {
   http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls,
                         shorter ? *shorter : channel.timeouts, endpoint.stalls);
   const Waiting::Watch watch = channel.waiting.watch(call);
-  const auto commit = [this] { commit_request(); };
+  const auto commit = [&] { commit_request(channel.keeps_recent); };
   try {
     co_await call.post(conversation_->request->path, fields, request.body);
   } catch (const Error&) {
@@ -93,6 +95,7 @@ http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& wait
     const auto commit = [&] { key = pending_->commit(reply); };
     if (!ran_in_memory(commit)) co_await waiting.finish_on_pool(commit);
   }
+  if (recent) std::tie(recent->reply, recent->tokens) = std::pair(key.value_or(Key{}), reply.usage.prompt.value_or(0));
   co_return session_->finish(reply, key);
 }
 

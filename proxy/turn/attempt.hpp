@@ -1,5 +1,6 @@
 #pragma once
 
+#include "proxy/cluster/recent_conversations.hpp"
 #include "proxy/fleet/worker.hpp"
 #include "proxy/report/turn_report.hpp"
 #include "proxy/turn/relay.hpp"
@@ -15,6 +16,7 @@ struct Channel {
   TurnReport& report;
   const config::Timeouts& timeouts;
   bool without_output_limit = false;
+  bool keeps_recent = false;
 };
 
 // One try of a request on the worker that it was granted: the calls of its session, and what goes into the index.
@@ -35,11 +37,13 @@ class Attempt {
 
   const SharedWorker worker;
   const std::shared_ptr<const workers::Engine> engine;
+  // For the recent conversations, once it has finished. Null if it is none.
+  std::shared_ptr<RecentConversation> recent;
 
  private:
   http::Task<> prepare(const Channel& channel);
   http::Task<> forward(const Channel& channel);
-  void commit_request();
+  void commit_request(bool keeps_recent);
 
   std::unique_ptr<workers::Session> session_;
   std::shared_ptr<workers::Conversation> conversation_;

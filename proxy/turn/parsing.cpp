@@ -114,6 +114,10 @@ bool asks_for_several(json::Value body, Route route) {
 
 }  // namespace
 
+Key scope_of(const Hasher& hasher, std::string_view tenant, std::string_view model, json::Value adapters) {
+  return Digest(hasher).add(tenant).add(model).add(adapters ? json::digest(hasher, adapters) : Key{}).key();
+}
+
 Received::~Received() { http::SpareBodies::of_thread().give(body); }
 
 std::size_t Parsed::size_bytes() const {
@@ -187,8 +191,7 @@ std::shared_ptr<workers::Conversation> Parser::key(const std::shared_ptr<Parsed>
   const std::shared_ptr<const workers::Request> request(parsed, &parsed->request);
   const std::string& tenant = request->caller.tenant;
   const std::string& name = parsed->model->name();
-  const json::Value adapters = request->body["lora"];
-  const Key scope = Digest(hasher).add(tenant).add(name).add(adapters ? json::digest(hasher, adapters) : Key{}).key();
+  const Key scope = scope_of(hasher, tenant, name, request->body["lora"]);
   const Abilities& can = parsed->model->abilities();
   Recognizer::Reading& reading = parsed->own ? *parsed->own : parsed->as_sent.value();
   if (!request->transcript || can.keyed_by_workers) {

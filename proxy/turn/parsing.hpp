@@ -51,6 +51,10 @@ struct ReplyForm {
   std::unique_ptr<ReplyWriter> writer;
 };
 
+// What slots and snapshots are kept apart by.
+[[nodiscard]] Key scope_of(const Hasher& hasher, std::string_view tenant, std::string_view model,
+                           json::Value adapters = {});
+
 // Its calls throw Error. They read the store, and may be repeated if that throws.
 struct Parser {
   // `shared` is null unless replicas share stored responses. It must outlive the writer. `model_name` is

@@ -252,7 +252,7 @@ class Turn {
     prompt.renders_plainly = plainly_;
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
     relay_->expect_prompt(prompt.route.counted_length());
-    if (placement != nullptr) placement->choose(prompt);
+    if (placement != nullptr) co_await go_to_host(*placement, prompt);
     prompt.route.max_hold = std::min(settings_->timeouts.hold, settings_->timeouts.queue / 2);
     if (report_.attempts == 1) report_.overhead_s = watch_.seconds() - report_.queue_s;
 
@@ -274,9 +274,35 @@ class Turn {
     Attempt& attempt = attempt_.emplace(worker, worker->engine());
     report_.worker = worker->name();
     if (placement != nullptr) placement->note(*attempt.engine, lease->grant);
-    const Channel channel{client_, waiting_, *relay_, report_, settings_->timeouts, without_output_limit_};
+    const Channel channel{client_,       waiting_, *relay_, report_, settings_->timeouts, without_output_limit_,
+                          keeps_recent()};
     co_await attempt.run(std::move(lease), std::move(prompt), channel);
     co_return true;
+  }
+
+  // A conversation that has to leave its host is fetched first.
+  Task<> go_to_host(const Placement& placement, workers::Prompt& prompt) {
+    placement.choose(prompt);
+    const Model& model = *choice_->model();
+    if (!model.abilities().keyed_by_workers) co_return;
+    const Placement::Home home = placement.home(prompt.route);
+    const SharedWorker to = prompt.route.only ? model.worker_at(*prompt.route.only) : nullptr;
+    report_.moved_from = steps_.mover.origin_of(home.keys.request);
+    if (!to || !home.worker || home.worker == to || !steps_.mover.can_give(*home.worker)) co_return;
+    const Stopwatch watch;
+    Mover::Moved moved;
+    const auto job = [&] { moved = steps_.mover.fetch(model, home, to, report_.tenant, waiting_.cancelled()); };
+    co_await waiting_.offload(job);
+    report_.queue_s += watch.seconds();
+    report_.moved_from = moved.from;
+    if (moved.to && moved.to->takes_turns() && std::ranges::count(prompt.route.avoid, moved.to->endpoint->index) == 0)
+      prompt.route.only = moved.to->endpoint->index;
+  }
+
+  // Nothing could be done with one that a plain OpenAI server holds, unless a front asks for it.
+  [[nodiscard]] bool keeps_recent() const {
+    const Abilities& can = choice_->model()->abilities();
+    return settings_->handover.enabled && (can.composes || can.tokenizes || from_front_);
   }
 
   // Throws unless some worker turns out to be back.
@@ -307,6 +333,7 @@ class Turn {
   Task<> finish() {
     const workers::Outcome outcome = co_await attempt_->finish(relay_->reply(), waiting_);
     note(outcome);
+    if (attempt_->recent) steps_.recent.note(std::move(attempt_->recent));
     finished_ = true;
     report_.usage = relay_->reply().usage;
     book_saving(*attempt_->worker, report_, relay_->form.streams);

@@ -1,7 +1,8 @@
 #pragma once
 
 #include "proxy/access/tenants.hpp"
-#include "proxy/cluster/placement.hpp"
+#include "proxy/cluster/mover.hpp"
+#include "proxy/cluster/recent_conversations.hpp"
 #include "proxy/fleet/loader.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/report/activity.hpp"
@@ -16,12 +17,14 @@ struct Pipeline {
   const Parser& parser;
   Loader& loader;
   const Placer& placer;
+  Mover& mover;
   const Pager& pager;
   router::Scheduler& scheduler;
   RetryPolicy& retries;
   const Health& health;
 
   workers::Pool& pool;
+  RecentConversations& recent;
   RequestLog& log;
   Activity& activity;
 };

@@ -31,7 +31,7 @@ template <typename Codec, typename R>
 decltype(auto) fields(Codec&& codec, R& r) {
   return std::forward<Codec>(codec)(r.kv, r.spelling, r.reasoning, r.reply, r.alias, r.text, r.worker, r.tools,
                                     r.options, r.slot, r.process, r.depth, r.tokens, r.used_s, r.generated, r.replayed,
-                                    r.thoughtful, r.continued, r.cut, added_later);
+                                    r.thoughtful, r.continued, r.cut, added_later, r.ordered);
 }
 
 std::optional<Record> decode(std::string_view bytes) {

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from tests.batching.engines import BLOCK, CONTEXT, Sglang, Vllm
-from tests.e2e import web
+from tests.e2e import cli, web
 from tests.e2e.agent import Agent, filler, is_same_state, signature
 from tests.e2e.lab import Lab
 from tests.e2e.tap import Tap
@@ -447,3 +447,18 @@ def test_a_dead_prefiller_leaves_the_turn_whole(lab, engines):
     prefiller.kill()
     assert step(Agent("dead", 3000), proxy).message["content"].strip() == TEXT
     assert proxy.metric("splits_total", outcome="failed") == 1
+
+
+def test_a_drained_workers_conversations_are_prefilled_on_the_other(lab, engines):
+    old, new = engines("vllm", "second")
+    proxy, agents = before(lab, old), [Agent(f"drained {number}") for number in range(3)]
+    last = [step(agent, proxy) for agent in agents * 2][3:]
+    cli.tell(proxy, "workers", "add", new.url)
+    cli.tell(proxy, "workers", "drain", old.url)
+    saved, turns = proxy.metric("cached_tokens_total"), [step(agent, proxy) for agent in agents]
+    print("prompt and cached tokens after the drain:", [counts(turn.answer)[:2] for turn in turns])
+    assert {turn.worker for turn in turns} == {new.name}
+    assert all(counts(later.answer)[1] >= counts(earlier.answer)[0] for earlier, later in zip(last, turns, strict=True))
+    # All that counts as saved is the tools, which the later ones found from the first.
+    assert proxy.metric("cached_tokens_total") - saved < sum(counts(turn.answer)[1] for turn in turns) / 2
+    assert all(continues(step(agent, proxy), turn) for agent, turn in zip(agents, turns, strict=True))

@@ -17,6 +17,7 @@ from tests.e2e.test_paging import PASTE, chat, outcome, paging
 RULE_TESTS = ROOT / "tests/deploy/alerts_test.yml"
 # Healthy traffic leaves these at zero. Every other query must come out above it.
 MAY_BE_ZERO = {"Workers down", "Queued", "Queue depth", "Requests in progress", "Errors and retries", "Cache failures"}
+MAY_BE_ZERO |= {"Moves between hosts", "Bytes moved", "Prefills ahead"}  # tests/e2e/test_handover.py has their counts
 
 
 def start_prometheus(lab, proxy):

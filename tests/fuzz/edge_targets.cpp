@@ -5,6 +5,7 @@
 #include "config/schema.hpp"
 #include "proxy/access/cors.hpp"
 #include "proxy/admin/guard.hpp"
+#include "proxy/cluster/conversation_copy.hpp"
 #include "proxy/http/parser.hpp"
 #include "router/sim/trace.hpp"
 #include "router/store/codec.hpp"
@@ -102,6 +103,10 @@ void stored_value(std::string_view input) {
     promise(input.starts_with(router::Encoder()(key, name, tokens, used).take()), "what is decoded encodes the same");
   }
   if (const auto named = Key::from_hex(input)) promise(Key::from_hex(named->hex()) == named, "a key survives its name");
+  if (const auto copy = proxy::ConversationCopy::decode(input)) {
+    promise(input.starts_with(copy->encode()) && copy->snapshot.position <= copy->snapshot.tokens.size(),
+            "a copy is sound");
+  }
   const std::string profile = workers::llama::SlotProfile::parse(std::string(input)).serialize();
   promise(workers::llama::SlotProfile::parse(profile).serialize() == profile, "a probe's results survive the store");
 }

@@ -15,10 +15,8 @@ std::string_view bytes_of(TokenSpan ids) {
   return {static_cast<const char*>(static_cast<const void*>(ids.data())), ids.size_bytes()};
 }
 
-// No other template's ids, and no text of another engine's, pass for these.
 Key hash_of(const BatchingEngine& engine, std::string_view bytes) {
-  const Hasher& hasher = engine.services.hasher;
-  return Digest(hasher).add(engine.profile().template_id).add(hasher(bytes)).key();
+  return sampled_hash(engine.services.hasher, engine.profile().template_id, bytes);
 }
 
 Key start_key(const BatchingEngine& engine, Key reply) {

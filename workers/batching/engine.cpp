@@ -103,6 +103,14 @@ std::optional<std::size_t> BatchingEngine::count_text(std::string_view text, con
   return found.chat ? count_of(tokenizer(cancelled).of_text(text)) : std::nullopt;
 }
 
+std::size_t BatchingEngine::prefill_ahead(const router::SharedLease& lease, const Prompt& prompt,
+                                          const std::string& tenant, const Cancelled& cancelled) const {
+  if (!prompt.conversation || !found.chat) return Engine::prefill_ahead(lease, prompt, tenant, cancelled);
+  const std::size_t tokens = prefill_alone(*this, lease, prompt, cancelled);
+  services.metrics.add(metric::ordered_tokens, {endpoint->model->config.name, "ahead"}, static_cast<double>(tokens));
+  return tokens;
+}
+
 Tokenizer BatchingEngine::tokenizer(const Cancelled& cancelled) const {
   return {http, traits, profile().model, {services.settings->timeouts.health_check, cancelled}};
 }

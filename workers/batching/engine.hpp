@@ -34,6 +34,8 @@ class BatchingEngine final : public Engine {
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override;
   [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
+  std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& prompt, const std::string& tenant,
+                            const Cancelled& cancelled) const override;
 
   [[nodiscard]] Tokenizer tokenizer(const Cancelled& cancelled) const;
   // Whether it may be served this conversation's sampled tokens.

@@ -109,7 +109,8 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     }
   }
   if (found.chat) {
-    Digest digest(services.hasher);
+    const Hasher same_everywhere("warmline profile");
+    Digest digest(same_everywhere);
     for (const Token token : found.chat->sample) digest.add(static_cast<std::uint64_t>(token));
     profile.template_id = digest.add(profile.model).key().hex();
     profile.tokenizes = true;

@@ -105,6 +105,15 @@ class BatchingSession final : public Session {
     return Session::finish(counted, key);
   }
 
+  std::size_t prefill_alone(const Cancelled& cancelled) {
+    lease->untouched = false;
+    Reply reply;
+    reply.absorb(json::Document(ask_for_prefill(engine_, rank(), "", cancelled)).root());
+    lease->prefilled();
+    const std::size_t tokens = reply.usage.prompt.value_or(0);
+    return tokens - std::min(tokens, reply.usage.cached.value_or(0));
+  }
+
  private:
   [[nodiscard]] bool continues() const { return composed_ && composed_->base_reply; }
   [[nodiscard]] TokenSpan sent_ids() const { return continues() ? TokenSpan(composed_->ids) : TokenSpan(); }
@@ -152,20 +161,24 @@ class BatchingSession final : public Session {
     return request;
   }
 
-  // Returns the members of the parameters with which the decoder fetches the prefill.
-  std::string prefill_elsewhere(router::Lease& prefill, const Cancelled& cancelled) {
-    BodyEdits edits = edits_for(*prefiller_, false, true);
-    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids"})
+  std::string ask_for_prefill(const BatchingEngine& engine, std::size_t its_rank, std::string_view transfer,
+                              const Cancelled& cancelled) {
+    BodyEdits edits = edits_for(engine, false, true);
+    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids", "n"})
       edits.remove(field);
     edits.set("max_tokens", "1");
     edits.set("ignore_eos", "true");  // some releases hand over only a request that reached its limit
-    set_prompt_ids(edits, *prefiller_->traits.protocol, sent_ids(), R"("do_remote_decode":true)");
+    set_prompt_ids(edits, *engine.traits.protocol, sent_ids(), transfer);
     CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled};
-    if (const std::string id = prefiller_->rank_id(prefill.grant.rank); !id.empty())
+    if (const std::string id = engine.rank_id(its_rank); !id.empty())
       options.headers.push_back(std::string(rank_header) + ": " + id);
+    return body_of(engine.http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path);
+  }
 
+  // Returns the members of the parameters with which the decoder fetches the prefill.
+  std::string prefill_elsewhere(router::Lease& prefill, const Cancelled& cancelled) {
     const json::Document answer(
-        body_of(prefiller_->http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path));
+        ask_for_prefill(*prefiller_, prefill.grant.rank, R"("do_remote_decode":true)", cancelled));
     Reply reply;
     reply.absorb(answer.root());
     prefill.prefilled();
@@ -210,6 +223,11 @@ class BatchingSession final : public Session {
 };
 
 }  // namespace
+
+std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt,
+                          const Cancelled& cancelled) {
+  return BatchingSession(engine, std::move(lease), std::move(prompt)).prefill_alone(cancelled);
+}
 
 std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt) {
   return std::make_unique<BatchingSession>(engine, std::move(lease), std::move(prompt));

@@ -8,6 +8,7 @@
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/host_protocol.hpp"
+#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::host {
 namespace {
@@ -74,7 +75,9 @@ class HostSession final : public Session {
     BodyEdits edits = common_edits(engine_.profile().model, client_streams, without_output_limit);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
-    return {worker_body(asked().body, edits), client_streams, headers_for(asked().caller)};
+    WorkerRequest request{worker_body(asked().body, edits), client_streams, headers_for(asked().caller)};
+    if (prompt.front_keys.request) request.headers.emplace_back(keys_header, prompt.front_keys.hex());
+    return request;
   }
 
   void hear(const ResponseHeaders& header) override {
@@ -138,7 +141,10 @@ class HostEngine final : public Engine {
   }
 
   [[nodiscard]] Status check() override {
+    bool told = false;
+    const ScopeExit note([&] { is_leaving_ = told; });
     const HostStatus status(ask_server(http_, status_route), endpoint->model_name());
+    told = status.all["draining"].is_true();
     if (status.capacity() == 0) return Status::unavailable;
     learn_load(status);
     if (status.all["process"].text() != profile().process) return Status::replaced;
@@ -147,6 +153,7 @@ class HostEngine final : public Engine {
     return context == 0 || context == profile().context ? Status::serving : Status::outdated;
   }
 
+  [[nodiscard]] bool is_leaving() const override { return is_leaving_; }
   [[nodiscard]] SharedLoad shared_load() const override { return {foreign_, capacity_}; }
 
   [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override {
@@ -176,6 +183,7 @@ class HostEngine final : public Engine {
 
   HttpClient http_;
   bool isolates_tenants_;
+  std::atomic<bool> is_leaving_ = false;
   std::atomic<std::size_t> foreign_ = 0;
   std::atomic<std::size_t> capacity_ = 0;
 };
@@ -201,7 +209,8 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .keys_transcripts = true,
                   .pages = true,
                   .answers_while_busy = true,
-                  .kind = status.model["kind"].text()};
+                  .kind = status.model["kind"].text(),
+                  .hands_over = status.all["hands_over"].is_true() && status.all["takes_tenants"].is_true()};
   return std::make_shared<HostEngine>(services, std::move(endpoint), std::move(profile), status);
 }
 

@@ -122,6 +122,18 @@ fs::path find_engine(const fs::path& configured) {
 }
 
 std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, stamp); }
+std::string portable_identity(const LaunchSpec& spec) {
+  std::string text;
+  for (const std::vector<std::string>* words : {&spec.args, &spec.command}) {
+    for (const std::string& word : *words) {
+      std::error_code no_file;
+      const auto size = fs::file_size(word, no_file);
+      text += (no_file ? word : std::to_string(size)) + "\n";
+    }
+  }
+  return text;
+}
+
 std::string strict_identity(const LaunchSpec& spec) { return identity_by(spec, strict_stamp); }
 
 }  // namespace warmline::workers

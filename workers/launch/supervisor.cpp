@@ -92,7 +92,8 @@ void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::seconds grace
 class Supervisor::Fleet {
  public:
   explicit Fleet(LaunchSpec spec) : spec_(std::move(spec)), ports_(spec_.replicas), loading_(spec_.gpus.size()) {
-    statuses_.assign(spec_.replicas, {.identity = checked_identity(spec_)});
+    statuses_.assign(spec_.replicas,
+                     {.identity = checked_identity(spec_), .portable_identity = portable_identity(spec_)});
     for (const auto& port : ports_) {
       replicas_.push_back({replica_name(spec_.name, replicas_.size()), port.number(),
                            spec_.command.empty() ? random_hex(key_bytes) : ""});

@@ -104,6 +104,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
 
   // An identity holds only for as long as a restart would be noticed.
   const SlotProfile& slot = can.slot;
+  std::string portable;
   if (slot.sees_folder && slot.keeps_idle_slots && !slot.fingerprint.empty() &&
       (launched.supervisor || !instance.empty())) {
     std::string adapters;
@@ -112,6 +113,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
         short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id, props["build_info"].text(),
                                meta["n_params"].raw(), meta["size"].raw(), adapters));
     can.identity = Digest(services.hasher).add(state).add(process.identity).key();
+    portable = short_hash(state + process.portable_identity);
     services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
   }
 
@@ -128,7 +130,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .continues_calls = can.splices(true),
                   .has_snapshots = static_cast<bool>(can.identity),
                   .answers_while_busy = true,
-                  .kind = can.reads_images ? "vision" : "chat"};
+                  .kind = can.reads_images ? "vision" : "chat",
+                  .identity = can.identity,
+                  .portable_identity = portable};
   if (slot.fingerprint.empty()) profile.kind.clear();  // it completes no text
   return std::make_shared<LlamaEngine>(services, std::move(endpoint), std::move(profile), std::move(can));
 }
@@ -286,6 +290,13 @@ std::optional<std::size_t> LlamaEngine::count_text(std::string_view text, const 
   std::optional<std::size_t> count;
   if_declined([&] { count = client.count_tokens(text, SIZE_MAX, {render_timeout, cancelled}); });
   return count;
+}
+
+std::size_t LlamaEngine::prefill_ahead(const router::SharedLease& lease, const Prompt& prompt,
+                                       const std::string& tenant, const Cancelled& cancelled) const {
+  const json::Value adapters = prompt.conversation ? prompt.conversation->request->body["lora"] : json::Value();
+  return fill_slot(*this, *lease, {prompt.route.scope, tenant, std::string(adapters ? adapters.raw() : "")},
+                   prompt.route.prompt.tokens, cancelled);
 }
 
 void LlamaEngine::do_upkeep(router::Lease& lease) const { run_upkeep(*this, lease); }

@@ -25,6 +25,8 @@ class LlamaEngine final : public Engine {
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override;
   [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
+  std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& prompt, const std::string& tenant,
+                            const Cancelled& cancelled) const override;
   void do_upkeep(router::Lease& lease) const override;
   void clear_slot(std::size_t slot) const override { client.scrub({slot, ""}, {}); }
 

@@ -24,7 +24,7 @@ Renderer::Renderer(const LlamaEngine& engine, const Conversation& conversation, 
 
 Key Renderer::start_key(Key reply) const { return Digest(services_.hasher).add(reply).add(chat().id).key(); }
 
-Key Renderer::text_hash(std::string_view text) const { return Digest(services_.hasher).add(chat().id).add(text).key(); }
+Key Renderer::text_hash(std::string_view text) const { return sampled_hash(services_.hasher, chat().id, text); }
 
 std::optional<std::string> Renderer::folded(const Runs& runs) const {
   const auto is_late_system = [](const Message& message) { return message.role == Role::system; };

@@ -71,7 +71,7 @@ SlotMachine SlotMachine::preparing(router::Frontier frontier, SlotRules rules, r
   return machine;
 }
 
-SlotMachine SlotMachine::settling(router::Frontier frontier, SlotRules rules) {
+SlotMachine SlotMachine::settling(router::Frontier frontier, SlotRules rules, std::string_view purpose) {
   SlotMachine machine(std::move(frontier), rules, "settle");
   const router::Frontier& slot = machine.frontier_;
   // Where the counts agree, the sampled ids are all but sure to, and an engine that rewinds loses little if not.
@@ -79,7 +79,7 @@ SlotMachine SlotMachine::settling(router::Frontier frontier, SlotRules rules) {
     return machine;
   // A guard would cost the whole reply, which the next turn may well find in the slot.
   if ((rules.drafts && !rules.rewinds_freely) || slot.has_media(slot.stable)) return machine;
-  const std::vector<Step> steps = steps_to_hold(slot.tokens, slot.stable, "settle");
+  const std::vector<Step> steps = steps_to_hold(slot.tokens, slot.stable, purpose);
   machine.steps_.assign(steps.begin(), steps.end());
   return machine;
 }
@@ -196,6 +196,7 @@ void SlotMachine::succeed(const SlotAction& action, const SlotEvent& event) {
     frontier_.tokens = plan_.restore->tokens;
     frontier_.length = frontier_.held = plan_.restore->position;
     frontier_.checkpoints = plan_.restore->checkpoints;
+    frontier_.ordered = plan_.restore->ordered;
     // The end of one that was saved as it was may not be known.
     const Tokens& tokens = *frontier_.tokens;
     while (frontier_.held > 0 && tokens[frontier_.held - 1] == unknown_token) --frontier_.held;

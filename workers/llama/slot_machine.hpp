@@ -70,7 +70,7 @@ class SlotMachine {
   // Carries out a plan. If the engine refuses a step, the slot ends up scrubbed.
   static SlotMachine preparing(router::Frontier frontier, SlotRules rules, router::Plan plan, SlotUser user);
   static SlotMachine saving(router::Frontier frontier, SlotRules rules, std::size_t position);
-  static SlotMachine settling(router::Frontier frontier, SlotRules rules);
+  static SlotMachine settling(router::Frontier frontier, SlotRules rules, std::string_view purpose = "settle");
 
   // Nothing once it is done.
   std::optional<SlotAction> next(const SlotEvent& event);

@@ -1,8 +1,10 @@
 #include "workers/llama/slot_runner.hpp"
 
 #include "router/clock.hpp"
+#include "router/deferral.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
+#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -103,9 +105,7 @@ class SlotRunner {
 
   // What an image became depends on the projector too, which is no part of an engine's identity.
   [[nodiscard]] Key kv_key(Key scope, TokenSpan tokens, std::size_t position) const {
-    const Hasher& hasher = engine_.services.hasher;
-    Digest key(hasher);
-    key.add(scope).add(engine_.can.identity).add(router::hash_tokens(hasher, tokens)).add(position);
+    Digest key = kv_digest(engine_.services.hasher, scope, engine_.can.identity, tokens, position);
     if (text_prefix(tokens) < tokens.size()) key.add(engine_.can.slot.sight);
     return key.key();
   }
@@ -130,7 +130,9 @@ class SlotRunner {
                      .position = action.count,
                      .kind = action.mark,
                      .used = unix_now(),
-                     .checkpoints = saved_checkpoints(frontier)},
+                     .checkpoints = saved_checkpoints(frontier),
+                     .template_id = engine_.can.chat.id,
+                     .ordered = frontier.is_ahead ? frontier.ordered : 0},
                     lease_.grant.worker, [&](const std::string& file) {
                       const Moved moved = engine_.client.save(slot_.index, file, action.count, {file_timeout});
                       engine_.require_same_process();
@@ -244,6 +246,33 @@ void settle(const LlamaEngine& engine, router::Lease& lease) {
   SlotMachine machine = SlotMachine::settling(frontier, slot_rules(engine));
   const auto fault = in_background(engine, [&] { SlotRunner(engine, lease, slot, nullptr, gives_way).run(machine); });
   if (fault == Fault::cancelled && frontier.stable > held + max_unsettled) frontier.stable = held;
+}
+
+std::size_t fill_slot(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user, const SharedTokens& tokens,
+                      const Cancelled& cancelled) {
+  lease.untouched = true;
+  if (!lease.grant.slot) return 0;
+  router::SlotLease& slot = *lease.grant.slot;
+  router::Frontier& frontier = slot.frontier;
+  // A conversation that could not be saved is worth more than one that may not return.
+  if (!engine.can.identity && frontier.size() > frontier.fork(*tokens) + router::trifle) return 0;
+  lease.untouched = false;
+  prepare_slots(engine, lease, user, cancelled);
+  if (!frontier.scope) return 0;
+  const std::size_t held = frontier.fork(*tokens);
+  frontier.expects(tokens, true, held);
+  frontier.is_ahead = true;
+  lease.publish(router::Phase::serving);
+  {
+    const ScopeExit booking([&] { frontier.ordered = std::max(frontier.ordered, tokens->size() - held); });
+    SlotMachine machine = SlotMachine::settling(frontier, slot_rules(engine), "ahead");
+    SlotRunner(engine, lease, slot, nullptr, cancelled).run(machine);
+  }
+  if (!frontier.is_exactly(tokens->size())) return 0;
+  slot.plan.save = tokens->size();
+  if (engine.can.identity && tokens->size() >= engine.services.settings->snapshots.min_tokens)
+    save_frontier(engine, lease, slot);
+  return tokens->size() - held;
 }
 
 void run_upkeep(const LlamaEngine& engine, router::Lease& lease) {

@@ -24,4 +24,9 @@ std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUse
 void run_upkeep(const LlamaEngine& engine, router::Lease& lease);
 void settle(const LlamaEngine& engine, router::Lease& lease);
 
+// Brings the leased slot to hold `tokens` for a `user` who has no prompt yet, and saves it. Returns the tokens that it
+// prefilled. Throws Error.
+std::size_t fill_slot(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user, const SharedTokens& tokens,
+                      const Cancelled& cancelled);
+
 }  // namespace warmline::workers::llama

@@ -142,6 +142,23 @@ SnapshotFiles::State SnapshotFiles::verify(std::string_view key_hex, Published e
   }
 }
 
+std::string SnapshotFiles::read(std::string_view key_hex, std::uint64_t offset, std::size_t size) const {
+  const Descriptor fd(::open((dir_ / file_name(key_hex)).c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  std::string bytes(size, '\0');
+  const auto got = fd ? ::pread(fd.get(), bytes.data(), size, static_cast<off_t>(offset)) : -1;
+  if (got < 0) throw_errno("cannot read a snapshot");
+  bytes.resize(static_cast<std::size_t>(got));
+  return bytes;
+}
+
+void SnapshotFiles::write(const std::string& staging, std::uint64_t offset, std::string_view bytes) const {
+  const Descriptor fd(
+      ::open((dir_ / staging).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, S_IRUSR | S_IWUSR));
+  if (!fd ||
+      std::cmp_not_equal(::pwrite(fd.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)), bytes.size()))
+    throw_errno("cannot write a snapshot");
+}
+
 bool SnapshotFiles::exists(const std::string& name) const { return plain_file_status(dir_ / name).has_value(); }
 
 std::optional<std::uint64_t> SnapshotFiles::size_of(std::string_view key_hex) const {

@@ -35,6 +35,11 @@ class SnapshotFiles {
   // that other deployments spare it.
   [[nodiscard]] State verify(std::string_view key_hex, Published expected) const;
 
+  // For a file that moves between hosts in pieces. The second makes the staging file, or adds to it. They throw
+  // std::runtime_error.
+  [[nodiscard]] std::string read(std::string_view key_hex, std::uint64_t offset, std::size_t size) const;
+  void write(const std::string& staging, std::uint64_t offset, std::string_view bytes) const;
+
   [[nodiscard]] bool exists(const std::string& name) const;
   [[nodiscard]] std::optional<std::uint64_t> size_of(std::string_view key_hex) const;
   void remove(const std::string& name) const noexcept;  // ignores a name that warmline does not make

@@ -19,6 +19,10 @@ constexpr router::Seconds time_aside = std::chrono::minutes(1);
 
 }  // namespace
 
+Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens, std::size_t position) {
+  return Digest(hasher).add(scope).add(identity).add(router::hash_tokens(hasher, tokens)).add(position);
+}
+
 SnapshotManager::SnapshotManager(const config::Config& config, const Hasher& hasher, router::FleetStore& store,
                                  router::Scheduler& scheduler, Metrics& metrics)
     : config_(config), store_(store), scheduler_(scheduler), metrics_(metrics) {
@@ -103,6 +107,42 @@ bool SnapshotManager::write_file(Snapshot& snapshot, const Transfer& write, doub
   }
 }
 
+// Its file is in place.
+bool SnapshotManager::enter(const Snapshot& snapshot) {
+  const std::scoped_lock lock(mutex_);
+  const Key key = snapshot.key;
+  sizes_.at(snapshot.identity).observe(snapshot.position, snapshot.bytes);
+  aside_.erase(key);
+  const bool disk_full = files_->free_bytes() < disk_reserve;
+  std::vector<Key> given_up;
+  if (disk_full || !scheduler_.add_snapshot(snapshot, rules_of(snapshot), &given_up)) {
+    store_.erase_snapshot(key);
+    files_->remove(files_->file_name(key.hex()));
+    disk_full ? report_failed_save("disk_full", "the disk is full")
+              : report_failed_save("too_large", "one is larger than snapshots.max_size");
+    return false;
+  }
+  store_.put_snapshot(snapshot);
+  erase(given_up);
+  return true;
+}
+
+bool SnapshotManager::adopt(const Snapshot& snapshot, const std::string& staging) {
+  const ScopeExit removal([&] { files_->remove(staging); });
+  {
+    const std::scoped_lock lock(mutex_);
+    if (scheduler_.has_snapshot(snapshot.key) || !saving_.emplace(snapshot.key, 0).second) return true;
+  }
+  const ScopeExit done([&] {
+    const std::scoped_lock lock(mutex_);
+    saving_.erase(snapshot.key);
+  });
+  const std::string key = snapshot.key.hex();
+  if (files_->publish(staging, key, snapshot.bytes).checksum == snapshot.checksum) return enter(snapshot);
+  files_->remove(files_->file_name(key));
+  return false;
+}
+
 void SnapshotManager::save(Snapshot snapshot, std::size_t worker, const Transfer& write) {
   const Key key = snapshot.key;
   {
@@ -117,21 +157,7 @@ void SnapshotManager::save(Snapshot snapshot, std::size_t worker, const Transfer
   const Stopwatch watch;
   double waited_s = 0;
   if (!write_file(snapshot, write, waited_s)) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    sizes_.at(snapshot.identity).observe(snapshot.position, snapshot.bytes);
-    aside_.erase(key);
-    const bool disk_full = files_->free_bytes() < disk_reserve;
-    std::vector<Key> given_up;
-    if (disk_full || !scheduler_.add_snapshot(snapshot, rules_of(snapshot), &given_up)) {
-      store_.erase_snapshot(key);
-      files_->remove(files_->file_name(key.hex()));
-      return disk_full ? report_failed_save("disk_full", "the disk is full")
-                       : report_failed_save("too_large", "one is larger than snapshots.max_size");
-    }
-    store_.put_snapshot(snapshot);
-    erase(given_up);
-  }
+  if (!enter(snapshot)) return;
   scheduler_.observe_file(worker, {snapshot.position, router::Seconds(watch.seconds() - waited_s)});
   failing_ = false;
   report_moved("save", snapshot, watch.seconds());

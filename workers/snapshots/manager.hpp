@@ -15,6 +15,9 @@
 
 namespace warmline::workers {
 
+// Names a state. `tokens` include any lookahead.
+[[nodiscard]] Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens, std::size_t position);
+
 // Keeps the snapshot files, the router's catalog and the store in step. Only proof of damage deletes a snapshot before
 // its time: one that cannot be used now is set aside, and offered again later. Calls block. Thread-safe.
 class SnapshotManager {
@@ -39,6 +42,10 @@ class SnapshotManager {
   // `snapshot` lacks its size and checksum. A failure is counted, and thrown only if the engine did not answer.
   void save(router::Snapshot snapshot, std::size_t worker, const Transfer& write);
 
+  // Takes in a staging file that came from another host, if it has the snapshot's size and checksum. It removes it if
+  // not, and throws std::runtime_error for another size.
+  bool adopt(const router::Snapshot& snapshot, const std::string& staging);
+
   // Both return why the snapshot cannot be used, if it cannot. The second throws if the engine does not answer.
   std::optional<router::Reason> verify(const router::Snapshot& snapshot);
   std::optional<router::Reason> restore(const router::Snapshot& snapshot, std::size_t worker, double verify_s,
@@ -57,6 +64,7 @@ class SnapshotManager {
   };
 
   void load();
+  bool enter(const router::Snapshot& snapshot);
   bool write_file(router::Snapshot& snapshot, const Transfer& write, double& waited_s);
   void report_failed_save(std::string_view outcome, std::string_view cause);
   void report_moved(std::string_view operation, const router::Snapshot& snapshot, double seconds);

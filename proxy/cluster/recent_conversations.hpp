@@ -1,0 +1,70 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "workers/conversation.hpp"
+
+namespace warmline::proxy {
+
+// A conversation's latest turn, as keys into the index.
+struct RecentConversation {
+  // A link whose text a drift rule hides, and the reply under which that text is stored. None: the latest reply.
+  struct Masked {
+    std::size_t link = 0;
+    Key answer;
+  };
+
+  // For a request that a worker has taken. Null if its options are too long to keep.
+  static std::shared_ptr<RecentConversation> of(const workers::Conversation& conversation, const std::string& model,
+                                                std::uint64_t worker);
+
+  [[nodiscard]] Key tail() const { return reply ? reply : links.back(); }
+
+  std::string tenant;
+  std::string model;
+  std::string options;  // the members of its body, but for messages, tools and streaming
+  Key root;
+  std::vector<Key> links;
+  std::vector<Masked> masked;
+  std::size_t head = 0;  // leading links that are system text
+  Key reply;             // none unless it was complete
+  std::size_t tokens = 0;
+  std::uint64_t worker = 0;
+  router::Seconds used{};
+  workers::FrontKeys front;
+};
+
+using SharedRecent = std::shared_ptr<const RecentConversation>;
+
+// The conversations that are likeliest to go on, within a bound. Thread-safe.
+class RecentConversations {
+ public:
+  // Takes over what `save` left in the database.
+  explicit RecentConversations(router::Database& database);
+
+  // It replaces the conversation's earlier turn.
+  void note(SharedRecent turn);
+  void forget(const RecentConversation& turn);
+  void purge(const router::Selection& selection);
+  void save() const;
+
+  // False once its conversation has gone on, or has been forgotten.
+  [[nodiscard]] bool is_latest(const RecentConversation& turn) const;
+  // The latest first.
+  [[nodiscard]] std::vector<SharedRecent> select(const std::function<bool(const RecentConversation&)>& wanted) const;
+  // One conversation for each of the system prompts that most of these share.
+  [[nodiscard]] static std::vector<SharedRecent> with_common_heads(const std::vector<SharedRecent>& turns);
+
+ private:
+  void erase(Key tail);
+
+  router::Database& database_;
+  mutable std::mutex mutex_;
+  std::list<SharedRecent> by_use_;
+  std::unordered_map<Key, std::list<SharedRecent>::iterator, KeyHash> by_tail_;
+  std::size_t bytes_ = 0;
+};
+
+}  // namespace warmline::proxy

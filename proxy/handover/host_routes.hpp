@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <set>
+#include <shared_mutex>
+
+#include "proxy/handover/prefiller.hpp"
+#include "proxy/http/message.hpp"
+#include "proxy/report/activity.hpp"
+#include "router/clock.hpp"
+
+namespace warmline::proxy {
+
+// A host's side of a move. A front lists its conversations, exports one and reads its snapshot. On another host it
+// imports that, writes the snapshot and finishes. Then it has the first host forget it. Thread-safe.
+class HandoverRoutes {
+ public:
+  struct Parts {
+    const Copier& copier;
+    RecentConversations& recent;
+    IdlePrefiller& prefiller;
+    router::Scheduler& scheduler;
+    workers::SnapshotManager& snapshots;
+    workers::TextCache& texts;
+    const Activity& activity;
+    std::function<std::string(const router::Selection&)> purge;
+  };
+
+  explicit HandoverRoutes(Parts parts) : parts_(std::move(parts)) {}
+
+  // Blocks, and throws Error.
+  [[nodiscard]] http::Response answer(std::string_view verb, const http::Head& head, std::string_view body);
+
+  // A front has asked for the host's status.
+  void note_front() { front_seen_ = unix_now(); }
+  // For a shutdown: whether a front is taking conversations, or is about to.
+  [[nodiscard]] bool is_handing_over(router::Seconds since) const;
+  // Gives up the uploads that have stalled, or with a selection those that match it.
+  void end_uploads(const router::Selection* selection = nullptr);
+
+ private:
+  struct Call;
+  struct Upload {
+    Key owner;
+    router::Snapshot snapshot;
+    IdlePrefiller::Job otherwise;
+    router::Seconds touched{};
+  };
+  struct Offer {
+    Key request;
+    Key snapshot;
+  };
+
+  [[nodiscard]] std::string list(const Call& call) const;
+  [[nodiscard]] SharedRecent find(const Call& call) const;
+  [[nodiscard]] std::string export_copy(const Call& call);
+  void save_frontier(const Model& model, const router::RouteRequest& route) const;
+  [[nodiscard]] std::string read(const Call& call) const;
+  [[nodiscard]] std::string import_copy(const Call& call, std::string_view body);
+  void write(const Call& call, std::string_view piece);
+  [[nodiscard]] std::string finish(const Call& call);
+
+  Parts parts_;
+  std::atomic<router::Seconds> front_seen_{};
+  std::atomic<router::Seconds> last_call_{};
+  std::atomic<int> calls_ = 0;
+  std::shared_mutex finishing_;  // taken before the other
+  mutable std::mutex mutex_;
+  std::map<std::string, Upload> uploads_;  // by staging file
+  std::deque<Offer> offers_;               // the latest first
+  std::set<Key> owners_done_;              // in this shutdown
+};
+
+}  // namespace warmline::proxy

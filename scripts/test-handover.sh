@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Usage: scripts/test-handover.sh [rolling | faults | speed | upgrade]...
+# Restarts, cuts off and kills hosts that have network namespaces of their own, and times a move. It needs Linux.
+# LLAMA_SERVER names another engine. `upgrade` needs the one that scripts/test-current-engine.sh builds.
+set -euo pipefail
+scripts=$(dirname "${BASH_SOURCE[0]}")
+source "$scripts/lib/common.sh"
+source "$scripts/lib/packages.sh"
+source "$scripts/lib/python.sh"
+source "$scripts/lib/isolated.sh"
+
+case ${1:-} in -h | --help) usage && exit ;; esac
+
+prepare_isolation
+install_python_packages test
+cd "$ROOT"
+"$VENV/bin/python" -m tests.models.real >/dev/null
+run_isolated "LLAMA_SERVER=${LLAMA_SERVER:-$("$scripts/install-engine.sh")}" "$VENV/bin/python" -u -m tests.stress.handover "$@"
