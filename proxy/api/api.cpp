@@ -126,7 +126,8 @@ http::Task<> Api::handle(http::Exchange& exchange) {
 }
 
 http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, std::string tenant) {
-  if (!settings_->handover.enabled || !speaks_for_others(*settings_, tenant))
+  // No front is a web page, and one could reach loopback.
+  if (!may_move_conversations(*settings_, tenant) || !exchange.head().field("origin").empty())
     throw Error(403, "not_a_front", "conversations move only by a key with `front: true`, and with handover.enabled");
   const http::Body body = co_await exchange.read_body();
   http::Response response;

@@ -11,13 +11,19 @@ namespace {
 
 constexpr std::size_t max_name_bytes = 256;
 
+// Where no tenants are listed, every client may do everything.
+bool speaks_for_others(const config::Config& config, std::string_view tenant) {
+  const auto found = std::ranges::find(config.tenants, tenant, &config::Tenant::name);
+  return config.tenants.empty() || (found != config.tenants.end() && found->front);
+}
+
 bool is_name(std::string_view text) { return text.size() <= max_name_bytes && config::is_word(text, "_.-"); }
 
 }  // namespace
 
-bool speaks_for_others(const config::Config& config, std::string_view tenant) {
-  const auto found = std::ranges::find(config.tenants, tenant, &config::Tenant::name);
-  return config.tenants.empty() || (found != config.tenants.end() && found->front);
+bool may_move_conversations(const config::Config& config, std::string_view tenant) {
+  return config.handover.enabled && speaks_for_others(config, tenant) &&
+         (!config.tenants.empty() || config.listen.is_loopback());
 }
 
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller) {
@@ -64,7 +70,7 @@ std::string HostStatus::json(std::string_view tenant) const {
   json::Object status;
   status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);
   status.flag("draining", activity.draining).flag("takes_tenants", speaks_for_others(*settings, tenant));
-  status.flag("hands_over", settings->handover.enabled);
+  status.flag("hands_over", may_move_conversations(*settings, tenant));
   return status.flag("isolates_tenants", !settings->tenants.empty()).raw("models", models.str()).str();
 }
 

@@ -8,8 +8,8 @@
 // What this process, as a host, hears from its fronts and tells them. Their side is workers/host/.
 namespace warmline::proxy {
 
-// Where no tenants are listed, every client may do everything.
-[[nodiscard]] bool speaks_for_others(const config::Config& config, std::string_view tenant);
+// A move can put any state into the cache. So as with the admin API, only loopback may do without a key.
+[[nodiscard]] bool may_move_conversations(const config::Config& config, std::string_view tenant);
 
 // If the request is a front's, takes its tenant, and with `takes_id` its id. Throws Error unless the caller's own
 // tenant may speak for others.

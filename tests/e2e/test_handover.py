@@ -136,6 +136,7 @@ def test_only_the_front_that_brought_a_conversation_can_take_it(lab):
     for verb in ("list", "export", "read", "import", "write", "purge"):
         assert host.request(f"/v1/warmline/handover/{verb}", b"", key("other") | guess).status == 403
     assert host.request("/v1/warmline/handover/list", b"", key("front") | guess).json()["conversations"] == []
+    assert host.request("/v1/warmline/handover/list", b"", key("front") | guess | {"Origin": "null"}).status == 403
     assert host.request("/v1/warmline/handover/import", b"{}", key("front") | guess).status == 400
 
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "config/load.hpp"
+#include "proxy/cluster/fronts.hpp"
 #include "tests/workers/scratch.hpp"
 
 namespace warmline::proxy {
@@ -43,6 +44,16 @@ TEST_F(Models, ARetiredOneIsNotFoundButKeepsItsAddressUntilItHasLeft) {
   fleet.drop_model(*old);
   EXPECT_EQ(old.use_count(), 1) << "the fleet has let go of it";
   EXPECT_TRUE(fleet.attach(*namesake, worker));
+}
+
+TEST(Hosts, OneWithoutKeysLetsConversationsMoveOnlyOnLoopback) {
+  config::Config host;
+  EXPECT_TRUE(may_move_conversations(host, ""));
+  host.listen.host = "0.0.0.0";
+  EXPECT_FALSE(may_move_conversations(host, ""));
+  host.tenants = {{.name = "front", .front = true}, {.name = "other"}};
+  EXPECT_TRUE(may_move_conversations(host, "front"));
+  EXPECT_FALSE(may_move_conversations(host, "other"));
 }
 
 TEST_F(Models, ThoseOnOneServerShareItsLoad) {

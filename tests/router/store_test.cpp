@@ -379,7 +379,8 @@ TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
   fleet.put_snapshot({{1, 2}, {3, 4}, {5, 6}, "a", "m", tokens, 7, MarkKind::branch, 8, 9, 2s, 1, {3}});
   EXPECT_EQ(database->get("k/00000000000000010000000000000002"),
             words({1, 2, 3, 4, 5, 6, 1}) + "a" + words({1}) + "m" + words({7}) + '\3' +
-                words({8, 9, real_two, real_one, 2, tokens_5_6, 1, 3}));
+                words({8, 9, real_two, real_one, 2, tokens_5_6, 1, 3}) +
+                words({0, 0, 0}));  // the fields added since, which an earlier release passes over
 
   fleet.put_probe(7, "results");
   EXPECT_EQ(database->get("p/0000000000000007"), "results");

@@ -137,7 +137,11 @@ class HostEngine final : public Engine {
 
   [[nodiscard]] std::string shortcomings() const override {
     const bool shared = services.settings->tenants.size() > 1 && !isolates_tenants_;
-    return shared ? " It lists no tenants, so timing can reveal a common prefix." : "";
+    std::string notes = shared ? " It lists no tenants, so timing can reveal a common prefix." : "";
+    if (!profile().hands_over && services.settings->handover.enabled)
+      notes +=
+          " Its conversations cannot move to other hosts: that takes a current release, and a key with `front: true`.";
+    return notes;
   }
 
   [[nodiscard]] Status check() override {
@@ -210,7 +214,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .pages = true,
                   .answers_while_busy = true,
                   .kind = status.model["kind"].text(),
-                  .hands_over = status.all["hands_over"].is_true() && status.all["takes_tenants"].is_true()};
+                  .hands_over = status.all["hands_over"].is_true()};
   return std::make_shared<HostEngine>(services, std::move(endpoint), std::move(profile), status);
 }
 
