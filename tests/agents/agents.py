@@ -8,6 +8,7 @@ from tests.e2e.lab import CACHE
 MODULES = CACHE.expanduser() / "npm" / "agents" / "node_modules"
 KEY = "made-up-key"
 CONTEXT = 131072
+TIMEOUT_SECONDS = 1800
 NOTE = filler(400, "note")
 READ_NOTE = "cat note.txt"
 
@@ -40,9 +41,15 @@ class ClaudeCode(Setup):
         return "Bash", {"command": READ_NOTE}
 
     def configure(self, url):
+        timeouts = ("CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS", "API_TIMEOUT_MS")
         return {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_AUTH_TOKEN": KEY,
+            "ANTHROPIC_MODEL": "m",
+            "CLAUDE_CODE_SUBAGENT_MODEL": "m",
+            **{f"ANTHROPIC_DEFAULT_{alias}_MODEL": "m" for alias in ("HAIKU", "SONNET", "OPUS", "FABLE")},
+            "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(CONTEXT),
+            **dict.fromkeys(timeouts, str(TIMEOUT_SECONDS * 1000)),
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         }
 
@@ -138,7 +145,8 @@ class Pi(Setup):
 
     def configure(self, url):
         model = {"id": "m", "reasoning": True, "contextWindow": CONTEXT, "maxTokens": 8192}
-        provider = {"baseUrl": url + self.path, "api": self.api, "apiKey": "WARMLINE_API_KEY", "models": [model]}
+        key = "!printenv WARMLINE_API_KEY"  # old and new versions spell a variable differently, but a command alike
+        provider = {"baseUrl": url + self.path, "api": self.api, "apiKey": key, "models": [model]}
         self.write(".pi/agent/models.json", json.dumps({"providers": {"warmline": provider}}))
         return {"WARMLINE_API_KEY": KEY, "PI_OFFLINE": "1"}
 

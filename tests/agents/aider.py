@@ -4,7 +4,7 @@ import itertools
 import json
 import subprocess
 
-from tests.agents.agents import CONTEXT, KEY
+from tests.agents.agents import CONTEXT, KEY, TIMEOUT_SECONDS
 from tests.e2e.agent import filler
 from tests.e2e.lab import CACHE
 
@@ -20,8 +20,9 @@ def converse(home, project, proxy, seconds):
     env = {"HOME": home, "PATH": "/usr/bin:/bin", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     env |= {"OPENAI_API_BASE": f"{proxy.url}/v1", "OPENAI_API_KEY": KEY}
     program = CACHE.expanduser() / "aider" / "bin" / "aider"
+    recipe = ["--model", "openai/m", "--timeout", str(TIMEOUT_SECONDS)]
     done = subprocess.run(
-        [program, "--model", "openai/m", "--edit-format", "diff", *(f"--no-{name}" for name in QUIET), "note.txt"],
+        [program, *recipe, "--edit-format", "diff", *(f"--no-{name}" for name in QUIET), "note.txt"],
         cwd=project,
         env=env,
         input="\n".join([*QUESTIONS, "/exit\n"]),
