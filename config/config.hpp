@@ -196,13 +196,23 @@ struct Snapshots {
   Duration ttl = std::chrono::hours(72);
 };
 
+enum class Priority : std::int8_t { low = -1, normal, high };
+
 struct Tenant {
   std::string name;
   std::string api_key;
+  std::vector<std::string> api_keys;  // further ones
+  std::vector<std::string> models;    // names or aliases; empty: every model
+  Priority priority = Priority::normal;
+  std::size_t tokens_per_minute = 0;    // 0: any number
   std::size_t max_concurrent = 0;       // 0: any number
   std::size_t requests_per_minute = 0;  // 0: any number
   std::size_t burst = 0;                // 0: a minute's worth
   bool front = false;                   // it may name the tenant that a request is from
+
+  [[nodiscard]] bool may_use(const Model& model) const {
+    return models.empty() || std::ranges::any_of(models, [&](const std::string& m) { return model.answers_to(m); });
+  }
 };
 
 struct Valkey {
@@ -210,11 +220,13 @@ struct Valkey {
   std::string user;
   std::string password;
   std::size_t database = 0;
+  bool tls = false;
   bool operator==(const Valkey&) const = default;
 };
 
 struct Cluster {
   std::optional<Valkey> valkey;
+  std::filesystem::path ca_file;  // empty: the system's roots
   std::string secret;
   Duration timeout = std::chrono::milliseconds(50);
   Duration response_timeout = std::chrono::milliseconds(500);
@@ -225,6 +237,22 @@ struct Handover {
   std::uint64_t rate = gib;  // bytes a second
   bool prefill = true;
   std::size_t max_prefills = 64;  // for each drain or upgrade
+};
+
+// Where OpenTelemetry spans go.
+struct Tracing {
+  Url endpoint;
+  std::vector<std::string> headers;  // each as "Name=value"
+  std::filesystem::path ca_file;
+  double sample = 1;  // of the requests that bring no trace
+  std::string service_name = "warmline";
+};
+
+// Clients' text around the place where a request leaves its conversation.
+struct Excerpts {
+  bool enabled = false;
+  std::uint64_t size = 200;  // bytes on each side
+  Duration ttl = std::chrono::hours(1);
 };
 
 struct Cors {
@@ -279,6 +307,8 @@ struct Config {
   Cors cors;
   Cluster cluster;
   Handover handover;
+  std::optional<Tracing> tracing;
+  Excerpts excerpts;
   std::vector<Tenant> tenants;
   std::vector<Model> models;
   std::optional<Loading> loading;

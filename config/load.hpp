@@ -42,7 +42,7 @@ using Inspector = std::function<std::vector<Finding>(const Config&)>;
 [[nodiscard]] std::string parse_engine(std::string_view text, EngineNames engines);
 [[nodiscard]] Url parse_url(std::string_view text);
 
-// "redis://[[user:]password@]host[:port][/database]", or the same with valkey://.
+// "redis://[[user:]password@]host[:port][/database]", or the same with valkey://. An s after either asks for TLS.
 [[nodiscard]] Valkey parse_valkey(std::string_view text);
 
 // "host:port", "[::1]:port", or a port alone, which means loopback. Port 0 is allowed.

@@ -12,6 +12,7 @@ Reload plan_reload(const Config& running, const Config& wanted) {
   plan.next.timeouts = wanted.timeouts;
   plan.next.cors = wanted.cors;
   plan.next.handover = wanted.handover;
+  plan.next.excerpts = wanted.excerpts;
   plan.next.tenants = wanted.tenants;
   plan.next.engine = wanted.engine;
   plan.next.loading = wanted.loading;

@@ -1,175 +1,10 @@
 #include "config/schema.hpp"
 
-#include <array>
-
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
-#include "config/hub_model.hpp"
-#include "config/table.hpp"
-#include "config/text.hpp"
-#include "config/units.hpp"
+#include "config/types.hpp"
 
 // To add a key: a field in config.hpp, a line in a table here, and a row in docs/configuration.md.
 namespace warmline::config {
 namespace {
-
-using Path = std::filesystem::path;
-using Texts = std::vector<std::string>;
-
-template <auto parser>
-auto parsed(const Value& value) {
-  const auto written = value.text();
-  try {
-    return parser(written);
-  } catch (const ConfigError& error) {
-    value.fail(error.what());
-  }
-}
-
-template <auto parser>
-auto positive(const Value& value) {
-  const auto result = parsed<parser>(value);
-  if (result == decltype(result){}) value.fail("must be more than zero");
-  return result;
-}
-
-std::string parse_text(std::string_view text) { return std::string(trim(text)); }
-
-std::string read_engine(const Value& value) {
-  const std::string written = value.text();
-  try {
-    return parse_engine(written, value.source().engines);
-  } catch (const ConfigError& error) {
-    value.fail(error.what());
-  }
-}
-
-Continuation parse_continuation(std::string_view text) {
-  const auto word = lowercase(trim(text));
-  if (word == "live") return Continuation::live;
-  if (word == "faithful") return Continuation::faithful;
-  throw ConfigError("expected live or faithful");
-}
-
-Texts read_texts(const Value& value) {
-  Texts result;
-  for (const Value& item : value.items()) result.push_back(item.text());
-  return result;
-}
-
-// In the form in which a browser sends it.
-std::string parse_origin(std::string_view text) {
-  std::string origin = lowercase(trim(text));
-  if (origin == "*") return origin;
-  if (origin.ends_with('/')) origin.pop_back();
-  const std::size_t scheme_end = origin.find("://");
-  if (scheme_end == std::string::npos || !is_word(origin.substr(0, scheme_end), "+.-") ||
-      !is_word(origin.substr(scheme_end + 3), "_.-:[]")) {
-    throw ConfigError("expected \"*\", or an origin without a path, such as https://chat.example.com");
-  }
-  const bool usual_port = (origin.starts_with("http:") && origin.ends_with(":80")) ||
-                          (origin.starts_with("https:") && origin.ends_with(":443"));
-  return usual_port ? origin.substr(0, origin.rfind(':')) : origin;
-}
-
-Texts read_origins(const Value& value) {
-  Texts result;
-  for (const Value& item : value.items()) result.push_back(parsed<parse_origin>(item));
-  return result;
-}
-
-Path read_path(const Value& value) { return value.path(); }
-
-Path read_program(const Value& value) {
-  const auto name = parse_text(value.text());
-  return name.find('/') == std::string::npos ? Path(name) : value.path();
-}
-
-Path read_model(const Value& value) {
-  const auto name = parse_text(value.text());
-  return names_hub_model(name) ? Path(name) : value.path();
-}
-
-Path read_projector(const Value& value) {
-  return parse_text(value.text()) == no_projector ? Path(no_projector) : value.path();
-}
-
-Texts read_words(const Value& value) { return value.is_scalar() ? value.words() : read_texts(value); }
-
-Texts read_command(const Value& value) {
-  Texts words = value.words();
-  const auto program =
-      std::ranges::find_if(words, [](const std::string& w) { return w.find('=') == std::string::npos; });
-  if (program != words.end() && program->find('/') != std::string::npos) *program = value.source().folder / *program;
-  return words;
-}
-
-// A section, or a list of "NAME=value".
-Texts read_environment(const Value& value) {
-  if (value.is_list()) return read_texts(value);
-  Texts entries;
-  for (const Value& member : value.members({}))
-    entries.push_back(member.key() + "=" + (member.is_null() ? "" : member.text()));
-  return entries;
-}
-
-Texts read_names(const Value& value) {
-  Texts names = value.is_scalar() ? Texts{value.text()} : read_texts(value);
-  for (std::string& name : names) name = parse_text(name);
-  return names;
-}
-
-std::optional<std::uint64_t> read_size(const Value& value) { return parsed<parse_size>(value); }
-std::optional<std::size_t> read_grid(const Value& value) { return parsed<parse_tokens>(value); }
-std::optional<Valkey> read_valkey(const Value& value) { return parsed<parse_valkey>(value); }
-std::optional<double> read_share(const Value& value) { return parsed<parse_share>(value); }
-
-constexpr auto show_nothing = [](const auto&) { return std::string(); };
-std::string show_number(const std::size_t& number) { return std::to_string(number); }
-std::string show_share(const double& share) { return fmt::format("{}", share); }
-std::string show_size(const std::uint64_t& bytes) { return format_size(bytes); }
-std::string show_duration(const Duration& duration) { return format_duration(duration); }
-std::string show_bool(const bool& on) { return on ? "true" : "false"; }
-std::string show_path(const Path& file) { return file.string(); }
-std::string show_address(const Address& where) { return Url{where, ""}.authority(); }
-std::string show_continuation(const Continuation& mode) { return mode == Continuation::live ? "live" : "faithful"; }
-std::string show_role(const Role& role) { return role == Role::decode ? "decode" : "prefill"; }
-std::string show_kv_events(const KvEvents& events) { return events.enabled ? "auto" : "off"; }
-std::string show_engine(const std::string& name) { return name; }
-
-namespace type {
-constexpr Type<bool> flag{parsed<parse_bool>, show_bool};
-constexpr Type<std::size_t> count{parsed<parse_count>, show_number};
-constexpr Type<std::size_t> positive_count{positive<parse_count>, show_number};
-constexpr Type<std::size_t> tokens{parsed<parse_tokens>, show_number};
-constexpr Type<std::optional<std::size_t>> grid{read_grid, show_nothing};
-constexpr Type<double> share{positive<parse_share>, show_share};
-constexpr Type<std::optional<double>> optional_share{read_share, show_nothing};
-constexpr Type<std::uint64_t> size{positive<parse_size>, show_size};
-constexpr Type<Duration> duration{positive<parse_duration>, show_duration};
-constexpr Type<Duration> duration_or_zero{parsed<parse_duration>, show_duration};
-constexpr Type<std::string> text{parsed<parse_text>, show_nothing};
-constexpr Type<Texts> texts{read_texts, show_nothing};
-constexpr Type<Texts> names{read_names, show_nothing};
-constexpr Type<Texts> words{read_words, show_nothing};
-constexpr Type<Texts> command{read_command, show_nothing};
-constexpr Type<Texts> environment{read_environment, show_nothing};
-constexpr Type<std::optional<std::uint64_t>> optional_size{read_size, show_nothing};
-constexpr Type<Path> model{read_model, show_path};
-constexpr Type<Path> projector{read_projector, show_path};
-constexpr Type<Texts> origins{read_origins, show_nothing};
-constexpr Type<Path> path{read_path, show_path};
-constexpr Type<Path> program{read_program, show_path};
-constexpr Type<Address> address{parsed<parse_address>, show_address};
-constexpr Type<Url> url{parsed<parse_url>, show_nothing};
-constexpr Type<std::optional<Valkey>> valkey{read_valkey, show_nothing};
-constexpr Type<std::string> engine_kind{read_engine, show_engine};
-constexpr Type<Continuation> continuation{parsed<parse_continuation>, show_continuation};
-constexpr Type<double> weight{parsed<parse_weight>, show_share};
-constexpr Type<Role> role{parsed<parse_role>, show_role};
-constexpr Type<KvEvents> kv_events{parsed<parse_kv_events>, show_kv_events};
-}  // namespace type
 
 Table<Tls> tls_keys() {
   return {
@@ -240,6 +75,10 @@ Table<Tenant> tenant_keys() {
   return {
       key("name", &Tenant::name, type::text),
       key("api_key", &Tenant::api_key, type::text),
+      key("api_keys", &Tenant::api_keys, type::names),
+      key("models", &Tenant::models, type::names),
+      key("priority", &Tenant::priority, type::priority),
+      key("tokens_per_minute", &Tenant::tokens_per_minute, type::tokens),
       key("max_concurrent", &Tenant::max_concurrent, type::count),
       key("requests_per_minute", &Tenant::requests_per_minute, type::count),
       key("burst", &Tenant::burst, type::count),
@@ -250,6 +89,7 @@ Table<Tenant> tenant_keys() {
 Table<Cluster> cluster_keys() {
   return {
       key("valkey", &Cluster::valkey, type::valkey),
+      key("ca_file", &Cluster::ca_file, type::path),
       key("secret", &Cluster::secret, type::text),
       key("timeout", &Cluster::timeout, type::duration),
       key("response_timeout", &Cluster::response_timeout, type::duration),
@@ -262,6 +102,22 @@ Table<Handover> handover_keys() {
       key("rate", &Handover::rate, type::size),
       key("prefill", &Handover::prefill, type::flag),
       key("max_prefills", &Handover::max_prefills, type::count),
+  };
+}
+
+Table<Tracing> tracing_keys() {
+  return {
+      key("endpoint", &Tracing::endpoint, type::collector),    key("headers", &Tracing::headers, type::environment),
+      key("ca_file", &Tracing::ca_file, type::path),           key("sample", &Tracing::sample, type::share_or_zero),
+      key("service_name", &Tracing::service_name, type::text),
+  };
+}
+
+Table<Excerpts> excerpt_keys() {
+  return {
+      key("enabled", &Excerpts::enabled, type::flag),
+      key("size", &Excerpts::size, type::size),
+      key("ttl", &Excerpts::ttl, type::duration),
   };
 }
 
@@ -408,6 +264,8 @@ Table<Config> config_keys() {
       section("loading", &Config::loading, loading_keys(), Empty::has_defaults),
       key("default_model", &Config::default_model, type::text),
       section("handover", &Config::handover, handover_keys()),
+      section("tracing", &Config::tracing, tracing_keys()),
+      section("excerpts", &Config::excerpts, excerpt_keys()),
       list("tenants", &Config::tenants, tenant_keys()),
       list("models", &Config::models, model_keys()),
   };
@@ -419,33 +277,6 @@ std::vector<KeyInfo> describe_keys() {
   std::vector<KeyInfo> keys;
   describe_table(config_keys(), "", keys);
   return keys;
-}
-
-std::string parse_engine(std::string_view text, EngineNames engines) {
-  std::string name = lowercase(trim(text));
-  if (engines.empty() || name == detect_engine || std::ranges::count(engines, name) > 0) return name;
-  throw ConfigError(fmt::format("expected one of {}, {}", detect_engine, fmt::join(engines, ", ")));
-}
-
-Role parse_role(std::string_view text) {
-  const auto word = lowercase(trim(text));
-  if (word == "decode") return Role::decode;
-  if (word == "prefill") return Role::prefill;
-  throw ConfigError("expected prefill or decode");
-}
-
-// An address may be copied from the engine's own settings, as in tcp://*:5557.
-KvEvents parse_kv_events(std::string_view text) {
-  std::string word = lowercase(trim(text));
-  if (word == "auto" || word == "true" || word == "on" || word == "yes") return {.enabled = true};
-  if (word == "off" || word == "false" || word == "no") return {};
-  if (word.starts_with("tcp://")) word.erase(0, std::string_view("tcp://").size());
-  if (word.starts_with("*:")) word.replace(0, 1, "0.0.0.0");
-  if (word.find(':') == std::string::npos || word.find("://") != std::string::npos)
-    throw ConfigError("expected auto, off, or the publisher's address, as in tcp://10.0.0.5:5557");
-  const Address address = parse_address(word);
-  if (address.port == 0) throw ConfigError("the port cannot be 0");
-  return {.enabled = true, .address = address};
 }
 
 std::vector<std::string> changed_keys(const Config& before, const Config& after) {

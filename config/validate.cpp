@@ -17,6 +17,7 @@ namespace {
 constexpr std::size_t most_threads = 1024;
 constexpr std::size_t most_replicas = 256;
 constexpr std::size_t most_json_depth = 1024;  // the parser recurses
+constexpr std::uint64_t longest_excerpt = 2 * kib;
 constexpr std::size_t most_slots = 256;
 constexpr std::size_t most_tokens = std::numeric_limits<std::int32_t>::max();  // engines count them in 32 bits
 
@@ -36,12 +37,16 @@ class Validator {
     require(config.limits.body <= config.limits.buffered_bodies, "limits.body",
             "must not exceed limits.buffered_bodies");
     require_range(config.limits.json_depth, 1, most_json_depth, "limits.json_depth");
-    check_tenants(config.tenants);
+    require(config.cluster.ca_file.empty() || (config.cluster.valkey && config.cluster.valkey->tls), "cluster.ca_file",
+            "has no effect unless cluster.valkey starts with rediss://");
+    require(config.excerpts.size <= longest_excerpt, "excerpts.size", "must not exceed 2KiB");
+    if (config.tracing) check_tracing(*config.tracing);
     require(!config.models.empty(), "models", "at least one model is required");
     Seen names;
     for (std::size_t i = 0; i < config.models.size(); ++i)
       check_model(config.models[i], fmt::format("models[{}]", i), names);
     require(config.default_model.empty() || names.contains(config.default_model), "default_model", no_such_model);
+    check_tenants(config.tenants, names);
     check_fallbacks(config.models);
     if (config.loading) check_places(config.models, config.loading->max_models);
     return std::move(findings_);
@@ -83,17 +88,34 @@ class Validator {
     require(file.empty() || url.https, at + ".ca_file", "has no effect unless the url starts with https://");
   }
 
-  void check_tenants(const std::vector<Tenant>& tenants) {
+  void check_tracing(const Tracing& tracing) {
+    require(!tracing.endpoint.address.host.empty(), "tracing.endpoint", "is required, as in http://127.0.0.1:4318");
+    check_ca_file(tracing.endpoint, tracing.ca_file, "tracing");
+    for (const std::string_view entry : tracing.headers) {
+      require(entry.find('=') != std::string_view::npos && is_word(entry.substr(0, entry.find('=')), "_-"),
+              "tracing.headers", "takes Name: value, with names of ASCII letters, digits, '_' and '-'");
+      check_api_key(entry, "tracing.headers");
+    }
+  }
+
+  void check_tenants(const std::vector<Tenant>& tenants, const Seen& models) {
     Seen names;
     Seen keys;
     for (std::size_t i = 0; i < tenants.size(); ++i) {
       const auto at = fmt::format("tenants[{}]", i);
       require(is_word(tenants[i].name, "_.-"), at + ".name", "needs a name of ASCII letters, digits, '_', '.' and '-'");
-      require(!tenants[i].api_key.empty(), at + ".api_key", "is required and must not be empty");
-      check_api_key(tenants[i].api_key, at + ".api_key");
+      const auto check_key = [&](const std::string& key, const std::string& path) {
+        require(!key.empty(), path, "is required and must not be empty");
+        check_api_key(key, path);
+        require_unique(keys, key, path);
+      };
+      if (!tenants[i].api_key.empty() || tenants[i].api_keys.empty()) check_key(tenants[i].api_key, at + ".api_key");
+      for (std::size_t k = 0; k < tenants[i].api_keys.size(); ++k)
+        check_key(tenants[i].api_keys[k], fmt::format("{}.api_keys[{}]", at, k));
+      for (std::size_t m = 0; m < tenants[i].models.size(); ++m)
+        require(models.contains(tenants[i].models[m]), fmt::format("{}.models[{}]", at, m), no_such_model);
       require(tenants[i].burst == 0 || tenants[i].requests_per_minute > 0, at + ".burst", "needs requests_per_minute");
       require_unique(names, tenants[i].name, at + ".name");
-      require_unique(keys, tenants[i].api_key, at + ".api_key");
     }
   }
 

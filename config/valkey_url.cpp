@@ -9,14 +9,15 @@
 namespace warmline::config {
 
 Valkey parse_valkey(std::string_view text) {
+  Valkey server;
   text = trim(text);
   if (const auto end = text.find("://"); end != std::string_view::npos) {
     const std::string scheme = lowercase(text.substr(0, end));
-    if (scheme != "redis" && scheme != "valkey")
-      throw ConfigError("only redis:// and valkey:// are supported; for TLS, use a tunnel or a service mesh");
+    server.tls = scheme == "rediss" || scheme == "valkeys";
+    if (!server.tls && scheme != "redis" && scheme != "valkey")
+      throw ConfigError("expected redis:// or valkey://, or for TLS, rediss:// or valkeys://");
     text.remove_prefix(end + 3);
   }
-  Valkey server;
   if (const auto end = text.rfind('@'); end != std::string_view::npos) {
     const std::string_view login = text.substr(0, end);
     const auto colon = login.find(':');

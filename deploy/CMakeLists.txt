@@ -23,8 +23,8 @@ set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "It sends each turn of a conversation to the worker or the snapshot that holds its
 KV cache, so that only new tokens are prefilled.")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-# The engine's download needs the certificates, the makers' build of it libgomp1, and postinst passwd.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, curl, libgomp1, passwd")
+# The engine's download needs the certificates, the makers' build of it libgomp1, postinst passwd, and a reload procps.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, curl, libgomp1, passwd, procps")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 file(GLOB CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA debian/*)
 include(CPack)

@@ -34,6 +34,9 @@ FROM ghcr.io/ggml-org/llama.cpp:server-vulkan${ENGINE_VERSION:+-$ENGINE_VERSION}
 FROM engine-${BACKEND} AS engine
 # The GPU libraries keep their caches there, and this user has no other home.
 ENV HOME=/tmp
+# GKE mounts the NVIDIA driver there, and does not tell the loader.
+ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64
+ENV PATH=$PATH:/usr/local/nvidia/bin
 USER 10001:10001
 EXPOSE 8080
 HEALTHCHECK --start-period=15m CMD ["curl", "-fsS", "http://127.0.0.1:8080/health"]

@@ -1,6 +1,7 @@
 #include "proxy/application.hpp"
 
 #include "proxy/certificates.hpp"
+#include "router/clock.hpp"
 #include "workers/private_dir.hpp"
 
 namespace warmline::proxy {
@@ -52,6 +53,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              [this](const router::Selection& selection) {
                handover.end_uploads(&selection);
                recent_.purge(selection);
+               requests_.purge_excerpts(selection);
                prefiller_.purge(selection);
              },
              [this] {
@@ -62,8 +64,8 @@ Application::Application(config::Config first, std::function<config::Config()> r
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
-             .scraper = {metrics_, requests_, fleet, scheduler_, database_, cluster_},
-             .status = {config, fleet, scheduler_, database_, requests_, activity},
+             .scraper = {settings, metrics_, requests_, fleet, scheduler_, database_, cluster_},
+             .status = {settings, fleet, scheduler_, database_, requests_, activity},
              .cache = cache_,
              .models = {config, fleet, loader_},
              .reload = [this] { return reload(); }},
@@ -76,6 +78,13 @@ Application::Application(config::Config first, std::function<config::Config()> r
   monitor.every(100ms, [this] { prefiller_.run(); });
   monitor.every(250ms, [this] { scheduler_.review_queue(); });
   monitor.every(50ms, [this] { requests_.flush(); });
+  monitor.every(1s, [this] {
+    requests_.savings.store();
+    const config::Excerpts& excerpts = settings->excerpts;
+    const config::Duration kept = excerpts.enabled ? std::min(excerpts.ttl, config.index.ttl) : config::Duration();
+    requests_.erase_excerpts({.used_before = unix_now() - kept});
+  });
+  if (spans_) monitor.every(1s, [this, stopping] { spans_->send(stopping); });
   monitor.every(5s, [this, stopping] {
     handover.end_uploads();
     snapshots_.trim();
@@ -96,6 +105,9 @@ void Application::leave() {
   monitor.leave();
   recent_.save();
   requests_.flush();
+  requests_.savings.store();
+  constexpr double last_export_s = 2;
+  if (spans_) spans_->send([watch = Stopwatch()] { return watch.seconds() > last_export_s; });
   database_.put(clean_stop_key, "");
 }
 

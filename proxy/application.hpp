@@ -27,8 +27,10 @@ class Application {
 
  private:
   Metrics metrics_;
-  RequestLog requests_{metrics_};
   router::Database database_;
+  const std::unique_ptr<SpanExporter> spans_ =
+      config.tracing ? std::make_unique<SpanExporter>(*config.tracing, metrics_) : nullptr;
+  RequestLog requests_{metrics_, database_, spans_.get()};
   const Hasher hasher_{database_.secret()};
   Recognizer recognizer_{hasher_, 128 * config::mib};
   const Cluster cluster_{config.cluster, hasher_};

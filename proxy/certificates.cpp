@@ -1,5 +1,11 @@
 #include "proxy/certificates.hpp"
 
+#include <cstdlib>
+
+#ifdef __APPLE__
+#include <mach-o/dyld.h>
+#endif
+
 #include "config/load.hpp"
 #include "proxy/http/tls.hpp"
 #include "telemetry/log.hpp"
@@ -19,8 +25,22 @@ void try_loading(std::vector<config::Finding>& findings, std::string path, Load 
   }
 }
 
+std::filesystem::path own_program() {
+#ifdef __APPLE__
+  std::array<char, PATH_MAX> path{};
+  std::uint32_t size = path.size();
+  return _NSGetExecutablePath(path.data(), &size) == 0 ? path.data() : "";
+#else
+  return "/proc/self/exe";
+#endif
+}
+
 std::vector<config::Finding> inspect_ca_files(const config::Config& config) {
   std::vector<config::Finding> findings;
+  if (!config.cluster.ca_file.empty())
+    try_loading(findings, "cluster.ca_file", [&] { TlsContext::for_workers(config.cluster.ca_file); });
+  if (config.tracing && !config.tracing->ca_file.empty())
+    try_loading(findings, "tracing.ca_file", [&] { TlsContext::for_workers(config.tracing->ca_file); });
   for (std::size_t i = 0; i < config.models.size(); ++i) {
     const config::Model& model = config.models[i];
     const auto try_trusting = [&](const std::filesystem::path& ca_file, const std::string& at) {
@@ -56,6 +76,20 @@ std::shared_ptr<const TlsContext> load_certificates(const config::Config& config
     return config.tls.key.empty() ? nullptr : TlsContext::for_listener(config.tls.certificate, config.tls.key);
   } catch (const std::runtime_error& error) {
     throw config::ConfigError(error.what());
+  }
+}
+
+void find_trusted_roots() {
+  namespace fs = std::filesystem;
+  std::error_code absent;
+  if (config::process_env("SSL_CERT_FILE") || config::process_env("SSL_CERT_DIR")) return;
+  const fs::path own = fs::weakly_canonical(own_program(), absent).parent_path() / "../lib/warmline/roots.pem";
+  if (!fs::exists(own, absent)) return;
+  // Debian and Arch, Fedora and Red Hat, and SUSE.
+  for (const fs::path& file :
+       {fs::path("/etc/ssl/certs/ca-certificates.crt"), fs::path("/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem"),
+        fs::path("/etc/ssl/ca-bundle.pem"), own}) {
+    if (fs::exists(file, absent)) setenv("SSL_CERT_FILE", file.c_str(), 0);
   }
 }
 

@@ -20,4 +20,8 @@ std::shared_ptr<const http::TlsContext> load_certificates(const config::Config& 
 // Reads the listener's files again. If they are bad, it logs why and the old certificate stays.
 void renew_certificate(http::Server& server, const config::Tls& files);
 
+// The libraries of a portable build know only Debian's place for the system's roots. This names the right file in
+// SSL_CERT_FILE, or the build's own copy on a system that has none. Call it before there are threads.
+void find_trusted_roots();
+
 }  // namespace warmline::proxy

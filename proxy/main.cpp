@@ -9,6 +9,7 @@
 #include "proxy/cli/admin_commands.hpp"
 #include "proxy/cli/bench.hpp"
 #include "proxy/cli/compare.hpp"
+#include "proxy/cli/doctor.hpp"
 #include "proxy/cli/engine_command.hpp"
 #include "proxy/cli/model_commands.hpp"
 #include "proxy/cli/serve_options.hpp"
@@ -62,6 +63,7 @@ void add_serve_command(CLI::App& app) {
       listed.refresh();
       source.has_changed = [&] { return listed.refresh(); };
     }
+    if (!options->model.empty() || !options->models_dir.empty()) options->install_missing_engine(source.read());
     proxy::serve(source);
   });
 }
@@ -96,6 +98,12 @@ void add_status_command(CLI::App& app) {
   add_admin_command(app, "status", "Show the hit rate, the workers and why turns missed", *admin).callback([admin] {
     show_status(*admin);
   });
+}
+
+void add_doctor_command(CLI::App& app) {
+  const auto admin = std::make_shared<AdminOptions>();
+  add_admin_command(app, "doctor", "Rank the causes of recent misses, and name the cure for each", *admin)
+      .callback([admin] { run_doctor(*admin); });
 }
 
 void add_explain_command(CLI::App& app) {
@@ -199,6 +207,7 @@ int run(int argc, char** argv) {
   add_check_command(app);
   add_status_command(app);
   add_explain_command(app);
+  add_doctor_command(app);
   add_cache_commands(app);
   add_workers_commands(app);
   add_model_commands(app);
@@ -220,6 +229,7 @@ int run(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     warmline::log::start();
+    warmline::proxy::find_trusted_roots();
     return warmline::cli::run(argc, argv);
   } catch (const warmline::config::ConfigError& error) {
     std::fprintf(stderr, "%s\n", error.what());

@@ -139,6 +139,7 @@ struct RouteRequest {
   bool repeats = false;  // the same request has been served before
   bool streams = false;
   bool may_split = false;
+  int priority = 0;    // a lower one yields to a higher one in the queue
   Seconds max_hold{};  // how long it may be held back to keep other conversations cached
 
   [[nodiscard]] bool opens() const { return !continues || repeats; }

@@ -64,6 +64,13 @@ class History {
   // How this request departs from the conversation that it belongs to. Nothing for a new or a continued one.
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
+  // The reply that such a request was last given, as far as that can be told.
+  [[nodiscard]] Key departed_reply() const { return departed_reply_; }
+  // The number of leading links that were served before.
+  [[nodiscard]] std::size_t known() const { return known_; }
+  // The tokens of that conversation after its last reply; 0 if they are unknown.
+  [[nodiscard]] std::size_t held_tokens() const { return held_tokens_; }
+
   // Stores the new links. Call it once a worker has taken the request, so that a refused spelling is never kept.
   // Returns nothing if its reply cannot be stored, as after a prefill with calls. If a read throws, it may be repeated.
   std::optional<PendingReply> commit(ServedBy served_by);
@@ -83,7 +90,7 @@ class History {
   [[nodiscard]] Renaming renaming_of(const ServedLink& reply) const;
   void align_call_ids(ServedLink& link, Renaming& renaming);
   [[nodiscard]] PendingReply pending_reply(ServedBy served_by, std::size_t depth) const;
-  [[nodiscard]] std::optional<Miss> find_departure() const;
+  [[nodiscard]] std::optional<Miss> find_departure();
   [[nodiscard]] AssistantTurn sent_turn(const Link& link) const;
 
   const Transcript& transcript_;
@@ -99,6 +106,8 @@ class History {
   bool has_adopted_ = false;  // a rival's spelling, so the links must be chained again
   bool has_kept_text_ = false;
   std::optional<Miss> departure_;
+  Key departed_reply_;
+  std::size_t held_tokens_ = 0;
   std::forward_list<std::string> owned_;
   std::vector<std::shared_ptr<const std::string>> fetched_;
 };

@@ -3,15 +3,19 @@
 // Names the way in which a request departs from the conversation that it belongs to.
 namespace warmline::router {
 
-std::optional<Miss> History::find_departure() const {
+std::optional<Miss> History::find_departure() {
+  if (const std::optional<std::size_t> last = last_generated()) held_tokens_ = links_[*last].record->tokens;
   const Record* parent = known_ == 0 ? nullptr : &*links_[known_ - 1].record;
   if (known_ == links_.size()) {
     if (!parent->cut && !parent->reply) return std::nullopt;
+    held_tokens_ = 0;  // all of it was sent before
     return Miss{parent->cut ? Reason::reply_incomplete : Reason::regenerated, transcript_.messages().size()};
   }
   const ServedLink& first_new = links_[known_];
   const auto miss = [&](Reason reason) { return Miss{reason, first_new.first}; };
   if (first_new.role == Role::assistant && parent != nullptr && (parent->cut || parent->reply)) {
+    departed_reply_ = parent->reply;
+    held_tokens_ = parent->cut ? 0 : records_.find(parent->reply).value_or(Record{}).tokens;
     return miss(parent->cut ? Reason::reply_incomplete : Reason::reply_edited);
   }
 
@@ -20,6 +24,8 @@ std::optional<Miss> History::find_departure() const {
   const auto pointer =
       last_reply > known_ ? records_.find(twin_key(hasher_, scope_, links_[last_reply].digest)) : std::nullopt;
   if (const auto twin = pointer ? records_.find(pointer->alias) : std::nullopt) {
+    departed_reply_ = pointer->alias;
+    held_tokens_ = twin->tokens;
     if (twin->tools != tools_) return miss(Reason::tools_changed);
     if (twin->options != options_) return miss(Reason::options_changed);
     if (first_new.role == Role::system) return miss(Reason::system_changed);

@@ -97,6 +97,7 @@ class Router {
     std::optional<Seconds> rank;   // its arrival, put back for its work
     std::optional<Choice> choice;  // the latest, which was to wait
     Seconds chosen{};
+    std::size_t yielded = 0;  // turns that went to a higher priority since its tenant's last
   };
 
   [[nodiscard]] FleetView view(std::size_t model, Seconds now) const;
@@ -109,6 +110,8 @@ class Router {
   void leave(const Grant& grant, const Booking& booking, Seconds now);
   [[nodiscard]] Claims& claims(const Choice& choice) { return workers_[choice.worker].ranks[choice.rank].claims; }
   void take_turns();
+  void order_by_priority();
+  void note_yielding(const RouteRequest& granted);
   void share_load(std::uint64_t server);
   void lease_whole(Grant& grant, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);

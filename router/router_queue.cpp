@@ -62,7 +62,10 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
   std::vector<std::size_t> reserved;  // workers that must empty for an earlier request
   rank_queue(now);
   take_turns();
+  order_by_priority();
+  bool has_priorities = false;
   for (const Waiter& waiter : queue_) {
+    has_priorities = has_priorities || waiter.request.priority != 0;
     if (waiter.choice) ++claims(*waiter.choice).count;
   }
   for (auto waiter = queue_.begin(); waiter != queue_.end();) {
@@ -87,6 +90,7 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
     }
     request.avoid.resize(request.avoid.size() - reserved.size());
     if (choice && !choice->wait) {
+      if (has_priorities) note_yielding(request);
       served.emplace_back(waiter->ticket, grant_split(request, std::move(*choice), now, now - *waiter->since));
       waiter = queue_.erase(waiter);
       continue;

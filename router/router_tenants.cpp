@@ -1,8 +1,15 @@
 #include <algorithm>
+#include <unordered_set>
 
 #include "router/router.hpp"
 
 namespace warmline::router {
+namespace {
+
+// A waiting tenant gets one turn after it has yielded this many, so that none starves.
+constexpr std::size_t most_turns_yielded = 8;
+
+}  // namespace
 
 std::size_t Router::queued(std::uint64_t tenant) const {
   return static_cast<std::size_t>(
@@ -27,6 +34,28 @@ void Router::take_turns() {
   while (!round.empty()) {
     for (std::list<Waiter>* line : round) queue_.splice(queue_.end(), *line, line->begin());
     std::erase_if(round, [](const std::list<Waiter>* line) { return line->empty(); });
+  }
+}
+
+void Router::order_by_priority() {
+  const auto has_priority = [](const Waiter& waiter) { return waiter.request.priority != 0; };
+  if (std::ranges::none_of(queue_, has_priority)) return;
+  std::list<Waiter> overdue;
+  std::unordered_set<std::uint64_t> tenants;
+  for (auto waiter = queue_.begin(); waiter != queue_.end();) {
+    const auto at = waiter++;
+    if (at->yielded >= most_turns_yielded && tenants.insert(at->request.tenant).second)
+      overdue.splice(overdue.end(), queue_, at);
+  }
+  queue_.sort([](const Waiter& a, const Waiter& b) { return a.request.priority > b.request.priority; });
+  queue_.splice(queue_.begin(), overdue);
+}
+
+void Router::note_yielding(const RouteRequest& granted) {
+  for (Waiter& waiter : queue_) {
+    if (waiter.request.model != granted.model) continue;
+    if (waiter.request.priority < granted.priority) ++waiter.yielded;
+    if (waiter.request.tenant == granted.tenant) waiter.yielded = 0;
   }
 }
 

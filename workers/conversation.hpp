@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "config/config.hpp"
 #include "router/fleet.hpp"
 #include "router/history.hpp"
 #include "router/store/index.hpp"
@@ -33,6 +34,11 @@ struct Caller {
   bool is_front = false;
   bool continues_reply = false;  // in its dialect, the model finishes a last assistant message
   FrontKeys front_keys;
+  const config::Tenant* key = nullptr;  // the entry of its API key, which lives as long as the process
+  config::Priority priority = config::Priority::normal;
+  std::vector<std::pair<std::string_view, std::string>> trace_headers;  // for every worker that serves it
+
+  [[nodiscard]] bool may_use(const config::Model& model) const { return key == nullptr || key->may_use(model); }
 };
 
 // A parsed request, in the form that a worker takes. It holds views of its text.

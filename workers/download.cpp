@@ -65,8 +65,10 @@ Downloaded download(const std::string& url, const DownloadOptions& options, std:
     curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(easy, CURLOPT_XOAUTH2_BEARER, options.token.c_str());
   }
-  if (const char* roots = std::getenv("CURL_CA_BUNDLE"); roots != nullptr && *roots != '\0')
-    curl_easy_setopt(easy, CURLOPT_CAINFO, roots);
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"}) {
+    if (const char* roots = std::getenv(name); roots != nullptr && *roots != '\0')
+      curl_easy_setopt(easy, CURLOPT_CAINFO, roots);
+  }
   const CURLcode code = curl_easy_perform(easy);
   Downloaded result;
   curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &result.status);

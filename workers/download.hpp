@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <ostream>
@@ -7,6 +8,9 @@
 
 // GET requests to the outside world. Unlike a call to a worker, they obey the proxy variables and follow redirects.
 namespace warmline::workers {
+
+// How often a download that people wait for is reported.
+inline constexpr std::chrono::seconds progress_interval{5};
 
 struct DownloadOptions {
   long connect_s = 15;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -13,6 +14,8 @@
 #include "workers/server.hpp"
 
 namespace warmline::workers {
+
+inline constexpr std::array<std::string_view, 4> kv_event_names{"stored", "removed", "cleared", "gap"};
 
 // Where a launched engine runs. An attached one has no supervisor.
 struct Launched {
@@ -68,6 +71,7 @@ class Endpoint {
   const std::shared_ptr<Server> server;
   // Rises while its engine hangs, which ends the calls that wait for a first answer from it.
   std::atomic<std::uint64_t> stalls = 0;
+  std::array<std::atomic<std::uint64_t>, kv_event_names.size()> kv_events{};  // that were followed, by kind
 
  private:
   template <typename Change>

@@ -17,6 +17,7 @@ inline constexpr std::string_view front_header = "x-warmline-front";  // the fro
 inline constexpr std::string_view tenant_header = "x-warmline-tenant";
 inline constexpr std::string_view paging_header = "x-warmline-paging";
 inline constexpr std::string_view continue_header = "x-warmline-continue";  // with any value: Caller::continues_reply
+inline constexpr std::string_view priority_header = "x-warmline-priority";  // "low" or "high"
 inline constexpr std::string_view keys_header = "x-warmline-keys";          // FrontKeys
 
 }  // namespace warmline::workers::host

@@ -50,6 +50,21 @@ groups:
         annotations:
           summary: "A tenth of the turns of {{ $labels.model }} wait over 25 s for a slot."
 
+      # Conversations stay with their workers, so a quiet fleet is uneven by design. This asks for a busy one.
+      - alert: WarmlineFleetLopsided
+        expr: |
+          max by (model) (
+            sum by (model, worker) (avg_over_time(warmline_worker_requests[15m]))
+              / max by (model, worker) (min_over_time(warmline_worker_weight[15m]) > 0)
+          ) > 4 * min by (model) (
+            sum by (model, worker) (avg_over_time(warmline_worker_requests[15m]))
+              / max by (model, worker) (min_over_time(warmline_worker_weight[15m]) > 0)
+          ) + 4
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "One worker of {{ $labels.model }} serves over four times as much as another, for its weight."
+
   - name: warmline-cache
     rules:
       - alert: WarmlineCacheMissing
@@ -79,12 +94,8 @@ groups:
         annotations:
           summary: "Conversations come back after their snapshots were evicted."
 
-      # A failure's series begins with its first event, which increase() cannot see. The second half does.
       - alert: WarmlineSnapshotsFailing
-        expr: |
-          increase(warmline_snapshot_operations_total{outcome!="ok"}[15m]) > 0
-            or (warmline_snapshot_operations_total{outcome!="ok"} > 0
-              unless last_over_time(warmline_snapshot_operations_total[1h] offset 15m))
+        expr: increase(warmline_snapshot_operations_total{outcome!="ok"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "A snapshot {{ $labels.operation }} ended as {{ $labels.outcome }}."

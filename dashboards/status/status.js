@@ -69,7 +69,8 @@ function slotBox(slot, context) {
 function modelRow(model) {
   const state = model.progress == null ? model.state : `${model.state} ${Math.floor(100 * model.progress)}%`;
   const aliases = model.aliases.length && `also ${model.aliases.join(", ")}`;
-  const facts = [model.kind, model.context && `${count(model.context)} tokens`, aliases].filter(Boolean).join(" · ");
+  const saved = model.saved_tokens && `${duration(model.saved_s)} of prefill saved in all`;
+  const facts = [model.kind, model.context && `${count(model.context)} tokens`, aliases, saved].filter(Boolean).join(" · ");
   const name = element("span", "worker-name", element("b", "", model.name), badge(model.state, state));
   return element("div", "model", name, quiet(facts), model.cause ? element("p", "note failed", model.cause) : null);
 }
@@ -117,8 +118,20 @@ function turnRow(turn) {
   );
 }
 
+function excerptRow({ excerpt }) {
+  const side = (label, name) => {
+    const start = `${excerpt.starts_earlier ? "…" : ""}${excerpt.before}`;
+    const rest = element("mark", "", excerpt[name], excerpt[`${name}_goes_on`] ? "…" : "");
+    return [quiet(label), element("code", name, start, rest)];
+  };
+  const sides = element("div", "excerpt", ...side("before", "earlier"), ...side("now", "later"));
+  const cell = element("td", "", quiet(`It differs in ${excerpt.where}:`), sides);
+  cell.colSpan = 10;
+  return element("tr", "", cell);
+}
+
 function turnRows(turns) {
-  if (turns.length) return turns.map(turnRow);
+  if (turns.length) return turns.flatMap((turn) => (turn.excerpt ? [turnRow(turn), excerptRow(turn)] : turnRow(turn)));
   const cell = element("td", "quiet", "None yet.");
   cell.colSpan = 10;
   return [element("tr", "", cell)];

@@ -32,11 +32,23 @@ class Quota {
     return {};
   }
 
+  // Tokens have such a bucket too. A request's cost is known only at its end, so the bucket can go into debt.
+  [[nodiscard]] router::Seconds wait_for_tokens(router::Seconds now) const {
+    return std::max(tokens_full_.load() - now - router::Seconds(60), router::Seconds::zero());
+  }
+  // A negative count gives tokens back.
+  void spend(double tokens, std::size_t per_minute, router::Seconds now) {
+    const router::Seconds time(60 * tokens / static_cast<double>(per_minute));
+    for (router::Seconds full = tokens_full_; !tokens_full_.compare_exchange_weak(full, std::max(full, now) + time);) {
+    }
+  }
+
  private:
   static constexpr router::Seconds rounding{1e-6};
 
   std::atomic<std::size_t> open_ = 0;
   std::atomic<router::Seconds> full_{};
+  std::atomic<router::Seconds> tokens_full_{};
 };
 
 }  // namespace warmline::proxy

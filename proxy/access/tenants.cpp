@@ -1,13 +1,34 @@
 #include "proxy/access/tenants.hpp"
 
+#include <cmath>
+#include <utility>
+
 #include <fmt/format.h>
 
 namespace warmline::proxy {
 
-Tenant::Tenant(const config::Tenant& settings, Quota& quota)
-    : settings_(settings), key_(settings.api_key), quota_(&quota) {}
+Tenant::Tenant(const config::Tenant& settings, Quota& quota) : settings_(settings), quota_(&quota) {
+  if (!settings.api_key.empty()) keys_.emplace_back(settings.api_key);
+  for (const std::string& key : settings.api_keys) keys_.emplace_back(key);
+}
+
+std::string Tenant::Refusal::retry_after() const { return fmt::format("{:.0f}", std::ceil(wait.count())); }
+
+void Tenant::Pass::charge(std::size_t tokens, router::Seconds now) {
+  const double more = static_cast<double>(tokens) - static_cast<double>(std::exchange(charged_, tokens));
+  if (const std::size_t rate = tenant_->settings_.tokens_per_minute; rate != 0) tenant_->quota_->spend(more, rate, now);
+}
+
+std::optional<Tenant::Refusal> Tenant::lacks_tokens(router::Seconds now) const {
+  const router::Seconds wait = quota_->wait_for_tokens(now);
+  if (settings_.tokens_per_minute == 0 || wait == router::Seconds::zero()) return std::nullopt;
+  const auto cause =
+      fmt::format("this key may use {} tokens a minute, not counting cached ones", settings_.tokens_per_minute);
+  return Refusal{{429, "token_limit_exceeded", cause}, wait};
+}
 
 std::variant<Tenant::Pass, Tenant::Refusal> Tenant::admit(router::Seconds now) const {
+  if (std::optional<Refusal> refusal = lacks_tokens(now)) return *refusal;
   if (!quota_->enter(settings_.max_concurrent)) {
     const auto cause = fmt::format("this key may have {} requests under way at once", settings_.max_concurrent);
     return Refusal{{429, "concurrency_limit_exceeded", cause}, router::Seconds(1)};
@@ -36,7 +57,7 @@ const Tenant& Tenants::identify(const http::Head& head) const {
     const Secret secret(key);
     const Tenant* found = nullptr;
     for (const Tenant& tenant : listed) {
-      if (tenant.key_ == secret) found = &tenant;
+      if (std::ranges::count(tenant.keys_, secret) > 0) found = &tenant;
     }
     if (found != nullptr) return *found;
   }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -15,38 +16,48 @@
 
 namespace warmline::proxy {
 
-// One tenant's key and limits. Thread-safe.
+// One tenant's keys and limits. Thread-safe.
 class Tenant {
  public:
   // A place among the tenant's concurrent requests, given back at the latest by the destructor.
   class Pass {
    public:
-    [[nodiscard]] const Tenant& tenant() const { return *place_; }
+    [[nodiscard]] const Tenant& tenant() const { return *tenant_; }
     void end() { place_.reset(); }
+    // Sets what the request costs in all, in place of any earlier estimate.
+    void charge(std::size_t tokens, router::Seconds now);
 
    private:
     friend class Tenant;
-    explicit Pass(const Tenant& tenant) : place_(&tenant, [](const Tenant* holder) { holder->quota_->leave(); }) {}
-    std::unique_ptr<const Tenant, void (*)(const Tenant*)> place_;
+    explicit Pass(const Tenant& tenant)
+        : tenant_(&tenant), place_(tenant.quota_, [](Quota* quota) { quota->leave(); }) {}
+    const Tenant* tenant_;
+    std::size_t charged_ = 0;
+    std::unique_ptr<Quota, void (*)(Quota*)> place_;
   };
 
   struct Refusal {
     Error error;
-    router::Seconds retry_after;
+    router::Seconds wait;
+
+    [[nodiscard]] std::string retry_after() const;
   };
 
   Tenant(const config::Tenant& settings, Quota& quota);
 
   // Empty where no tenants are listed.
   [[nodiscard]] const std::string& name() const { return settings_.name; }
+  [[nodiscard]] const config::Tenant& settings() const { return settings_; }
   // `now` is a steady clock's.
   [[nodiscard]] std::variant<Pass, Refusal> admit(router::Seconds now) const;
+  // Nothing while it has tokens left.
+  [[nodiscard]] std::optional<Refusal> lacks_tokens(router::Seconds now) const;
 
  private:
   friend class Tenants;
 
   config::Tenant settings_;
-  Secret key_;
+  std::vector<Secret> keys_;
   Quota* quota_;
 };
 

@@ -24,7 +24,7 @@ http::Task<> Admin::handle(http::Exchange& exchange) {
   exchange.respond(*response);
 }
 
-http::Response Admin::refuse(const http::Head& /*head*/, const Error& error) {
+http::Response Admin::refuse(const http::Exchange& /*client*/, const Error& error) {
   http::Response response = error_response(error, false);
   add_browser_policy(response.fields);
   return response;

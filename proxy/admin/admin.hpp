@@ -12,7 +12,7 @@ class Admin final : public http::Handler {
       : token_(std::move(token)), routes_(std::move(admin_routes)), activity_(activity), pool_(pool) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
-  http::Response refuse(const http::Head& head, const Error& error) override;
+  http::Response refuse(const http::Exchange& client, const Error& error) override;
 
  private:
   std::string token_;

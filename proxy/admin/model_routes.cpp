@@ -8,12 +8,14 @@
 
 namespace warmline::proxy {
 
-std::string model_json(const Model& model) {
+std::string model_json(const Model& model, const Savings& savings) {
   const Residence residence = model.residence();
   json::Object out;
   out.text("name", model.name()).raw("aliases", model.aliases_json()).text("state", name(residence.state));
   out.flag("launched", model.config().launch.has_value()).flag("ready", model.is_up());
   out.number("requests", model.requests.load());
+  const Savings::Total saved = savings.of(model.name());
+  out.real("saved_s", saved.seconds).number("saved_tokens", saved.tokens);
   if (!residence.facts.kind.empty()) out.text("kind", residence.facts.kind);
   if (residence.facts.context != 0) out.number("context", residence.facts.context);
   if (residence.state == ModelState::downloading) out.real("progress", residence.progress);
@@ -21,9 +23,9 @@ std::string model_json(const Model& model) {
   return out.str();
 }
 
-std::string models_json(const Fleet& fleet) {
+std::string models_json(const Fleet& fleet, const Savings& savings) {
   json::Array list;
-  for (const SharedModel& model : fleet.models()) list.raw(model_json(*model));
+  for (const SharedModel& model : fleet.models()) list.raw(model_json(*model, savings));
   return list.str();
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
 #include "proxy/fleet/loader.hpp"
+#include "proxy/report/savings.hpp"
 
 namespace warmline::proxy {
 
-[[nodiscard]] std::string model_json(const Model& model);
-[[nodiscard]] std::string models_json(const Fleet& fleet);
+[[nodiscard]] std::string model_json(const Model& model, const Savings& savings);
+[[nodiscard]] std::string models_json(const Fleet& fleet, const Savings& savings);
 
 // The admin API's routes for one model. They throw Error.
 struct ModelRoutes {

@@ -97,7 +97,7 @@ std::string recent_turns(RequestLog& requests, const Arguments& arguments) {
 }
 
 std::string one_turn(RequestLog& requests, std::string_view id) {
-  if (const std::optional<TurnReport> turn = requests.find(id)) return turn->json();
+  if (const std::optional<TurnReport> turn = requests.find(config::percent_decoded(id))) return turn->json();
   throw Error(404, "turn_not_found",
               fmt::format("'{}' is not among the recent requests that have ended; the request log has older ones",
                           id.substr(0, max_shown_name)));
@@ -206,6 +206,7 @@ class Match {
 }  // namespace
 
 http::Response AdminRoutes::answer(const http::Head& head, std::string_view body) const {
+  requests.book();
   Match is(head);
   const auto named = [&] { return workers_named(fleet, is.segment(), {head, body, {"model"}}); };
   const auto change_worker = [&](const auto& change) {
@@ -217,7 +218,7 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
     const Arguments none(head, body, {});
     const SharedModel model = models.named(is.segment());
     (models.loader.*change)(model);
-    return http::Response{.status = 202, .body = model_json(*model)};
+    return http::Response{.status = 202, .body = model_json(*model, requests.savings)};
   };
   if (is("GET", "/metrics"))
     return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
@@ -230,8 +231,9 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("DELETE", "/api/workers/*")) return change_worker([&](Worker& worker) { fleet.remove(worker); });
   if (is("POST", "/api/workers/*/drain")) return change_worker([&](Worker& worker) { fleet.drain(worker); });
   if (is("POST", "/api/workers/*/resume")) return change_worker([&](Worker& worker) { fleet.resume(worker); });
-  if (is("GET", "/api/models")) return {.body = json::Object().raw("models", models_json(fleet)).str()};
-  if (is("GET", "/api/models/*")) return {.body = model_json(*models.named(is.segment()))};
+  if (is("GET", "/api/models"))
+    return {.body = json::Object().raw("models", models_json(fleet, requests.savings)).str()};
+  if (is("GET", "/api/models/*")) return {.body = model_json(*models.named(is.segment()), requests.savings)};
   if (is("POST", "/api/models/*/load")) return change_model(&Loader::load);
   if (is("POST", "/api/models/*/unload")) return change_model(&Loader::unload);
   if (is("GET", "/api/models/*/logs")) {

@@ -1,7 +1,5 @@
 #include "proxy/admin/scrape.hpp"
 
-#include <span>
-
 #include "proxy/turn/route.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/paging/pager.hpp"
@@ -15,6 +13,16 @@ void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Work
   gauges.add(metric::worker_up, {model, member.name()}, worker.up || member.is_asleep ? 1 : 0);
   gauges.add(metric::worker_load, {model, member.name()}, static_cast<double>(worker.load()));
   gauges.add(metric::worker_restarts, {model, member.name()}, static_cast<double>(member.restarts));
+  gauges.add(metric::worker_ejections, {model, member.name()}, static_cast<double>(member.ejections));
+  gauges.add(metric::worker_attempts, {model, member.name()}, static_cast<double>(member.attempts));
+  gauges.add(metric::worker_errors, {model, member.name()}, static_cast<double>(member.errors));
+  const config::Duties& duties = member.endpoint->config.duties;
+  gauges.add(metric::worker_weight, {model, member.name()},
+             member.takes_turns() && duties.role == config::Role::decode ? duties.weight : 0);
+  for (std::size_t kind = 0; duties.kv_events.enabled && kind < workers::kv_event_names.size(); ++kind) {
+    gauges.add(metric::kv_events, {model, member.name(), workers::kv_event_names[kind]},
+               static_cast<double>(member.endpoint->kv_events[kind]));
+  }
   gauges.add(metric::worker_contested, {model, member.name()}, engine && engine->is_contested() ? 1 : 0);
   for (std::size_t rank = 0; rank < worker.shape.ranks; ++rank) {
     const std::optional<router::LoadReport>& load = worker.ranks[rank].report();
@@ -30,47 +38,23 @@ void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Work
   for (const router::Slot& slot : worker.slots) gauges.add(metric::slots, {model, member.name(), slot_state(slot)});
 }
 
-// So that the boards show the very first turns. Series with open-ended labels appear with their first event.
-void add_zeros(Metrics& metrics, std::string_view model) {
-  for (const Metric& each :
-       {metric::prompt_tokens, metric::completion_tokens, metric::predicted_tokens, metric::reported_tokens,
-        metric::seconds_saved, metric::retries, metric::queue_wait, metric::overhead}) {
-    metrics.declare(each, {model});
+// So that the boards and the alerts see the very first event of each kind.
+void add_zeros(Metrics& metrics, const std::vector<SharedModel>& models, const std::vector<config::Tenant>& tenants) {
+  LabelValues known{{"source", {router::source_names.begin(), router::source_names.end()}},
+                    {"reason", {router::reason_names.begin(), router::reason_names.end()}},
+                    {"outcome", {paging::outcome_names.begin() + 1, paging::outcome_names.end()}}};  // not "none"
+  for (const RouteInfo& route : routes) known["route"].push_back(route.name);
+  for (const SharedModel& model : models) {
+    known["model"] = {model->name()};
+    known["tenant"].clear();
+    for (const config::Tenant& tenant : tenants) {
+      if (tenant.may_use(model->config())) known["tenant"].emplace_back(tenant.name);
+    }
+    for (const Metric& each : metric::counted) metrics.declare(each, known);
+    if (!model->settings->tuning->paging.enabled) continue;
+    for (const Metric& each : {metric::paging_turns, metric::paging_tokens, metric::broken_views})
+      metrics.declare(each, known);
   }
-  for (const std::string_view source : router::source_names) {
-    for (const Metric& each : {metric::cached_tokens, metric::turns, metric::first_token})
-      metrics.declare(each, {model, source});
-  }
-  for (const std::string_view reason : router::reason_names) metrics.declare(metric::misses, {model, reason});
-  for (const RouteInfo& route : routes) metrics.declare(metric::requests, {model, route.name, "200"});
-  for (const char* operation : {"save", "restore"}) {
-    metrics.declare(metric::snapshot_operations, {operation, "ok"});
-    metrics.declare(metric::snapshot_seconds, {operation});
-    metrics.declare(metric::snapshot_traffic, {operation});
-  }
-}
-
-void add_model_series(Metrics& metrics, Metrics& gauges, const Model& model) {
-  const std::string_view current = name(model.residence().state);
-  for (const std::string_view state : model_state_names)
-    gauges.add(metric::model_state, {model.name(), state}, state == current ? 1 : 0);
-  for (const char* reason : {"drain", "upgrade", "move", "join"})
-    metrics.declare(metric::prefills_ahead, {model.name(), reason});
-  metrics.declare(metric::moved_bytes, {model.name()});
-  for (const char* reason : {"drain", "busy", "join"}) {
-    for (const char* outcome : {"snapshot", "transcript", "failed"})
-      metrics.declare(metric::moves, {model.name(), reason, outcome});
-  }
-  if (!model.config().fallback.empty()) metrics.declare(metric::fallbacks, {model.name()});
-  if (!model.config().launch) return;
-  metrics.declare(metric::model_load_seconds, {model.name()});
-  for (const char* outcome : {"ok", "failed"}) metrics.declare(metric::model_loads, {model.name(), outcome});
-}
-
-void add_paging_zeros(Metrics& metrics, std::string_view model) {
-  for (const std::string_view outcome : std::span(paging::outcome_names).subspan(1))  // "none" is not counted
-    metrics.declare(metric::paging_turns, {model, outcome});
-  for (const char* kind : {"sent", "served", "recalled"}) metrics.declare(metric::paging_tokens, {model, kind});
 }
 
 }  // namespace
@@ -81,14 +65,14 @@ std::string_view slot_state(const router::Slot& slot) {
 }
 
 std::string Scraper::exposition() const {
-  requests.book();
-  metrics.declare(metric::index_waits);
-  for (const char* outcome : {"ok", "partial", "failed"}) metrics.declare(metric::reloads, {outcome});
+  const std::vector<SharedModel> models = fleet.models();
+  add_zeros(metrics, models, settings->tenants);
   Metrics gauges;
-  for (const SharedModel& model : fleet.models()) {
-    add_model_series(metrics, gauges, *model);
-    add_zeros(metrics, model->name());
-    if (model->settings->tuning->paging.enabled) add_paging_zeros(metrics, model->name());
+  for (const SharedModel& model : models) {
+    const std::string_view current = name(model->residence().state);
+    for (const std::string_view state : model_state_names)
+      gauges.add(metric::model_state, {model->name(), state}, state == current ? 1 : 0);
+    gauges.add(metric::lifetime_saved, {model->name()}, requests.savings.of(model->name()).seconds);
   }
   const router::SnapshotUsage snapshots = scheduler.snapshot_usage();
   gauges.add(metric::queue_depth, {}, static_cast<double>(scheduler.queued()));

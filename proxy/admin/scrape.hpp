@@ -10,6 +10,7 @@ struct Scraper {
   // Every metric, with the gauges as they stand now.
   [[nodiscard]] std::string exposition() const;
 
+  const Settings& settings;
   Metrics& metrics;
   RequestLog& requests;
   const Fleet& fleet;

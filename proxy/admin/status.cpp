@@ -86,6 +86,7 @@ std::string StatusReport::workers_json() const {
 
 std::string StatusReport::json() const {
   const router::Seconds now = unix_now();
+  const config::Config& config = *settings;
   json::Object out;
   out.escaped("version", WARMLINE_VERSION).real("time", now.count()).real("uptime_s", uptime.seconds());
   out.escaped("state", activity.draining ? "draining" : fleet.ready() ? "ready" : "waiting");
@@ -94,11 +95,13 @@ std::string StatusReport::json() const {
   const router::SnapshotUsage usage = scheduler.snapshot_usage();
   json::Object snapshots;
   snapshots.number("count", usage.count).number("bytes", usage.bytes).number("max_bytes", usage.max_bytes);
+  snapshots.text("dir", config.snapshots.dir.string()).number("min_tokens", config.snapshots.min_tokens);
+  out.flag("keeps_excerpts", settings->excerpts.enabled);
   out.raw("snapshots", snapshots.flag("enabled", config.snapshots.enabled).str());
   json::Object index;
   index.number("bytes", database.size_bytes()).number("max_bytes", config.index.max_size);
   out.raw("index", index.number("errors", database.errors()).str());
-  out.raw("models", models_json(fleet)).raw("workers", workers_json());
+  out.raw("models", models_json(fleet, requests.savings)).raw("workers", workers_json());
   return out.raw("traffic", traffic_json(requests.recent(std::numeric_limits<std::size_t>::max()), now)).str();
 }
 

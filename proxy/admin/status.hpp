@@ -15,7 +15,7 @@ struct StatusReport {
   [[nodiscard]] std::string workers_json() const;
   [[nodiscard]] std::string worker_json(const Worker& member) const;
 
-  const config::Config& config;
+  const Settings& settings;
   Fleet& fleet;
   const router::Scheduler& scheduler;
   const router::Database& database;

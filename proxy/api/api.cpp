@@ -1,7 +1,6 @@
 #include "proxy/api/api.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/format.h>
 
@@ -10,9 +9,9 @@
 #include "proxy/api/models.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/turn/relay.hpp"
+#include "proxy/turn/reporting.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
-#include "router/clock.hpp"
 #include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
@@ -101,14 +100,13 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   if (route && head.method == "POST") {
     auto admission = tenant.admit(http::Clock::now().time_since_epoch());
     if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission)) {
-      const std::string seconds = fmt::format("{:.0f}", std::ceil(refusal->retry_after.count()));
-      co_return exchange.respond(refuse(head, refusal->error, tenant.name(), seconds));
+      co_return exchange.respond(refuse(exchange, refusal->error, tenant.name(), refusal->retry_after()));
     }
     co_return co_await serve_turn(pipeline_, exchange, *route, std::get<Tenant::Pass>(std::move(admission)));
   }
   if (route) {
     const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));
-    http::Response response = refuse(head, error);
+    http::Response response = refuse(exchange, error);
     response.fields.add("Allow", "POST");
     co_return exchange.respond(response);
   }
@@ -119,7 +117,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
     const std::string_view id = std::string_view(path).substr(responses_path.size());
     response.body = co_await act_on_response(pipeline_, exchange, id, tenant.name());
   } else {
-    response = answer(head, path, tenant.name());
+    response = answer(head, path, tenant.settings());
   }
   response.fields.add("X-Request-Id", new_request_id());
   exchange.respond(response);
@@ -137,10 +135,10 @@ http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, std::str
   exchange.respond(response);
 }
 
-http::Response Api::answer(const http::Head& head, std::string_view path, const std::string& tenant) {
-  if (is_read(head) && path == models_path) return list_models(fleet_);
+http::Response Api::answer(const http::Head& head, std::string_view path, const config::Tenant& tenant) {
+  if (is_read(head) && path == models_path) return list_models(fleet_, tenant);
   if (is_read(head) && path.starts_with(models_path) && path[models_path.size()] == '/') {
-    return show_model(fleet_, config::percent_decoded(path.substr(models_path.size() + 1)));
+    return show_model(fleet_, tenant, config::percent_decoded(path.substr(models_path.size() + 1)));
   }
   if (is_read(head) && path == workers::host::status_route) {
     handover_.note_front();
@@ -149,17 +147,15 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
 }
 
-http::Response Api::refuse(const http::Head& head, const Error& error) { return refuse(head, error, {}, {}); }
+http::Response Api::refuse(const http::Exchange& client, const Error& error) { return refuse(client, error, {}, {}); }
 
-http::Response Api::refuse(const http::Head& head, const Error& error, const std::string& tenant,
+http::Response Api::refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
                            std::string_view retry_after) {
+  const http::Head& head = client.head();
   const std::optional<Route> route = route_at(clean_path(head.path()));
-  TurnReport report{.id = new_request_id(),
-                    .time = unix_now(),
-                    .route = route ? info(*route).name : "other",
-                    .tenant = tenant,
-                    .status = error.status(),
-                    .error = error.code()};
+  TurnReport report = begin_report(client, route ? info(*route).name : "other", tenant, *settings_);
+  report.status = error.status();
+  report.error = error.code();
   http::Fields fields;
   fields.add("X-Request-Id", report.id);
   const bool anthropic = route ? is_anthropic(*route) : !head.field("anthropic-version").empty();

@@ -19,13 +19,13 @@ class Api final : public http::Handler {
         handover_(handover) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
-  http::Response refuse(const http::Head& head, const Error& error) override;
+  http::Response refuse(const http::Exchange& client, const Error& error) override;
 
  private:
-  http::Response refuse(const http::Head& head, const Error& error, const std::string& tenant,
+  http::Response refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
   http::Task<> hand_over(http::Exchange& exchange, std::string verb, std::string tenant);
-  http::Response answer(const http::Head& head, std::string_view path, const std::string& tenant);
+  http::Response answer(const http::Head& head, std::string_view path, const config::Tenant& tenant);
 
   const Settings& settings_;
   const Tenants& tenants_;

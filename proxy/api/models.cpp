@@ -45,15 +45,17 @@ Error no_such_model(std::string_view name) {
   return {404, "model_not_found", fmt::format("there is no model '{}'", name.substr(0, max_shown)), "model"};
 }
 
-http::Response list_models(const Fleet& fleet) {
+http::Response list_models(const Fleet& fleet, const config::Tenant& tenant) {
   json::Array list;
-  for (const SharedModel& model : fleet.models()) list.add(model_entry(*model));
+  for (const SharedModel& model : fleet.models()) {
+    if (tenant.may_use(model->config())) list.add(model_entry(*model));
+  }
   return {.body = json::Object().text("object", "list").raw("data", list.str()).flag("has_more", false).str()};
 }
 
-http::Response show_model(const Fleet& fleet, std::string_view name) {
+http::Response show_model(const Fleet& fleet, const config::Tenant& tenant, std::string_view name) {
   const SharedModel model = fleet.find_model(name);
-  if (!model) throw no_such_model(name);
+  if (!model || !tenant.may_use(model->config())) throw no_such_model(name);
   return {.body = model_entry(*model).str()};
 }
 

@@ -7,9 +7,9 @@
 // What clients and balancers are told of the models. None of it loads one.
 namespace warmline::proxy {
 
-http::Response list_models(const Fleet& fleet);
+http::Response list_models(const Fleet& fleet, const config::Tenant& tenant);
 // Throws Error (404).
-http::Response show_model(const Fleet& fleet, std::string_view name);
+http::Response show_model(const Fleet& fleet, const config::Tenant& tenant, std::string_view name);
 Error no_such_model(std::string_view name);
 
 // The answer to /healthz, /readyz or /health, which both listeners give. Throws Error for a bad query.

@@ -110,6 +110,11 @@ void print_turn(Value turn) {
   const auto add = [&](const char* label, const char* member, const std::string& text) {
     if (turn[member]) rows.push_back({label, text});
   };
+  add("Client", "client",
+      shown(turn["client"]) + (turn["forwarded_for"] ? ", for " + shown(turn["forwarded_for"]) : "") +
+          (turn["user_agent"] ? ", " + shown(turn["user_agent"]) : ""));
+  add("Client's id", "client_request_id", shown(turn["client_request_id"]));
+  add("Trace", "trace_id", shown(turn["trace_id"]));
   add("Tenant", "tenant", shown(turn["tenant"]));
   add("Model", "model", shown(turn["model"]));
   add("Paging", "paging", shown(turn["paging"]));
@@ -120,6 +125,10 @@ void print_turn(Value turn) {
   add("Miss", "miss", fmt::format("{}: {}", shown(turn["miss"]), proxy::meaning_of_miss(turn["miss"].escaped())));
   add("Differs at", "miss",
       fmt::format("message {} (counted from 0) of {}", grouped(turn["miss_message"]), grouped(turn["messages"])));
+  add("  in", "excerpt", shown(turn["excerpt"]["where"]));
+  add("  before", "excerpt", printable(side_of(turn["excerpt"], "earlier")));
+  add("  now", "excerpt", printable(side_of(turn["excerpt"], "later")));
+  add("Lost", "lost_tokens", grouped(turn["lost_tokens"]) + " tokens were prefilled again");
   add("Prompt", "prompt_tokens",
       fmt::format("{} tokens; {} predicted for reuse, {} reported", grouped(turn["prompt_tokens"]),
                   grouped(turn["predicted_tokens"]), grouped(turn["reported_tokens"])));

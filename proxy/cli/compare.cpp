@@ -7,10 +7,11 @@
 #include "config/load.hpp"
 #include "proxy/cli/format.hpp"
 #include "proxy/cli/request_file.hpp"
+#include "proxy/report/difference.hpp"
 #include "proxy/report/reasons.hpp"
 #include "router/miss.hpp"
 #include "transcript/canonical.hpp"
-#include "transcript/json/text.hpp"
+#include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/model_settings.hpp"
 
@@ -23,51 +24,19 @@ using router::Reason;
 constexpr std::size_t excerpt_margin = 32;  // bytes
 
 // The first thing that the later request has otherwise.
-struct Difference {
+struct Departure {
   std::string_view reason;
-  std::string where;
+  proxy::Difference difference;
   std::optional<std::size_t> message;
-  std::string earlier;
-  std::string later;
 };
 
-// The words of a link, without the layout that clients vary.
-std::string words_of(const Transcript& transcript, const Link& link) {
-  std::string words;
-  const auto add = [&](const std::string& text) { words += (words.empty() || text.empty() ? "" : "\n") + text; };
-  AssistantTurn turn;
-  for (const Message& message : std::span(transcript.messages()).subspan(link.first, link.count)) {
-    if (link.role == Role::assistant) {
-      turn.add(message);
-      continue;
-    }
-    add(message.content.text());
-    for (const Value part : message.content) add(part_text(part) ? part_text(part).text() : std::string(part.raw()));
-  }
-  for (const std::string_view text : turn.texts) add(json::unescape(text));
-  for (const Value call : turn.calls) add(call["function"]["name"].text() + " " + call["function"]["arguments"].text());
-  return words;
+std::span<const Message> messages_of(const Transcript& transcript, const Link& link) {
+  return std::span(transcript.messages()).subspan(link.first, link.count);
 }
 
-std::string bytes_of(const Transcript& transcript, const Link& link) {
-  std::string bytes;
-  for (std::size_t i = 0; i < link.count; ++i) bytes += transcript.messages()[link.first + i].value.raw();
-  return bytes;
-}
-
-std::string excerpt(std::string_view text, std::size_t at) {
-  const auto boundary = [&](std::size_t i) {
-    while (i > 0 && i < text.size() && (static_cast<unsigned char>(text[i]) & 0xc0U) == 0x80U) --i;
-    return std::min(i, text.size());
-  };
-  const std::size_t from = boundary(at - std::min(at, excerpt_margin));
-  const std::size_t to = boundary(at + excerpt_margin);
-  return fmt::format("{}{}{}", from > 0 ? "…" : "", text.substr(from, to - from), to < text.size() ? "…" : "");
-}
-
-Difference differing(std::string_view reason, std::string where, std::string_view earlier, std::string_view later) {
-  const auto at = static_cast<std::size_t>(std::ranges::mismatch(earlier, later).in1 - earlier.begin());
-  return {reason, std::move(where), std::nullopt, excerpt(earlier, at), excerpt(later, at)};
+bool is_spelled_alike(std::span<const Message> a, std::span<const Message> b) {
+  const auto raw = [](const Message& message) { return message.value.raw(); };
+  return std::ranges::equal(a, b, {}, raw, raw);
 }
 
 class Comparison {
@@ -81,13 +50,19 @@ class Comparison {
       // Reasoning may be left out, but not changed.
       if (a.digest != b.digest || (a.reasoning && b.reasoning && a.reasoning != b.reasoning)) break;
       shared += b.count;
-      if (bytes_of(earlier_, a) != bytes_of(later_, b)) respelled += b.count;
+      if (!is_spelled_alike(messages_of(earlier_, a), messages_of(later_, b))) respelled += b.count;
     }
   }
 
-  [[nodiscard]] std::optional<Difference> difference() const {
-    if (a_.tools != b_.tools) return changed_tool();
-    if (a_.options != b_.options) return changed_option();
+  [[nodiscard]] std::optional<Departure> departure() const {
+    if (a_.tools != b_.tools) {
+      return Departure{name(Reason::tools_changed),
+                       proxy::tools_difference(earlier_.tools(), later_.tools(), excerpt_margin)};
+    }
+    if (a_.options != b_.options) {
+      return Departure{name(Reason::options_changed),
+                       proxy::options_difference(earlier_.request(), later_.request(), excerpt_margin)};
+    }
     return alike_ < a_.links.size() ? std::optional(changed_link()) : std::nullopt;
   }
 
@@ -99,47 +74,6 @@ class Comparison {
     return canonicalize(transcript, hasher_, rules_, "", "");
   }
 
-  // The keys of a request that has only this member, which spares repeating here what counts in a key.
-  [[nodiscard]] Key root_with(std::string_view name, const std::string& value) const {
-    json::Object request;
-    if (!value.empty()) request.raw(name, value);
-    const std::string body = request.raw("messages", R"([{"role":"user","content":"x"}])").str();
-    const json::Outline outline(body, 3 * json::default_depth);
-    return keys_of(Transcript(outline.root(), 1)).root;
-  }
-
-  [[nodiscard]] Difference changed_tool() const {
-    const auto named = [](const Transcript& transcript, std::string_view name) {
-      for (const Value tool : transcript.tools()) {
-        if (tool["function"]["name"].escaped() == name) return std::string(tool.raw());
-      }
-      return std::string();
-    };
-    for (const Transcript* side : {&later_, &earlier_}) {
-      for (const Value tool : side->tools()) {
-        const Value name = tool["function"]["name"];
-        const std::string a = named(earlier_, name.escaped());
-        const std::string b = named(later_, name.escaped());
-        if (root_with("tools", "[" + a + "]") != root_with("tools", "[" + b + "]"))
-          return differing(router::name(Reason::tools_changed), "the tool " + name.text(), a, b);
-      }
-    }
-    return differing(name(Reason::tools_changed), "the tools", earlier_.tools().raw(), later_.tools().raw());
-  }
-
-  [[nodiscard]] Difference changed_option() const {
-    for (const Transcript* side : {&later_, &earlier_}) {
-      for (const Value member : side->request()) {
-        if (member.name() == "messages" || member.name() == "tools") continue;
-        const std::string a(earlier_.request()[member.name()].raw());
-        const std::string b(later_.request()[member.name()].raw());
-        if (root_with(member.name(), a) != root_with(member.name(), b))
-          return differing(name(Reason::options_changed), "the option " + std::string(member.name()), a, b);
-      }
-    }
-    return {name(Reason::options_changed), "the options"};
-  }
-
   [[nodiscard]] Reason reason_at(const Link& a, const Link* b) const {
     if (b == nullptr) return a.role == Role::assistant ? Reason::regenerated : Reason::history_shortened;
     if (a.role == Role::system || b->role == Role::system) return Reason::system_changed;
@@ -149,20 +83,12 @@ class Comparison {
     return b->role == Role::assistant ? Reason::reply_edited : Reason::message_edited;
   }
 
-  [[nodiscard]] Difference changed_link() const {
+  [[nodiscard]] Departure changed_link() const {
     const Link& a = a_.links[alike_];
     const Link* b = alike_ < b_.links.size() ? &b_.links[alike_] : nullptr;
-    std::string before = words_of(earlier_, a);
-    std::string after = b == nullptr ? "" : words_of(later_, *b);
-    if (b != nullptr && before == after) {
-      before = bytes_of(earlier_, a);
-      after = bytes_of(later_, *b);
-    }
-    const Value role = (b == nullptr ? earlier_.messages()[a.first] : later_.messages()[b->first]).value["role"];
-    Difference found =
-        differing(name(reason_at(a, b)), fmt::format("message {} ({})", shared, role.text()), before, after);
-    found.message = shared;
-    return found;
+    const auto later = b == nullptr ? std::span<const Message>() : messages_of(later_, *b);
+    return {name(reason_at(a, b)),
+            proxy::message_difference(messages_of(earlier_, a), later, shared, rules_, excerpt_margin), shared};
   }
 
   const Transcript& earlier_;
@@ -209,23 +135,24 @@ void compare_requests(const CompareOptions& options) {
   const RequestFile later(options.later, options.dialect);
   const config::Config settings = options.config.empty() ? config::Config{} : config::load(options.config);
   Comparison comparison(earlier.transcript(), later.transcript(), rules_for(settings, later.model()));
-  std::optional<Difference> difference = comparison.difference();
+  std::optional<Departure> departure = comparison.departure();
   // A sole model answers to any name.
   if (settings.models.size() != 1 && earlier.model() != later.model()) {
-    difference = differing("model_changed", "the model", earlier.model(), later.model());
+    departure = {"model_changed", proxy::text_difference("the model", earlier.model(), later.model(), excerpt_margin)};
     comparison.shared = comparison.respelled = 0;
   }
 
   const std::size_t messages = later.transcript().messages().size();
   json::Object out;
-  out.escaped("verdict", difference ? "departs" : comparison.shared == messages ? "same" : "continues");
+  out.escaped("verdict", departure ? "departs" : comparison.shared == messages ? "same" : "continues");
   out.escaped("earlier_dialect", earlier.dialect()).escaped("later_dialect", later.dialect());
   out.number("messages", messages).number("shared_messages", comparison.shared);
   out.number("respelled_messages", comparison.respelled);
-  if (difference) {
-    out.escaped("miss", difference->reason).text("where", difference->where);
-    if (difference->message) out.number("miss_message", *difference->message);
-    out.text("earlier", difference->earlier).text("later", difference->later);
+  if (departure) {
+    const json::Document excerpt(departure->difference.json());
+    out.escaped("miss", departure->reason).text("where", departure->difference.where);
+    if (departure->message) out.number("miss_message", *departure->message);
+    out.text("earlier", side_of(excerpt.root(), "earlier")).text("later", side_of(excerpt.root(), "later"));
   }
   const std::string result = out.str();
   options.json ? print_line(result) : print_comparison(json::Outline(result).root());

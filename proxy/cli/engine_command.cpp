@@ -46,6 +46,8 @@ install::Request install_request(const InstallOptions& options) {
 
 }  // namespace
 
+std::optional<install::Backend> backend_from_environment() { return chosen_backend(std::nullopt); }
+
 void add_engine_commands(CLI::App& app) {
   const auto options = std::make_shared<InstallOptions>();
   CLI::App& engine = *app.add_subcommand("engine", "Install the bundled engine")->require_subcommand(1);

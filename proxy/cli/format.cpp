@@ -33,6 +33,11 @@ std::string printable(std::string_view text) {
 
 std::string shown(json::Value string) { return string.escaped().empty() ? "-" : printable(string.text()); }
 
+std::string side_of(json::Value excerpt, std::string_view side) {
+  return fmt::format("{}{}{}{}", excerpt["starts_earlier"].is_true() ? "…" : "", excerpt["before"].text(),
+                     excerpt[side].text(), excerpt[std::string(side) + "_goes_on"].is_true() ? "…" : "");
+}
+
 std::string grouped(std::size_t count) {
   std::string digits = std::to_string(count);
   for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, 1, ',');

@@ -18,6 +18,8 @@ std::string in_bytes(json::Value count);
 std::string in_milliseconds(json::Value ms);
 std::string in_seconds(double seconds);
 std::string percent(json::Value part, json::Value whole);
+// The text of an excerpt as the "earlier" or the "later" request has it, with an ellipsis where it is cut off.
+std::string side_of(json::Value excerpt, std::string_view side);
 
 using Row = std::vector<std::string>;
 // Pads the cells to columns.

@@ -46,10 +46,11 @@ std::string change_model(const AdminOptions& options, const std::string& name, c
 }  // namespace
 
 void print_models(json::Value answer) {
-  std::vector<Row> rows{{"MODEL", "STATE", "KIND", "CONTEXT", "REQUESTS", "ALIASES"}};
+  std::vector<Row> rows{{"MODEL", "STATE", "KIND", "CONTEXT", "REQUESTS", "TIME SAVED", "ALIASES"}};
   for (const json::Value model : answer["models"]) {
     rows.push_back({shown(model["name"]), state_with_progress(model), shown(model["kind"]), grouped(model["context"]),
-                    grouped(model["requests"]), joined(model["aliases"])});
+                    grouped(model["requests"]), in_seconds(model["saved_s"].number().value_or(0)),
+                    joined(model["aliases"])});
   }
   print_table(rows);
   for (const json::Value model : answer["models"]) {

@@ -3,7 +3,10 @@
 #include "config/hub_model.hpp"
 #include "config/load.hpp"
 #include "config/units.hpp"
+#include "proxy/cli/engine_command.hpp"
 #include "workers/engine_names.hpp"
+#include "workers/install/install.hpp"
+#include "workers/launch/launcher.hpp"
 #include "workers/launch/model_folder.hpp"
 
 namespace warmline::cli {
@@ -61,6 +64,14 @@ std::vector<config::Url> ServeOptions::worker_urls() const {
   urls.reserve(workers.size());
   for (const std::string& url : workers) urls.push_back(config::parse_url(url));
   return urls;
+}
+
+// A config file is a service's, which may neither write to its cache nor be expected to download at its start.
+void ServeOptions::install_missing_engine(const config::Config& made) const {
+  if (!engine.empty()) return;
+  const std::vector<config::Finding> findings = workers::inspect_launches(made);
+  if (findings.size() != 1 || findings.front().path != "engine.binary") return;
+  std::ignore = workers::install::install_engine({.backend = backend_from_environment()}, workers::cache_dir());
 }
 
 config::Config ServeOptions::to_config(const WorkerModels& listed) const {

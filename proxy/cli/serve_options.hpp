@@ -29,6 +29,9 @@ struct ServeOptions {
   // These throw config::ConfigError. `listed` is for such workers.
   [[nodiscard]] std::vector<config::Url> worker_urls() const;
   [[nodiscard]] config::Config to_config(const WorkerModels& listed) const;
+  // Fetches the bundled engine if there is no engine at all, and nothing else stands in the way. Throws
+  // std::runtime_error.
+  void install_missing_engine(const config::Config& made) const;
 };
 
 }  // namespace warmline::cli

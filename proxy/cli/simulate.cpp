@@ -16,6 +16,7 @@ namespace sim = router::sim;
 
 struct Options {
   std::string trace;
+  std::string model;
   bool json = false;
   sim::Setup setup{.speed = 0};
   double load = 0.7;
@@ -76,9 +77,10 @@ sim::Setup checked_setup(const Options& options) {
   return setup;
 }
 
-void simulate(const Options& options) {
+void simulate(const Options& options, bool has_load) {
   sim::Setup setup = checked_setup(options);
-  const sim::Trace trace = sim::read_trace(options.trace);
+  const sim::Trace trace = sim::read_trace(options.trace, options.model);
+  if (setup.speed == 0 && trace.is_request_log() && !has_load) setup.speed = 1;
   if (setup.speed == 0) setup.speed = sim::find_speed(trace, setup, options.load);
   const sim::Comparison comparison = sim::compare(trace, setup, options.policies);
   std::fputs((options.json ? sim::to_json(comparison) : sim::to_text(comparison)).c_str(), stdout);
@@ -117,11 +119,13 @@ void add_simulate_command(CLI::App& app) {
   const auto options = std::make_shared<Options>();
   CLI::App& command =
       *app.add_subcommand("simulate", "Replay a request trace on a simulated fleet, and compare policies");
-  command.add_option("--trace", options->trace, "JSON lines, in Mooncake's format or WEKA's")->required();
+  command.add_option("--trace", options->trace, "warmline's request log, or a trace in Mooncake's format or WEKA's")
+      ->required();
+  command.add_option("--model", options->model, "Of a request log, the model whose turns are replayed");
   command.add_flag("--json", options->json, "Print JSON");
   CLI::Option* load =
       command.add_option("--load", options->load, "Share of slots to keep busy under conversation hashing");
-  command.add_option("--speed", options->setup.speed, "Play the trace this many times as fast")
+  command.add_option("--speed", options->setup.speed, "Play the trace this many times as fast [1 for a request log]")
       ->excludes(load->capture_default_str());
   command.add_option("--seed", options->setup.seed, "Varies the hashing, and the order in which conversations start");
   command.add_option("--policy", options->policies, "Run only these policies")->delimiter(',');
@@ -132,7 +136,7 @@ void add_simulate_command(CLI::App& app) {
   command.callback([options, &command] {
     constexpr std::size_t usual_seats = 32;
     if (options->setup.fleet.batching && command.count("--slots") == 0) options->setup.fleet.slots = usual_seats;
-    simulate(*options);
+    simulate(*options, command.count("--load") > 0);
   });
 }
 

@@ -1,10 +1,26 @@
 #include "proxy/cluster/cluster.hpp"
 
+#include "proxy/http/tls.hpp"
 #include "telemetry/log.hpp"
 #include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
 namespace {
+
+// The socket blocks, so a step that asks for a wait has run into its timeout.
+router::Valkey::Transport tls_transport(const http::TlsContext& trust, int socket, const std::string& host) {
+  using Outcome = http::TlsSession::Outcome;
+  const auto session = std::make_shared<http::TlsSession>(trust, socket, host);
+  const auto done = [session](http::TlsSession::Step step) {
+    if (step.outcome == Outcome::done) return step.count;
+    if (step.outcome == Outcome::failed) throw std::runtime_error("TLS failed: " + session->failure());
+    throw std::runtime_error(step.outcome == Outcome::closed ? "it closed the connection"
+                                                             : "it does not answer in TLS");
+  };
+  done(session->handshake());
+  return {[=](std::span<char> space) { return done(session->read(space)); },
+          [=](std::string_view bytes) { return done(session->write(bytes)); }};
+}
 
 std::unique_ptr<router::Valkey> connect(const config::Cluster& settings, config::Duration timeout, const char* use) {
   if (!settings.valkey) return nullptr;
@@ -13,8 +29,14 @@ std::unique_ptr<router::Valkey> connect(const config::Cluster& settings, config:
     trouble.empty() ? log::info("{} are shared again through Valkey at {}", use, name)
                     : log::warn("{} are not shared through Valkey at {}: {}", use, name, trouble);
   };
-  return std::make_unique<router::Valkey>(router::Valkey::Options{server.address.host, server.address.port, server.user,
-                                                                  server.password, server.database, timeout, notify});
+  router::Valkey::Options options{
+      server.address.host, server.address.port, server.user, server.password, server.database, timeout, notify};
+  if (server.tls) {
+    options.secure = [trust = http::TlsContext::for_workers(settings.ca_file), host = server.address.host](int socket) {
+      return tls_transport(*trust, socket, host);
+    };
+  }
+  return std::make_unique<router::Valkey>(std::move(options));
 }
 
 }  // namespace

@@ -39,6 +39,8 @@ void adopt_from_front(const config::Config& config, const http::Head& head, bool
   caller.is_front = true;
   caller.continues_reply = !head.field(workers::host::continue_header).empty();
   if (trusted) caller.front_keys = workers::FrontKeys::from_hex(head.field(workers::host::keys_header));
+  if (const std::string_view priority = head.field(workers::host::priority_header); trusted && !priority.empty())
+    caller.priority = priority == "high" ? config::Priority::high : config::Priority::low;
   if (trusted && takes_id) caller.id = id;
   if (!tenant.empty()) caller.tenant = tenant;
 }
@@ -49,9 +51,11 @@ void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_toke
   if (!report.error.empty()) fields.add("X-Warmline-Error", report.error);
 }
 
-std::string HostStatus::json(std::string_view tenant) const {
+std::string HostStatus::json(const config::Tenant& asker) const {
+  const std::string& tenant = asker.name;
   json::Array models;
   for (const SharedModel& model : fleet.models()) {
+    if (!asker.may_use(model->config())) continue;
     router::WorkerLoad all{.requests = scheduler.queued()};
     for (const router::WorkerLoad& worker : scheduler.loads(model->index)) {
       const std::size_t limit = worker.settings.max_concurrent;

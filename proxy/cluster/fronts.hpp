@@ -18,7 +18,7 @@ void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_toke
 
 struct HostStatus {
   // The answer at host::status_route.
-  [[nodiscard]] std::string json(std::string_view tenant) const;
+  [[nodiscard]] std::string json(const config::Tenant& asker) const;
 
   const Settings& settings;
   const Cluster& cluster;

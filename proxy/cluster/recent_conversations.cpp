@@ -55,6 +55,13 @@ std::shared_ptr<RecentConversation> RecentConversation::of(const workers::Conver
   return turn;
 }
 
+Key RecentConversation::text_key(const Hasher& hasher, std::size_t link) const {
+  if (link >= links.size()) return link == links.size() ? reply : Key{};
+  const auto hidden = std::ranges::lower_bound(masked, link, {}, &Masked::link);
+  if (hidden == masked.end() || hidden->link != link) return links[link];
+  return router::anchor_key(hasher, link, hidden->answer ? hidden->answer : reply);
+}
+
 RecentConversations::RecentConversations(router::Database& database) : database_(database) {
   const std::string stored = database.get(recent_key).value_or("");
   database.erase(recent_key);
@@ -114,6 +121,23 @@ std::vector<SharedRecent> RecentConversations::select(
   }
   std::ranges::stable_sort(found, std::greater(), [](const SharedRecent& turn) { return turn->used; });
   return found;
+}
+
+// Keys are made under a tenant's name and a model's, so no other's conversation can match.
+SharedRecent RecentConversations::departed_by(const workers::Conversation& conversation) const {
+  const router::History& history = conversation.history.value();
+  const std::size_t known = history.known();
+  const auto shares_start = [&](const SharedRecent& turn) {
+    if (known == 0) return true;
+    const Key last_known = history.links()[known - 1].key;
+    return known <= turn->links.size() && turn->links[known - 1] == last_known;
+  };
+  const std::scoped_lock lock(mutex_);
+  const auto named = by_tail_.find(history.departed_reply());
+  if (named != by_tail_.end() && shares_start(*named->second)) return *named->second;
+  if (known <= history.head_size()) return nullptr;  // a system prompt alone tells no conversation
+  const auto latest = std::ranges::find_if(by_use_, shares_start);
+  return latest == by_use_.end() ? nullptr : *latest;
 }
 
 std::vector<SharedRecent> RecentConversations::with_common_heads(const std::vector<SharedRecent>& turns) {

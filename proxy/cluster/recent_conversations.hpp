@@ -21,6 +21,8 @@ struct RecentConversation {
                                                 std::uint64_t worker);
 
   [[nodiscard]] Key tail() const { return reply ? reply : links.back(); }
+  // Where the index has the text of a link. The one after the last is the reply.
+  [[nodiscard]] Key text_key(const Hasher& hasher, std::size_t link) const;
 
   std::string tenant;
   std::string model;
@@ -54,6 +56,8 @@ class RecentConversations {
   [[nodiscard]] bool is_latest(const RecentConversation& turn) const;
   // The latest first.
   [[nodiscard]] std::vector<SharedRecent> select(const std::function<bool(const RecentConversation&)>& wanted) const;
+  // The conversation that a request has left at its first new link. Null if it is not among these.
+  [[nodiscard]] SharedRecent departed_by(const workers::Conversation& conversation) const;
   // One conversation for each of the system prompts that most of these share.
   [[nodiscard]] static std::vector<SharedRecent> with_common_heads(const std::vector<SharedRecent>& turns);
 

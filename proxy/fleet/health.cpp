@@ -126,7 +126,7 @@ void Health::blame(const Model& model, Worker& worker, std::string_view error_co
   const std::size_t limit = config.limits.worker_failures;
   if (limit == 0 || failures < limit || !worker.is_up() || !model.has_substitute(worker)) return;
   const router::Seconds time = worker.ejection.begin(unix_now(), config.timeouts.ejection);
-  services_.metrics.add(metric::worker_ejections, {model.name(), worker.name()});
+  ++worker.ejections;
   worker.endpoint->mark_down(fmt::format("it is ejected for {:g} s, after failing {} requests in a row ({})",
                                          time.count(), failures, error_code));
 }

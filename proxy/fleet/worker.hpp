@@ -51,6 +51,9 @@ class Worker {
 
   std::atomic<Membership> membership = Membership::member;  // the fleet sets it
   std::atomic<std::uint64_t> restarts = 0;
+  std::atomic<std::uint64_t> ejections = 0;
+  std::atomic<std::uint64_t> attempts = 0;
+  std::atomic<std::uint64_t> errors = 0;    // attempts that failed through it
   std::atomic<bool> checked = false;        // at least once, whatever came of it
   std::atomic<bool> restarting = false;     // a new process answers, and is being probed
   std::atomic<bool> is_asleep = false;      // its server answers, but has not loaded the model

@@ -57,14 +57,8 @@ std::optional<ConversationCopy> Copier::copy(const RecentConversation& turn, con
                         .tools = spelling_at(turn.root)};
   std::vector<Key> keys(turn.links.begin(),
                         head_only ? turn.links.begin() + static_cast<std::ptrdiff_t>(turn.head) : turn.links.end());
-  auto masked = turn.masked.begin();
   for (std::size_t i = 0; i < keys.size() && is_whole; ++i) {
-    Key at = keys[i];
-    if (masked != turn.masked.end() && masked->link == i) {
-      at = router::anchor_key(hasher, i, masked->answer ? masked->answer : turn.reply);
-      ++masked;
-    }
-    copy.messages.append(i == 0 ? "" : ",").append(spelling_at(at));
+    copy.messages.append(i == 0 ? "" : ",").append(spelling_at(turn.text_key(hasher, i)));
     if (records.find(keys[i]).value_or(Record{}).generated) copy.generated.push_back(i);
   }
   if (turn.reply && !head_only) copy.reply = spelling_at(keys.emplace_back(turn.reply));

@@ -26,6 +26,7 @@ Connection::Connection(Socket socket, const ConnectionContext& context)
       silence_(executor(), [this] { break_silence(); }) {
   ErrorCode ignored;
   stream_.socket().set_option(asio::ip::tcp::no_delay(true), ignored);
+  peer_ = stream_.socket().remote_endpoint(ignored).address().to_string();
   input_.keep_small();
 }
 
@@ -63,7 +64,7 @@ Task<> Connection::serve_request() {
   on_gone_ = on_silence_ = nullptr;
   silence_.clear();
   if (failure && answered_) drop();
-  if (failure && !gone_) respond(context_.handler.refuse(head(), *failure));
+  if (failure && !gone_) respond(context_.handler.refuse(*this, *failure));
 }
 
 // Closing with unread input would reset the connection, and the client might never see why it was refused.

@@ -28,6 +28,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
 
   [[nodiscard]] Executor executor() override { return stream_.get_executor(); }
   [[nodiscard]] const Head& head() const override { return parser_->head; }
+  [[nodiscard]] const std::string& peer() const override { return peer_; }
   Task<Body> read_body() override;
   void always_send(Fields fields) override { standing_fields_ = std::move(fields); }
   void respond(const Response& response) override;
@@ -57,6 +58,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
 
   Stream stream_;
   ConnectionContext context_;
+  std::string peer_;
   ReadBuffer input_;
   std::unique_ptr<Parser> parser_;
   Fields standing_fields_;

@@ -33,6 +33,8 @@ class Exchange {
 
   [[nodiscard]] virtual Executor executor() = 0;
   [[nodiscard]] virtual const Head& head() const = 0;
+  // The IP address at the other end.
+  [[nodiscard]] virtual const std::string& peer() const = 0;
   // Throws Error. A request whose body is not read ends its connection.
   virtual Task<Body> read_body() = 0;
 
@@ -62,7 +64,7 @@ class Handler {
   // Runs on any of the I/O threads.
   virtual Task<> handle(Exchange& exchange) = 0;
   // The answer to a request whose head could not be read, or whose handling threw.
-  virtual Response refuse(const Head& head, const Error& error) = 0;
+  virtual Response refuse(const Exchange& client, const Error& error) = 0;
 };
 
 }  // namespace warmline::http

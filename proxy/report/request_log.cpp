@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 
 namespace warmline::proxy {
@@ -23,10 +24,18 @@ void count(Metrics& metrics, const TurnReport& turn) {
   if (turn.worker.empty()) return;
   metrics.add(metric::overhead, {model}, turn.overhead_s);
   metrics.add(metric::queue_wait, {model}, turn.queue_s);
+  metrics.add(metric::request_time, {model}, turn.total_s);
   if (!turn.first_token_s) return;
 
   metrics.add(metric::first_token, {model, source}, *turn.first_token_s);
   metrics.add(metric::turns, {model, source});
+  metrics.add(metric::token_gap, {model}, turn.gaps);
+  for (const auto& [each, value] :
+       {std::pair(&metric::tenant_prompt_tokens, turn.usage.prompt),
+        {&metric::tenant_cached_tokens, turn.reported ? std::optional(turn.saved) : std::nullopt},
+        {&metric::tenant_completion_tokens, turn.usage.completion}}) {
+    if (value && !turn.key_owner.empty()) metrics.add(*each, {turn.key_owner, model}, static_cast<double>(*value));
+  }
   if (turn.miss) metrics.add(metric::misses, {model, name(turn.miss->reason)});
   tokens(metric::prompt_tokens, turn.usage.prompt);
   tokens(metric::completion_tokens, turn.usage.completion);
@@ -56,7 +65,10 @@ void RequestLog::book() {
   }
   for (TurnReport& report : batch) {
     count(metrics_, report);
-    if (unwritten_.size() < max_unwritten_bytes) unwritten_.append(report.json()).push_back('\n');
+    if (report.saved > 0 && report.usage.prompt) savings.add(report.model, {report.saved_s, report.saved});
+    if (exporter_ != nullptr && report.trace && !report.trace->span_id.empty()) exporter_->add(report);
+    if (!report.miss || report.time <= last_purge_) report.excerpt.reset();
+    if (unwritten_.size() < max_unwritten_bytes) unwritten_.append(report.logged().str()).push_back('\n');
     recent_.push_front(std::move(report));
     if (recent_.size() > kept_reports) recent_.pop_back();
   }
@@ -83,8 +95,26 @@ std::vector<TurnReport> RequestLog::recent(std::size_t count) {
 std::optional<TurnReport> RequestLog::find(std::string_view id) {
   book();
   const std::scoped_lock lock(booked_mutex_);
-  const auto found = std::ranges::find(recent_, id, &TurnReport::id);
+  auto found = std::ranges::find(recent_, id, &TurnReport::id);
+  if (found == recent_.end() && !id.empty()) found = std::ranges::find(recent_, id, &TurnReport::client_request_id);
   return found == recent_.end() ? std::nullopt : std::optional(*found);
+}
+
+void RequestLog::erase_excerpts(const router::Selection& selection) {
+  book();
+  const std::scoped_lock lock(booked_mutex_);
+  for (TurnReport& report : recent_) {
+    if (report.excerpt && selection.matches(report.tenant, report.model, report.time)) report.excerpt.reset();
+  }
+}
+
+void RequestLog::purge_excerpts(const router::Selection& selection) {
+  book();
+  {
+    const std::scoped_lock lock(booked_mutex_);
+    last_purge_ = unix_now();
+  }
+  erase_excerpts(selection);
 }
 
 }  // namespace warmline::proxy

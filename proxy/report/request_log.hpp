@@ -4,16 +4,19 @@
 #include <mutex>
 #include <vector>
 
-#include "proxy/report/turn_report.hpp"
-#include "telemetry/metrics.hpp"
+#include "proxy/report/savings.hpp"
+#include "proxy/report/span_exporter.hpp"
+#include "router/store/index.hpp"
 
 namespace warmline::proxy {
 
-// Where every request ends: in the metrics, the request log on standard output, and the list of recent turns. Reports
-// are booked in batches, so an I/O thread never waits for the log. Thread-safe.
+// Where every request ends: in the metrics, the request log on standard output, the spans, and the list of recent
+// turns. Reports are booked in batches, so an I/O thread never waits for the log. Thread-safe.
 class RequestLog {
  public:
-  explicit RequestLog(Metrics& metrics) : metrics_(metrics) {}
+  // `exporter` is null without tracing.
+  RequestLog(Metrics& metrics, router::Database& database, SpanExporter* exporter)
+      : savings(database), metrics_(metrics), exporter_(exporter) {}
 
   void add(TurnReport report);
   // Books the added reports in the metrics and the recent turns.
@@ -22,15 +25,23 @@ class RequestLog {
   void flush();
   // The newest first.
   [[nodiscard]] std::vector<TurnReport> recent(std::size_t count);
+  // By warmline's id, or else the latest with that id of the client's.
   [[nodiscard]] std::optional<TurnReport> find(std::string_view id);
+  void erase_excerpts(const router::Selection& selection);
+  // The same, and no request that is under way keeps one.
+  void purge_excerpts(const router::Selection& selection);
+
+  Savings savings;
 
  private:
   Metrics& metrics_;
+  SpanExporter* exporter_;
   std::mutex added_mutex_;
   std::vector<TurnReport> added_;
   std::mutex booked_mutex_;
   std::deque<TurnReport> recent_;
   std::string unwritten_;
+  router::Seconds last_purge_{};
 };
 
 }  // namespace warmline::proxy

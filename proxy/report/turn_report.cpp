@@ -2,11 +2,21 @@
 
 #include <cmath>
 
-#include "transcript/json/writer.hpp"
+#include <fmt/format.h>
 
 namespace warmline::proxy {
 
+std::optional<std::size_t> TurnReport::lost_tokens() const {
+  if (!miss || !usage.prompt) return std::nullopt;
+  const std::size_t had = held_tokens == 0 ? *usage.prompt : std::min(held_tokens, *usage.prompt);
+  return had - std::min(had, reported.value_or(predicted));
+}
+
 std::string TurnReport::json() const {
+  return excerpt ? logged().raw("excerpt", excerpt->json()).str() : logged().str();
+}
+
+json::Object TurnReport::logged() const {
   json::Object out;
   const auto count = [&](std::string_view name, std::optional<std::size_t> value) {
     if (value) out.number(name, *value);
@@ -14,20 +24,36 @@ std::string TurnReport::json() const {
   const auto milliseconds = [&](std::string_view name, std::optional<double> seconds) {
     if (seconds) out.real(name, std::round(*seconds * 1e5) / 100);
   };
+  const auto text = [&](std::string_view name, std::string_view value) {
+    if (!value.empty()) out.text(name, value);
+  };
+  const auto share_of_prompt = [&](double share) {
+    return static_cast<std::size_t>(share * static_cast<double>(usage.prompt.value_or(0)));
+  };
   out.real("time", std::round(time.count() * 1e3) / 1e3)
       .escaped("id", id)
       .escaped("route", route)
       .number("status", status);
-  if (!error.empty()) out.escaped("error", error);
-  if (!tenant.empty()) out.text("tenant", tenant);
-  if (!model.empty()) out.text("model", model);
-  if (!paging.empty()) out.text("paging", paging);
+  text("error", error);
+  text("tenant", tenant);
+  text("model", model);
+  text("client", client);
+  text("forwarded_for", forwarded_for);
+  text("client_request_id", client_request_id);
+  text("user_agent", user_agent);
+  if (trace) text("trace_id", trace->trace_id);
+  text("paging", paging);
   if (!worker.empty()) {
     out.text("worker", worker);
-    if (!moved_from.empty()) out.text("moved_from", moved_from);
+    text("moved_from", moved_from);
     count("slot", slot);
     out.escaped("cache", name(source)).flag("spliced", spliced).number("messages", messages);
     if (miss) out.escaped("miss", name(miss->reason)).number("miss_message", miss->message);
+    count("lost_tokens", lost_tokens());
+    if (conversation != 0 && usage.prompt) {
+      out.escaped("conversation", fmt::format("{:012x}", conversation)).escaped("head", fmt::format("{:012x}", head));
+      out.number("head_tokens", share_of_prompt(head_share)).number("known_tokens", share_of_prompt(known_share));
+    }
     count("prompt_tokens", usage.prompt);
     count("predicted_tokens", predicted);
     count("reported_tokens", reported);
@@ -40,7 +66,7 @@ std::string TurnReport::json() const {
     milliseconds("first_token_ms", first_token_s);
   }
   milliseconds("total_ms", total_s);
-  return out.str();
+  return out;
 }
 
 }  // namespace warmline::proxy

@@ -52,6 +52,8 @@ http::Task<> Attempt::forward(const Channel& channel) {
   const workers::WorkerRequest request = session_->request(channel.without_output_limit);
   http::Fields fields = worker->credentials();
   for (const auto& [name, value] : request.headers) fields.add(name, value);
+  for (const auto& [name, value] : conversation_->request->caller.trace_headers) fields.add(name, value);
+  channel.report.was_streamed = request.streams;
   const workers::Endpoint& endpoint = *worker->endpoint;
   const auto shorter = request.patience ? with_patience(channel.timeouts, *request.patience) : nullptr;
   http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls,

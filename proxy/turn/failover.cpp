@@ -23,6 +23,7 @@ void Failover::failed(const Error& error, const SharedWorker& worker, bool had_o
   had_output_ = had_output;
   if (error.blame() != Blame::worker) return;
   const Fault fault = error.fault();
+  if (fault != Fault::declined || error.status() >= 500) ++worker->errors;
   if (fault == Fault::unreachable) {
     worker->endpoint->mark_down(error.what());
     unreached_.push_back(worker);

@@ -15,11 +15,11 @@ http::Task<> ModelChoice::load(Waiting& waiting, Loader& loader, const Health& h
   if (Health::may_sleep(*model())) co_await waiting.offload(wake);
 }
 
-bool ModelChoice::fall_back(const Error& error, const Fleet& fleet) {
+bool ModelChoice::fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant) {
   const bool is_out = std::ranges::none_of(*model()->workers(), &Worker::takes_turns);
   if (error.blame() == Blame::client || !(is_out || error.is_outage())) return false;
   const SharedModel next = fleet.model_named(model()->config().fallback);
-  if (!next || std::ranges::count(left_, next.get()) > 0) return false;
+  if (!next || !tenant.may_use(next->config()) || std::ranges::count(left_, next.get()) > 0) return false;
   left_.push_back(model().get());
   take(next);
   return true;

@@ -14,7 +14,7 @@ class ModelChoice {
   // Waits until it is loaded, by warmline or by its server. Throws Error.
   http::Task<> load(Waiting& waiting, Loader& loader, const Health& health, config::Duration limit);
   // After a failure: takes the model's fallback if it has no worker. No model is taken twice.
-  [[nodiscard]] bool fall_back(const Error& error, const Fleet& fleet);
+  [[nodiscard]] bool fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant);
   // The request needs its engine no more.
   void release() { claim_.reset(); }
 

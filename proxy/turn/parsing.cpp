@@ -17,12 +17,14 @@ namespace {
 
 constexpr std::size_t max_quoted = 80;
 
-SharedModel find_model(const Fleet& fleet, json::Value name) {
+// A model that the caller may not use looks like one that does not exist.
+SharedModel find_model(const Fleet& fleet, const workers::Caller& caller, json::Value name) {
   if (name && !name.is_string()) throw bad_field("model", "must be a string");
-  if (SharedModel model = fleet.find_model(name.text())) return model;
+  if (SharedModel model = fleet.find_model(name.text()); model && caller.may_use(model->config())) return model;
   std::string known;
-  for (const SharedModel& model : fleet.models())
-    known.append(known.empty() ? "" : ", ").append(model->settings->listed_name());
+  for (const SharedModel& model : fleet.models()) {
+    if (caller.may_use(model->config())) known.append(known.empty() ? "" : ", ").append(model->settings->listed_name());
+  }
   if (!name) throw bad_field("model", "is required: one of " + known);
   throw Error(404, "model_not_found",
               fmt::format("there is no model '{}'; the models are {}", name.text().substr(0, max_quoted), known),
@@ -138,7 +140,7 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
                                                          settings->limits.json_depth, request.caller.tenant);
   const json::Value sent = request.sent = reading.outline().root();
   if (!sent.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
-  parsed->model = model ? std::move(model) : find_model(fleet, sent["model"]);
+  parsed->model = model ? std::move(model) : find_model(fleet, request.caller, sent["model"]);
   model_name = parsed->model->name();
   parsed->tuning = &*parsed->model->settings->tuning;
   if (sent["stream"] && sent["stream"].kind() != json::Kind::boolean)

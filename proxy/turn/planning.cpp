@@ -106,6 +106,7 @@ workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Con
     set_affinity(prompt.route, *history);
     estimate_prefixes(prompt.route, *history);
   }
+  prompt.route.priority = static_cast<int>(request.caller.priority);
   prompt.route.streams = request.streams;
   // The decoder's reply is always streamed, and a whole one that is made of it has one choice and no logprobs.
   prompt.route.may_split =

@@ -55,6 +55,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_
   echoes_ids_ = echoes_ids;
   reply_ = std::move(blank);
   pattern_ = {};
+  gaps_ = {};
   cached_.reset();
   held_.clear();
   body_.clear();
@@ -93,6 +94,13 @@ std::optional<std::string> Relay::renamed(json::Value response) const {
   return json::Object(response, {"model"}).text("model", model_).str();
 }
 
+void Relay::note_output() {
+  const http::Clock::time_point now = http::Clock::now();
+  const router::Seconds gap = now - std::exchange(last_output_, now);
+  if (!std::exchange(has_output_, true)) return on_first_output_();
+  if (reply_.finish_reason.empty()) gaps_.add(gap.count());
+}
+
 void Relay::take_whole() {
   const json::Outline response = json::Outline::lenient(body_);
   if (response["error"]) throw worker_error(200, body_);
@@ -114,6 +122,7 @@ void Relay::take_without_ids(const Event& event) {
 
 void Relay::take(const Event& event) {
   if (!ended_ && pattern_.absorb(event.raw, reply_)) {
+    note_output();
     if (form.streams) form.writer->chunk(event.raw, {}, reply_, out_);
     return;
   }
@@ -147,7 +156,7 @@ void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
   if (is_as_sent) pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
-  if (output && !std::exchange(has_output_, true)) on_first_output_();
+  if (output) note_output();
   if (!form.streams) {
     body_ = event.data;
   } else if (has_output_ || (progress && form.wants_progress)) {

@@ -7,6 +7,7 @@
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
 #include "proxy/turn/parsing.hpp"
+#include "telemetry/metrics.hpp"
 #include "transcript/chunk_pattern.hpp"
 #include "transcript/sse.hpp"
 
@@ -29,6 +30,8 @@ class Relay {
   void expect_prompt(std::optional<std::size_t> tokens) { prompt_tokens_ = tokens; }
   // The name that replies carry in place of the worker's own. Empty: the worker's.
   void name_model(std::string name) { model_ = std::move(name); }
+  // The Retry-After of a refusal that follows.
+  void ask_to_wait(std::string seconds) { retry_after_ = std::move(seconds); }
   // Reads a reply whose head is in. Its end is held back until `finish`. With `echoes_ids`, its token ids are kept from
   // the client. `blank` has what is known of it beforehand. Throws Error.
   http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank);
@@ -37,6 +40,7 @@ class Relay {
 
   [[nodiscard]] std::optional<std::size_t> prompt_tokens() const;
   [[nodiscard]] const Reply& reply() const { return reply_; }
+  [[nodiscard]] const Times& gaps() const { return gaps_; }
   // The client has had model output, so the turn cannot be retried.
   [[nodiscard]] bool committed() const { return has_output_ && form.streams; }
 
@@ -50,6 +54,7 @@ class Relay {
 
  private:
   void open();
+  void note_output();
   void take(const Event& event);
   void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
   void take_without_ids(const Event& event);
@@ -72,6 +77,8 @@ class Relay {
   std::vector<std::string> held_;  // chunks from before the first output
   std::string body_;               // the whole reply, or the latest chunk
   std::string retry_after_;
+  Times gaps_;
+  http::Clock::time_point last_output_;
   bool has_output_ = false;
   bool ended_ = false;
   bool echoes_ids_ = false;

@@ -5,12 +5,12 @@
 #include "proxy/turn/attempt.hpp"
 #include "proxy/turn/failover.hpp"
 #include "proxy/turn/model_choice.hpp"
+#include "proxy/turn/reporting.hpp"
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -23,6 +23,8 @@ constexpr std::size_t copies_to_compose = 4;
 constexpr std::size_t max_single_mendings = 4;
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
 
+router::Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
+
 class Turn {
  public:
   Turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass)
@@ -33,8 +35,7 @@ class Turn {
         route_(route),
         pass_(std::move(pass)),
         waiting_(pipeline.pool, client),
-        report_{
-            .id = new_request_id(), .time = unix_now(), .route = info(route).name, .tenant = pass_.tenant().name()} {
+        report_(begin_report(client, info(route).name, pass_.tenant().name(), *settings_)) {
     ++steps_.activity.open_turns;
   }
 
@@ -43,6 +44,7 @@ class Turn {
 
   ~Turn() {
     report_.total_s = watch_.seconds();
+    if (relay_) report_.gaps = relay_->gaps();
     steps_.log.add(std::move(report_));
     attempt_.reset();
     --steps_.activity.open_turns;
@@ -72,7 +74,7 @@ class Turn {
       } catch (const Error& error) {
         if (!parsed_ || report_.first_token_s) throw;
         if (error.is_refusal()) refusal = error;
-        if (!refusal && !choice_->fall_back(error, steps_.parser.fleet)) throw;
+        if (!refusal && !choice_->fall_back(error, steps_.parser.fleet, pass_.tenant().settings())) throw;
       }
       if (refusal) co_await mend(*refusal, mendings++ < max_single_mendings ? refusal->image() : std::string_view());
       if (!refusal) responses_.metrics.add(metric::fallbacks, {report_.model});
@@ -137,7 +139,7 @@ class Turn {
   Task<> read() {
     if (steps_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
     http::Body body = co_await client_.read_body();
-    watch_ = {};
+    report_.read_s = std::exchange(watch_, {}).seconds();
     const http::Head& head = client_.head();
     if (const std::string_view coding = head.field("content-encoding"); !coding.empty()) {
       const auto job = [&] { http::decode_body(body, coding, settings_->limits.body); };
@@ -145,6 +147,9 @@ class Turn {
     }
     workers::Caller caller{report_.id, report_.tenant, std::string(head.field("user-agent")),
                            std::string(head.field(workers::host::paging_header))};
+    caller.key = &pass_.tenant().settings();
+    caller.priority = caller.key->priority;
+    caller.trace_headers = trace_headers(report_, head);
     // A response is stored under its request's id, and no front sends one here.
     adopt_from_front(*settings_, head, route_ != Route::responses, caller);
     std::tie(report_.id, report_.tenant, from_front_) = std::tie(caller.id, caller.tenant, caller.is_front);
@@ -197,6 +202,7 @@ class Turn {
 
   // Before the last bytes go out, since the client may answer them at once.
   void let_go() {
+    charge_in_full();
     pass_.end();
     if (choice_) choice_->release();
   }
@@ -250,6 +256,8 @@ class Turn {
     }
     workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
     prompt.renders_plainly = plainly_;
+    if (!std::exchange(is_charged_, true)) charge_estimate(prompt.route);
+    if (wants_excerpt()) co_await keep_excerpt();
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
     relay_->expect_prompt(prompt.route.counted_length());
     if (placement != nullptr) co_await go_to_host(*placement, prompt);
@@ -272,12 +280,51 @@ class Turn {
     if (const SharedWorker other = lease->prefill ? calls.model.worker_at(lease->prefill->grant.worker) : nullptr)
       prompt.prefiller = other->engine();
     Attempt& attempt = attempt_.emplace(worker, worker->engine());
+    ++worker->attempts;
     report_.worker = worker->name();
+    report_.granted_s = watch_.seconds();
+    report_.prepare_s = 0;
     if (placement != nullptr) placement->note(*attempt.engine, lease->grant);
     const Channel channel{client_,       waiting_, *relay_, report_, settings_->timeouts, without_output_limit_,
                           keeps_recent()};
     co_await attempt.run(std::move(lease), std::move(prompt), channel);
     co_return true;
+  }
+
+  // What is new in the prompt is charged at once, so that many requests cannot all pass before the first has ended.
+  void charge_estimate(const router::RouteRequest& route) {
+    if (conversation_->history) note_history(report_, *conversation_->history, route);
+    if (const std::optional<Tenant::Refusal> refusal = pass_.tenant().lacks_tokens(steady_now())) {
+      relay_->ask_to_wait(refusal->retry_after());
+      throw Error(refusal->error);
+    }
+    const bool is_unknown = conversation_->request->transcript && !conversation_->history;  // only its host can tell
+    new_tokens_ = is_unknown ? 0 : report_.new_part_of(route.length());
+    pass_.charge(new_tokens_, steady_now());
+  }
+
+  // By the worker's counts, as far as it gave any. A request that no worker began costs nothing.
+  void charge_in_full() {
+    if (!is_charged_) return;
+    const Usage& usage = relay_->reply().usage;
+    const std::size_t prompt = usage.prompt.value_or(0);
+    std::size_t prefilled = usage.prompt ? report_.new_part_of(prompt) : new_tokens_;
+    if (usage.prompt && usage.found()) prefilled = prompt - std::min(prompt, *usage.found());
+    const bool has_begun = report_.first_token_s || (attempt_ && client_.gone());
+    pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay_->gaps().count) : 0, steady_now());
+  }
+
+  [[nodiscard]] bool wants_excerpt() const {
+    const std::optional<router::History>& history = conversation_->history;
+    return settings_->excerpts.enabled && report_.attempts == 1 && history && history->departure() &&
+           router::is_change(history->departure()->reason);
+  }
+
+  Task<> keep_excerpt() {
+    const auto job = [this] {
+      report_.excerpt = find_excerpt(*conversation_, steps_.recent, steps_.parser.hasher, settings_->excerpts.size);
+    };
+    co_await waiting_.offload(job);
   }
 
   // A conversation that has to leave its host is fetched first.
@@ -299,10 +346,11 @@ class Turn {
       prompt.route.only = moved.to->endpoint->index;
   }
 
-  // Nothing could be done with one that a plain OpenAI server holds, unless a front asks for it.
+  // One that a plain OpenAI server holds cannot be handed over, unless a front asks for it.
   [[nodiscard]] bool keeps_recent() const {
     const Abilities& can = choice_->model()->abilities();
-    return settings_->handover.enabled && (can.composes || can.tokenizes || from_front_);
+    return settings_->excerpts.enabled ||
+           (settings_->handover.enabled && (can.composes || can.tokenizes || from_front_));
   }
 
   // Throws unless some worker turns out to be back.
@@ -332,10 +380,11 @@ class Turn {
 
   Task<> finish() {
     const workers::Outcome outcome = co_await attempt_->finish(relay_->reply(), waiting_);
-    note(outcome);
+    note_outcome(report_, outcome);
     if (attempt_->recent) steps_.recent.note(std::move(attempt_->recent));
     finished_ = true;
     report_.usage = relay_->reply().usage;
+    report_.finish_reason = relay_->reply().finish_reason;
     book_saving(*attempt_->worker, report_, relay_->form.streams);
     relay_->seal();
     const auto sync = [this] { responses_.sync(); };
@@ -388,16 +437,9 @@ class Turn {
 
   [[nodiscard]] Key identity() const { return identity_ ? identity_ : conversation_->identity(steps_.parser.hasher); }
 
-  void note(const workers::Outcome& outcome) {
-    std::tie(report_.source, report_.miss, report_.slot, report_.spliced, report_.predicted, report_.reported,
-             report_.saved) = std::tie(outcome.source, outcome.miss, outcome.slot, outcome.spliced, outcome.predicted,
-                                       outcome.reported, outcome.saved);
-    served_by_ = outcome.served_by;
-    if (outcome.paging) report_.paging = *outcome.paging;
-  }
-
   void note_progress(std::optional<std::size_t> cached) {
-    if (attempt_ && attempt_->session() != nullptr && !finished_) note(attempt_->session()->outcome(cached));
+    if (attempt_ && attempt_->session() != nullptr && !finished_)
+      note_outcome(report_, attempt_->session()->outcome(cached));
   }
 
   http::Fields headers(std::optional<std::size_t> cached) {
@@ -409,12 +451,8 @@ class Turn {
     if (from_front_) tell_front(report_, relay_ ? relay_->prompt_tokens() : std::nullopt, fields);
     if (report_.worker.empty()) return fields;
     fields.add("X-Warmline-Worker", report_.worker);
-    if (attempt_ && attempt_->session() == nullptr) return fields;  // what it will reuse is not known yet
-    fields.add("X-Warmline-Cache", name(report_.source));
-    if (!served_by_.empty()) fields.add("X-Warmline-Engine", served_by_);
-    if (const auto& miss = report_.miss) {
-      fields.add("X-Warmline-Miss", name(miss->reason)).add("X-Warmline-Miss-Message", std::to_string(miss->message));
-    }
+    // While its slot is being prepared, what it will reuse is not known yet.
+    if (!attempt_ || attempt_->session() != nullptr) add_cache_fields(report_, fields);
     return fields;
   }
 
@@ -428,7 +466,8 @@ class Turn {
   TurnReport report_;
   Stopwatch watch_;
   bool from_front_ = false;
-  std::string served_by_;
+  bool is_charged_ = false;
+  std::size_t new_tokens_ = 0;  // in its prompt, by an estimate
 
   // The request's stages, for as long as another attempt may need them, and what stands for them after that.
   std::shared_ptr<Received> received_;
@@ -455,7 +494,5 @@ Task<> serve_turn(const Pipeline& pipeline, http::Exchange& client, Route route,
   Turn turn(pipeline, client, route, std::move(pass));
   co_await turn.run();
 }
-
-std::string new_request_id() { return workers::random_hex(12); }
 
 }  // namespace warmline::proxy

@@ -32,6 +32,4 @@ struct Pipeline {
 // Answers one inference request, and reports it. It throws nothing.
 http::Task<> serve_turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass);
 
-std::string new_request_id();
-
 }  // namespace warmline::proxy

@@ -8,9 +8,9 @@
 
 namespace warmline::router::sim {
 
-Trace::Trace(std::vector<Request> requests, std::size_t block_size, bool conversations)
-    : requests_(std::move(requests)), block_size_(block_size), order_(requests_.size()) {
-  name_prefixes(conversations);
+Trace::Trace(std::vector<Request> requests, std::size_t block_size, Conversations conversations)
+    : requests_(std::move(requests)), block_size_(block_size), naming_(conversations), order_(requests_.size()) {
+  name_prefixes();
   std::vector<RequestId> sorted(size());
   std::iota(sorted.begin(), sorted.end(), 0);
   std::ranges::stable_sort(sorted, [&](RequestId a, RequestId b) { return requests_[a].blocks < requests_[b].blocks; });
@@ -20,7 +20,7 @@ Trace::Trace(std::vector<Request> requests, std::size_t block_size, bool convers
 
 // A request joins the conversation of the latest one that it shares its deepest prefix with, if that prefix is more
 // than one block and at least half of the earlier prompt.
-void Trace::name_prefixes(bool conversations) {
+void Trace::name_prefixes() {
   struct Prefix {
     std::int64_t name = 0;
     RequestId latest = 0;
@@ -32,7 +32,7 @@ void Trace::name_prefixes(bool conversations) {
     Request& request = requests_[id];
     std::size_t known = 0;
     RequestId earlier = 0;
-    std::uint64_t parent = conversations ? ~request.conversation : ~0ULL;
+    std::uint64_t parent = naming_ == Conversations::apart ? ~request.conversation : ~0ULL;
     for (std::int64_t& block : request.blocks) {
       const Key key{parent, static_cast<std::uint64_t>(block) + parent * 0x9e3779b97f4a7c15ULL};
       const auto [found, fresh] = prefixes.try_emplace(key, Prefix{static_cast<std::int64_t>(prefixes.size()), id});
@@ -43,7 +43,7 @@ void Trace::name_prefixes(bool conversations) {
       block = found->second.name;
       parent = static_cast<std::uint64_t>(block);
     }
-    if (!conversations) {
+    if (naming_ == Conversations::inferred) {
       const bool joins = known > 1 && known * 2 >= requests_[earlier].blocks.size();
       request.conversation = joins ? requests_[earlier].conversation : conversations_;
     }

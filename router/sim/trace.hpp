@@ -26,10 +26,15 @@ struct Request {
   std::size_t conversation = 0;
 };
 
+enum class Conversations : std::uint8_t {
+  inferred,  // from the hashes
+  apart,     // each request names its own, and hashes are local to it
+  logged,    // each request names its own, and hashes hold across them, as in a request log
+};
+
 class Trace {
  public:
-  // With `conversations`, each request names its own, and hashes are local to it. Otherwise they are inferred.
-  Trace(std::vector<Request> requests, std::size_t block_size, bool conversations);
+  Trace(std::vector<Request> requests, std::size_t block_size, Conversations conversations);
 
   [[nodiscard]] const Request& operator[](RequestId id) const { return requests_[id]; }
   [[nodiscard]] std::size_t size() const { return requests_.size(); }
@@ -46,12 +51,14 @@ class Trace {
   [[nodiscard]] SharedTokens tokens(RequestId id) const;
   // The prompt's place in dictionary order. Neighbours in that order share the most.
   [[nodiscard]] std::size_t order(RequestId id) const { return order_[id]; }
+  [[nodiscard]] bool is_request_log() const { return naming_ == Conversations::logged; }
 
  private:
-  void name_prefixes(bool conversations);
+  void name_prefixes();
 
   std::vector<Request> requests_;
   std::size_t block_size_;
+  Conversations naming_;
   std::size_t conversations_ = 0;
   std::size_t prefixes_ = 0;
   std::size_t preamble_ = 0;  // tokens that every prompt starts with
@@ -59,10 +66,11 @@ class Trace {
   std::vector<std::size_t> order_;
 };
 
-// Reads JSON lines in either format: Mooncake's, a request a line, or WEKA's, a conversation a line. Throws
-// std::runtime_error that names `source`, the line and the cause.
-Trace parse_trace(std::string_view text, std::string_view source);
-Trace read_trace(const std::string& path);
+// Reads JSON lines in either format: Mooncake's, a request a line, or WEKA's, a conversation a line. Or it
+// reads a request log, of which `model` selects the turns. Throws std::runtime_error that names `source`, the line and
+// the cause.
+Trace parse_trace(std::string_view text, std::string_view source, std::string_view model = {});
+Trace read_trace(const std::string& path, std::string_view model = {});
 
 // Prompts, each of which may be present several times.
 class PromptSet {

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "router/sim/trace.hpp"
+#include "router/sim/request_log_reader.hpp"
 #include "transcript/json/outline.hpp"
 
 namespace warmline::router::sim {
@@ -84,7 +84,7 @@ class Reader {
       const Seconds first = requests_.front().delay;
       for (Request& request : requests_) request.delay -= first;
     }
-    return {std::move(requests_), block_size_, conversations_};
+    return {std::move(requests_), block_size_, conversations_ ? Conversations::apart : Conversations::inferred};
   }
 
  private:
@@ -124,7 +124,8 @@ class Reader {
 
 }  // namespace
 
-Trace parse_trace(std::string_view text, std::string_view source) {
+Trace parse_trace(std::string_view text, std::string_view source, std::string_view model) {
+  if (std::optional<Trace> log = parse_request_log(text, source, model)) return std::move(*log);
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   Reader reader;
   for (std::size_t number = 1; !text.empty(); ++number) {
@@ -141,12 +142,12 @@ Trace parse_trace(std::string_view text, std::string_view source) {
   return reader.finish();
 }
 
-Trace read_trace(const std::string& path) {
+Trace read_trace(const std::string& path, std::string_view model) {
   const std::ifstream file(path, std::ios::binary);
   if (!file) throw std::runtime_error(fmt::format("{}: {}", path, std::generic_category().message(errno)));
   std::ostringstream text;
   text << file.rdbuf();
-  return parse_trace(text.view(), path);
+  return parse_trace(text.view(), path, model);
 }
 
 }  // namespace warmline::router::sim

@@ -1,15 +1,18 @@
 #include "router/store/valkey.hpp"
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <future>
 #include <mutex>
 #include <stdexcept>
+#include <system_error>
 #include <thread>
 #include <utility>
 
 #include <fcntl.h>
 #include <hiredis/hiredis.h>
+#include <unistd.h>
 
 namespace warmline::router {
 namespace {
@@ -37,7 +40,23 @@ std::vector<std::string> texts_of(const redisReply& reply) {
   return texts;
 }
 
-// Its calls block, and throw std::runtime_error.
+template <typename Move>
+std::size_t bytes_moved(Move move) {
+  ssize_t count = move();
+  while (count < 0 && errno == EINTR) count = move();
+  if (count > 0) return static_cast<std::size_t>(count);
+  if (count == 0) throw std::runtime_error("it closed the connection");
+  throw std::runtime_error(errno == EAGAIN ? "it does not answer" : std::generic_category().message(errno));
+}
+
+Valkey::Transport plain_transport(int socket) {
+  return {
+      [=](std::span<char> space) { return bytes_moved([&] { return ::read(socket, space.data(), space.size()); }); },
+      [=](std::string_view all) { return bytes_moved([&] { return ::write(socket, all.data(), all.size()); }); }};
+}
+
+// hiredis connects, and writes and reads the protocol. The bytes pass through here, since Debian's has no TLS. Calls
+// block, and throw std::runtime_error.
 class Connection {
  public:
   explicit Connection(const Valkey::Options& options) {
@@ -47,6 +66,7 @@ class Connection {
     if (!context_) throw std::bad_alloc();
     require(context_->err == 0 && redisSetTimeout(context_.get(), timeout) == REDIS_OK);
     fcntl(context_->fd, F_SETFD, FD_CLOEXEC);
+    transport_ = options.secure ? options.secure(context_->fd) : plain_transport(context_->fd);
     if (!options.user.empty()) {
       run({"AUTH", options.user, options.password});
     } else if (!options.password.empty()) {
@@ -63,14 +83,22 @@ class Connection {
       words.push_back(word.data());
       sizes.push_back(word.size());
     }
-    const int count = static_cast<int>(words.size());
-    require(redisAppendCommandArgv(context_.get(), count, words.data(), sizes.data()) == REDIS_OK);
+    char* bytes = nullptr;
+    const auto size = redisFormatCommandArgv(&bytes, static_cast<int>(words.size()), words.data(), sizes.data());
+    const std::unique_ptr<char, void (*)(char*)> formatted(bytes, redisFreeCommand);
+    if (size < 0) throw std::bad_alloc();
+    unsent_.append(bytes, static_cast<std::size_t>(size));
   }
 
   Answer read() {
-    void* reply = nullptr;
-    require(redisGetReply(context_.get(), &reply) == REDIS_OK && reply != nullptr);
-    return {static_cast<redisReply*>(reply), freeReplyObject};
+    const std::string sent = std::exchange(unsent_, {});
+    for (std::string_view rest = sent; !rest.empty();) rest.remove_prefix(transport_.write(rest));
+    for (void* reply = nullptr;;) {
+      require(redisGetReplyFromReader(context_.get(), &reply) == REDIS_OK);
+      if (reply != nullptr) return {static_cast<redisReply*>(reply), freeReplyObject};
+      if (redisReaderFeed(context_->reader, received_.data(), transport_.read(received_)) != REDIS_OK)
+        throw std::bad_alloc();
+    }
   }
 
   void run(const Valkey::Command& command) {
@@ -81,12 +109,13 @@ class Connection {
 
  private:
   void require(bool success) const {
-    if (success) return;
-    throw std::runtime_error(context_->err == REDIS_ERR_IO && errno == EAGAIN ? "it does not answer"
-                                                                              : context_->errstr);
+    if (!success) throw std::runtime_error(context_->errstr);
   }
 
   std::unique_ptr<redisContext, void (*)(redisContext*)> context_{nullptr, redisFree};
+  Valkey::Transport transport_;
+  std::string unsent_;
+  std::array<char, 16384> received_{};
 };
 
 }  // namespace

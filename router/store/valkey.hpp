@@ -5,7 +5,9 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace warmline::router {
@@ -14,6 +16,12 @@ namespace warmline::router {
 // pipeline. While the server is away commands fail at once, and the thread reconnects. Thread-safe.
 class Valkey {
  public:
+  // How bytes cross a connected, blocking socket. Both calls throw std::runtime_error, and move at least one byte.
+  struct Transport {
+    std::function<std::size_t(std::span<char> space)> read;
+    std::function<std::size_t(std::string_view bytes)> write;
+  };
+
   struct Options {
     std::string host;
     std::uint16_t port = 0;
@@ -23,6 +31,8 @@ class Valkey {
     std::chrono::milliseconds timeout{0};  // for which a caller waits
     // Gets the cause when commands start to fail, and an empty text when they work again.
     std::function<void(const std::string& trouble)> notify;
+    // Makes the transport of a new connection, as TLS does. Empty: bytes go as they are.
+    std::function<Transport(int socket)> secure;
   };
 
   using Command = std::vector<std::string>;

@@ -14,6 +14,7 @@ debian_packages() {
       ;;
     bench) echo nginx-light wrk ;;
     deb) echo dpkg-dev file ;;
+    portable) echo ca-certificates patchelf ;;
     chroot) echo debootstrap git ;;
     python) echo python3 python3-venv ;;
     sanitize) echo clang-19 libclang-rt-19-dev llvm-19 ;;
@@ -29,7 +30,8 @@ homebrew_packages() {
       ;;
     test) echo googletest google-benchmark ;;
     bench) echo nginx wrk ;;
-    tools) echo prometheus docker-compose kustomize valkey ;;
+    portable) echo dylibbundler ;;
+    tools) echo actionlint prometheus docker-compose kustomize valkey ;;
     python) echo python@3.13 ;;
     lint) echo llvm@19 shellcheck ;;
   esac

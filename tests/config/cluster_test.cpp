@@ -15,10 +15,11 @@ TEST(Cluster, AValkeyUrlMayHoldALoginAndADatabase) {
   EXPECT_EQ(parse_valkey("redis://[::1]/"), (Valkey{{"::1", 6379}}));
   EXPECT_EQ(parse_valkey("redis://:a/b@c@cache:1"), (Valkey{{"cache", 1}, "", "a/b@c"}));
   EXPECT_EQ(parse_valkey("valkey://me:p%3A@[::1]:2/3"), (Valkey{{"::1", 2}, "me", "p:", 3}));
+  EXPECT_EQ(parse_valkey("rediss://cache:6380"), (Valkey{.address = {"cache", 6380}, .tls = true}));
 }
 
 TEST(Cluster, ABadValkeyUrlIsRefusedWithoutItsPassword) {
-  for (const char* url : {"rediss://:hunter2@cache", "redis://:hunter2@cache/x", "redis://:hunter2@", "hunter2@c:0"})
+  for (const char* url : {"http://:hunter2@cache", "redis://:hunter2@cache/x", "redis://:hunter2@", "hunter2@c:0"})
     EXPECT_THAT([&] { return parse_valkey(url); }, ThrowsMessage<ConfigError>(Not(HasSubstr("hunter2")))) << url;
 }
 

@@ -151,7 +151,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'warmline_snapshot_operations_total{operation="save", outcome="ok"}', values: "0+1x50"}
-      - {series: 'warmline_snapshot_operations_total{operation="restore", outcome="damaged"}', values: "_x20 1x30"}
+      - {series: 'warmline_snapshot_operations_total{operation="restore", outcome="damaged"}', values: "0x19 1x30"}
       - {series: 'warmline_snapshot_operations_total{operation="save", outcome="disk_full"}', values: "1x40 2x10"}
     alert_rule_test:
       - alertname: WarmlineSnapshotsFailing
@@ -183,3 +183,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: Reads or writes of the index fail.}
+
+  - name: a fleet is lopsided only if it is busy, and neither weights nor a drain explain it
+    interval: 1m
+    input_series:
+      - {series: 'warmline_worker_requests{model="uneven", worker="a"}', values: "40x40"}
+      - {series: 'warmline_worker_weight{model="uneven", worker="a"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{model="uneven", worker="b"}', values: "3x40"}
+      - {series: 'warmline_worker_weight{model="uneven", worker="b"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{model="weighted", worker="a"}', values: "40x40"}
+      - {series: 'warmline_worker_weight{model="weighted", worker="a"}', values: "8x40"}
+      - {series: 'warmline_worker_requests{model="weighted", worker="b"}', values: "3x40"}
+      - {series: 'warmline_worker_weight{model="weighted", worker="b"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{model="draining", worker="a"}', values: "40x40"}
+      - {series: 'warmline_worker_weight{model="draining", worker="a"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{model="draining", worker="b"}', values: "0x40"}
+      - {series: 'warmline_worker_weight{model="draining", worker="b"}', values: "0x40"}
+      - {series: 'warmline_worker_requests{model="quiet", worker="a"}', values: "2x40"}
+      - {series: 'warmline_worker_weight{model="quiet", worker="a"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{model="quiet", worker="b"}', values: "0x40"}
+      - {series: 'warmline_worker_weight{model="quiet", worker="b"}', values: "1x40"}
+    alert_rule_test:
+      - alertname: WarmlineFleetLopsided
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: uneven}
+            exp_annotations: {summary: "One worker of uneven serves over four times as much as another, for its weight."}

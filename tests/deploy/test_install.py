@@ -1,4 +1,4 @@
-"""`cmake --install`. scripts/check-packages.sh covers the Debian package and a fresh clone."""
+"""`cmake --install`. scripts/check-packages.sh covers the packages and a fresh clone."""
 
 import os
 import shutil
@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.deploy.tools import run
+from tests.deploy.tools import run, tool
 from tests.e2e.lab import ENGINE, ROOT, WARMLINE
 
 
@@ -20,7 +20,8 @@ def prefix(tmp_path_factory):
 
 def test_the_installed_program_names_the_installed_way_to_an_engine(prefix, tmp_path, models):
     env = {"PATH": str(prefix / "bin"), "WARMLINE_CACHE": str(tmp_path)}
-    command = ["warmline", "serve", "--model", models("attention"), "--listen", "0", "--admin-listen", "0"]
+    (tmp_path / "service.yaml").write_text(f"models: [{{name: m, launch: {{model: '{models('attention')}'}}}}]")
+    command = ["warmline", "serve", "--config", "service.yaml", "--listen", "0", "--admin-listen", "0"]
     result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
     assert f"run WARMLINE_CACHE={tmp_path} warmline engine install" in result.stderr
@@ -31,6 +32,10 @@ def test_the_installed_program_holds_a_conversation_on_the_service_config(prefix
     config = prefix / "share/warmline/examples/service.yaml"
     command = [ROOT / "tests/deploy/converse.sh", prefix / "bin/warmline", config, models("attention")]
     run(*command, env=os.environ | {"PATH": f"{ENGINE.parent}:{os.environ['PATH']}"})
+
+
+def test_actionlint_finds_no_fault_in_the_release_workflow():
+    run(tool("actionlint"), ROOT / ".github/workflows/release.yml")
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

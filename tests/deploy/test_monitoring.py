@@ -9,7 +9,7 @@ import yaml
 from tests.deploy.tools import ALERTS, BOARDS, alert_rules, declared_metrics, panel_queries, query, run, tool
 from tests.e2e import web
 from tests.e2e.agent import Agent
-from tests.e2e.edge import ask, reload
+from tests.e2e.edge import ask, key, reload, tenant
 from tests.e2e.lab import ROOT, Service
 from tests.e2e.stand_in import Call, StandIn
 from tests.e2e.test_paging import PASTE, chat, outcome, paging
@@ -43,7 +43,7 @@ def drive_traffic(proxy):
     first, second = Agent("first", 50), Agent("second", 50)
     assert [agent.turn(proxy).cache for agent in (first, first, second, first)] == ["cold", "live", "cold", "snapshot"]
     first.messages[3]["content"] += " edited"
-    assert first.turn(proxy).miss == "message_edited"
+    assert first.turn(proxy, stream=True).miss == "message_edited"
     assert outcome(proxy.chat(chat(PASTE) | {"model": "other"}).ok()) == "paged"
     assert proxy.chat(b"{").status == 400
     proxy.engines[0].kill()
@@ -62,7 +62,10 @@ def eject(proxy, worker):
 def test_every_panel_shows_the_traffic_that_prometheus_scraped(lab):
     engine, sound, failing = lab.engine(context=4096), lab.adopt(StandIn()), lab.adopt(StandIn())
     served = [{"name": "m", "workers": [engine.url]}, {"name": "other", "workers": [sound.url, failing.url]} | paging()]
-    proxy = lab.proxy({"snapshots": {"dir": lab.snapshots, "min_tokens": 128}, "models": served})
+    proxy = lab.proxy(
+        {"snapshots": {"dir": lab.snapshots, "min_tokens": 128}, "models": served, "tenants": [tenant("a")]}
+    )
+    proxy.chat = lambda body, _=None: proxy.request("/v1/chat/completions", body, key("a"))
     proxy.engines = [engine]
     prometheus = start_prometheus(lab, proxy)
     await_scrape(prometheus)
@@ -76,7 +79,7 @@ def test_every_panel_shows_the_traffic_that_prometheus_scraped(lab):
 
     for title, expression in panel_queries():
         found = values(expression)
-        assert found or "warmline_cache_failures_total" in expression, f"{title} is empty: {expression}"
+        assert found, f"{title} is empty: {expression}"
         assert any(found) or title in MAY_BE_ZERO, f"{title} is zero: {expression}"
 
     panels = dict(panel_queries())

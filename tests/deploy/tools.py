@@ -44,7 +44,7 @@ def declared_metrics():
     source = (ROOT / "telemetry/metric_names.hpp").read_text()
     found = re.findall(r'Metric \w+\{(\w+),\s*"(\w+)",\s*"(?:[^"\\]|\\.)*"(.*?)\};', source, re.DOTALL)
     assert len(found) == source.count("constexpr Metric ")
-    return {f"warmline_{name}": (kind, re.findall(r'"(\w+)"', labels)) for kind, name, labels in found}
+    return {f"warmline_{name}": (kind, re.findall(r'[{,]\s*"(\w+)["=]', labels)) for kind, name, labels in found}
 
 
 def panel_queries():

@@ -13,16 +13,21 @@ PATIENT = {"timeout": "5s", "response_timeout": "5s"}
 
 
 class Valkey(Service):
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, tls=None):
         super().__init__(folder, "valkey")
         self.port, self.password = web.unused_port(), password
-        self.url = f"redis://127.0.0.1:{self.port}"
+        self.url, self.flags = f"redis://127.0.0.1:{self.port}", []
+        if tls:
+            self.tls_port = web.unused_port()
+            self.url = f"rediss://127.0.0.1:{self.tls_port}"
+            self.flags = ["--tls-port", self.tls_port, "--tls-auth-clients", "no"]
+            self.flags += ["--tls-cert-file", tls.certificate, "--tls-key-file", tls.key]
 
     def start(self):
         assert VALKEY.exists(), "valkey-server is missing: run scripts/install-tools.sh"
-        guard = ["--requirepass", self.password] if self.password else []
+        flags = self.flags + (["--requirepass", self.password] if self.password else [])
         self.spawn(
-            [VALKEY, "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", self.stdout.parent, *guard]
+            [VALKEY, "--bind", "127.0.0.1", "--port", self.port, "--save", "", "--dir", self.stdout.parent, *flags]
         )
         self.wait_for(lambda: "PONG" in self.run("PING"), "Valkey")
         return self

@@ -106,3 +106,14 @@ def test_another_site_can_neither_drive_nor_read_it(lab, browser):
 
     browser.open(page_of(proxy))
     assert fetch(drain, as_json) == 202
+
+
+def test_an_excerpt_is_shown_as_text(lab, browser):
+    proxy, agent = lab.fleet(excerpts={"enabled": True}), Agent("edited", 20)
+    agent.turn(proxy)
+    agent.messages[1]["content"] += MARKUP
+    agent.turn(proxy)
+    browser.open(page_of(proxy))
+    browser.wait_for("!!document.querySelector('.excerpt')")
+    assert browser.texts(".excerpt .later mark") == [MARKUP]
+    assert browser.run("window.hacked ?? document.querySelectorAll('#turns img, #turns script').length") == 0

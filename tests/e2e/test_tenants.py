@@ -184,3 +184,78 @@ def test_control_routes_are_unreachable_however_they_are_spelled(lab):
         assert [proxy.request(path, body).status for body in (None, ask())] == [404, 404], path
     proxy.request(f"{CHAT}?action=erase", ask()).ok()
     assert [call.path for call in worker.calls] == [CHAT]
+
+
+def test_a_key_is_rotated_without_a_refusal_or_a_second_quota(lab):
+    proxy = lab.before([lab.adopt(StandIn())], tenants=[tenant("a", api_keys=["key-of-new"], requests_per_minute=3)])
+    assert [proxy.report(proxy.chat(ask(), key(name)).ok())["tenant"] for name in ("a", "new")] == ["a", "a"]
+    proxy.config["tenants"] = [{"name": "a", "api_keys": ["key-of-new"], "requests_per_minute": 3}]
+    reload(proxy)
+    assert [proxy.chat(ask(), key(name)).status for name in ("a", "new", "new")] == [401, 200, 429]
+
+
+def test_a_tenant_sees_and_reaches_only_its_models(lab):
+    gone, large = lab.adopt(StandIn()), lab.adopt(StandIn())
+    models = [
+        {"name": "m", "aliases": ["small"], "workers": [gone.url], "fallback": "large"},
+        {"name": "large", "aliases": ["big"], "workers": [large.url]},
+    ]
+    proxy = lab.proxy(
+        {"models": models, "default_model": "large", "tenants": [tenant("a", models="small"), tenant("b")]}
+    )
+    listed = [[m["id"] for m in proxy.request("/v1/models", None, key(name)).json()["data"]] for name in "ab"]
+    assert listed == [["m"], ["m", "large"]]
+    assert proxy.request("/v1/models/large", None, key("a")).status == 404
+    assert "large" not in proxy.request("/v1/warmline/host", None, key("a")).ok().text
+    for path in (CHAT, "/v1/messages", "/v1/responses", "/v1/embeddings", "/tokenize"):
+        for name in ("large", "big", "unknown"):
+            refused = proxy.request(path, ask(model=name, input="Hello"), key("a"))
+            assert (refused.status, refused.json()["error"]["message"].split("; ")[1]) == (404, "the models are m")
+    proxy.chat(ask(), key("a")).ok()
+    gone.kill()
+    assert proxy.chat(ask(), key("a")).status in (502, 503)
+    assert large.calls == []
+    proxy.chat(ask(), key("b")).ok()
+
+
+def test_a_limit_on_tokens_counts_what_was_prefilled_and_sampled(lab):
+    worker = lab.adopt(StandIn())
+    proxy = lab.before([worker], tenants=[tenant("a", tokens_per_minute=600), tenant("b")])
+    usage = {"prompt_tokens": 50_000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 49_990}}
+    worker.behave = lambda call: call.reply(usage)
+    for _ in range(5):
+        proxy.chat(ask(), key("a")).ok()
+    worker.behave = lambda call: call.send_json({"error": {"message": "no"}}, 400)
+    assert proxy.chat(ask("x" * 40_000), key("a")).status == 400  # which costs nothing
+    worker.behave = lambda call: call.reply(usage | {"completion_tokens": 1490})
+    proxy.chat(ask(stream=True), key("a")).ok()
+    refused = proxy.chat(ask(), key("a"))
+    assert code(refused) == (429, "token_limit_exceeded")
+    assert 40 < int(refused.headers["Retry-After"]) <= 100
+    proxy.chat(ask(), key("b")).ok()
+    used = [proxy.metric(f"tenant_{kind}_tokens_total", tenant="a") for kind in ("prompt", "cached", "completion")]
+    assert used == [300_000, 6 * 49_990, 1540]
+
+
+def test_requests_that_come_together_cannot_all_pass_the_limit_on_tokens(lab):
+    gate = Gate()
+    proxy = lab.before([lab.adopt(StandIn(gate))], tenants=[tenant("a", tokens_per_minute=1000)])
+    held = gate.hold(proxy, key("a"), messages=[{"role": "user", "content": "hold " * 2000}])
+    assert code(proxy.chat(ask(), key("a"))) == (429, "token_limit_exceeded")
+    gate.finish(held).ok()
+    proxy.chat(ask(), key("a")).ok()  # the worker counted 302
+
+
+def test_batch_work_yields_to_interactive_work_and_still_gets_turns(lab):
+    gate = Gate()
+    worker = lab.adopt(StandIn(gate))
+    tenants = [tenant("batch", priority="low"), tenant("person")]
+    proxy = lab.before([worker], {"workers": [{"url": worker.url, "max_concurrent": 1}]}, tenants=tenants)
+    held, waiting = gate.hold(proxy, key("batch")), []
+    for name in ["batch"] * 3 + ["person"] * 18:
+        waiting.append(web.begin(proxy.port, CHAT, ask(f"{name} {len(waiting)}"), key(name)))
+        proxy.wait_for(lambda: proxy.metric("queue_depth") == len(waiting), "it to queue")
+    gate.finish(held).ok()
+    assert [web.finish(connection).status for connection in waiting] == [200] * 21
+    order = "".join(call.body["messages"][0]["content"][0] for call in worker.calls[1:])
+    assert order == "ppppppppbppppppppbppb"

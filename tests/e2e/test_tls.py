@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e import cli, web
+from tests.e2e.cluster import await_valkey, start_fronts, start_valkey
 from tests.e2e.edge import reload
 from tests.e2e.engine_stand_ins import Ds4, Vllm
 from tests.e2e.lab import WARMLINE
@@ -222,3 +223,26 @@ def test_check_and_reload_name_a_missing_ca_file_wherever_it_stands(lab):
         proxy.config["models"] = [{"name": "m", "workers": [worker.url]} | settings]
         assert "none.pem: No such file" in reload(proxy)
         assert "none.pem: No such file" in cli.run("check", "--config", proxy.file, status=2)
+
+
+def test_replicas_share_a_long_response_through_valkey_over_tls_and_find_it_again_after_a_restart(lab, pairs):
+    valkey, worker = start_valkey(lab, tls=pairs["good"], password="hunter2"), lab.adopt(StandIn())
+    cluster = {"valkey": valkey.url.replace("//", "//:hunter2@"), "ca_file": pairs["ca"].certificate}
+    first, second = fronts = start_fronts(lab, [worker], 2, valkey, cluster=cluster)
+    for _ in range(2):
+        await_valkey(fronts, 1)
+        stored = first.request("/v1/responses", {"input": "word " * 400_000}).ok().json()
+        second.request("/v1/responses", {"input": "More", "previous_response_id": stored["id"]}).ok()
+        assert worker.calls[-1].raw.count(b"word ") == 400_000
+        valkey.kill()
+        await_valkey(fronts, 0)
+        valkey.start()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("misnamed", "mismatch"), ("stranger", "self-signed")])
+def test_valkey_gets_nothing_unless_its_certificate_holds(lab, pairs, name, cause):
+    valkey = start_valkey(lab, tls=pairs[name])
+    (front,) = start_fronts(lab, [lab.adopt(StandIn())], 1, valkey, cluster={"ca_file": pairs["ca"].certificate})
+    front.wait_for(lambda: cause in front.log, "the cause")
+    front.chat(HELLO).ok()
+    assert (front.metric("valkey_up"), valkey.info("keyspace")) == (0, {})

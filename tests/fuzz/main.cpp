@@ -25,6 +25,7 @@ Target chosen_target() {
       {"install", install_text},
       {"batching", batching_text},
       {"models", model_text},
+      {"report", report_text},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");

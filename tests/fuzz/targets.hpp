@@ -22,6 +22,7 @@ void trace_file(std::string_view input);
 void install_text(std::string_view input);
 void batching_text(std::string_view input);
 void model_text(std::string_view input);
+void report_text(std::string_view input);
 
 inline void promise(bool holds, const char* what) {
   if (holds) return;

@@ -481,3 +481,16 @@ def test_a_tag_is_compiled_if_its_clone_is_the_commit_that_the_api_names(machine
 def test_bad_arguments_are_refused_with_their_cause(machine, github, arguments, status, cause):
     assert cause in install(machine, *arguments, status=status)
     assert github.asked == []
+
+
+def test_serve_fetches_a_missing_engine_but_not_for_a_model_that_it_would_refuse(machine, tmp_path):
+    def serve(model):
+        command = [WARMLINE, "serve", "--model", model, "--listen", "0", "--admin-listen", "0"]
+        env = machine.env | {"HF_HUB_OFFLINE": "1"}
+        return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60).stderr
+
+    assert "missing.gguf" in serve("missing.gguf")
+    assert not machine.cache.exists()
+    assert "Installed" in serve("hf:maker/absent")
+    assert active(machine)
+    assert "==>" not in serve("hf:maker/absent")

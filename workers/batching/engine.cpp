@@ -12,8 +12,6 @@
 namespace warmline::workers::batching {
 namespace {
 
-constexpr std::array<std::string_view, 4> event_kinds{"stored", "removed", "cleared", "gap"};
-
 std::optional<std::size_t> count_of(const std::optional<Tokens>& tokens) {
   return tokens ? std::optional(tokens->size()) : std::nullopt;
 }
@@ -58,15 +56,14 @@ void BatchingEngine::start() {
                                                 .splits = traits.protocol != nullptr && traits.protocol->splits});
   start_ = number;
   if (!follows_events()) return;
-  follower_.emplace(
-      found.events_host, found.sources, [this, number](std::size_t rank, std::span<const router::KvEvent> events) {
-        return endpoint->report(number, [&](router::Scheduler& scheduler) {
-          if (!events.empty()) scheduler.observe_events({endpoint->index, rank}, events);
-          for (const router::KvEvent& event : events)
-            services.metrics.add(metric::kv_events, {endpoint->model->config.name, endpoint->name,
-                                                     event_kinds.at(static_cast<std::size_t>(event.kind))});
-        });
-      });
+  follower_.emplace(found.events_host, found.sources,
+                    [this, number](std::size_t rank, std::span<const router::KvEvent> events) {
+                      return endpoint->report(number, [&](router::Scheduler& scheduler) {
+                        if (!events.empty()) scheduler.observe_events({endpoint->index, rank}, events);
+                        for (const router::KvEvent& event : events)
+                          ++endpoint->kv_events.at(static_cast<std::size_t>(event.kind));
+                      });
+                    });
 }
 
 Status BatchingEngine::check() {

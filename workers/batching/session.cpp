@@ -172,6 +172,8 @@ class BatchingSession final : public Session {
     CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled};
     if (const std::string id = engine.rank_id(its_rank); !id.empty())
       options.headers.push_back(std::string(rank_header) + ": " + id);
+    for (const auto& [name, value] : asked().caller.trace_headers)
+      options.headers.push_back(std::string(name) + ": " + value);
     return body_of(engine.http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path);
   }
 

@@ -62,6 +62,8 @@ std::vector<std::pair<std::string_view, std::string>> headers_for(const Caller& 
                                                                 {"User-Agent", caller.user_agent},
                                                                 {paging_header, caller.paging},
                                                                 {continue_header, caller.continues_reply ? "1" : ""}};
+  if (caller.priority != config::Priority::normal)
+    headers.emplace_back(priority_header, caller.priority == config::Priority::low ? "low" : "high");
   std::erase_if(headers, [](const auto& header) { return header.second.empty(); });
   return headers;
 }

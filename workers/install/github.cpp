@@ -1,5 +1,6 @@
 #include "workers/install/github.hpp"
 
+#include <chrono>
 #include <fstream>
 #include <sstream>
 #include <stdexcept>
@@ -56,7 +57,15 @@ void download(const Asset& asset, const std::filesystem::path& file) {
     say(fmt::format("Downloading {} ({} MB)", asset.name, asset.size_bytes / 1'000'000));
   for (int tries = 1;; ++tries) {
     std::ofstream out(file, std::ios::binary);
-    const Downloaded transfer = workers::download(asset.url, {.max_bytes = asset.size_bytes}, out);
+    const auto tell_progress = [&, last = std::chrono::steady_clock::now()](std::uint64_t received) mutable {
+      if (const auto now = std::chrono::steady_clock::now(); now - last >= progress_interval) {
+        last = now;
+        say(fmt::format("{} of {} MB", received / 1'000'000, asset.size_bytes / 1'000'000));
+      }
+      return true;
+    };
+    const Downloaded transfer =
+        workers::download(asset.url, {.max_bytes = asset.size_bytes, .goes_on = tell_progress}, out);
     if (!out.flush()) throw_errno("cannot write " + file.string());
     if (transfer.end == End::whole) break;
     if (tries == download_tries || transfer.end != End::broke_off) {

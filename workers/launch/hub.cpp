@@ -27,7 +27,6 @@ namespace fs = std::filesystem;
 
 constexpr int most_fruitless_tries = 3;
 constexpr int most_tree_pages = 20;
-constexpr auto progress_interval = std::chrono::seconds(5);
 
 std::string first_variable(std::initializer_list<const char*> names, const std::string& otherwise) {
   for (const char* name : names) {

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "config/table.hpp"
+
+// The kinds of value that keys take.
+namespace warmline::config {
+
+using Path = std::filesystem::path;
+using Texts = std::vector<std::string>;
+
+namespace type {
+extern const Type<bool> flag;
+extern const Type<std::size_t> count, positive_count, tokens;
+extern const Type<std::optional<std::size_t>> grid;
+extern const Type<double> share, weight, share_or_zero;
+extern const Type<std::optional<double>> optional_share;
+extern const Type<std::uint64_t> size;
+extern const Type<Duration> duration, duration_or_zero;
+extern const Type<std::string> text, engine_kind;
+extern const Type<Texts> texts, names, words, command, environment, origins;
+extern const Type<std::optional<std::uint64_t>> optional_size;
+extern const Type<Path> model, projector, path, program;
+extern const Type<Address> address;
+extern const Type<Url> url, collector;
+extern const Type<std::optional<Valkey>> valkey;
+extern const Type<Continuation> continuation;
+extern const Type<Role> role;
+extern const Type<KvEvents> kv_events;
+extern const Type<Priority> priority;
+}  // namespace type
+
+}  // namespace warmline::config

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "router/store/database.hpp"
+
+namespace warmline::proxy {
+
+// The prefill that each model has been spared since the data folder was made. Thread-safe.
+class Savings {
+ public:
+  struct Total {
+    double seconds = 0;
+    std::uint64_t tokens = 0;
+  };
+
+  explicit Savings(router::Database& database);
+
+  void add(const std::string& model, Total saved);
+  [[nodiscard]] Total of(const std::string& model) const;
+  // Writes the totals, if they have changed.
+  void store();
+
+ private:
+  router::Database& database_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Total> totals_;
+  bool has_changed_ = false;
+};
+
+}  // namespace warmline::proxy

@@ -1,0 +1,112 @@
+#include "proxy/turn/reporting.hpp"
+
+#include "router/clock.hpp"
+#include "transcript/json/document.hpp"
+#include "workers/random_hex.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::size_t longest_logged_header = 200;
+constexpr std::size_t longest_trace_state = 512;  // W3C lets a longer one be left out
+constexpr unsigned hidden_key_bits = 16;          // a log need not give away a whole half of a key
+
+std::optional<TraceContext> trace_of(const http::Head& head, const std::optional<config::Tracing>& tracing) {
+  std::optional<TraceContext> trace = TraceContext::parse(head.field("traceparent"));
+  if (!tracing) return trace;
+  if (!trace) {
+    trace = TraceContext{.trace_id = workers::random_hex(16)};
+    const auto drawn = static_cast<double>(std::stoul(trace->trace_id.substr(0, 8), nullptr, 16));
+    if (drawn >= tracing->sample * 0x1p32) return std::nullopt;
+  }
+  if (trace->sampled) trace->span_id = workers::random_hex(8);
+  return trace;
+}
+
+}  // namespace
+
+std::string new_request_id() { return workers::random_hex(12); }
+
+TurnReport begin_report(const http::Exchange& client, std::string_view route, std::string_view tenant,
+                        const config::Config& config) {
+  const http::Head& head = client.head();
+  const auto header = [&](std::string_view name) {
+    return std::string(head.field(name).substr(0, longest_logged_header));
+  };
+  return {.id = new_request_id(),
+          .time = unix_now(),
+          .route = route,
+          .tenant = std::string(tenant),
+          .key_owner = tenant,
+          .client = client.peer(),
+          .forwarded_for = header("x-forwarded-for"),
+          .client_request_id = header("x-request-id"),
+          .user_agent = header("user-agent"),
+          .trace = trace_of(head, config.tracing)};
+}
+
+std::vector<std::pair<std::string_view, std::string>> trace_headers(const TurnReport& report, const http::Head& head) {
+  if (!report.trace) return {};
+  std::vector<std::pair<std::string_view, std::string>> headers{{"traceparent", report.trace->traceparent()}};
+  const std::string_view state = head.field("tracestate");
+  if (!report.trace->parent_id.empty() && !state.empty() && state.size() <= longest_trace_state)
+    headers.emplace_back("tracestate", state);
+  return headers;
+}
+
+void note_history(TurnReport& report, const router::History& history, const router::RouteRequest& route) {
+  const auto share_of = [&](std::size_t links) {
+    return links == 0
+               ? 0
+               : static_cast<double>(route.prefixes[links - 1].tokens) / static_cast<double>(route.estimated_tokens);
+  };
+  const std::size_t head = history.head_size();
+  report.conversation = route.conversation >> hidden_key_bits;
+  report.head = (head == 0 ? history.root_kv() : history.links()[head - 1].key).low >> hidden_key_bits;
+  report.head_share = share_of(head);
+  report.known_share = share_of(history.known());
+  report.held_tokens = history.held_tokens();
+}
+
+void note_outcome(TurnReport& report, const workers::Outcome& outcome) {
+  std::tie(report.source, report.miss, report.slot, report.spliced, report.predicted, report.reported, report.saved,
+           report.served_by) = std::tie(outcome.source, outcome.miss, outcome.slot, outcome.spliced, outcome.predicted,
+                                        outcome.reported, outcome.saved, outcome.served_by);
+  if (outcome.paging) report.paging = *outcome.paging;
+}
+
+void add_cache_fields(const TurnReport& report, http::Fields& fields) {
+  fields.add("X-Warmline-Cache", name(report.source));
+  if (!report.served_by.empty()) fields.add("X-Warmline-Engine", report.served_by);
+  if (const auto& miss = report.miss)
+    fields.add("X-Warmline-Miss", name(miss->reason)).add("X-Warmline-Miss-Message", std::to_string(miss->message));
+}
+
+std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,
+                                               const RecentConversations& recent, const Hasher& hasher,
+                                               std::size_t size) {
+  const router::History& history = conversation.history.value();
+  const router::Reason reason = history.departure().value().reason;
+  const SharedRecent earlier = recent.departed_by(conversation);
+  if (!earlier) return nullptr;
+  const Transcript& later = conversation.request->transcript.value();
+  const auto kept = [](Difference found) { return std::make_shared<const Difference>(std::move(found)); };
+  if (reason == router::Reason::options_changed)
+    return kept(options_difference(json::Document("{" + earlier->options + "}").root(), later.request(), size));
+
+  const bool of_tools = reason == router::Reason::tools_changed;
+  const auto text =
+      conversation.records->spelling(of_tools ? earlier->root : earlier->text_key(hasher, history.known()));
+  if (!text) return nullptr;
+  if (of_tools) return kept(tools_difference(json::Document(*text).root(), later.tools(), size));
+  const json::Document list("[" + *text + "]");
+  std::vector<Message> messages;
+  for (const json::Value message : list.root()) messages.push_back(read_message(message));
+  if (messages.empty()) return nullptr;
+  const router::ServedLink& link = history.links()[history.known()];
+  const DriftRules none;
+  return kept(message_difference(messages, std::span(later.messages()).subspan(link.first, link.count), link.first,
+                                 conversation.policy.rules != nullptr ? *conversation.policy.rules : none, size));
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "proxy/cluster/recent_conversations.hpp"
+#include "proxy/http/exchange.hpp"
+#include "proxy/report/turn_report.hpp"
+#include "workers/session.hpp"
+
+// Fills in a turn's report, step by step.
+namespace warmline::proxy {
+
+std::string new_request_id();
+
+// `tenant` must live as long as the report.
+TurnReport begin_report(const http::Exchange& client, std::string_view route, std::string_view tenant,
+                        const config::Config& config);
+// What passes the request's trace on to a worker.
+std::vector<std::pair<std::string_view, std::string>> trace_headers(const TurnReport& report, const http::Head& head);
+// `route` has the estimates that were made from the history.
+void note_history(TurnReport& report, const router::History& history, const router::RouteRequest& route);
+void note_outcome(TurnReport& report, const workers::Outcome& outcome);
+// Where its worker served it from, and why not from further on.
+void add_cache_fields(const TurnReport& report, http::Fields& fields);
+
+// Where the request departs from its conversation. Null if the earlier text is gone. It blocks on the disk.
+std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,
+                                               const RecentConversations& recent, const Hasher& hasher,
+                                               std::size_t size);
+
+}  // namespace warmline::proxy
