@@ -101,6 +101,7 @@ config::Reload Application::reload() {
 }
 
 void Application::leave() {
+  database_.stop_compacting();
   loader_.halt();
   monitor.leave();
   recent_.save();

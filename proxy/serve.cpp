@@ -34,6 +34,13 @@ void tune_process() {
 #endif
 }
 
+// A burst of large bodies leaves free memory all over the heap, which glibc would keep for good.
+void return_free_memory() {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
+
 std::string url_of(config::Address address, bool https = false) {
   if (address.host == "0.0.0.0" || address.host == "::") address.host = "localhost";
   return config::Url{address, "", https}.text();
@@ -114,6 +121,11 @@ void serve(const ConfigSource& source) {
     app.monitor.every(std::chrono::seconds(2), [&] {
       if (source.has_changed()) try_reload(app);
     });
+
+  app.monitor.every(std::chrono::seconds(1), [&app, last = std::uint64_t{0}, trimmed = std::uint64_t{0}]() mutable {
+    const std::uint64_t begun = app.activity.begun_turns;
+    if (std::exchange(last, begun) == begun && std::exchange(trimmed, begun) != begun) return_free_memory();
+  });
 
   bool greeted = false;
   for (Signal signal = Signal::none; signal != Signal::stop; signal = wait_for_signal(tick)) {

@@ -5,9 +5,11 @@
 
 #include "router/fleet.hpp"
 
-// What an option costs, in seconds of delay to this request and to others. docs/routing.md measures each term.
+// What an option costs, in seconds of delay to this request and to others. tests/bench/routing_tables.py measures each
+// term.
 namespace warmline::router {
 
+// `slowdown` and `crowding` gain nothing on the public traces. They spread short chats that share a system prompt.
 struct CostTerms {
   double later_work = 6;    // delay to later requests, per second of work on a busy fleet
   double slowdown = 1;      // weight of what the batch adds to a reply

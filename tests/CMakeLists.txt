@@ -23,7 +23,7 @@ if(benchmarks)
 endif()
 
 add_executable(paging_eval eval/paging_eval.cpp)
-target_link_libraries(paging_eval PRIVATE warmline_transcript)
+target_link_libraries(paging_eval PRIVATE warmline_proxy)
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})

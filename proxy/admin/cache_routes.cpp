@@ -145,8 +145,8 @@ std::string CacheRoutes::purge(const Selection& selection) const {
     out.number("shared_responses", purge_shared_responses(*cluster.responses, selection.tenant, stopping));
   forget_texts();
   scheduler.rewrite_frontiers();
-  if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
   database.compact();  // until then, deleted values stay in its files
+  if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 
   json::Array out_of_reach;

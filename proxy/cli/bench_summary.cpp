@@ -31,13 +31,6 @@ Count known_tokens(const Sample& before, const Usage& now) {
 
 std::string tokens(Count count) { return count ? cli::grouped(*count) + " tokens" : "unknown"; }
 
-std::string prefill_line(const Summary& summary) {
-  if (!summary.prefilled_tokens) return "unknown: not every reply reported its cached tokens";
-  if (summary.new_tokens.value_or(0) == 0) return tokens(summary.prefilled_tokens);
-  const double ratio = static_cast<double>(*summary.prefilled_tokens) / static_cast<double>(*summary.new_tokens);
-  return fmt::format("{}, {:.2f} times the new ones", tokens(summary.prefilled_tokens), ratio);
-}
-
 template <typename Number>
 std::string or_null(std::optional<Number> value) {
   return value ? fmt::format("{}", *value) : "null";
@@ -109,14 +102,16 @@ std::string to_text(const Workload& workload, const Run& run) {
   line("Total time", fmt::format("{:.1f} s{}", run.total_s, pause));
   line("Prompts", tokens(summary.prompt_tokens));
   line("New", tokens(summary.new_tokens));
-  line("Prefilled", prefill_line(summary));
+  // No ratio to the new tokens is given, since what a proxy prefills ahead of a turn is missing from this sum.
+  line("Prefilled", summary.prefilled_tokens ? tokens(summary.prefilled_tokens) + ", by the replies"
+                                             : "unknown: not every reply reported its cached tokens");
   line("Errors", summary.errors.empty()
                      ? "none"
                      : fmt::format("{}, such as: {}", summary.errors.size(), cli::printable(summary.errors.front())));
   if (summary.prefilled_tokens) {
     text +=
-        "\nPrefilled is what the replies report. It leaves out what a proxy has the engines prefill between\n"
-        "requests, which warmline counts in warmline_ordered_prefill_tokens_total.\n";
+        "\nPrefilled leaves out what a proxy has the engines prefill between requests, so it can be less than\n"
+        "New. warmline counts that part in warmline_ordered_prefill_tokens_total.\n";
   }
   return text;
 }

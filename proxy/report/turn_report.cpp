@@ -1,10 +1,31 @@
 #include "proxy/report/turn_report.hpp"
 
+#include <charconv>
 #include <cmath>
 
-#include <fmt/format.h>
+#include <fmt/compile.h>
 
 namespace warmline::proxy {
+namespace {
+
+// A number in steps of 1/`scale`. Printing a double's shortest form would take a third of a log line's time.
+class Decimal {
+ public:
+  Decimal(double value, std::uint64_t scale) {
+    const auto steps = static_cast<std::uint64_t>(std::llround(std::max(value, 0.0) * static_cast<double>(scale)));
+    char* point = std::to_chars(digits_.data(), digits_.data() + (digits_.size() / 2), steps / scale).ptr;
+    size_ = static_cast<std::size_t>(
+        std::to_chars(point, digits_.data() + digits_.size(), scale + (steps % scale)).ptr - digits_.data());
+    *point = '.';  // in place of the 1 that kept the zeros after it
+  }
+  [[nodiscard]] std::string_view text() const { return {digits_.data(), size_}; }
+
+ private:
+  std::array<char, 48> digits_{};
+  std::size_t size_ = 0;
+};
+
+}  // namespace
 
 std::optional<std::size_t> TurnReport::lost_tokens() const {
   if (!miss || !usage.prompt) return std::nullopt;
@@ -22,7 +43,7 @@ json::Object TurnReport::logged() const {
     if (value) out.number(name, *value);
   };
   const auto milliseconds = [&](std::string_view name, std::optional<double> seconds) {
-    if (seconds) out.real(name, std::round(*seconds * 1e5) / 100);
+    if (seconds) out.raw(name, Decimal(*seconds * 1e3, 100).text());
   };
   const auto text = [&](std::string_view name, std::string_view value) {
     if (!value.empty()) out.text(name, value);
@@ -30,7 +51,7 @@ json::Object TurnReport::logged() const {
   const auto share_of_prompt = [&](double share) {
     return static_cast<std::size_t>(share * static_cast<double>(usage.prompt.value_or(0)));
   };
-  out.real("time", std::round(time.count() * 1e3) / 1e3)
+  out.raw("time", Decimal(time.count(), 1000).text())
       .escaped("id", id)
       .escaped("route", route)
       .number("status", status);
@@ -51,7 +72,8 @@ json::Object TurnReport::logged() const {
     if (miss) out.escaped("miss", name(miss->reason)).number("miss_message", miss->message);
     count("lost_tokens", lost_tokens());
     if (conversation != 0 && usage.prompt) {
-      out.escaped("conversation", fmt::format("{:012x}", conversation)).escaped("head", fmt::format("{:012x}", head));
+      out.escaped("conversation", fmt::format(FMT_COMPILE("{:x}"), conversation))
+          .escaped("head", fmt::format(FMT_COMPILE("{:x}"), head));
       out.number("head_tokens", share_of_prompt(head_share)).number("known_tokens", share_of_prompt(known_share));
     }
     count("prompt_tokens", usage.prompt);

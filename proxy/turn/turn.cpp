@@ -37,6 +37,7 @@ class Turn {
         waiting_(pipeline.pool, client),
         report_(begin_report(client, info(route).name, pass_.tenant().name(), *settings_)) {
     ++steps_.activity.open_turns;
+    ++steps_.activity.begun_turns;
   }
 
   Turn(const Turn&) = delete;

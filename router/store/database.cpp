@@ -33,6 +33,7 @@ constexpr int memtables_per_flush = 8;
 constexpr std::size_t flush_bytes = 32 * mib;
 // RocksDB bounds the number of memtables, and lets each take a whole batch of any size. So no batch may be much larger.
 constexpr std::size_t memtable_bytes = flush_bytes / memtables_per_flush;
+constexpr std::size_t smallest_blob = 1024;  // bytes
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
 constexpr auto batch_window = std::chrono::milliseconds(10);
 // After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
@@ -85,6 +86,11 @@ rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
   rocksdb::Options options;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
   options.compression = rocksdb::kLZ4Compression;
+  // Texts go to blob files, which are written once. In the tables, every compaction would copy them again.
+  options.enable_blob_files = true;
+  options.min_blob_size = smallest_blob;
+  options.blob_cache = table.block_cache;
+  options.blob_compression_type = rocksdb::kLZ4Compression;
   options.create_if_missing = true;
   options.write_buffer_size = memtable_bytes;
   options.min_write_buffer_number_to_merge = memtables_per_flush;
@@ -232,6 +238,7 @@ class Database::State {
   std::string secret;
   std::atomic<std::uint64_t> errors = 0;
   std::atomic<bool> behind = false;
+  std::atomic<bool> stops_compacting = false;
 
  private:
   // Waiting does not help a store that cannot be written.
@@ -363,20 +370,28 @@ void Database::compact() {
   flush();
   rocksdb::CompactRangeOptions options;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+  // Deleted texts must leave the disk, so every blob file is written anew.
+  options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
+  options.blob_garbage_collection_age_cutoff = 1;
   const std::shared_ptr<rocksdb::DB> db = state_->handle();
   if (!db) return state_->fail("it is not open");
+  options.canceled = &state_->stops_compacting;
   const rocksdb::Status status = db->CompactRange(options, nullptr, nullptr);
-  if (!status.ok()) state_->fail(status.ToString());
+  if (!status.ok() && !state_->stops_compacting) state_->fail(status.ToString());
 }
 
+void Database::stop_compacting() { state_->stops_compacting = true; }
+
 std::uint64_t Database::size_bytes() const {
-  std::uint64_t files = 0;
-  std::uint64_t memory = 0;
   const std::shared_ptr<rocksdb::DB> db = state_->handle();
   if (!db) return 0;
-  db->GetIntProperty(rocksdb::DB::Properties::kLiveSstFilesSize, &files);
-  db->GetIntProperty(rocksdb::DB::Properties::kCurSizeAllMemTables, &memory);
-  return files + memory;
+  using Properties = rocksdb::DB::Properties;
+  std::uint64_t total = 0;
+  for (const std::string* part :
+       {&Properties::kLiveSstFilesSize, &Properties::kLiveBlobFileSize, &Properties::kCurSizeAllMemTables}) {
+    if (std::uint64_t bytes = 0; db->GetIntProperty(*part, &bytes)) total += bytes;
+  }
+  return total;
 }
 
 }  // namespace warmline::router

@@ -54,6 +54,8 @@ class Database {
   bool sync_within(std::chrono::milliseconds limit);
   void scan(std::string_view prefix, const std::function<bool(std::string_view key, std::string_view value)>& visit);
   void compact();
+  // Ends a compaction that is under way, and any later one at once. One can take minutes, and a stop should not.
+  void stop_compacting();
 
   // Random bytes that were drawn when the store was created.
   [[nodiscard]] const std::string& secret() const;

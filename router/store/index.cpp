@@ -129,6 +129,7 @@ std::size_t Index::expire(Seconds now, const std::function<bool()>& stopping) {
 std::size_t Index::fit_budget(const std::function<bool()>& stopping) {
   if (database_.size_bytes() <= max_bytes_) return 0;
   database_.compact();
+  if (stopping && stopping()) return 0;
   const auto size = static_cast<double>(database_.size_bytes());
   const double excess = 1 - (budget_share_kept * static_cast<double>(max_bytes_) / size);
   if (excess <= 0) return 0;

@@ -1,6 +1,6 @@
-"""Runs `warmline bench` through warmline, nginx and SMG on real engines, which restart in the middle.
+"""Runs `warmline bench` through warmline, nginx and SMG on real engines.
 
-Usage: python -m tests.bench.end_to_end [--seeds 3] [--json FILE] [--chart docs/first-token.svg]
+Usage: LLAMA_SERVER=A_CURRENT_ENGINE python -m tests.bench.end_to_end [--seeds 3] [--json FILE] [--chart docs/first-token.svg]
 """
 
 import argparse
@@ -23,36 +23,35 @@ Result = dict[str, Any]
 
 WORKERS, SLOTS = 2, 2
 HEADER = "X-Conversation"
-# The first restores the engine's default RAM cache. The others suit the bundled CPU build, which has no AVX: its flash
-# attention is several times slower per token for batches under 64 tokens, and so is its arithmetic on 16-bit floats.
-ENGINE_FLAGS = ["--alias", "m", "--cache-ram", 8192, "--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]
+ENGINE_FLAGS = ["--alias", "m", "--flash-attn", "auto"]
+# The peers' engines keep their default slots, shared KV and RAM cache, which suit a router that knows nothing of slots.
+# This lets them reuse what follows a small change, too.
+PEER_FLAGS = ["--cache-reuse", 256]
 # With any higher load threshold, SMG keeps these few conversations on one worker, for their shared system prompt.
 SMG_FLAGS = ["--balance-abs-threshold", 0, "--cache-threshold", 0.7]
 
 
 @dataclass(frozen=True)
-class Model:
+class Workload:
     title: str
-    file: Callable[[Lab], Path]
+    model: Callable[[Lab], Path]
     context: int
-    workload: str
+    flags: str
+    restarts: bool = True
 
 
-MODELS = {
-    "real": Model(
-        "SmolLM2-135M",
-        lambda _: real.fetch(),
-        4096,
-        "--conversations 6 --turns 4 --concurrency 3 --system-size 2300 --message-size 600 --max-tokens 16 --think 1s",
-    ),
-    "hybrid": Model(
-        "Scripted hybrid model",
+CHATS = "--conversations 6 --turns 4 --concurrency 3 --system-size 2300 --message-size 600 --max-tokens 16 --think 1s"
+WORKLOADS = {
+    "real": Workload("SmolLM2-135M, drift and a restart", lambda _: real.fetch(), 4096, CHATS),
+    "calm": Workload("SmolLM2-135M, neither", lambda _: real.fetch(), 4096, f"{CHATS} --no-drift", restarts=False),
+    "hybrid": Workload(
+        "Hybrid model, drift and a restart",
         lambda lab: lab.models("hybrid"),
         8192,
         "--conversations 8 --turns 10 --concurrency 3 --system-size 600 --message-size 250 --think 100ms",
     ),
 }
-ROUTERS = ("warmline", "nginx round-robin", "nginx hash", "SMG")
+ROUTERS = ("warmline", "nginx hash", "SMG")
 
 
 @contextlib.contextmanager
@@ -61,9 +60,8 @@ def routed(name: str, lab: Lab, engines: list[Engine]) -> Iterator[Service]:
     if name == "warmline":
         yield lab.before(engines, listen=f"127.0.0.1:{web.unused_port()}")
     else:
-        header = HEADER if name == "nginx hash" else None
         # nginx answers 502 when the engine closes a pooled connection just as it is used again.
-        with peers.smg(urls, SMG_FLAGS) if name == "SMG" else peers.nginx(urls, header, pooled=False) as daemon:
+        with peers.smg(urls, SMG_FLAGS) if name == "SMG" else peers.nginx(urls, HEADER, pooled=False) as daemon:
             yield daemon
 
 
@@ -87,15 +85,16 @@ def restart(router: Service, lab: Lab, engines: list[Engine]) -> int:
     return tokens
 
 
-def bench(router: Service, flags: list[str], midway: Callable[[], None]) -> Result:
+def bench(router: Service, flags: list[str], midway: Callable[[], None] | None) -> Result:
     """The --midway command tells this process, and waits for its answer."""
     command = [str(WARMLINE), "bench", "--json", "--url", f"127.0.0.1:{router.port}", "--model", "m", *flags]
-    command += ["--conversation-header", HEADER, "--midway", "echo midway; read resumed"]
+    command += ["--conversation-header", HEADER, *(["--midway", "echo midway; read resumed"] if midway else [])]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as process:
         assert process.stderr
         try:
-            if (said := process.stderr.readline()) == "midway\n":
+            said = process.stderr.readline() if midway else ""
+            if midway and said == "midway\n":
                 midway()
             out, errors = process.communicate("\n")
         finally:
@@ -106,16 +105,18 @@ def bench(router: Service, flags: list[str], midway: Callable[[], None]) -> Resu
     return result
 
 
-def run(model: Model, name: str, seed: int) -> Result:
+def run(workload: Workload, name: str, seed: int) -> Result:
     with scratch_lab() as lab:
-        file, own = model.file(lab), name == "warmline"
-        options = {"slots": SLOTS, "context": model.context, "args": ENGINE_FLAGS}
-        options |= {"snapshots": lab.snapshots if own else None, "exposes_text": own}
-        engines = [lab.engine(file, **options) for _ in range(WORKERS)]
+        options: dict[str, Any] = {"slots": SLOTS, "context": workload.context, "args": ENGINE_FLAGS}
+        if name != "warmline":
+            options = {"slots": None, "context": SLOTS * workload.context, "args": ENGINE_FLAGS + PEER_FLAGS}
+            options |= {"snapshots": None, "exposes_text": False}
+        engines = [lab.engine(workload.model(lab), **options) for _ in range(WORKERS)]
         with routed(name, lab, engines) as router:
             counts = [-prefilled(router, engines)]
-            flags = [*model.workload.split(), "--seed", str(seed), "--run-id", f"run{seed}"]
-            result = bench(router, flags, lambda: counts.append(restart(router, lab, engines)))
+            flags = [*workload.flags.split(), "--seed", str(seed), "--run-id", f"run{seed}"]
+            midway = (lambda: counts.append(restart(router, lab, engines))) if workload.restarts else None
+            result = bench(router, flags, midway)
             counts.append(prefilled(router, engines))
     last = result["shared_request"]  # it follows the conversations, and only measures their system prompt
     return result | {"engine_prefilled_tokens": sum(counts) - (last["prompt_tokens"] - last["cached_tokens"])}
@@ -136,23 +137,23 @@ def print_table(title: str, routers: dict[str, list[Result]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--routers", nargs="+", choices=ROUTERS, default=list(ROUTERS))
     parser.add_argument("--seeds", type=int, default=3, choices=range(1, 100), metavar="N")
     parser.add_argument("--json", type=Path, help="write every run here")
     parser.add_argument("--chart", type=Path, help="write the chart here")
     options = parser.parse_args()
     results: dict[str, dict[str, list[Result]]] = {}
-    for model in (MODELS[name] for name in options.models):
-        routers = results[model.title] = {name: [] for name in options.routers}
+    for workload in (WORKLOADS[name] for name in options.workloads):
+        routers = results[workload.title] = {name: [] for name in options.routers}
         for seed in range(1, options.seeds + 1):
             first = seed % len(routers)  # so that no router always runs first
             for name in options.routers[first:] + options.routers[:first]:
-                routers[name].append(run(model, name, seed))
-                print(f"{model.title}, seed {seed}, {name}: {routers[name][-1]['total_s']:.1f} s", file=sys.stderr)
+                routers[name].append(run(workload, name, seed))
+                print(f"{workload.title}, seed {seed}, {name}: {routers[name][-1]['total_s']:.1f} s", file=sys.stderr)
                 if options.json:
                     options.json.write_text(json.dumps(results))
-        print_table(model.title, routers)
+        print_table(workload.title, routers)
     if options.chart:
         options.chart.write_text(first_token_chart.draw(results))
 

@@ -25,7 +25,7 @@ from tests.e2e.lab import Proxy
 from tests.e2e.stand_in import chunk
 from tests.stress import process
 
-SPARE_DESCRIPTORS = 64
+SPARE_DESCRIPTORS = 320  # RocksDB may hold 256
 OPENING_AT_ONCE = 32
 LAST_TOKEN = "<last>"
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -97,7 +97,7 @@ async def hold(proxy: Proxy, worker: Worker, count: int, kilobytes: int) -> list
     idle = process.memory_mib(pid)
     await clients.open_many(count, kilobytes)
     assert clients.streams, clients.refusal
-    await asyncio.to_thread(process.wait_until_quiet, pid)
+    await asyncio.to_thread(process.wait_until_quiet, pid, 2)  # it gives memory back after a quiet second
     held, peak = process.memory_mib(pid), process.memory_mib(pid, "VmHWM")
     worker.finish.set()
     await clients.read_to_the_end()

@@ -4,6 +4,7 @@ import contextlib
 import os
 import statistics
 import tempfile
+import time
 from pathlib import Path
 
 from tests.e2e.lab import Lab
@@ -41,3 +42,9 @@ def print_table(heads, rows):
     print()
     for row in (heads, ["---"] * len(heads), *rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def seconds_for(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start

@@ -10,7 +10,7 @@ import random
 import threading
 import time
 
-from tests.bench.scratch import scratch_lab, spread
+from tests.bench.scratch import scratch_lab, seconds_for, spread
 from tests.e2e import web
 from tests.e2e.agent import Agent
 
@@ -66,6 +66,9 @@ def main():
             added = [report["overhead_ms"] + report["queue_ms"] + report["prepare_ms"] for report in reports]
             first_token = [report["first_token_ms"] for report in reports]
             print(f"client pauses {pause} s: adds {spread(added)} ms to a first token of {spread(first_token, 0)} ms")
+            for part in ("overhead_ms", "queue_ms", "prepare_ms"):
+                print(f"  {part}: {spread([report[part] for report in reports])}")
+        print(f"the engine's /slots alone: {spread([seconds_for(engine.slots) * 1000 for _ in range(15)])} ms")
         done.set()
         busy.join()
 

@@ -21,8 +21,9 @@ MOST_NEEDLESS = {"evidence held": 0.2, "small talk": 0.05, "stray common word": 
 
 
 class Selector:
-    def __init__(self, program: Path) -> None:
-        self.process = subprocess.Popen([program], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    def __init__(self, program: Path, reranker: str | None) -> None:
+        command = [program, reranker] if reranker else [program]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def __call__(self, document: Document, question: str, following: str = "") -> dict[str, Any]:
         task = {"text": "\n".join(document.lines) + "\n", "question": question, "next": following}
@@ -78,7 +79,7 @@ def report_keeping(select: Selector, documents: list[Document], rng: random.Rand
                 else:
                     whole[group] += 1
     table(
-        ["questions", "text", "paged", "served whole", "BM25", "head and tail", "random", "bytes kept"],
+        ["questions", "text", "paged", "served whole", "scorer", "head and tail", "random", "bytes kept"],
         (
             [*key, len(rows), whole[key], *map(percent, zip(*rows, strict=True))]
             for key, rows in sorted(results.items())
@@ -95,11 +96,15 @@ class FollowUp:
     found: bool
 
 
-def follow_ups(select: Selector, document: Document, rng: random.Random) -> Iterator[FollowUp]:
+def at_most(most: int | None, items: list[Any], rng: random.Random) -> list[Any]:
+    return items if most is None or len(items) <= most else rng.sample(items, most)
+
+
+def follow_ups(select: Selector, document: Document, most: int | None, rng: random.Random) -> Iterator[FollowUp]:
     openers = [question.text for question in document.questions if question.family != "paraphrase"]
     asked = [(question.family, question.text, question.evidence) for question in document.questions]
-    asked += [("small talk", text, ()) for text in SMALL_TALK]
-    asked += [("stray common word", text, ()) for text in stray_messages(document, rng)]
+    asked += [("small talk", text, ()) for text in at_most(most, SMALL_TALK, rng)]
+    asked += [("stray common word", text, ()) for text in at_most(most, list(stray_messages(document, rng)), rng)]
     for group, text, evidence in asked:
         result = select(document, rng.choice([opener for opener in openers if opener != text]), text)
         held = evidence and result["kept"].issuperset(evidence)
@@ -149,12 +154,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--program", type=Path, default=Path("build/paging_eval"))
     parser.add_argument("--corpus", type=Path, default=Path.home() / ".cache/warmline/paging-corpus")
+    parser.add_argument("--reranker", metavar="URL", help="scores with this server, such as tests/eval/reranker.py")
+    parser.add_argument("--sample", type=int, metavar="N", help="questions of each family for each document")
     options = parser.parse_args()
     rng = random.Random(options.seed)
     documents = [document for document in load(options.corpus, options.seed) if document.split == options.split]
-    select = Selector(options.program)
+    for document in documents if options.sample else ():
+        families = sorted({question.family for question in document.questions})
+        groups = [[question for question in document.questions if question.family == name] for name in families]
+        document.questions = [question for group in groups for question in at_most(options.sample, group, rng)]
+    select = Selector(options.program, options.reranker)
     report_keeping(select, documents, rng)
-    cases = [case for document in documents for case in follow_ups(select, document, rng)]
+    cases = [case for document in documents for case in follow_ups(select, document, options.sample, rng)]
     report_recall(cases)
     if options.split == "tune":
         calibrate(cases)

@@ -1,9 +1,12 @@
 // Runs paging's selection for tests/eval/paging.py. Each input line has a "text", the "question" that it is cut for,
 // and the "next" question. Each output line has the lines kept, what the gate sees, and the lines recalled.
+// With the URL of a reranker as its argument, it scores with that in place of BM25.
 #include <iostream>
 
 #include <fmt/format.h>
 
+#include "config/load.hpp"
+#include "proxy/turn/reranker.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/paging/pager.hpp"
 #include "transcript/paging/selection.hpp"
@@ -22,17 +25,17 @@ std::string line_ranges(Passages passages, const Flags& chosen) {
   return ranges.str();
 }
 
-std::string run(json::Value task) {
+std::string run(json::Value task, const Surroundings& world) {
   const std::string_view text = task["text"].escaped();
   const std::vector<std::string_view> passages = split_passages(text);
   Flags pinned(passages.size());
   pinned.front() = pinned.back() = true;
-  const std::vector<Score> scores = score_bm25(task["question"].escaped(), passages);
-  const Settings settings;
+  const std::vector<Score> scores = score(world, task["question"].escaped(), passages);
+  const Settings settings{.gate = world.reranker ? reranker_gate : bm25_gate};
   const auto budget = static_cast<std::size_t>(settings.keep * static_cast<double>(text.size()));
   const Flags kept = select_kept(passages, scores, pinned, budget);
 
-  const std::vector<Score> next = score_bm25(task["next"].escaped(), passages);
+  const std::vector<Score> next = score(world, task["next"].escaped(), passages);
   const Gate missing = measure_missing(next, kept);
 
   const std::size_t recall_bytes = settings.recall_tokens * text.size() / estimate_tokens(text);
@@ -48,10 +51,14 @@ std::string run(json::Value task) {
 }  // namespace
 }  // namespace warmline::paging
 
-int main() {
+int main(int argc, char** argv) {
+  warmline::config::Reranker reranker{.timeout = std::chrono::minutes(10)};
+  if (argc > 1) reranker.url = warmline::config::parse_url(argv[1]);
   std::ios::sync_with_stdio(false);
   for (std::string line; std::getline(std::cin, line);) {
     const warmline::json::Outline task(line);
-    std::cout << warmline::paging::run(task.root()) << '\n' << std::flush;
+    warmline::paging::Surroundings world;
+    if (argc > 1) world.reranker = warmline::proxy::make_reranker(reranker, reranker.timeout, {});
+    std::cout << warmline::paging::run(task.root(), world) << '\n' << std::flush;
   }
 }

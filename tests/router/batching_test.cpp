@@ -174,7 +174,7 @@ TEST(SharedPrefixes, ABusyFleetDoesNotCopyThoseThatPassQuickly) {
                           Seconds((2.5 * static_cast<double>(burst)) + (static_cast<double>(talk) / 200))});
     }
   }
-  const sim::Trace trace(std::move(requests), 512, false);
+  const sim::Trace trace(std::move(requests), 512, sim::Conversations::inferred);
   const sim::Comparison run = sim::compare(trace, {.fleet = {.slots = 32, .batching = true}}, {"warmline"});
   EXPECT_GT(run.policies.front().second.hit_rate, 0.95 * trace.ceiling());
 }

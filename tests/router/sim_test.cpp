@@ -28,7 +28,7 @@ Trace chats(std::uint32_t seed, std::size_t conversations) {
     }
   }
   std::ranges::stable_sort(requests, {}, &Request::delay);
-  return {std::move(requests), block, false};
+  return {std::move(requests), block, Conversations::inferred};
 }
 
 std::string error_of(std::string_view text) {
@@ -79,7 +79,7 @@ TEST(Trace, ErrorsNameTheLineAndTheCause) {
 TEST(Simulator, ChargesPrefillSavesAndRestoresAsWorkedOutByHand) {
   const Trace trace(
       {{4000, 0, {1, 2, 3, 4}, Seconds(0)}, {2000, 0, {5, 6}, Seconds(10)}, {5000, 0, {1, 2, 3, 4, 7}, Seconds(20)}},
-      1000, false);
+      1000, Conversations::inferred);
   const sim::Setup setup{.fleet = {.workers = 1, .slots = 1, .prefill = {1000}, .kv_bytes = 1000, .ssd_speed = {1e7}}};
   for (const auto& [name, result] : compare(trace, setup).policies) {
     EXPECT_NEAR(3 * result.ttft_mean.count(), 4 + (0.4 + 2) + (0.2 + 0.4 + 1), 1e-9) << name;
@@ -88,7 +88,7 @@ TEST(Simulator, ChargesPrefillSavesAndRestoresAsWorkedOutByHand) {
 }
 
 TEST(Simulator, AReplyStallsWhileItsWorkerPrefills) {
-  const Trace trace({{1000, 61, {}, Seconds(0)}, {3000, 1, {}, Seconds(1.5)}}, 512, false);
+  const Trace trace({{1000, 61, {}, Seconds(0)}, {3000, 1, {}, Seconds(1.5)}}, 512, Conversations::inferred);
   const Result result = run_warmline(trace, {.fleet = {.workers = 1, .prefill = {1000}, .ssd_bytes = 0}});
   EXPECT_NEAR(2 * result.latency_mean.count(), (1 + 1 + 3) + 3, 1e-9);
 }

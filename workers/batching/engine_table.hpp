@@ -6,7 +6,7 @@
 
 #include "workers/batching/protocol.hpp"
 
-// All that differs between the engines that manage their own cache. docs/engines.md says where each fact is from.
+// All that differs between the engines that manage their own cache.
 namespace warmline::workers::batching {
 
 // Which name a worker is sent, where its config gives none and it does not list the model's own.
