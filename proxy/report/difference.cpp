@@ -50,7 +50,7 @@ struct Words {
   std::size_t calls_from = std::string::npos;
 };
 
-std::string bytes_of(std::span<const Message> messages) {
+std::string raw_text_of(std::span<const Message> messages) {
   std::string bytes;
   for (const Message& message : messages) bytes += message.value.raw();
   return bytes;
@@ -129,7 +129,7 @@ Difference message_difference(std::span<const Message> earlier, std::span<const 
   const Words a(earlier, rules);
   const Words b(later, rules);
   if (!later.empty() && a.text == b.text)
-    return text_difference(std::move(where), bytes_of(earlier), bytes_of(later), size);
+    return text_difference(std::move(where), raw_text_of(earlier), raw_text_of(later), size);
   Difference found = text_difference(std::move(where), a.text, b.text, size);
   const auto alike = static_cast<std::size_t>(std::ranges::mismatch(a.text, b.text).in1 - a.text.begin());
   found.is_in_call = alike > std::max(a.calls_from, b.calls_from);

@@ -6,6 +6,7 @@
 #include "proxy/turn/failover.hpp"
 #include "proxy/turn/model_choice.hpp"
 #include "proxy/turn/reporting.hpp"
+#include "proxy/turn/token_charge.hpp"
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
@@ -22,8 +23,6 @@ constexpr std::size_t copies_to_compose = 4;
 // Each copies the request. After these, all old images go at once.
 constexpr std::size_t max_single_mendings = 4;
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
-
-router::Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
 
 class Turn {
  public:
@@ -203,7 +202,7 @@ class Turn {
 
   // Before the last bytes go out, since the client may answer them at once.
   void let_go() {
-    charge_in_full();
+    if (relay_) charge_.charge_in_full(*relay_, attempt_ && client_.gone());
     pass_.end();
     if (choice_) choice_->release();
   }
@@ -257,7 +256,7 @@ class Turn {
     }
     workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
     prompt.renders_plainly = plainly_;
-    if (!std::exchange(is_charged_, true)) charge_estimate(prompt.route);
+    if (!charge_.is_estimated()) note_first_prompt(prompt.route);
     if (wants_excerpt()) co_await keep_excerpt();
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
     relay_->expect_prompt(prompt.route.counted_length());
@@ -292,27 +291,10 @@ class Turn {
     co_return true;
   }
 
-  // What is new in the prompt is charged at once, so that many requests cannot all pass before the first has ended.
-  void charge_estimate(const router::RouteRequest& route) {
+  void note_first_prompt(const router::RouteRequest& route) {
     if (conversation_->history) note_history(report_, *conversation_->history, route);
-    if (const std::optional<Tenant::Refusal> refusal = pass_.tenant().lacks_tokens(steady_now())) {
-      relay_->ask_to_wait(refusal->retry_after());
-      throw Error(refusal->error);
-    }
     const bool is_unknown = conversation_->request->transcript && !conversation_->history;  // only its host can tell
-    new_tokens_ = is_unknown ? 0 : report_.new_part_of(route.length());
-    pass_.charge(new_tokens_, steady_now());
-  }
-
-  // By the worker's counts, as far as it gave any. A request that no worker began costs nothing.
-  void charge_in_full() {
-    if (!is_charged_) return;
-    const Usage& usage = relay_->reply().usage;
-    const std::size_t prompt = usage.prompt.value_or(0);
-    std::size_t prefilled = usage.prompt ? report_.new_part_of(prompt) : new_tokens_;
-    if (usage.prompt && usage.found()) prefilled = prompt - std::min(prompt, *usage.found());
-    const bool has_begun = report_.first_token_s || (attempt_ && client_.gone());
-    pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay_->gaps().count) : 0, steady_now());
+    charge_.charge_estimate(is_unknown ? 0 : route.length(), *relay_);
   }
 
   [[nodiscard]] bool wants_excerpt() const {
@@ -465,10 +447,9 @@ class Turn {
   Tenant::Pass pass_;
   Waiting waiting_;
   TurnReport report_;
+  TokenCharge charge_{pass_, report_};
   Stopwatch watch_;
   bool from_front_ = false;
-  bool is_charged_ = false;
-  std::size_t new_tokens_ = 0;  // in its prompt, by an estimate
 
   // The request's stages, for as long as another attempt may need them, and what stands for them after that.
   std::shared_ptr<Received> received_;
