@@ -11,7 +11,7 @@ extern const EngineKind engine_kind;
 // Throws Error unless the engine says that it is well.
 void require_health(RouteReader& routes, const Reading& health);
 
-// Without ranks if the engine tells nothing. Blocks, and throws Error.
+// Without ranks if the engine tells nothing.
 Loads loads_in(const HttpReply& reply, const Protocol& protocol);
 
 }  // namespace warmline::workers::batching

@@ -17,7 +17,7 @@ class Tokenizer {
   Tokenizer(const HttpClient& http, const EngineTraits& traits, std::string_view model, CallOptions options)
       : http_(http), traits_(traits), model_(model), options_(std::move(options)) {}
 
-  // Of an escaped text, without the tokens that start a prompt.
+  // Of an escaped text. `as_prompt` adds the tokens that start a prompt.
   [[nodiscard]] std::optional<Tokens> of_text(std::string_view text, bool as_prompt = false) const;
   // The prompt of these messages, with the conversation's tools and options.
   [[nodiscard]] std::optional<Tokens> of_chat(const Conversation& conversation, const Runs& messages) const;

@@ -17,12 +17,7 @@ constexpr std::size_t largest_output = std::size_t{1} << 20;
 std::vector<std::string> environment_with(const std::vector<std::string>& changes) {
   std::vector<std::string> environment = current_environment();
   std::erase_if(environment, [](const std::string& entry) { return entry.starts_with("LLAMA_ARG_"); });
-  for (const std::string& change : changes) {
-    const std::string name = change.substr(0, change.find('=') + 1);
-    std::erase_if(environment, [&](const std::string& entry) { return entry.starts_with(name); });
-    environment.push_back(change);
-  }
-  return environment;
+  return with_variables(std::move(environment), changes);
 }
 
 Finished follow(ChildProcess& child, const RunOptions& options) {

@@ -122,6 +122,7 @@ fs::path find_engine(const fs::path& configured) {
 }
 
 std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, stamp); }
+
 std::string portable_identity(const LaunchSpec& spec) {
   std::string text;
   for (const std::vector<std::string>* words : {&spec.args, &spec.command}) {

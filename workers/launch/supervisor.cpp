@@ -4,14 +4,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
-#include <fstream>
 #include <mutex>
-#include <sstream>
 #include <thread>
 #include <utility>
 
 #include <spdlog/spdlog.h>
 
+#include "workers/files.hpp"
 #include "workers/http_client.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
@@ -52,10 +51,9 @@ bool is_healthy(const HttpClient& client) {
 // What decides whether a saved state fits. Throws if the system's config file breaks the launcher's rules.
 std::string checked_identity(const LaunchSpec& spec) {
   if (!spec.command.empty()) return launch_identity(spec);
-  std::ostringstream config;
-  config << std::ifstream(spec.system_config).rdbuf();
-  check_engine_config(config.str(), spec.system_config.string());
-  return launch_identity(spec) + config.str();
+  const std::string ini = read_file(spec.system_config);
+  check_engine_config(ini, spec.system_config.string());
+  return launch_identity(spec) + ini;
 }
 
 // A command may name its weights in ways that no identity covers.
