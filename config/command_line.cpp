@@ -13,8 +13,6 @@
 namespace warmline::config {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
-
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\r' || c == '\n'; }
 
 // `rest` starts with the opening quote.
@@ -36,7 +34,7 @@ std::string take_word(std::string_view& rest) {
       take_quoted(rest, word);
       continue;
     }
-    if (std::string_view("|&;<>`").find(c) != npos)
+    if (std::string_view("|&;<>`").find(c) != std::string_view::npos)
       throw ConfigError(fmt::format("no shell reads it, so {} has no meaning; quote it, or run a script", c));
     rest.remove_prefix(1);
     if (c != '\\') {
@@ -51,7 +49,7 @@ std::string take_word(std::string_view& rest) {
 
 void adopt_variables(std::vector<std::string>& words, std::vector<std::string>& env) {
   const auto first_other = std::ranges::find_if_not(words, [](std::string_view word) {
-    return word.find('=') != npos && is_word(word.substr(0, word.find('=')), "_");
+    return word.find('=') != std::string_view::npos && is_word(word.substr(0, word.find('=')), "_");
   });
   env.insert(env.begin(), words.begin(), first_other);
   words.erase(words.begin(), first_other);
@@ -96,7 +94,8 @@ void adopt_command_line(Launch& launch) {
   adopt_variables(launch.command, launch.env);
   adopt_variables(args, launch.env);
   if (args.empty() || !fs::path(args.front()).filename().string().starts_with("llama-server")) return;
-  if (launch.binary.empty() && args.front().find('/') != npos) launch.binary = fs::absolute(args.front());
+  if (launch.binary.empty() && args.front().find('/') != std::string_view::npos)
+    launch.binary = fs::absolute(args.front());
   args.erase(args.begin());
   take_flag(args, {"--host", "--port"});
   const auto file = take_flag(args, {"-m", "--model"});

@@ -8,6 +8,7 @@ constexpr double linger_per_swap = 8;
 constexpr double hold_per_swap = 4;
 // With less before it, work is sent on, so that the engine does not run dry.
 constexpr Seconds least_backlog{0.4};
+// Shorter work may keep passing a held request, which without this bound would starve.
 constexpr Seconds longest_holding{120};
 // Half of the default time in the queue. A wait that might have to be longer is not begun.
 constexpr Seconds longest_block_wait{300};

@@ -9,7 +9,8 @@ namespace {
 
 // Once all are full, a site may be this much fuller than the mean and still get new conversations.
 constexpr double tolerated_skew = 1.25;
-// A move costs a whole prefill, so it takes a queue several times as long as the site has slots.
+// A move costs the copy of a snapshot at best and a whole prefill at worst, so it takes a queue several times as long
+// as the site has slots.
 constexpr double swamped_fullness = 4;
 
 // Replicas of different releases must agree on this, so it never changes.

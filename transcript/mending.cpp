@@ -39,7 +39,7 @@ std::optional<std::string> mend_call(json::Value call) {
 }
 
 // The message to which only instructions or the start of a reply follow, if the user wrote it.
-json::Value newest_from_user(const std::vector<Message>& messages) {
+json::Value newest_user_message(const std::vector<Message>& messages) {
   auto message = messages.rbegin();
   if (message->role == Role::assistant) ++message;
   while (message != messages.rend() && message->role == Role::system) ++message;
@@ -72,7 +72,7 @@ std::optional<std::string> mend_history(const Transcript& transcript, std::strin
     if (part_text(part) || (!culprit.empty() && part["image_url"]["url"].escaped() != culprit)) return std::nullopt;
     return json::Object().text("type", "text").escaped("text", omission_note(part["type"].escaped())).str();
   };
-  const char* newest = newest_from_user(transcript.messages()).raw().data();
+  const char* newest = newest_user_message(transcript.messages()).raw().data();
   return with_mended(transcript.request(), "messages", [&](json::Value message) {
     return message.raw().data() == newest ? std::nullopt : with_mended(message, "content", mend_part);
   });

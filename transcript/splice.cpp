@@ -89,9 +89,9 @@ bool looks_special(std::string_view piece) {
          ((piece.front() == '<' && piece.back() == '>') || (piece.front() == '[' && piece.back() == ']'));
 }
 
-std::optional<std::string_view> after(std::string_view rendering, std::string_view mark) {
-  const std::size_t at = rendering.find(mark);
-  return at == std::string_view::npos ? std::nullopt : std::optional(rendering.substr(at + mark.size()));
+std::optional<std::string_view> after(std::string_view rendering, std::string_view sentinel) {
+  const std::size_t at = rendering.find(sentinel);
+  return at == std::string_view::npos ? std::nullopt : std::optional(rendering.substr(at + sentinel.size()));
 }
 
 std::optional<std::string_view> between_sentinels(std::string_view rendering) {
@@ -104,15 +104,15 @@ std::string message(std::string_view role, std::string_view escaped_content) {
   return json::Object().escaped("role", role).escaped("content", escaped_content).str();
 }
 
-std::string stand_in(std::string_view reply_messages, std::string_view question, std::string_view mark) {
+std::string stand_in(std::string_view reply_messages, std::string_view question, std::string_view sentinel) {
   const std::string list = "[" + std::string(reply_messages) + "]";
   const json::Outline outline(list);
   const AssistantTurn turn = read_assistant_turn(outline.root());
   json::Object reply;
-  reply.text("role", "assistant").text("content", turn.calls.empty() ? mark : "");
+  reply.text("role", "assistant").text("content", turn.calls.empty() ? sentinel : "");
   json::Array calls;
   for (const json::Value& call : turn.calls) {
-    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? mark : "a").str();
+    const std::string arguments = json::Object().text("a", &call == &turn.calls.back() ? sentinel : "a").str();
     const std::string function =
         json::Object().copy("name", call["function"]["name"]).text("arguments", arguments).str();
     calls.add(json::Object().copy("id", call["id"]).text("type", "function").raw("function", function));

@@ -54,14 +54,14 @@ struct Seam {
 // Whether the piece of a single token is a control token's, as in <|im_end|> or [INST].
 bool looks_special(std::string_view piece);
 
-// The text after the first occurrence of `mark`, and between two marks.
-std::optional<std::string_view> after(std::string_view rendering, std::string_view mark);
+// The text after the first occurrence of `sentinel`, and between the first and the second sentinel.
+std::optional<std::string_view> after(std::string_view rendering, std::string_view sentinel);
 std::optional<std::string_view> between_sentinels(std::string_view rendering);
 
-// The messages that stand in for a history which ends in `reply`: a short question, and the reply with `mark` as its
-// last text. Ids and names of calls stay, as templates repeat them in results.
+// The messages that stand in for a history which ends in `reply`: a short question, and the reply with `sentinel` as
+// its last text. Ids and names of calls stay, as templates repeat them in results.
 std::string stand_in(std::string_view reply_messages, std::string_view question = "Go on.",
-                     std::string_view mark = first_sentinel());
+                     std::string_view sentinel = first_sentinel());
 
 std::string message(std::string_view role, std::string_view escaped_content);
 
