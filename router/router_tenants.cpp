@@ -55,7 +55,7 @@ void Router::note_yielding(const RouteRequest& granted) {
   for (Waiter& waiter : queue_) {
     if (waiter.request.model != granted.model) continue;
     if (waiter.request.priority < granted.priority) ++waiter.yielded;
-    if (waiter.request.tenant == granted.tenant) waiter.yielded = 0;
+    if (waiter.request.tenant == granted.tenant && waiter.request.priority == granted.priority) waiter.yielded = 0;
   }
 }
 

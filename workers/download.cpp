@@ -33,7 +33,9 @@ Downloaded::End end_of(CURLcode code, long status) {
   if (code == CURLE_OK) return whole;
   if (code == CURLE_ABORTED_BY_CALLBACK) return cancelled;
   if (code == CURLE_RANGE_ERROR) return cannot_resume;
-  return status >= 500 || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
+  if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_OPERATION_TIMEDOUT)
+    return broke_off;
+  return status >= 500 || status == 429 || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
 }
 
 }  // namespace

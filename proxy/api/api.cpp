@@ -111,7 +111,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
     co_return exchange.respond(response);
   }
   if (head.method == "POST" && path.starts_with(workers::host::handover_route))
-    co_return co_await hand_over(exchange, path.substr(workers::host::handover_route.size()), tenant.name());
+    co_return co_await hand_over(exchange, path.substr(workers::host::handover_route.size()), tenant.settings());
   http::Response response;
   if (names_response(head, path)) {
     const std::string_view id = std::string_view(path).substr(responses_path.size());
@@ -123,14 +123,14 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   exchange.respond(response);
 }
 
-http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, std::string tenant) {
+http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant) {
   // No front is a web page, and one could reach loopback.
-  if (!may_move_conversations(*settings_, tenant) || !exchange.head().field("origin").empty())
+  if (!may_move_conversations(*settings_, tenant.name) || !exchange.head().field("origin").empty())
     throw Error(403, "not_a_front", "conversations move only by a key with `front: true`, and with handover.enabled");
   const http::Body body = co_await exchange.read_body();
   http::Response response;
   Waiting waiting(pipeline_.pool, exchange);
-  const auto job = [&] { response = handover_.answer(verb, exchange.head(), body.bytes); };
+  const auto job = [&] { response = handover_.answer(verb, exchange.head(), body.bytes, tenant); };
   co_await waiting.offload(job);
   exchange.respond(response);
 }

@@ -24,7 +24,7 @@ class Api final : public http::Handler {
  private:
   http::Response refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
-  http::Task<> hand_over(http::Exchange& exchange, std::string verb, std::string tenant);
+  http::Task<> hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant);
   http::Response answer(const http::Head& head, std::string_view path, const config::Tenant& tenant);
 
   const Settings& settings_;

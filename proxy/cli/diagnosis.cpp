@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -164,18 +165,20 @@ struct Case {
 Diagnosis diagnose(Value status, Value turns) {
   Diagnosis out{.notes = notes_on_fleet(status)};
   std::vector<Case> cases;
-  std::map<std::pair<std::string_view, std::string>, std::size_t> turns_by_rule;
+  std::map<std::pair<std::string_view, std::string>, std::set<std::string_view>> occasions;
   for (const Value turn : turns) {
     if (turn["first_token_ms"]) ++out.turns;
     const auto* const named = std::ranges::find(router::reason_names, turn["miss"].escaped());
     if (named == router::reason_names.end() || !turn["first_token_ms"]) continue;
     const Case& added = cases.emplace_back(Case{turn, static_cast<Reason>(named - router::reason_names.begin()),
                                                 advise_on_drift(*named, turn["excerpt"])});
-    if (added.rule) ++turns_by_rule[{turn["model"].escaped(), added.rule->pattern}];
+    if (const auto& rule = added.rule)
+      occasions[{turn["model"].escaped(), rule->key + rule->pattern}].insert(rule->occasion_of(turn));
   }
   std::map<std::array<std::string, 4>, Ailment> ailments;
   for (const auto& [turn, reason, rule] : cases) {
-    const bool rule_fits = rule && turns_by_rule[{turn["model"].escaped(), rule->pattern}] >= rule->least_turns();
+    const bool rule_fits =
+        rule && occasions[{turn["model"].escaped(), rule->key + rule->pattern}].size() >= rule->least_occasions();
     const Cure cure = rule_fits ? cure_by_rule(*rule, turn) : cure_without_rule(status, turn, reason);
     const Ailment fresh{turn["model"].text(), turn["miss"].text(), cure.text, cure.config, cure.effect};
     Ailment& ailment = ailments.try_emplace({fresh.model, fresh.reason, cure.text, cure.config}, fresh).first->second;

@@ -78,9 +78,11 @@ std::string DriftAdvice::effect() const {
   if (key == "date_lines") return "The model goes on reading the date and time at which the conversation began.";
   if (key == "volatile_system")
     return "The model goes on reading what the pattern matched when the conversation began, and sees no later value.";
+  if (key == "moving_reminders" && pattern.ends_with(".*"))
+    return "The model goes on reading that text and the rest of its message, even after the client has changed them.";
   if (key == "moving_reminders")
     return "The model goes on reading such a block where it first stood, even after the client has removed it.";
-  return "The model reads its own tool calls as it wrote them, and not as the client has rewritten them.";
+  return "The model reads its own tool calls as it wrote them, even where the client or a user has corrected them.";
 }
 
 std::optional<DriftAdvice> advise_on_drift(std::string_view reason, json::Value excerpt) {

@@ -14,8 +14,12 @@ struct DriftAdvice {
 
   // What the model would read differently.
   [[nodiscard]] std::string effect() const;
-  // A pattern that fits one edit by chance would hide real ones, so it has to be seen at work more than once.
-  [[nodiscard]] std::size_t least_turns() const { return pattern.empty() ? 1 : 2; }
+  // One edit, even in many conversations, may well be meant. So a rule is advised only once it fits several occasions:
+  // a value that has changed again, or a block or a call that has changed at another place of a history.
+  [[nodiscard]] std::string_view occasion_of(json::Value turn) const {
+    return key == "volatile_system" ? turn["excerpt"]["later"].raw() : turn["miss_message"].raw();
+  }
+  [[nodiscard]] std::size_t least_occasions() const { return key == "date_lines" ? 1 : 2; }
 };
 
 // From a miss's reason and its excerpt. Nothing if no rule would hide that difference.

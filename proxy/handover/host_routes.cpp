@@ -55,11 +55,12 @@ struct HandoverRoutes::Call {
   bool head_only = false;
 };
 
-http::Response HandoverRoutes::answer(std::string_view verb, const http::Head& head, std::string_view body) {
+http::Response HandoverRoutes::answer(std::string_view verb, const http::Head& head, std::string_view body,
+                                      const config::Tenant& front) {
   Call call{config::query_of(head.target), workers::FrontKeys::from_hex(head.field(workers::host::keys_header))};
   call.model = parts_.copier.parser.fleet.find_model(call.text("model").value_or(""));
   call.head_only = call.text("head").has_value();
-  if (!call.keys.owner || !call.model)
+  if (!call.keys.owner || !call.model || !front.may_use(call.model->config()))
     throw Error(400, "invalid_request", "a front names itself and a model of this host");
   ++calls_;
   const workers::ScopeExit end([this] {

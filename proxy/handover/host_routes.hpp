@@ -29,7 +29,8 @@ class HandoverRoutes {
   explicit HandoverRoutes(Parts parts) : parts_(std::move(parts)) {}
 
   // Blocks, and throws Error.
-  [[nodiscard]] http::Response answer(std::string_view verb, const http::Head& head, std::string_view body);
+  [[nodiscard]] http::Response answer(std::string_view verb, const http::Head& head, std::string_view body,
+                                      const config::Tenant& front);
 
   // A front has asked for the host's status.
   void note_front() { front_seen_ = unix_now(); }

@@ -18,9 +18,12 @@ void TokenCharge::charge_estimate(std::size_t prompt_tokens, Relay& relay) {
 void TokenCharge::charge_in_full(const Relay& relay, bool is_abandoned) {
   if (!is_estimated_) return;
   const Usage& usage = relay.reply().usage;
-  const std::size_t prompt = usage.prompt.value_or(0);
-  std::size_t prefilled = usage.prompt ? report_.new_part_of(prompt) : new_tokens_;
-  if (usage.prompt && usage.found()) prefilled = prompt - std::min(prompt, *usage.found());
+  std::size_t prefilled = new_tokens_;
+  // A stream that is cut short has no usage, but its size may have been told before, and by a host its reuse too.
+  if (const std::optional<std::size_t> prompt = relay.prompt_tokens()) {
+    const std::size_t known = std::max(*prompt - report_.new_part_of(*prompt), report_.saved);
+    prefilled = *prompt - std::min(*prompt, usage.found().value_or(known));
+  }
   const bool has_begun = report_.first_token_s || is_abandoned;
   const router::Seconds now = http::Clock::now().time_since_epoch();
   pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay.gaps().count) : 0, now);

@@ -369,7 +369,8 @@ void Database::scan(std::string_view prefix, const std::function<bool(std::strin
 void Database::compact() {
   flush();
   rocksdb::CompactRangeOptions options;
-  options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForceOptimized;
+  options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForce;
+  options.exclusive_manual_compaction = true;
   // Deleted texts must leave the disk, so every blob file is written anew.
   options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
   options.blob_garbage_collection_age_cutoff = 1;

@@ -15,6 +15,8 @@ constexpr char records_table = 'r';
 constexpr char spellings_table = 's';
 constexpr char texts_table = 't';
 
+constexpr const char* expired_since_key = "expired-since";
+
 constexpr std::size_t cached_records = 200'000;
 constexpr std::size_t cached_spelling_bytes = std::size_t{64} << 20U;
 constexpr std::size_t spelling_entry_bytes = 192;
@@ -123,7 +125,16 @@ void Index::visit(const Selection& selection,
 }
 
 std::size_t Index::expire(Seconds now, const std::function<bool()>& stopping) {
-  return purge({.used_before = now - ttl_}, stopping);
+  const std::size_t deleted = purge({.used_before = now - ttl_}, stopping);
+  // Only a full compaction takes deleted texts off the disk, and it writes all the others again. So it waits a day.
+  Seconds first_deleted{};
+  if (!Decoder(database_.get(expired_since_key).value_or(""))(first_deleted)) {
+    if (deleted != 0) database_.put(expired_since_key, Encoder()(now).take());
+  } else if (now - first_deleted >= std::chrono::hours(24)) {
+    database_.compact();
+    if (!stopping || !stopping()) database_.erase(expired_since_key);
+  }
+  return deleted;
 }
 
 std::size_t Index::fit_budget(const std::function<bool()>& stopping) {

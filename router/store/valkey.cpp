@@ -33,6 +33,9 @@ std::string text_of(const redisReply& reply) {
   return reply.str == nullptr ? std::string() : std::string(reply.str, reply.len);
 }
 
+// An error may quote its command's arguments, such as a password.
+std::string without_arguments(const std::string& error) { return error.substr(0, error.find('\'')); }
+
 std::vector<std::string> texts_of(const redisReply& reply) {
   if (reply.type != REDIS_REPLY_ARRAY) return {text_of(reply)};
   std::vector<std::string> texts(reply.elements);
@@ -104,7 +107,7 @@ class Connection {
   void run(const Valkey::Command& command) {
     append(command);
     const Answer answer = read();
-    if (answer->type == REDIS_REPLY_ERROR) throw std::runtime_error(text_of(*answer));
+    if (answer->type == REDIS_REPLY_ERROR) throw std::runtime_error(without_arguments(text_of(*answer)));
   }
 
  private:
@@ -213,7 +216,7 @@ class Valkey::State {
     if (text.starts_with("READONLY")) throw std::runtime_error(text);
     if (Clock::now() < quiet_until_) return;
     quiet_until_ = Clock::now() + 1min;
-    options.notify("it refused a command: " + text.substr(0, text.find('\'')));  // which may quote its arguments
+    options.notify("it refused a command: " + without_arguments(text));
   }
 
   std::mutex mutex_;

@@ -1,6 +1,6 @@
 """Runs `warmline bench` through warmline, nginx and SMG on real engines.
 
-Usage: LLAMA_SERVER=A_CURRENT_ENGINE python -m tests.bench.end_to_end [--seeds 3] [--json FILE] [--chart docs/first-token.svg]
+Usage: python -m tests.bench.end_to_end [--seeds 3] [--json FILE] [--chart docs/first-token.svg]
 """
 
 import argparse

@@ -68,9 +68,8 @@ def main():
                 )
             print(f"after a restart: {spread(warm, 2)} s, {spread([cold / s for s in warm], 0)} times sooner")
         own, plain = zip(*restores, strict=True)
-        print(
-            f"restore: {spread(own, 3)} s, plainly {spread(plain, 3)} s, {spread([a / b for a, b in restores], 2)} times"
-        )
+        ratios = [a / b for a, b in restores]
+        print(f"restore: {spread(own, 3)} s, plainly {spread(plain, 3)} s, {spread(ratios, 2)} times")
         print(f"a snapshot has {max(path.stat().st_size for path in lab.snapshots.iterdir()) >> 20} MiB")
 
 

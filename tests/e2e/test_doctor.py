@@ -112,6 +112,15 @@ def test_it_ranks_by_tokens_lost_and_its_engine_flag_ends_evictions(lab):
     assert [agent.turn(proxy).miss for agent in (first, second, first, second)][2:] == [None, None]
 
 
+def test_one_change_in_many_conversations_gets_no_rule(lab):
+    proxy = lab.fleet(excerpts=KEPT)
+    for agent in (Agent(name, system="Refund limit: 100") for name in ("first", "second")):
+        agent.turn(proxy)
+        agent.messages[0]["content"] = "Refund limit: 500"
+        assert agent.turn(proxy).miss == "system_changed"
+    assert [cause.get("config") for cause in cli.ask(proxy, "doctor")["causes"]] == [None]
+
+
 def chat(proxy, name, *texts, **fields):
     """Gives the recent turn for a history in which the user said these texts."""
     messages = []

@@ -9,7 +9,7 @@ from tests.e2e import cli
 from tests.e2e.edge import ask
 from tests.e2e.hub import COMMIT, REPOSITORY, Hub
 from tests.e2e.lab import ENGINE
-from tests.e2e.launching import serving
+from tests.e2e.launching import engines_of, serving
 from tests.models import projector
 
 
@@ -85,3 +85,16 @@ def test_a_model_that_cannot_be_had_says_why_and_leaves_nothing(lab, name, cause
     places = ["--listen", 0, "--admin-listen", 0, "--data-dir", lab.folder / "data", "--engine", ENGINE]
     assert cause in cli.run("serve", "--model", f"hf:{name}", *places, status=1, **variables(lab, hub))
     assert list(lab.folder.glob("hf/hub/*/blobs/*")) == []
+
+
+def test_a_name_means_what_the_hub_lists_and_not_what_happens_to_be_cached(lab):
+    data = lab.models("attention").read_bytes()
+    hub = lab.adopt(Hub({"tiny-UD-Q4_K_M.gguf": lab.models("hybrid").read_bytes(), "tiny-Q4_K_M.gguf": data}))
+    for quant, file in (
+        (":UD-Q4_K_M", "tiny-UD-Q4_K_M.gguf"),
+        (":Q4_K_M", "tiny-Q4_K_M.gguf"),
+        ("", "tiny-Q4_K_M.gguf"),
+    ):
+        proxy = serving(lab, "--model", f"hf:{REPOSITORY}{quant}", env=variables(lab, hub))
+        assert any(word.endswith(file) for words in engines_of(proxy).values() for word in words)
+        proxy.stop()

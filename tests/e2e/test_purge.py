@@ -31,7 +31,7 @@ def test_a_purged_tenant_leaves_nothing_and_the_other_stays_warm(lab):
     for name, key in (("ann", ANN), ("bob", BOB)):
         question = {"model": "m", "input": SECRETS[name], "max_output_tokens": 120}
         responses[name] = proxy.request("/v1/responses", question, key).ok().json()["id"]
-        agents[name] = Agent(name, 500, system=SECRETS[name], tools=())
+        agents[name] = Agent(name, 500, system=SECRETS[name] + " and so on" * 200, tools=())  # it goes to a blob file
         agents[name].turn(proxy, headers=key)
     proxy.restart()  # which saves every frontier, and writes the index out
     before = stored(proxy)

@@ -7,6 +7,7 @@ import threading
 
 from tests.e2e import web
 from tests.e2e.agent import FRAMING, Agent, filler
+from tests.e2e.cluster import start_fronts, start_host
 from tests.e2e.edge import CHAT, Gate, ask, code, key, reload, tenant
 from tests.e2e.stand_in import Call, StandIn
 
@@ -201,12 +202,15 @@ def test_a_tenant_sees_and_reaches_only_its_models(lab):
         {"name": "large", "aliases": ["big"], "workers": [large.url]},
     ]
     proxy = lab.proxy(
-        {"models": models, "default_model": "large", "tenants": [tenant("a", models="small"), tenant("b")]}
+        {"models": models, "default_model": "large", "tenants": [tenant("a", models="small", front=True), tenant("b")]}
     )
     listed = [[m["id"] for m in proxy.request("/v1/models", None, key(name)).json()["data"]] for name in "ab"]
     assert listed == [["m"], ["m", "large"]]
     assert proxy.request("/v1/models/large", None, key("a")).status == 404
     assert "large" not in proxy.request("/v1/warmline/host", None, key("a")).ok().text
+    as_front = key("a") | {"X-Warmline-Keys": "1" * 96}
+    moves = [proxy.request(f"/v1/warmline/handover/list?model={name}", b"", as_front) for name in ("m", "large")]
+    assert [answer.status for answer in moves] == [200, 400]
     for path in (CHAT, "/v1/messages", "/v1/responses", "/v1/embeddings", "/tokenize"):
         for name in ("large", "big", "unknown"):
             refused = proxy.request(path, ask(model=name, input="Hello"), key("a"))
@@ -244,6 +248,17 @@ def test_requests_that_come_together_cannot_all_pass_the_limit_on_tokens(lab):
     assert code(proxy.chat(ask(), key("a"))) == (429, "token_limit_exceeded")
     gate.finish(held).ok()
     proxy.chat(ask(), key("a")).ok()  # the worker counted 302
+
+
+def test_a_stream_that_is_abandoned_at_a_front_still_pays_for_its_prompt(lab):
+    host = start_host(lab)
+    (front,) = start_fronts(lab, [host], tenants=[tenant("a", tokens_per_minute=600)])
+    body = Agent("long", 3000).body(stream=True, ignore_eos=True, max_tokens=4000)
+    connection = web.begin(front.port, CHAT, body, key("a"))
+    connection.getresponse().close()
+    connection.close()
+    front.wait_for(lambda: front.metric("requests_total", status="499"), "its end")
+    assert int(front.chat(ask(), key("a")).headers["Retry-After"]) > 200
 
 
 def test_batch_work_yields_to_interactive_work_and_still_gets_turns(lab):

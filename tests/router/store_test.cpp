@@ -286,7 +286,9 @@ TEST_F(Store, AFrontierLeavesNoTokensOfAnEarlierProcess) {
 TEST_F(Store, AReadThatMustNotWaitForTheDiskSaysSo) {
   database->put("stored", "value");
   // Opening reads the secret, which must lie in another block.
-  for (const char* neighbour : {"store", "stored too"}) database->put(neighbour, std::string(100'000, 'x'));
+  for (int i = 0; i < 100; ++i) database->put("store " + std::to_string(i), std::string(1000, 'x'));
+  const std::string text(100'000, 'x');  // in a blob file, while its key lies beside the secret
+  database->put("secret's neighbour", text);
   reopen();
   database->compact();
   reopen();
@@ -295,8 +297,10 @@ TEST_F(Store, AReadThatMustNotWaitForTheDiskSaysSo) {
     const MemoryOnly on_an_event_loop;
     EXPECT_EQ(database->get("buffered"), "value");
     EXPECT_THROW(std::ignore = database->get("stored"), MemoryOnly::WouldBlock);
+    EXPECT_THROW(std::ignore = database->get("secret's neighbour"), MemoryOnly::WouldBlock);
   }
   EXPECT_EQ(database->get("stored"), "value");
+  EXPECT_EQ(database->get("secret's neighbour"), text);
 }
 
 TEST_F(Store, ASyncedWriteIsInTheFilesThatACrashWouldLeave) {
@@ -356,6 +360,24 @@ TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
 }
 
 // Format 1 is released. tests/e2e/test_released_store.py covers the records that need no engine with slots.
+TEST_F(Store, ALongExpiredTextLeavesTheDiskWithinADay) {
+  const auto is_on_disk = [&](std::string_view text) {
+    return std::ranges::any_of(files(), [&](const auto& file) { return file.second.find(text) != std::string::npos; });
+  };
+  for (const auto& [secret, used] : {std::pair("Q7Z9XK3VW1JY", Seconds(1h)), {"M2P8RT5NH4LD", Seconds(1000h)}}) {
+    at(used).put({1, static_cast<std::uint64_t>(used.count())}, {});
+    at(used).put_spelling({1, static_cast<std::uint64_t>(used.count())}, secret + std::string(4000, '.'));
+  }
+  database->compact();
+  ASSERT_TRUE(is_on_disk("Q7Z9XK3VW1JY"));
+  EXPECT_EQ(index->expire(900h), 1U);
+  reopen();
+  index->expire(924h);
+  reopen();
+  EXPECT_FALSE(is_on_disk("Q7Z9XK3VW1JY"));
+  EXPECT_TRUE(is_on_disk("M2P8RT5NH4LD"));
+}
+
 TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
   const auto words = [](std::initializer_list<std::uint64_t> values) {
     return std::string(static_cast<const char*>(static_cast<const void*>(values.begin())), values.size() * 8);
@@ -380,7 +402,7 @@ TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
   EXPECT_EQ(database->get("k/00000000000000010000000000000002"),
             words({1, 2, 3, 4, 5, 6, 1}) + "a" + words({1}) + "m" + words({7}) + '\3' +
                 words({8, 9, real_two, real_one, 2, tokens_5_6, 1, 3}) +
-                words({0, 0, 0}));  // the fields added since, which an earlier release passes over
+                words({0, 0}));  // the fields added since, which an earlier release passes over
 
   fleet.put_probe(7, "results");
   EXPECT_EQ(database->get("p/0000000000000007"), "results");

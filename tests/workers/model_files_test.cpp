@@ -25,7 +25,9 @@ TEST(HubListing, AQuantizationIsAWholeWord) {
   EXPECT_EQ(choose_model(paths, "m-BF16.gguf"), "m-BF16.gguf");
   EXPECT_EQ(choose_model(paths, "F16"), "F16/m-00001-of-00002.gguf");
   EXPECT_EQ(choose_model(paths, "Q4_K"), std::nullopt);
-  EXPECT_EQ(choose_projector(paths), "mmproj-f16.gguf");
+  EXPECT_EQ(choose_projector(paths, "m-BF16.gguf"), "mmproj-f16.gguf");
+  EXPECT_EQ(choose_projector({"mmproj-x-2B-f16.gguf", "mmproj-x-7B-f16.gguf"}, "x-7B-Q8_0.gguf"),
+            "mmproj-x-7B-f16.gguf");
 }
 
 TEST(HubListing, NoPathLeavesItsFolder) {

@@ -1,6 +1,7 @@
 #include "workers/launch/hub.hpp"
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -44,15 +45,29 @@ fs::path folder_of(std::string repository) {
   return fs::absolute(cache) / ("models--" + repository.replace(repository.find('/'), 1, "--"));
 }
 
-// The hub's tools note a file that a commit lacks in the same way.
-fs::path note_of_no_projector(const fs::path& snapshot) {
-  return snapshot.parent_path().parent_path() / ".no_exist" / snapshot.filename() / "mmproj.gguf";
+// The cache alone cannot tell which file a name means, since a better match may be on the hub. So what the hub's list
+// gave is noted: a commit, the model's file and its projector's, each on a line.
+fs::path note_of_choice(const config::HubModel& model) {
+  return folder_of(model.repository) / ".warmline" /
+         ("choice-" + config::percent_encoded(config::lowercase(model.quant)));
 }
 
 struct Cached {
   fs::path snapshot;
   ModelPaths paths;
+  bool is_noted = false;  // otherwise it is the best of what another tool has fetched
 };
+
+std::optional<Cached> find_noted(const config::HubModel& model) {
+  std::istringstream note(read_file(note_of_choice(model)));
+  std::array<std::string, 3> lines;
+  for (std::string& line : lines) std::getline(note, line);
+  const auto& [commit, file, projector] = lines;
+  const fs::path snapshot = folder_of(model.repository) / "snapshots" / commit;
+  const auto is_there = [&](const std::string& part) { return fs::is_regular_file(snapshot / part); };
+  if (file.empty() || !std::ranges::all_of(parts_of(file), is_there)) return std::nullopt;
+  return Cached{snapshot, {snapshot / file, projector.empty() ? fs::path() : snapshot / projector}, true};
+}
 
 std::optional<Cached> find_in(const fs::path& snapshot, const std::string& quant) {
   std::vector<std::string> paths;
@@ -63,11 +78,12 @@ std::optional<Cached> find_in(const fs::path& snapshot, const std::string& quant
   const std::optional<std::string> model = choose_model(paths, quant);
   const auto is_there = [&](const std::string& part) { return std::ranges::count(paths, part) > 0; };
   if (!model || !std::ranges::all_of(parts_of(*model), is_there)) return std::nullopt;
-  const std::optional<std::string> projector = choose_projector(paths);
+  const std::optional<std::string> projector = choose_projector(paths, *model);
   return Cached{snapshot, {snapshot / *model, projector ? snapshot / *projector : fs::path()}};
 }
 
 std::optional<Cached> find_cached(const config::HubModel& model) {
+  if (std::optional<Cached> noted = find_noted(model)) return noted;
   const fs::path folder = folder_of(model.repository);
   const std::string main(config::trim(read_file(folder / "refs" / "main")));
   std::vector<fs::path> snapshots;
@@ -91,16 +107,16 @@ class HubFetch {
   }
 
   // With no commit, the newest.
-  ModelPaths run(std::string commit, bool wants_projector, const std::optional<std::string>& cached_file) {
+  ModelPaths run(std::string commit, bool wants_projector) {
     const bool is_newest = commit.empty();
     if (is_newest) commit = newest_commit();
     const std::vector<HubFile> listed = list(commit);
     std::vector<std::string> paths;
     paths.reserve(listed.size());
     for (const HubFile& file : listed) paths.push_back(file.path);
-    const std::optional<std::string> first = cached_file ? cached_file : choose_model(paths, model_.quant);
+    const std::optional<std::string> first = choose_model(paths, model_.quant);
     if (!first) throw std::runtime_error(not_offered(paths));
-    const std::optional<std::string> projector = choose_projector(paths);
+    const std::optional<std::string> projector = choose_projector(paths, *first);
 
     std::vector<std::string> wanted = parts_of(*first);
     if (projector && wants_projector) wanted.insert(wanted.begin(), *projector);
@@ -112,7 +128,7 @@ class HubFetch {
     }
     const fs::path snapshot = folder_ / "snapshots" / commit;
     for (const HubFile& file : files) obtain(file, snapshot);
-    if (!projector) put(note_of_no_projector(snapshot), "");
+    put(note_of_choice(model_), fmt::format("{}\n{}\n{}\n", commit, *first, projector.value_or("")));
     if (is_newest) put(folder_ / "refs" / "main", commit);
     return {snapshot / *first, projector && wants_projector ? snapshot / *projector : fs::path()};
   }
@@ -287,16 +303,18 @@ std::optional<ModelPaths> cached_model(const config::HubModel& model) {
 
 ModelPaths fetch_model(const config::HubModel& model, bool wants_projector, const Progress& progress) {
   std::optional<Cached> cached = find_cached(model);
-  if (!cached) return HubFetch(model, progress).run("", wants_projector, std::nullopt);
-  if (!wants_projector) return {cached->paths.model};
-  if (!cached->paths.projector.empty() || fs::exists(note_of_no_projector(cached->snapshot))) return cached->paths;
-  // Another tool may have fetched the model alone.
+  if (!cached) return HubFetch(model, progress).run("", wants_projector);
+  ModelPaths& paths = cached->paths;
+  if (!wants_projector) paths.projector.clear();
+  const bool lacks_projector = !paths.projector.empty() && !fs::exists(paths.projector);
+  if (cached->is_noted && !lacks_projector) return paths;
   try {
-    return HubFetch(model, progress)
-        .run(cached->snapshot.filename(), true, cached->paths.model.lexically_relative(cached->snapshot));
+    return HubFetch(model, progress).run(cached->snapshot.filename(), wants_projector);
   } catch (const std::runtime_error& error) {
-    log::warn("{} goes without a projector, if it has one: {}", model.repository, error.what());
-    return cached->paths;
+    if (lacks_projector) paths.projector.clear();
+    log::warn("{} is served as the cache has it, from {}: {}", model.repository, paths.model.filename().string(),
+              error.what());
+    return paths;
   }
 }
 

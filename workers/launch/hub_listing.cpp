@@ -52,8 +52,10 @@ std::optional<std::string> choose_model(std::vector<std::string> paths, std::str
   return quant.empty() ? preferring(std::move(paths), "Q4_K_M", "Q8_0") : with_tag(paths, quant);
 }
 
-std::optional<std::string> choose_projector(std::vector<std::string> paths) {
+std::optional<std::string> choose_projector(std::vector<std::string> paths, const std::string& model) {
   std::erase_if(paths, [](const std::string& path) { return !is_projector_name(path); });
+  const auto is_of_another = [&](const std::string& path) { return family_of(path) != family_of(model); };
+  if (!std::ranges::all_of(paths, is_of_another)) std::erase_if(paths, is_of_another);
   return preferring(std::move(paths), "F16", "BF16");
 }
 

@@ -20,7 +20,7 @@ struct HubFile {
 
 // The first part of the model with this quantization or file name. With none named: Q4_K_M, else Q8_0, else the first.
 [[nodiscard]] std::optional<std::string> choose_model(std::vector<std::string> paths, std::string_view quant);
-// At 16 bits, if there is a choice.
-[[nodiscard]] std::optional<std::string> choose_projector(std::vector<std::string> paths);
+// One that has the model's name, and at 16 bits, if there is a choice.
+[[nodiscard]] std::optional<std::string> choose_projector(std::vector<std::string> paths, const std::string& model);
 
 }  // namespace warmline::workers

@@ -69,14 +69,16 @@ std::string argument_stamp(const std::string& arg, Stamp of_file) {
   return text;
 }
 
+// A file that changes on every run.
+bool is_output(const std::vector<std::string>& words, std::size_t i) { return i > 0 && words[i - 1] == "--log-file"; }
+
 std::string identity_by(const LaunchSpec& spec, Stamp of_file) {
   std::string text = of_file(spec.binary);
   for (const std::string& part : parts_of(spec.model)) text += of_file(part);
   text += fmt::format("{}x{}\n", spec.slots, spec.context);
   for (const std::vector<std::string>* words : {&spec.args, &spec.env, &spec.command}) {
     for (std::size_t i = 0; i < words->size(); ++i) {
-      const bool is_output = i > 0 && (*words)[i - 1] == "--log-file";  // changes on every run
-      if (!is_output) text += argument_stamp((*words)[i], of_file);
+      if (!is_output(*words, i)) text += argument_stamp((*words)[i], of_file);
     }
   }
   const auto digest = XXH3_128bits(text.data(), text.size());
@@ -126,7 +128,9 @@ std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, s
 std::string portable_identity(const LaunchSpec& spec) {
   std::string text;
   for (const std::vector<std::string>* words : {&spec.args, &spec.command}) {
-    for (const std::string& word : *words) {
+    for (std::size_t i = 0; i < words->size(); ++i) {
+      if (is_output(*words, i)) continue;
+      const std::string& word = (*words)[i];
       std::error_code no_file;
       const auto size = fs::file_size(word, no_file);
       text += (no_file ? word : std::to_string(size)) + "\n";

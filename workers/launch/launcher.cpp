@@ -75,11 +75,23 @@ void fit_to_embedder(LaunchSpec& spec, const ModelFile& file, std::size_t contex
   spec.args.insert(spec.args.begin(), first.begin(), first.end());
 }
 
+bool wants_hub_projector(const config::Launch& launch) {
+  return own_projector(launch).empty() && launch.projector.empty() && !find_flag(launch.args, "--no-mmproj");
+}
+
+// Under CUDA_VISIBLE_DEVICES and its like, one name can stand for different cards.
+std::string card_of(const Gpu& gpu, const std::vector<std::string>& env) {
+  std::string card = gpu.name;
+  for (const std::string& entry : env) {
+    if (entry.find("_VISIBLE_DEVICES=") != std::string::npos) card += " " + entry;
+  }
+  return card;
+}
+
 ModelPaths obtain(const config::Launch& launch, const Progress& progress) {
   const std::optional<config::HubModel> hub = config::hub_model(launch.model);
   const std::filesystem::path own = own_projector(launch);
-  const bool wants_projector = own.empty() && launch.projector.empty() && !find_flag(launch.args, "--no-mmproj");
-  ModelPaths paths = hub ? fetch_model(*hub, wants_projector, progress) : ModelPaths{launch.model};
+  ModelPaths paths = hub ? fetch_model(*hub, wants_hub_projector(launch), progress) : ModelPaths{launch.model};
   if (!own.empty()) paths.projector = own;
   return paths;
 }
@@ -124,7 +136,7 @@ ModelFacts facts_of(const config::Launch& launch) {
     const std::optional<config::HubModel> hub = config::hub_model(launch.model);
     const std::optional<ModelPaths> paths = hub ? cached_model(*hub) : ModelPaths{launch.model};
     if (!paths) return {.context = launch.context};
-    const bool sees = !own_projector(launch).empty() || (launch.projector.empty() && !paths->projector.empty());
+    const bool sees = !own_projector(launch).empty() || (wants_hub_projector(launch) && !paths->projector.empty());
     return facts_from(launch, inspect_model(paths->model), sees);
   } catch (const std::runtime_error&) {
     return {};  // its load will tell
@@ -167,6 +179,7 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
     if (const auto found = find_program(lister)) plan.devices = gpus_of({.binary = *found}, progress);
   }
   for (const Gpu& gpu : plan.picks_devices ? std::vector<Gpu>() : plan.devices) spec.gpus.push_back(gpu.name);
+  for (Gpu& gpu : plan.devices) gpu.name = card_of(gpu, launch.command.empty() ? spec.env : std::vector<std::string>());
   if (plan.devices.empty()) plan.devices = {{"CPU", usable_memory()}};
   return plan;
 }
@@ -177,12 +190,13 @@ std::vector<Gpu> Launcher::gpus_of(const LaunchSpec& spec, const Progress& progr
   if (const auto known = listings_.find(key); known != listings_.end()) return known->second;
   std::vector<Gpu> gpus = list_gpus(spec.binary, spec.env, [&] { return !progress(1); });
   if (!progress(1)) throw std::runtime_error("the load was stopped");
-  for (Gpu& gpu : gpus) gpu.free_bytes = first_free_.try_emplace(gpu.name, gpu.free_bytes).first->second;
+  for (Gpu& gpu : gpus) gpu.free_bytes = first_free_.try_emplace(card_of(gpu, spec.env), gpu.free_bytes).first->second;
   if (const auto gpu = host_gpu(); gpu && gpus.empty() && !chooses_devices(spec.args)) {
     log::warn(
         "RUNNING ON THE CPU: this host has {}, but {} lists no GPU. Run warmline engine install --upgrade, or set "
         "engine.binary to a build for this GPU",
         *gpu, spec.binary.string());
+    return gpus;  // the listing may have failed by chance, so the next load asks again
   }
   return listings_[key] = gpus;
 }

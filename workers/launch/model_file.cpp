@@ -115,4 +115,12 @@ bool is_model_name(const std::filesystem::path& file) {
          !RE2::PartialMatch(file.filename().string(), companion);
 }
 
+std::string family_of(const std::filesystem::path& file) {
+  static const RE2 noise(R"(mmproj|\bmodel\b|\b(ud-)?(i?q\d\w*|b?f(p)?(16|32)|mxfp4\w*)\b)", RE2::Latin1);
+  std::string name = config::lowercase(model_name_of(file));
+  RE2::GlobalReplace(&name, noise, "");
+  std::erase_if(name, [](char c) { return c == '-' || c == '_' || c == '.' || c == ' '; });
+  return name;
+}
+
 }  // namespace warmline::workers

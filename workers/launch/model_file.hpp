@@ -37,4 +37,8 @@ struct ModelFile {
 // A GGUF file that is no later part, projector, draft head or importance matrix.
 [[nodiscard]] bool is_model_name(const std::filesystem::path& file);
 
+// What the quantizations of one model and their projectors have in common: "gemma3" for both
+// gemma-3-Q4_K_M.gguf and mmproj-gemma-3-f16.gguf.
+[[nodiscard]] std::string family_of(const std::filesystem::path& file);
+
 }  // namespace warmline::workers

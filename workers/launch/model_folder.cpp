@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include <re2/re2.h>
-
 #include "config/load.hpp"
-#include "config/text.hpp"
 #include "telemetry/log.hpp"
 #include "workers/launch/model_file.hpp"
 
@@ -34,16 +31,6 @@ Files gguf_files_in(const std::filesystem::path& folder) {
     }
   }
   return files;
-}
-
-// What the quantizations of one model and their projectors have in common: "gemma3" for both
-// gemma-3-Q4_K_M.gguf and mmproj-gemma-3-f16.gguf.
-std::string family_of(const std::filesystem::path& file) {
-  static const RE2 noise(R"(mmproj|\bmodel\b|\b(ud-)?(i?q\d\w*|b?f(p)?(16|32)|mxfp4\w*)\b)", RE2::Latin1);
-  std::string name = config::lowercase(model_name_of(file));
-  RE2::GlobalReplace(&name, noise, "");
-  std::erase_if(name, [](char c) { return c == '-' || c == '_' || c == '.' || c == ' '; });
-  return name;
 }
 
 // The one that has the model's name, or any if the model has its folder to itself.
