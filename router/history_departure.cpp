@@ -29,6 +29,9 @@ std::optional<Miss> History::find_departure() {
     if (twin->tools != tools_) return miss(Reason::tools_changed);
     if (twin->options != options_) return miss(Reason::options_changed);
     if (first_new.role == Role::system) return miss(Reason::system_changed);
+    const std::size_t head = head_size();
+    if (known_ == head && head > 0 && pointer->kv && pointer->kv != links_[head - 1].key)
+      return Miss{Reason::system_changed, 0};
     return miss(twin->depth > last_reply ? Reason::history_shortened : Reason::message_edited);
   }
   if (parent != nullptr && parent->cut && first_new.role != Role::assistant) return miss(Reason::reply_incomplete);

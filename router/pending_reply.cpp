@@ -66,7 +66,8 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
   parent.reply = key;
   parent.cut = false;
   records->put(parent_key, parent);
-  records->put(twin_key(*hasher, scope, link.digest), {.alias = key});
+  // The pointer has the key of the system text too, which shows a change to one that others have brought already.
+  records->put(twin_key(*hasher, scope, link.digest), {.kv = origin.kv, .alias = key});
   return record.kv != kv && record.text ? std::nullopt : std::optional(key);
 }
 

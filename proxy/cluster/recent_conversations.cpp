@@ -128,7 +128,7 @@ SharedRecent RecentConversations::departed_by(const workers::Conversation& conve
   const router::History& history = conversation.history.value();
   const std::size_t known = history.known();
   const auto shares_start = [&](const SharedRecent& turn) {
-    if (known == 0) return true;
+    if (known <= history.head_size()) return true;
     const Key last_known = history.links()[known - 1].key;
     return known <= turn->links.size() && turn->links[known - 1] == last_known;
   };

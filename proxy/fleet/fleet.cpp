@@ -74,7 +74,7 @@ void Fleet::remove_launched(Model& model, Worker& worker) {
   take_out(model, worker);
 }
 
-std::shared_ptr<workers::Server> Fleet::server_at(const config::Url& url) {
+std::shared_ptr<workers::Server> Fleet::server_at(const config::Url& url) const {
   for (const SharedWorker& known : workers()) {
     if (is_same_engine(known->endpoint->config.url, url)) return known->endpoint->server;
   }

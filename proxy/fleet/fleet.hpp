@@ -54,7 +54,7 @@ class Fleet {
 
  private:
   SharedWorker add_worker(Model& model, std::string name, const config::Worker& settings, workers::Launched launched);
-  std::shared_ptr<workers::Server> server_at(const config::Url& url);
+  [[nodiscard]] std::shared_ptr<workers::Server> server_at(const config::Url& url) const;
 
   const Settings& settings_;
   const Hasher& hasher_;

@@ -94,16 +94,19 @@ std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conv
   if (reason == router::Reason::options_changed)
     return kept(options_difference(json::Document("{" + earlier->options + "}").root(), later.request(), size));
 
+  // The index may know a link from another conversation, so the first new one need not be the first that differs.
+  const std::vector<router::ServedLink>& links = history.links();
+  std::size_t at = 0;
+  while (at < std::min(history.known(), earlier->links.size()) && links[at].key == earlier->links[at]) ++at;
   const bool of_tools = reason == router::Reason::tools_changed;
-  const auto text =
-      conversation.records->spelling(of_tools ? earlier->root : earlier->text_key(hasher, history.known()));
+  const auto text = conversation.records->spelling(of_tools ? earlier->root : earlier->text_key(hasher, at));
   if (!text) return nullptr;
   if (of_tools) return kept(tools_difference(json::Document(*text).root(), later.tools(), size));
   const json::Document list("[" + *text + "]");
   std::vector<Message> messages;
   for (const json::Value message : list.root()) messages.push_back(read_message(message));
   if (messages.empty()) return nullptr;
-  const router::ServedLink& link = history.links()[history.known()];
+  const router::ServedLink& link = links[at];
   const DriftRules none;
   return kept(message_difference(messages, std::span(later.messages()).subspan(link.first, link.count), link.first,
                                  conversation.policy.rules != nullptr ? *conversation.policy.rules : none, size));

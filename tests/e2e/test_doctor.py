@@ -98,11 +98,11 @@ def test_it_ranks_by_tokens_lost_and_its_engine_flag_ends_evictions(lab):
         small.messages[-1]["content"] = f"An edit {edit}"
         small.turn(proxy)
         small.messages[-3]["content"] += " once more"
-    first, second = Agent("first", 3000), Agent("second", 3000)
+    first, second = Agent("first", 1000), Agent("second", 1000)
     assert [agent.turn(proxy).miss for agent in (first, second, first)][-1] == "evicted"
     evicted, edited = cli.ask(proxy, "doctor")["causes"]
     assert (evicted["reason"], evicted["turns"], edited["reason"]) == ("evicted", 1, "message_edited")
-    assert evicted["lost_tokens"] > 3000 > edited["lost_tokens"] > 0
+    assert evicted["lost_tokens"] > 1000 > edited["lost_tokens"] > 0
     assert "config" not in edited, "a real edit must reach the model"
     flag = evicted["cure"].split(" with ")[1].split(". ")[0].split()
     engine.kill()
@@ -117,7 +117,9 @@ def test_one_change_in_many_conversations_gets_no_rule(lab):
     for agent in (Agent(name, system="Refund limit: 100") for name in ("first", "second")):
         agent.turn(proxy)
         agent.messages[0]["content"] = "Refund limit: 500"
-        assert agent.turn(proxy).miss == "system_changed"
+        turn = agent.turn(proxy)
+        found = excerpt(proxy, proxy.report(turn.answer)["id"])
+        assert (turn.miss, found["earlier"], found["later"]) == ("system_changed", "100", "500")
     assert [cause.get("config") for cause in cli.ask(proxy, "doctor")["causes"]] == [None]
 
 

@@ -147,7 +147,8 @@ def test_where_the_state_cannot_move_it_is_prefilled_again_and_booked_as_no_savi
         start_host(lab, kind="hybrid", snapshots={"dir": lab.snapshots}, worker=lab.engine("hybrid")),
         start_host(lab, kind=model),
     )
-    (front,), agent = start_fronts(lab, [old, new]), Agent("unmoved")
+    # A health check during the drain below would find the host down, and one that is down hands nothing over.
+    (front,), agent = start_fronts(lab, [old, new], timeouts={"health_interval": "1h"}), Agent("unmoved")
     only_on(front, old, new, [agent])
     for verb in ("drain", "resume"):  # which saves its slots
         cli.tell(old, "workers", verb, old.engines[0].url)

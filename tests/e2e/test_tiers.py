@@ -127,7 +127,8 @@ def test_new_conversations_avoid_a_host_that_others_keep_busy(lab):
 
 
 def test_a_conversation_follows_its_host_to_a_new_address_and_leaves_one_that_stops(lab):
-    hosts, listed = [start_host(lab, lab.adopt(StandIn())) for _ in range(2)], lab.folder / "hosts.txt"
+    stays = {"enabled": False}  # or a host that stops would hand its conversations over
+    hosts, listed = [start_host(lab, lab.adopt(StandIn()), handover=stays) for _ in range(2)], lab.folder / "hosts.txt"
     listed.write_text("\n".join(host.url for host in hosts))
     source = {"file": listed, "interval": "30ms", "engine": "warmline", "api_key": HOST_KEY}
     (front,) = start_fronts(lab, [], model={"discovery": [source]})
