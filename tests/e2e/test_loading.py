@@ -52,7 +52,7 @@ def test_conversations_stay_warm_and_right_across_swaps_and_a_restart(lab, refer
 def test_a_model_is_probed_again_only_when_its_file_has_changed(lab):
     file = lab.folder / "a.gguf"
     shutil.copy(lab.models("attention"), file)
-    proxy = launching(lab, [launched("a", file)], loading={})
+    proxy = launching(lab, [launched("a", file)], loading={}, handover={"prefill": False})
     log = proxy.data_dir / "logs" / "a-0.log"
 
     def probes_in_a_load():

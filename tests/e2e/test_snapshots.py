@@ -164,7 +164,8 @@ def test_a_damaged_file_is_deleted_and_the_turn_runs_cold(lab, reference, harm):
 def test_nothing_is_restored_into_another_model(lab, reference, change):
     path = shutil.copy(lab.models("hybrid"), lab.folder / "model.gguf")
     # With checks this rare, only the look just before a restore can notice the new engine.
-    proxy, agent = lab.before([lab.engine(path)], timeouts={"health_interval": "1h"}), Agent("a")
+    proxy = lab.before([lab.engine(path)], timeouts={"health_interval": "1h"}, handover={"prefill": False})
+    agent = Agent("a")
     agent.turn(proxy)
     Agent("b", 10, tools=()).turn(proxy)
     engine = proxy.engines[0]
