@@ -253,7 +253,7 @@ def test_requests_that_come_together_cannot_all_pass_the_limit_on_tokens(lab):
 def test_a_stream_that_is_abandoned_at_a_front_still_pays_for_its_prompt(lab):
     host = start_host(lab)
     (front,) = start_fronts(lab, [host], tenants=[tenant("a", tokens_per_minute=600)])
-    body = Agent("long", 3000).body(stream=True, ignore_eos=True, max_tokens=4000)
+    body = Agent("long", 3000, tools=()).body(stream=True, logit_bias=[["a", 100]], max_tokens=4000)
     connection = web.begin(front.port, CHAT, body, key("a"))
     connection.getresponse().close()
     connection.close()
