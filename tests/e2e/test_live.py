@@ -66,6 +66,21 @@ def test_a_turn_that_comes_at_once_still_finds_the_frontier(lab):
         agent.hear(answer.json()["choices"][0]["message"])
 
 
+def test_a_long_conversation_goes_on_and_is_restored_without_being_settled(lab):
+    engine, cold = (lab.engine("recurrent", context=1 << 15) for _ in range(2))
+    proxy, agent = lab.before([engine]), Agent("long", 17_000)
+    assert agent.turn(proxy).waited_for > 16_384
+    for source in ("live", "live", "snapshot"):
+        if source == "snapshot":
+            assert proxy.metric("ordered_prefill_tokens_total", purpose="settle") == 0
+            Agent("other").turn(proxy)
+        expected = agent.sampled_state(cold)
+        turn = agent.turn(proxy)
+        assert (turn.cache, turn.miss) == (source, None)
+        assert turn.waited_for <= turn.new + FRAMING
+        assert is_same_state(turn.state, expected)
+
+
 def test_text_that_encodes_to_other_tokens_is_paid_for_once_while_idle(lab, reference):
     model = lab.models("hybrid", retokenizes=False)
     proxy, agent = lab.before([lab.engine(model)]), Agent("respelled")

@@ -216,6 +216,18 @@ TEST(SlotMachine, AWarmTurnNeedsNoCall) {
     EXPECT_FALSE(needs_preparing({0, scene.frontier, {.resume = 4}}, rules, next));
 }
 
+TEST(SlotMachine, ALongHybridFrontierIsSettledOnlyIfMoreThanItsEndOfTurnIsMissing) {
+  const auto is_settled = [](std::size_t size, std::size_t missing) {
+    router::Frontier frontier{.scope = earlier_tenant, .tokens = shared(Tokens(size, 7)), .held = size - missing};
+    frontier.length = frontier.held;
+    frontier.stable = size;
+    return SlotMachine::settling(frontier, {.rewinds_freely = false}).next({}).has_value();
+  };
+  EXPECT_TRUE(is_settled(1000, 1));
+  EXPECT_FALSE(is_settled(100'000, 1));
+  EXPECT_TRUE(is_settled(100'000, 2));
+}
+
 // Drafted tokens stay in the slot, and the guard that an unknown end calls for would cost the whole reply.
 TEST(SlotMachine, AHybridModelThatDraftsIsNotSettled) {
   Scene scene = restoring_scene();

@@ -7,6 +7,10 @@ namespace warmline::workers::llama {
 
 using Action = SlotAction::Kind;
 
+// To settle even one token, the engine reads the whole prompt, at about 1,400 tokens a millisecond. A turn that comes
+// at once waits for that.
+constexpr std::size_t longest_to_confirm = 16384;
+
 SharedTokens guard_for(TokenSpan prompt, unsigned variant) {
   Tokens bent(prompt.begin(), prompt.end());
   bent.back() = bent.back() == 1 ? 2 : 1;
@@ -74,9 +78,9 @@ SlotMachine SlotMachine::preparing(router::Frontier frontier, SlotRules rules, r
 SlotMachine SlotMachine::settling(router::Frontier frontier, SlotRules rules, std::string_view purpose) {
   SlotMachine machine(std::move(frontier), rules, "settle");
   const router::Frontier& slot = machine.frontier_;
+  if (!slot.unsettled() || rules.has_resume_rules) return machine;
   // Where the counts agree, the sampled ids are all but sure to, and an engine that rewinds loses little if not.
-  if (!slot.unsettled() || (rules.rewinds_freely && slot.is_exactly(slot.size() - 1)) || rules.has_resume_rules)
-    return machine;
+  if (slot.is_exactly(slot.size() - 1) && (rules.rewinds_freely || slot.size() > longest_to_confirm)) return machine;
   // A guard would cost the whole reply, which the next turn may well find in the slot.
   if ((rules.drafts && !rules.rewinds_freely) || slot.has_media(slot.stable)) return machine;
   const std::vector<Step> steps = steps_to_hold(slot.tokens, slot.stable, purpose);
