@@ -1,4 +1,6 @@
-"""Prints the tables of docs/routing.md. Usage: python -m tests.bench.routing_tables MOONCAKE.jsonl WEKA.jsonl
+"""Compares routing policies in the simulator.
+
+Usage: python -m tests.bench.routing_tables MOONCAKE.jsonl WEKA.jsonl
 
 The weights were tuned on the first half of each trace, so all is measured on the second.
 """
