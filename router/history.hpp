@@ -70,6 +70,8 @@ class History {
   [[nodiscard]] std::size_t known() const { return known_; }
   // The tokens of that conversation after its last reply; 0 if they are unknown.
   [[nodiscard]] std::size_t held_tokens() const { return held_tokens_; }
+  // Where a reply ended that ran out of tokens, if this request replays it. Else 0.
+  [[nodiscard]] std::size_t cut_reply_end() const { return cut_reply_end_; }
 
   // Stores the new links. Call it once a worker has taken the request, so that a refused spelling is never kept.
   // Returns nothing if its reply cannot be stored, as after a prefill with calls. If a read throws, it may be repeated.
@@ -108,6 +110,7 @@ class History {
   std::optional<Miss> departure_;
   Key departed_reply_;
   std::size_t held_tokens_ = 0;
+  std::size_t cut_reply_end_ = 0;
   std::forward_list<std::string> owned_;
   std::vector<std::shared_ptr<const std::string>> fetched_;
 };

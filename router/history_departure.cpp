@@ -15,7 +15,8 @@ std::optional<Miss> History::find_departure() {
   const auto miss = [&](Reason reason) { return Miss{reason, first_new.first}; };
   if (first_new.role == Role::assistant && parent != nullptr && (parent->cut || parent->reply)) {
     departed_reply_ = parent->reply;
-    held_tokens_ = parent->cut ? 0 : records_.find(parent->reply).value_or(Record{}).tokens;
+    cut_reply_end_ = parent->cut && !parent->generated ? parent->tokens : 0;
+    held_tokens_ = parent->cut ? cut_reply_end_ : records_.find(parent->reply).value_or(Record{}).tokens;
     return miss(parent->cut ? Reason::reply_incomplete : Reason::reply_edited);
   }
 

@@ -9,6 +9,10 @@ namespace {
 // to save one reply.
 bool is_taken(const std::optional<Record>& record) { return record && record->continued; }
 
+std::uint32_t end_of(const Usage& usage) {
+  return static_cast<std::uint32_t>(usage.prompt.value_or(0) + usage.completion.value_or(0));
+}
+
 void take_origin(Record& record, const Record& origin, const Usage& usage) {
   record.generated = true;
   record.worker = origin.worker;
@@ -17,7 +21,7 @@ void take_origin(Record& record, const Record& origin, const Usage& usage) {
   record.tools = origin.tools;
   record.options = origin.options;
   record.depth = origin.depth;
-  record.tokens = static_cast<std::uint32_t>(usage.prompt.value_or(0) + usage.completion.value_or(0));
+  record.tokens = end_of(usage);
 }
 
 }  // namespace
@@ -33,6 +37,14 @@ Key twin_key(const Hasher& hasher, Key scope, Key digest) {
 void PendingReply::prepend_prefill(Reply& reply) const {
   if (!reply.content.starts_with(prefill)) reply.content.insert(0, prefill);
   if (!reply.reasoning.starts_with(prefilled_reasoning)) reply.reasoning.insert(0, prefilled_reasoning);
+}
+
+void PendingReply::cut(const Usage& usage) {
+  // Read again: another request may have gone on from it meanwhile.
+  std::optional<Record> record = usage.prompt ? records->find(parent_key) : std::nullopt;
+  if (!record || record->generated) return;
+  record->tokens = end_of(usage);
+  records->put(parent_key, *record);
 }
 
 std::optional<Key> PendingReply::commit(const Reply& reply) {

@@ -25,7 +25,7 @@ struct Record {
   std::uint32_t slot = 0;
   std::uint32_t process = 0;  // tells that worker's engine processes apart
   std::uint32_t depth = 0;    // links before this one
-  std::uint32_t tokens = 0;   // of a reply: the prompt's and its own, if the worker told
+  std::uint32_t tokens = 0;   // of a reply, or of the cut one after this link: the prompt's and its own, if known
   std::uint32_t used_s = 0;   // Unix time, kept by the store
   bool generated = false;     // a worker wrote this reply
   bool replayed = false;      // the spelling is a client's

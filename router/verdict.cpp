@@ -25,8 +25,9 @@ Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
     verdict.source = reused > framing_tokens ? Source::prefix : Source::cold;
   }
 
-  // Whatever the client did, nothing was missed if all of the prompt was there.
-  if (forecast.prompt > 0 && reused > 0 && !fell_short(forecast.prompt, reused, slack)) return verdict;
+  // Whatever the client did, nothing was missed if all that is old in the prompt was there.
+  const auto reaches = [&](std::size_t end) { return end > 0 && reused > 0 && !fell_short(end, reused, slack); };
+  if (reaches(forecast.prompt) || reaches(forecast.cut_reply_end)) return verdict;
   verdict.miss = forecast.departure;
   if (verdict.miss || continued || (forecast.expected == 0 && !forecast.failure)) return verdict;
   const Miss drift{forecast.wants_live ? Reason::continuation_failed : Reason::template_drift, forecast.first_new - 1};

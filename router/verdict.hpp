@@ -22,6 +22,7 @@ struct Forecast {
   std::size_t expected = 0;
   std::size_t first_new = 0;
   Reason shortfall = Reason::evicted;
+  std::size_t cut_reply_end = 0;  // of a replayed reply that ran out of tokens; 0: there is none, or it is unknown
 };
 
 struct Verdict {

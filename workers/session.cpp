@@ -17,6 +17,7 @@ Session::Session(router::SharedLease granted, Prompt described, const Endpoint& 
   const std::optional<router::History>& history = prompt.conversation->history;
   if (!history) return;
   forecast.departure = history->departure();
+  forecast.cut_reply_end = history->cut_reply_end();
   for (const router::ServedLink& link : history->links()) {
     if (link.record && link.record->worker == worker.id) ordered += link.record->ordered;
   }

@@ -96,6 +96,9 @@ http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& wait
     pending_->prepend_prefill(reply);
     const auto commit = [&] { key = pending_->commit(reply); };
     if (!ran_in_memory(commit)) co_await waiting.finish_on_pool(commit);
+  } else if (pending_) {
+    const auto cut = [&] { pending_->cut(reply.usage); };
+    if (!ran_in_memory(cut)) co_await waiting.finish_on_pool(cut);
   }
   if (recent) std::tie(recent->reply, recent->tokens) = std::pair(key.value_or(Key{}), reply.usage.prompt.value_or(0));
   co_return session_->finish(reply, key);

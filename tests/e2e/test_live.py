@@ -200,6 +200,22 @@ def test_a_cut_reply_is_not_continued_but_its_prompt_is_resumed(lab, reference, 
     assert is_same_state(turn.state, expected)
 
 
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_replayed_cut_reply_is_a_miss_only_for_what_is_prefilled_again(lab, is_lost):
+    proxy, agent = lab.fleet(snapshots={"enabled": False}), Agent("brief", tools=(), replay=None, step=300)
+    body = agent.body(max_tokens=1)
+    cut = proxy.chat(body).ok().json()
+    assert cut["choices"][0]["finish_reason"] == "length"
+    agent.hear(cut["choices"][0]["message"] | {"content": "So"})
+    if is_lost:
+        Agent("other").turn(proxy)
+    turn = agent.turn(proxy)
+    assert turn.miss == ("reply_incomplete" if is_lost else None)
+    assert proxy.report(turn.answer).get("lost_tokens") == (
+        cut["usage"]["total_tokens"] - turn.cached if is_lost else None
+    )
+
+
 def test_a_regenerated_reply_resumes_at_the_end_of_the_history(lab):
     proxy, agent = lab.fleet("hybrid"), Agent("again", 2000)
     agent.turn(proxy)
