@@ -41,9 +41,10 @@ void return_free_memory() {
 #endif
 }
 
-std::string url_of(config::Address address, bool https = false) {
-  if (address.host == "0.0.0.0" || address.host == "::") address.host = "localhost";
-  return config::Url{address, "", https}.text();
+// A wildcard address is none that a client can call.
+std::string callable(config::Url url) {
+  if (url.address.host == "0.0.0.0" || url.address.host == "::") url.address.host = "localhost";
+  return url.text();
 }
 
 void greet(const config::Config& config, const std::string& model, const std::string& url,
@@ -51,7 +52,7 @@ void greet(const config::Config& config, const std::string& model, const std::st
   std::string body =
       fmt::format(R"({{"model": {}, "messages": [{{"role": "user", "content": "Hello!"}}]}})", json::quote(model));
   for (auto at = body.find('\''); at != std::string::npos; at = body.find('\'', at + 1)) body.replace(at, 1, "\\u0027");
-  const char* key = config.tenants.empty() ? "" : " -H \"Authorization: Bearer $API_KEY\"";
+  const char* key = config.tenants.empty() ? "" : " -H \"Authorization: Bearer YOUR_KEY\"";
   const std::string greeting = fmt::format(
       "\nwarmline is ready.\n  API:    {0}/v1\n  Admin:  {1}/\n\n"
       "  curl -i {0}/v1/chat/completions -H 'Content-Type: application/json'{2} -d '{3}'\n\n",
@@ -112,10 +113,10 @@ void serve(const ConfigSource& source) {
   const auto tls = load_certificates(config);
   Application app(std::move(config), source.read);
   http::Server& server = app.server;
-  const std::string url = url_of(server.listen(app.config.listen, app.api, tls), tls != nullptr);
-  const std::string admin_url = url_of(server.listen(app.config.admin_listen, app.admin));
+  const config::Url api{server.listen(app.config.listen, app.api, tls), "", tls != nullptr};
+  const config::Url admin{server.listen(app.config.admin_listen, app.admin)};
   server.start();
-  log::info("listening on {}, admin on {}", url, admin_url);
+  log::info("listening on {}, admin on {}", api.text(), admin.text());
 
   if (source.has_changed)
     app.monitor.every(std::chrono::seconds(2), [&] {
@@ -139,7 +140,7 @@ void serve(const ConfigSource& source) {
     }
     const std::optional<std::string> model = model_to_show(app.fleet);
     greeted = model.has_value();
-    if (greeted) greet(app.config, *model, url, admin_url);
+    if (greeted) greet(app.config, *model, callable(api), callable(admin));
   }
   drain(app);
   server.stop();

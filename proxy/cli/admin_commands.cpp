@@ -99,7 +99,7 @@ std::string_view why_there(Value turn) {
   if (source == "live") return "it went where its conversation already was";
   if (source == "snapshot") return "a snapshot of it was restored from disk";
   if (source == "prefix") return "it shared only its start with something cached";
-  return turn["miss"] ? "nothing of it could be reused" : "no earlier turn of it was known";
+  return turn["miss"] ? "next to nothing of it could be reused" : "no earlier turn of it was known";
 }
 
 void print_turn(Value turn) {

@@ -103,15 +103,16 @@ std::string to_text(const Workload& workload, const Run& run) {
   line("Prompts", tokens(summary.prompt_tokens));
   line("New", tokens(summary.new_tokens));
   // No ratio to the new tokens is given, since what a proxy prefills ahead of a turn is missing from this sum.
-  line("Prefilled", summary.prefilled_tokens ? tokens(summary.prefilled_tokens) + ", by the replies"
+  line("Prefilled", summary.prefilled_tokens ? tokens(summary.prefilled_tokens) + ", as the replies report it"
                                              : "unknown: not every reply reported its cached tokens");
   line("Errors", summary.errors.empty()
                      ? "none"
                      : fmt::format("{}, such as: {}", summary.errors.size(), cli::printable(summary.errors.front())));
   if (summary.prefilled_tokens) {
     text +=
-        "\nPrefilled leaves out what a proxy has the engines prefill between requests, so it can be less than\n"
-        "New. warmline counts that part in warmline_ordered_prefill_tokens_total.\n";
+        "\nNew is what a perfect cache would leave to be read. Prefilled is what the engines read while a turn "
+        "waited.\n"
+        "It can be less, since warmline has some read between turns: see warmline_ordered_prefill_tokens_total.\n";
   }
   return text;
 }

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -65,7 +66,10 @@ class Reader:
 
     def start(self, command):
         name = command.split()[0]
-        server = self.servers[name] = self.lab.adopt(Service(self.lab.folder, name))
+        if running := self.servers.get(name):
+            running.process.send_signal(signal.SIGINT)
+            assert running.process.wait(60) == 0
+        server = self.servers[name] = self.lab.adopt(Service(self.lab.folder, f"{name}-{len(self.lab.services)}"))
         server.port = self.ports[8080 if name == "warmline" else 9090]
         flags = f" --listen {server.port} --admin-listen {self.ports[9464]}" if name == "warmline" else ""
         server.spawn(self.shell(f"exec {command}{flags}"), self.env)
@@ -79,10 +83,11 @@ def test_the_readme_shows_a_hit(lab):
 
 
 def test_the_workstation_guide(lab):
-    asked, status, stored = Reader(lab).follow("docs/workstation.md")
+    asked, status, first, again = Reader(lab).follow("docs/workstation.md")
     assert "X-Warmline-Cache: cold" in asked
     assert re.search(r"^live +2 ", status, re.MULTILINE)
-    assert "tiny-GGUF" in stored
+    assert "X-Warmline-Cache: cold" in first
+    assert "X-Warmline-Cache: snapshot" in again and "tiny-GGUF" in again
 
 
 def test_the_life_of_a_conversation_goes_as_it_is_told(lab):

@@ -83,7 +83,7 @@ TEST(BenchSummary, TheSystemPromptIsNewOnceAndRepliesNever) {
   const Summary summary = summarize(run);
   EXPECT_EQ(summary.new_tokens, 1100 + 80 + 50 + 30);
   EXPECT_EQ(summary.prefilled_tokens, 1100 + 81 + 1050 + 1100);
-  EXPECT_THAT(to_text(workload, run), HasSubstr("3,331 tokens, by the replies"));
+  EXPECT_THAT(to_text(workload, run), HasSubstr("3,331 tokens, as the replies report it"));
 }
 
 TEST(BenchSummary, DroppedReasoningLeavesTheNewTokensAloneWhetherOrNotItIsPutBack) {

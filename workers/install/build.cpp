@@ -107,7 +107,8 @@ std::optional<std::string> advice(const Build& build, std::chrono::sys_days toda
   if (traits.lacks_vector_code) faults.emplace_back("has no vector code (several times slower on a CPU)");
   if (faults.empty()) return std::nullopt;
   return fmt::format(
-      "This engine {}. For a better one, run `warmline engine install --upgrade`, or compile one with `--source "
+      "This engine {}. For a better one, run `warmline engine install --upgrade` where GitHub is in reach, or compile "
+      "one with `--source "
       "DIR|TAG`.",
       fmt::join(faults, " and "));
 }

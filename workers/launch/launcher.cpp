@@ -166,6 +166,8 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
     const bool sees = !paths.projector.empty();
     const std::uint64_t weights = file.bytes + (sees ? inspect_model(paths.projector, "projector").bytes : 0);
     plan.facts = facts_from(launch, file, sees);
+    if (file.kind == FileKind::chat && plan.facts.context < launch.context)
+      log::info("model {} gets a context of {} tokens, which is all that it was trained for", name, plan.facts.context);
     if (config.snapshots.enabled) spec.snapshot_dir = config.snapshots.dir;
     if (sees && !find_flag(spec.args, projector_flags))
       spec.args.insert(spec.args.end(), {"--mmproj", paths.projector});

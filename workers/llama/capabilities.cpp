@@ -11,7 +11,7 @@ namespace {
 std::string_view why_not_live(const SlotProfile& slot) {
   if (!slot.exposes_text) return "it hides its slots' text (set LLAMA_SERVER_SLOTS_DEBUG=1, on a recent build)";
   if (!slot.reads_carrier) return "it reads the special tokens in a message as plain text, so no splice works";
-  return "the live splice could not be verified for its template";
+  return "its template could not be made to take replies exactly as they were sampled";
 }
 
 std::string_view why_no_snapshots(const SlotProfile& slot) {
@@ -48,8 +48,10 @@ std::string describe_shortcomings(const Capabilities& can, Constraints constrain
                                   bool wants_snapshots) {
   std::string notes = ram_cache_notes(can.slot, constraints);
   if (wants_live && !can.splices(true)) {
-    notes += fmt::format(" Conversations {}get faithful continuation: {}.", can.splices(false) ? "with tools " : "",
-                         why_not_live(can.slot));
+    notes += fmt::format(
+        " Conversations {}get faithful continuation: {}. They stay cached, but a reply that the template rewrites is "
+        "prefilled again.",
+        can.splices(false) ? "with tools " : "", why_not_live(can.slot));
   }
   if (wants_snapshots && !can.identity && can.slot.keeps_idle_slots)
     notes += fmt::format(" It gets no snapshots{}.", why_no_snapshots(can.slot));
