@@ -24,9 +24,9 @@ Result = dict[str, Any]
 WORKERS, SLOTS = 2, 2
 HEADER = "X-Conversation"
 ENGINE_FLAGS = ["--alias", "m", "--flash-attn", "auto"]
-# The peers' engines keep their default slots, shared KV and RAM cache, which suit a router that knows nothing of slots.
-# This lets them reuse what follows a small change, too.
-PEER_FLAGS = ["--cache-reuse", 256]
+# The peers' engines keep their RAM cache, which suits a router that knows nothing of slots. With the default choice of
+# slot by similarity, conversations that share a system prompt overwrite each other before that cache has them.
+PEER_FLAGS = ["--parallel", SLOTS, "--slot-prompt-similarity", 0]
 # With any higher load threshold, SMG keeps these few conversations on one worker, for their shared system prompt.
 SMG_FLAGS = ["--balance-abs-threshold", 0, "--cache-threshold", 0.7]
 

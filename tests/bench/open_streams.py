@@ -112,7 +112,9 @@ async def trial(count: int, kilobytes: int, limits: dict[str, object]) -> list[o
         url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
         # Starting and stopping block, and the worker must answer meanwhile.
         stack = contextlib.ExitStack()
-        proxy = await asyncio.to_thread(stack.enter_context, warmline([url], limits=limits))
+        # The texts must fit the store, or it is busy making room for minutes.
+        server_under_test = warmline([url], limits=limits, index={"max_size": "64GiB"})
+        proxy = await asyncio.to_thread(stack.enter_context, server_under_test)
         try:
             return await asyncio.wait_for(hold(proxy, worker, count, kilobytes), 600)
         finally:
