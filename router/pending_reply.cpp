@@ -39,7 +39,7 @@ void PendingReply::prepend_prefill(Reply& reply) const {
   if (!reply.reasoning.starts_with(prefilled_reasoning)) reply.reasoning.insert(0, prefilled_reasoning);
 }
 
-void PendingReply::cut(const Usage& usage) {
+void PendingReply::cut(const Usage& usage) const {
   // Read again: another request may have gone on from it meanwhile.
   std::optional<Record> record = usage.prompt ? records->find(parent_key) : std::nullopt;
   if (!record || record->generated) return;

@@ -31,7 +31,7 @@ struct PendingReply {
   // Stores a complete reply. Returns its key, or nothing if an earlier sampling keeps that key.
   std::optional<Key> commit(const Reply& reply);
   // Keeps only where an incomplete reply ended, which tells whether the next turn lost anything.
-  void cut(const Usage& usage);
+  void cut(const Usage& usage) const;
 
   const Hasher* hasher;
   Records* records;
