@@ -1,7 +1,10 @@
 """A small HTTP client for loopback, and waiting on conditions."""
 
+import contextlib
 import http.client
+import itertools
 import json
+import os
 import socket
 import time
 from dataclasses import dataclass
@@ -46,9 +49,17 @@ def request(port, path, body=None, headers=None, method=None):
     return finish(begin(port, path, body, headers, method))
 
 
+# Below the ports that the system hands out, which any connection might take before the server has started. Each of
+# pytest's processes has its own thousand.
+FIRST_PORT = 22000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 10 * 1000
+PORTS = itertools.cycle(range(FIRST_PORT, FIRST_PORT + 1000))
+
+
 def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    for port in itertools.islice(PORTS, 1000):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError(f"no port from {FIRST_PORT} on is free")
 
 
 def until(condition, what, seconds=60):
