@@ -209,6 +209,7 @@ struct Tenant {
   std::size_t requests_per_minute = 0;  // 0: any number
   std::size_t burst = 0;                // 0: a minute's worth
   bool front = false;                   // it may name the tenant that a request is from
+  std::string cache_group;              // tenants that name the same one share an engine's own cache
 
   [[nodiscard]] bool may_use(const Model& model) const {
     return models.empty() || std::ranges::any_of(models, [&](const std::string& m) { return model.answers_to(m); });
@@ -296,6 +297,7 @@ struct Config {
   Address listen{"127.0.0.1", 8080};
   Address admin_listen{"127.0.0.1", 9464};
   std::string admin_token;  // empty: none is asked for, which only loopback allows
+  std::vector<std::string> allowed_hosts;  // further names that a request's Host may have
   std::filesystem::path data_dir = "warmline-data";
   std::size_t threads = 0;  // 0: one per core
   Tls tls;

@@ -83,6 +83,7 @@ Table<Tenant> tenant_keys() {
       key("requests_per_minute", &Tenant::requests_per_minute, type::count),
       key("burst", &Tenant::burst, type::count),
       key("front", &Tenant::front, type::flag),
+      key("cache_group", &Tenant::cache_group, type::text),
   };
 }
 
@@ -251,6 +252,7 @@ Table<Config> config_keys() {
       key("listen", &Config::listen, type::address),
       key("admin_listen", &Config::admin_listen, type::address),
       key("admin_token", &Config::admin_token, type::text),
+      key("allowed_hosts", &Config::allowed_hosts, type::names),
       key("data_dir", &Config::data_dir, type::path),
       key("threads", &Config::threads, type::count),
       section("tls", &Config::tls, tls_keys()),
