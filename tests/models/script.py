@@ -103,8 +103,8 @@ def fuse(pieces: Iterable[str], said: set[str], ends: Sequence[str]) -> list[str
 
 
 def compile_script(script: Script, *, retokenizes: bool, specials: Sequence[str]) -> Vocabulary:
-    if not script.pieces or not 1 <= len(script.ends) <= 3:
-        raise ValueError("a script needs at least one piece, and one to three end tokens")
+    if not (script.pieces or script.call) or not 1 <= len(script.ends) <= 3:
+        raise ValueError("a script needs at least one piece or a call, and one to three end tokens")
     markers = [*script.specials, *specials]
     said = {script.trigger} if script.trigger else set()
 
@@ -136,8 +136,8 @@ def compile_script(script: Script, *, retokenizes: bool, specials: Sequence[str]
     vocabulary.merges = [f"{spell(bytes([0xFE]))} {spell(bytes([0xFF]))}"]
     vocabulary.intern(spell(b"\xfe\xff"), TokenType.NORMAL)
 
-    vocabulary.successors[token(script.trigger) if script.trigger else None] = [token(trunk[0])]
-    for path in (trunk, [trunk[-1], *call], [trunk[-1], *answer]):
+    lead = [script.trigger, *trunk]
+    for path in (lead, [lead[-1], *call], [lead[-1], *answer]):
         for before, after in pairwise(path):
-            vocabulary.successors.setdefault(token(before), []).append(token(after))
+            vocabulary.successors.setdefault(token(before) if before else None, []).append(token(after))
     return vocabulary

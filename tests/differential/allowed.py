@@ -1,0 +1,29 @@
+"""All that may differ between the engine alone and warmline. A difference joins this list once the manual states it."""
+
+from enum import Enum
+
+
+class Allowed(Enum):
+    """Each has its page under docs/, and words from that page."""
+
+    SAMPLED_REPLY = ("caching.md", "appends the new messages to the text that the model sampled")
+    RESTORED_REPLY = ("caching.md", "the history as it was first served")
+    CACHED_TOKENS = ("caching.md", "usage counts as cached only what the turn found in the cache")
+    MISTAKE_GETS_400 = ("dialects.md", "answers some client mistakes with a 500 or 501")
+    NEAREST_EFFORT = ("dialects.md", "A level that the template refuses becomes the nearest that it takes")
+
+
+class KnownLoss(Enum):
+    """Turns on which warmline still prefills more than the engine alone. They are counted, and fail no run."""
+
+    OPTIONS_CHANGED = "template options changed in mid-chat"
+    CONTINUED_MESSAGE = "continue_final_message"
+    PROMPT_NOT_A_STRING = "a prompt in a list or as ids"
+    SEVERAL_CHOICES = "several choices, or the turn after them"
+
+
+# Tokens that a turn may wait for beyond the engine alone's: warmline clears a slot with one token, and resumes at a
+# special token where the engine resumes at the first difference.
+PREFILL_ALLOWANCE = 16
+# Logprobs are rounded differently for each way in which a prompt was cut into batches.
+LOGPROB_TOLERANCE = 0.01
