@@ -17,6 +17,13 @@ from tests.differential import trial
 from tests.e2e.lab import CACHE
 
 TEMPLATES = (CACHE / "current-engine" / "llama.cpp" / "models" / "templates").expanduser()
+# The counts that tell how much of warmline a template exercised.
+COVERAGE = {
+    "replies: equal": "a reply that was compared",
+    "replies with calls": "calls that the engine parsed",
+    "live turns after calls": "a live turn after calls",
+    "live turns after an answer": "a live turn after an answer",
+}
 
 
 def parse_arguments():
@@ -68,11 +75,12 @@ def main():
             continue
         counts += tally.counts
         kinds.update(finding.kind for finding in tally.findings)
-        for name in ("replies: equal", "live turns after calls", "live turns after an answer"):
+        for name in COVERAGE:
             if tally.counts[name]:
-                coverage.setdefault(f"with {name}", set()).add(file)
+                coverage.setdefault(f"with {COVERAGE[name]}", set()).add(file)
         print(
             f"{file.stem}, seed {seed}: {tally.counts['replies: equal']} equal replies, "
+            f"{tally.counts['replies with calls']} with calls, "
             f"{tally.counts['live turns after calls']} live turns after calls, "
             f"{len(tally.findings)} findings, {time.monotonic() - start:.1f} s"
         )

@@ -10,6 +10,7 @@ class Allowed(Enum):
     RESTORED_REPLY = ("caching.md", "the history as it was first served")
     CACHED_TOKENS = ("caching.md", "usage counts as cached only what the turn found in the cache")
     MISTAKE_GETS_400 = ("dialects.md", "answers some client mistakes with a 500 or 501")
+    MALFORMED_ARGUMENTS = ("dialects.md", "Call arguments that are not a JSON object become")
     NEAREST_EFFORT = ("dialects.md", "A level that the template refuses becomes the nearest that it takes")
 
 

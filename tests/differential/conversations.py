@@ -238,7 +238,8 @@ class Chatter(Client):
             for name in self.prefill.keys() - {"role"}:
                 message[name] = self.prefill[name] + message.get(name, "")
         calls = message.get("tool_calls", ())
-        if not (message["content"].strip() or calls) or any(parsed_arguments(made) is None for made in calls):
+        is_broken = any("limit" not in (parsed_arguments(made) or ()) for made in calls)
+        if is_broken or not (message["content"].strip() or calls):
             return
         kept = {
             name: value for name, value in message.items() if name != "reasoning_content" or not self.drops_reasoning

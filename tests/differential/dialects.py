@@ -27,10 +27,17 @@ def chat_summary(body):
 
 
 def with_parsed_arguments(whole):
-    """Messages gives arguments as an object, so their spelling is lost, and so is all of a call that was cut off."""
-    calls = whole["message"].get("tool_calls", ())
-    parsed = [made | {"function": [made["function"]["name"], replies.parsed_arguments(made) or {}]} for made in calls]
-    return whole | {"message": whole["message"] | {"tool_calls": parsed}}
+    """Messages gives arguments as an object, so their spelling is lost. See Allowed.MALFORMED_ARGUMENTS."""
+
+    def parsed(made):
+        text, arguments = made["function"]["arguments"], replies.parsed_arguments(made)
+        if arguments is None:
+            arguments = {"malformed_arguments": text} if text else {}
+        return made | {"function": made["function"] | {"arguments": arguments}}
+
+    return whole | {
+        "message": whole["message"] | {"tool_calls": [*map(parsed, whole["message"].get("tool_calls", ()))]}
+    }
 
 
 def blocks_of(message):

@@ -66,7 +66,8 @@ class Judge:
             return None
         if self.prompts_agree(request, alone, served):
             self.compare_prefill(request, alone, served)
-            if self.replies_agree(request, alone, served) and path != COMPLETIONS:
+            self.compare_replies(request, alone, served)
+            if alone.sampled == served.sampled and path != COMPLETIONS:
                 self.response_id = dialects.response_of(served.answer)["id"] if request.path == RESPONSES else None
                 return self.reply_to_keep(request, alone, served)
         return None
@@ -96,9 +97,10 @@ class Judge:
         own_replies = request.replies if self.is_live else []
         if own_replies:
             is_abridged = request.unabridged != request.body["messages"]
-            whole = self.alone.render(request.body | {"messages": request.unabridged}) if is_abridged else None
+            whole = self.alone.render(request.body | {"messages": request.unabridged}) if is_abridged else ""
             for reply in own_replies:
-                reply.note_rendering(whole or alone.prompts[0])
+                reply.note_rendering(whole)
+                reply.note_rendering(alone.prompts[0])
         for wanted, read in zip(alone.prompts, served.prompts, strict=True):
             verdict = prompts.compare(wanted, read, own_replies)
             if verdict.difference:
@@ -136,11 +138,11 @@ class Judge:
                 cache, miss = (served.answer.headers[f"X-Warmline-{name}"] for name in ("Cache", "Miss"))
                 self.find(f"prefill: {cache}, miss {miss}", yardstick, served.prefilled)
 
-    def replies_agree(self, request, alone, served):
+    def compare_replies(self, request, alone, served):
         same_prompt = alone.prompts == served.prompts
         if not same_prompt and not all(map(self.speech.is_scripted, alone.sampled)):
             self.count("not compared: an unscripted reply to another prompt")
-            return False
+            return
         expected = replies.body_of(alone.answer)
         if translation := TRANSLATIONS.get(request.path):
             expected, got = dialects.chat_summary(expected), translation.summary(served.answer)
@@ -157,7 +159,6 @@ class Judge:
             self.find(f"reply: {path or 'its shape'}", wanted, given)
         else:
             self.count("replies: equal")
-        return not found
 
     def reply_to_keep(self, request, alone, served):
         """The message has warmline's ids for calls. All else that later prompts are held to is the engine alone's."""
@@ -168,6 +169,7 @@ class Judge:
             else replies.message_of(replies.body_of(served.answer))
         )
         is_cut_off = replies.body_of(alone.answer)["choices"][0]["finish_reason"] == "length"
+        self.count("replies with calls", "tool_calls" in message)
         sampled, ends = alone.sampled[0], self.speech.script.ends
         for end in ends:  # /slots shows the token that ended the turn only if the engine's parser asked for it
             sampled = sampled.removesuffix(end)

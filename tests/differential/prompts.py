@@ -42,7 +42,7 @@ class ModelReply:
     opening: str  # that prompt from there on
     sampled: str | None  # None if it ran out of tokens, since such a reply is not continued
     ends: tuple
-    renderings: set = field(default_factory=set)  # by the template, with all its reasoning, on any turn so far
+    renderings: set = field(default_factory=set)  # by the template on any turn so far, as given or as replayed
 
     @classmethod
     def after(cls, prompt, message, sampled, ends):
@@ -68,8 +68,8 @@ class ModelReply:
 
     def closes_question_alike(self, piece):
         """Whether the message before the reply still ends as it did when it was the last."""
-        closer = end_of_turn(self.opening, 0, self.ends) or MARKER.search(self.opening)
-        return not closer or piece.startswith(self.opening[: closer.end()])
+        closer = end_of_turn(self.opening, 0, self.ends)
+        return piece.startswith(self.opening[: closer.end()] if closer else MARKER.split(self.opening)[0])
 
     def forms(self, piece):
         """What may stand in place of a rendered piece that holds this reply, each with its excuse."""
@@ -77,6 +77,10 @@ class ModelReply:
         forms = {rendering + rest: Allowed.RESTORED_REPLY for rendering in sorted(self.renderings)}
         if self.sampled is not None and self.closes_question_alike(piece):
             forms[self.opening + self.sampled + rest] = Allowed.SAMPLED_REPLY
+            # A stop word leaves the reply without the markers that close it, so the template's own may follow.
+            if 0 < last_words_end(self.sampled, self.message) == len(self.sampled.rstrip()):
+                closing = piece[last_words_end(piece, self.message) :].removeprefix(" ")
+                forms[self.opening + self.sampled + closing] = Allowed.SAMPLED_REPLY
         return forms
 
 

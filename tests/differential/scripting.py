@@ -43,8 +43,9 @@ CALLS = [call("read", 4711, "a1b2c3d4e"), call("scan", 5822, "f5g6h7i8j")]
 
 @dataclass(frozen=True)
 class Manner:
-    """How a model words its calls."""
+    """How a model words its replies."""
 
+    thinks: bool = True
     calls: int = 1
     aside: bool = False  # it says something before them
     compact: bool = False  # it spaces arguments otherwise than the template does
@@ -78,16 +79,17 @@ def end_of_turn(text, start=0, ends=()):
 def last_words_end(text, reply):
     """Where the last words or arguments of a reply end in a rendering of it, or 0."""
     content = (reply.get("content") or "").strip()
-    words = [content[-12:], *re.findall(r"\w+", MARKER.sub(" ", content))[-1:]] if content else []
-    words += [
-        word for made in reply.get("tool_calls", ()) for word in re.findall(r"\d+", made["function"]["arguments"])
-    ]
+    words = re.findall(r"\w+", MARKER.sub(" ", content))[-1:]
+    # An engine that does not know the format leaves markers at the end of the content.
+    words += [content[content.rfind(word) :] for word in words]
+    for made in reply.get("tool_calls", ()):
+        words += re.findall(r"\d+", made["function"]["arguments"])
     return max((text.rfind(word) + len(word) for word in words if word in text), default=0)
 
 
 class Sampler:
-    def __init__(self, engine):
-        self.engine = engine
+    def __init__(self, engine, thinks):
+        self.engine, self.thinks = engine, thinks
         self.markers = set()
 
     def render(self, *messages, **fields):
@@ -113,7 +115,7 @@ class Sampler:
         plain = self.render(reply, add_generation_prompt=False) or followed
         if not last_words_end(plain, reply | ({"content": ""} if results else {})):
             return None
-        text = after_opening(opening, thoughtful, plain)
+        text = after_opening(opening, thoughtful if self.thinks else plain, plain)
         words_end, seam = last_words_end(text, reply), last_words_end(followed, reply)
         if end := end_of_turn(text, words_end):
             return text[: end.start()], end[0]
@@ -144,24 +146,27 @@ def pieces_of(text):
 def sayable(pieces, said):
     """A model says each token once, and none of one byte. Such a piece joins a word before it, or else the next."""
     fused, pending = [], ""
+
+    def is_new(text):
+        return len(text.encode()) > 1 and text not in said and text not in fused
+
     for piece in pieces:
         pending += piece
-        if len(pending.encode()) > 1 and pending not in said and pending not in fused:
+        if not is_new(pending) and fused and not MARKER.fullmatch(fused[-1]):
+            pending = fused.pop() + pending
+        if is_new(pending):
             fused.append(pending)
-        elif fused and not MARKER.fullmatch(fused[-1]):
-            fused[-1] += pending
-        else:
-            continue
-        pending = ""
-    if fused:
-        fused[-1] += pending
+            pending = ""
+    while pending and fused and not is_new(pending):
+        pending = fused.pop() + pending
+    fused += [pending] if pending else []
     said.update(fused)
     return fused
 
 
 def speech_for(engine, manner):
     """`engine` serves the template with the BLANK script, and with --no-prefill-assistant."""
-    sampler = Sampler(engine)
+    sampler = Sampler(engine, manner.thinks)
     opening = sampler.render()
     reply = {"role": "assistant", "content": ANSWER}
     answer, answer_end = (opening is not None and sampler.said(opening, reply)) or (ANSWER, EOS)

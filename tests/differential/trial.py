@@ -5,8 +5,9 @@ import random
 from dataclasses import dataclass
 
 from tests.differential.conversations import Chatter, Completer
+from tests.differential.dialects import CHAT
 from tests.differential.judge import Judge, Tally
-from tests.differential.scripting import BLANK, Manner, speech_for
+from tests.differential.scripting import BLANK, TOOLS, Manner, speech_for
 from tests.differential.sides import SLOTS, Alone, Proxied
 from tests.e2e import web
 
@@ -23,16 +24,36 @@ class UnloadableTemplateError(Exception):
     pass
 
 
+def parses_calls(lab, model):
+    engine = lab.engine(model)
+    body = {"messages": [{"role": "user", "content": "Go."}], "tools": TOOLS, "temperature": 0, "max_tokens": 80}
+    try:
+        answer = engine.request(CHAT, body)
+    except (ConnectionError, http.client.HTTPException):
+        return False
+    finally:
+        engine.kill()
+    return answer.status == 200 and "tool_calls" in answer.json()["choices"][0]["message"]
+
+
 def script_model(lab, template, rng):
+    """A parser may need each marker as a token of its own, and a scripted model can say that token only once.
+
+    So if the engine parses no calls from a random manner, the model gets ever plainer ones, and at last makes none.
+    """
     blank = lab.models("attention", template=template, script=BLANK)
     try:
-        engine = lab.engine(blank, context=512, args=["--no-prefill-assistant"])
+        renderer = lab.engine(blank, context=512, args=["--no-prefill-assistant"])
     except AssertionError as error:
         raise UnloadableTemplateError(str(error)) from error
-    speech = speech_for(engine, Manner(rng.choice((1, 1, 2)), aside=rng.random() < 0.3, compact=rng.random() < 0.3))
-    engine.kill()
+    chosen = Manner(calls=rng.choice((1, 1, 2)), aside=rng.random() < 0.3, compact=rng.random() < 0.3)
     kind, retokenizes = rng.choice(("attention", "attention", "hybrid")), rng.random() < 0.7
-    model = lab.models(kind, template=template, script=speech.script, retokenizes=retokenizes, joins_letters=True)
+    for manner in (chosen, Manner(), Manner(thinks=False), Manner(calls=0)):
+        speech = speech_for(renderer, manner)
+        model = lab.models(kind, template=template, script=speech.script, retokenizes=retokenizes, joins_letters=True)
+        if not speech.has_calls or parses_calls(lab, model):
+            break
+    renderer.kill()
     return speech, model, kind
 
 
