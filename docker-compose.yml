@@ -77,7 +77,8 @@ services:
     ports:
       - 127.0.0.1:${API_PORT:-8080}:8080
       - 127.0.0.1:${ADMIN_PORT:-9464}:9464
-    volumes: ["./deploy/compose:/etc/warmline:ro", "keys:/keys:ro", "kv:/kv", "data:/var/lib/warmline"]
+    # It hashes the workers' model, so that their snapshots outlast their restarts.
+    volumes: ["./deploy/compose:/etc/warmline:ro", "models:/models:ro", "keys:/keys:ro", "kv:/kv", "data:/var/lib/warmline"]
     # timeouts.drain, and time to save the frontiers. Compose stops the workers only after that.
     stop_grace_period: 12m
     depends_on:

@@ -109,6 +109,8 @@ class Validator {
         check_api_key(key, path);
         require_unique(keys, key, path);
       };
+      require(tenants[i].cache_group.empty() || is_word(tenants[i].cache_group, "_.-"), at + ".cache_group",
+              "needs a name of ASCII letters, digits, '_', '.' and '-'");
       if (!tenants[i].api_key.empty() || tenants[i].api_keys.empty()) check_key(tenants[i].api_key, at + ".api_key");
       for (std::size_t k = 0; k < tenants[i].api_keys.size(); ++k)
         check_key(tenants[i].api_keys[k], fmt::format("{}.api_keys[{}]", at, k));

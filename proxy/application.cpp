@@ -37,6 +37,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
                 scheduler_,
                 fleet_store_,
                 snapshots_,
+                identities_,
                 texts_,
                 pool_,
                 cluster_.for_engines(),

@@ -41,6 +41,7 @@ class Application {
   workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, scheduler_, metrics_};
   workers::TextCache texts_;
   workers::Pool pool_;  // the monitor ends its jobs before any part goes
+  workers::Identities identities_{fleet_store_, hasher_, pool_};
   const workers::Services services_;
   const Health health_{services_};
   Tenants tenants_{config.tenants};

@@ -273,7 +273,7 @@ Link reply_link(const Message& message, ToolDefaults& defaults, const Hasher& ha
 
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
                        std::string_view tenant, std::string_view model, Earlier earlier) {
-  Canonical out{.scope = Digest(hasher).add(tenant).add(model).key()};
+  Canonical out{.scope = narrowed(Digest(hasher).add(tenant).add(model).key(), transcript.request(), hasher)};
   for (const json::Value tool : transcript.tools()) out.tools += digest_except(hasher, tool, "cache_control");
   out.options = OptionRules().digest(transcript.request(), hasher);
   out.root = root_key(out, hasher);
@@ -286,6 +286,13 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
   }
   out.links = Linker(transcript, hasher, rules).run(out.root, known);
   return out;
+}
+
+Key narrowed(Key scope, json::Value request, const Hasher& hasher) {
+  for (const json::Value salt : {request["cache_salt"], request["extra_key"]}) {
+    if (!json::is_blank(salt)) scope = chain(hasher, scope, json::member_digest(hasher, salt));
+  }
+  return scope;
 }
 
 void rekey(Canonical& canonical, Key options, const Hasher& hasher) {

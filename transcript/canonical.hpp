@@ -30,7 +30,7 @@ struct Link {
 
 // A transcript reduced to what the model would read. Respelling a request changes none of these keys.
 struct Canonical {
-  Key scope;  // tenant and model
+  Key scope;  // tenant, model and the client's salt
   Key tools;
   Key options;
   Key root;
@@ -45,6 +45,9 @@ struct Earlier {
 
 Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules,
                        std::string_view tenant, std::string_view model, Earlier earlier = {});
+
+// The scope of a request, narrowed by the salt that its client gave it, if any. A gateway keeps its users apart so.
+Key narrowed(Key scope, json::Value request, const Hasher& hasher);
 
 // Gives the transcript the keys that it has under these options.
 void rekey(Canonical& canonical, Key options, const Hasher& hasher);

@@ -104,7 +104,7 @@ std::string message(std::string_view role, std::string_view escaped_content) {
   return json::Object().escaped("role", role).escaped("content", escaped_content).str();
 }
 
-std::string stand_in(std::string_view reply_messages, std::string_view question, std::string_view sentinel) {
+std::string stand_in_reply(std::string_view reply_messages, std::string_view sentinel) {
   const std::string list = "[" + std::string(reply_messages) + "]";
   const json::Outline outline(list);
   const AssistantTurn turn = read_assistant_turn(outline.root());
@@ -118,7 +118,11 @@ std::string stand_in(std::string_view reply_messages, std::string_view question,
     calls.add(json::Object().copy("id", call["id"]).text("type", "function").raw("function", function));
   }
   if (!calls.empty()) reply.raw("tool_calls", calls.str());
-  return message("user", question) + "," + reply.str();
+  return reply.str();
+}
+
+std::string stand_in(std::string_view reply_messages, std::string_view question, std::string_view sentinel) {
+  return message("user", question) + "," + stand_in_reply(reply_messages, sentinel);
 }
 
 }  // namespace warmline::splice

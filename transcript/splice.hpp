@@ -58,8 +58,11 @@ bool looks_special(std::string_view piece);
 std::optional<std::string_view> after(std::string_view rendering, std::string_view sentinel);
 std::optional<std::string_view> between_sentinels(std::string_view rendering);
 
-// The messages that stand in for a history which ends in `reply`: a short question, and the reply with `sentinel` as
-// its last text. Ids and names of calls stay, as templates repeat them in results.
+// One message that stands in for a reply, with `sentinel` as its last text. Ids and names of calls stay, as templates
+// repeat them in results.
+std::string stand_in_reply(std::string_view reply_messages, std::string_view sentinel);
+
+// The messages that stand in for a history which ends in that reply: a short question, and the reply's stand-in.
 std::string stand_in(std::string_view reply_messages, std::string_view question = "Go on.",
                      std::string_view sentinel = first_sentinel());
 

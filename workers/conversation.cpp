@@ -20,6 +20,12 @@ Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope,
       live(continues_live),
       history(std::in_place, *request->transcript, canonical, hasher, *records, policy) {}
 
+std::shared_ptr<Conversation> Conversation::faithful(const Hasher& hasher) const {
+  router::History::Policy replayed = policy;
+  replayed.keep_sampled = false;
+  return std::make_shared<Conversation>(request, scope, canonical, records, hasher, replayed, false);
+}
+
 std::shared_ptr<Conversation> Conversation::without_hidden_text(const Hasher& hasher) const {
   const router::History::Policy replayed{
       .keep_sampled = false, .tidied_calls = policy.tidied_calls, .keep_masked = false};

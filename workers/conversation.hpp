@@ -29,6 +29,7 @@ struct FrontKeys {
 struct Caller {
   std::string id;  // of the request
   std::string tenant;
+  std::string cache_group;  // as a front names it
   std::string user_agent;
   std::string paging;  // its wish, as in the header
   bool is_front = false;
@@ -54,6 +55,9 @@ struct Request {
   std::optional<std::size_t> thinking_budget;
   bool streams = false;
   bool wants_several = false;  // the engine would spread it over slots of its own choice
+
+  [[nodiscard]] bool has_tools() const { return !body["tools"].empty() || !loaded_tools.empty(); }
+  [[nodiscard]] bool refuses_cache() const { return body["cache_prompt"].raw() == "false"; }
 };
 
 // A request with its keys. Only a chat has a history, and not even that where the workers do the keying.
@@ -64,6 +68,9 @@ struct Conversation {
                std::shared_ptr<router::Index::Scope> index, const Hasher& hasher, router::History::Policy how,
                bool continues_live);
 
+  // The same, as under `continuation: faithful`.
+  [[nodiscard]] std::shared_ptr<Conversation> faithful(const Hasher& hasher) const;
+
   // The same, with its replies and reminders as the client sends them.
   [[nodiscard]] std::shared_ptr<Conversation> without_hidden_text(const Hasher& hasher) const;
   [[nodiscard]] bool has_hidden_text() const {
@@ -73,7 +80,7 @@ struct Conversation {
   [[nodiscard]] Key identity(const Hasher& hasher) const;
 
   const std::shared_ptr<const Request> request;
-  const Key scope;  // tenant, model and adapters
+  const Key scope;  // tenant, model, adapters and the client's salt
   const Canonical canonical;
   const std::shared_ptr<router::Index::Scope> records;
   const router::History::Policy policy{.keep_sampled = false};

@@ -7,12 +7,20 @@
 
 namespace warmline::workers {
 
+std::optional<std::string> Services::with_own_ids(const Request& request, const Rope& body) const {
+  const Key own = partition(request).key;
+  if (!own || !has_media_ids(request.body)) return std::nullopt;
+  return with_own_media_ids(body.str(), replicas.salter, own);
+}
+
 std::string Engine::pass(const Request& request, const Cancelled& cancelled) const {
   const config::Timeouts& timeouts = services.settings->timeouts;
   BodyEdits edits;
   edits.set("model", json::quote(profile_.model));
-  HttpReply reply = endpoint->http(timeouts).post(request.path, worker_body(request.body, edits).str(),
-                                                  {timeouts.worker_first_token, cancelled});
+  const Rope body = worker_body(request.body, edits);
+  HttpReply reply =
+      endpoint->http(timeouts).post(request.path, services.with_own_ids(request, body).value_or(body.str()),
+                                    {timeouts.worker_first_token, cancelled});
   if (reply.status == 200) return std::move(reply.body);
   // These routes do nothing but read the request.
   throw worker_error(reply.status == 500 ? 400 : reply.status, reply.body);

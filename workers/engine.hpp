@@ -8,9 +8,12 @@
 #include "transcript/option_rules.hpp"
 #include "workers/endpoint.hpp"
 #include "workers/engine_names.hpp"
+#include "workers/model_names.hpp"
+#include "workers/partition.hpp"
 #include "workers/pool.hpp"
 #include "workers/route_reader.hpp"
 #include "workers/session.hpp"
+#include "workers/snapshots/identities.hpp"
 #include "workers/snapshots/manager.hpp"
 #include "workers/text_cache.hpp"
 
@@ -34,10 +37,17 @@ struct Services {
   router::Scheduler& scheduler;
   router::FleetStore& store;
   SnapshotManager& snapshots;
+  Identities& identities;
   TextCache& texts;
   Pool& pool;
   Replicas replicas;
   bool stopped_cleanly = false;  // so the stored frontiers are true
+
+  [[nodiscard]] Partition partition(const Request& request) const {
+    return partition_of(*settings, replicas.salter, request);
+  }
+  // The text of a body that was made from the request, if the ids of its media have to change.
+  [[nodiscard]] std::optional<std::string> with_own_ids(const Request& request, const Rope& body) const;
 
   // For calls that no request waits for.
   [[nodiscard]] CallOptions in_background(std::chrono::milliseconds timeout) const {
@@ -50,8 +60,9 @@ struct Services {
 // What a probe found that an engine can do.
 struct Profile {
   std::string engine;
-  std::string summary;       // for the log
-  std::string model;         // the name that its requests carry
+  std::string summary;  // for the log
+  std::string model;    // the name that its requests carry
+  ModelNames names;
   std::size_t context = 0;   // the most tokens of one request; 0: unknown
   std::string process;       // a name for it; empty if restarts do not show
   std::string lasting_name;  // by which replicas know it, if not by its address
@@ -67,7 +78,6 @@ struct Profile {
   bool answers_while_busy = false;  // so one that fails its checks hangs
   std::string kind;                 // of its model, as in ModelFacts
   Key identity;                     // of its snapshots
-  std::string portable_identity;    // equal on any host whose engine can restore them
   bool hands_over = false;          // it is a host that can give its conversations to another, and take some
 };
 
@@ -104,6 +114,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   // One call at a time.
   [[nodiscard]] virtual Status check() = 0;
   [[nodiscard]] virtual SharedLoad shared_load() const { return {}; }
+  // Equal on any host whose engine can restore its snapshots. Empty if none is known to; nothing while its weights are
+  // being hashed.
+  [[nodiscard]] virtual std::optional<std::string> portable_identity() const { return ""; }
   // Something else uses its slots, so none is leased.
   [[nodiscard]] virtual bool is_contested() const { return false; }
 

@@ -15,6 +15,7 @@ inline constexpr std::string_view handover_route = "/v1/warmline/handover/";
 // Request headers, in lower case.
 inline constexpr std::string_view front_header = "x-warmline-front";  // the front's id for the request
 inline constexpr std::string_view tenant_header = "x-warmline-tenant";
+inline constexpr std::string_view cache_group_header = "x-warmline-cache-group";
 inline constexpr std::string_view paging_header = "x-warmline-paging";
 inline constexpr std::string_view continue_header = "x-warmline-continue";  // with any value: Caller::continues_reply
 inline constexpr std::string_view priority_header = "x-warmline-priority";  // "low" or "high"

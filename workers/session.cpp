@@ -37,7 +37,7 @@ std::optional<std::size_t> Session::slot() const {
   return lease->grant.slot ? std::optional(lease->grant.slot->index) : std::nullopt;
 }
 
-BodyEdits Session::common_edits(std::string_view model, bool streams, bool without_output_limit) const {
+BodyEdits Session::common_edits(std::string_view model, bool streams) const {
   const json::Value body = asked().body;
   BodyEdits edits;
   if (std::string name = json::quote(model); body["model"].raw() != name) edits.set("model", std::move(name));
@@ -45,10 +45,6 @@ BodyEdits Session::common_edits(std::string_view model, bool streams, bool witho
   if (const json::Value options = body["stream_options"]; streams && !options["include_usage"].is_true())
     edits.set("stream_options", json::Object(options, {"include_usage"}).flag("include_usage", true).str());
   if (!asked().loaded_tools.empty()) edits.remove(loaded_tools_field);
-  if (without_output_limit) {
-    edits.set("max_tokens", asked().has_raw_prompt ? "null" : "");  // there, a missing limit means 16
-    edits.remove("max_completion_tokens");
-  }
   return edits;
 }
 

@@ -21,6 +21,7 @@ struct WorkerRequest {
   std::vector<std::pair<std::string_view, std::string>> headers;
   bool echoes_ids = false;                   // the reply has token ids that the client did not ask for
   std::optional<config::Duration> patience;  // for the first output, if that is void when it comes later
+  std::string_view whole_form;               // an unstreamed reply to the same request, if this one has to be streamed
 };
 
 // What a turn reused, and why not more. Counts are of tokens.
@@ -34,12 +35,6 @@ struct Outcome {
   std::size_t saved = 0;                // that, less what warmline had prefilled itself
   std::string served_by;                // the worker's own worker, if it has such
   std::optional<std::string> paging;    // what the worker did of it, if it tells
-};
-
-// What may be given up for a prompt that the engine has found too long, in this order.
-struct OverflowCures {
-  bool output_limit = false;  // some engines count it against the context
-  bool hidden_text = true;    // it takes room that the client never sent
 };
 
 // Gives the value of a response's header, by its name in lower case.
@@ -57,19 +52,20 @@ class Session {
   // Saves, restores and marks. Blocks, and throws Error.
   virtual void prepare(const std::function<bool()>& /*cancelled*/) {}
   // From here on, the worker counts as holding the prompt, unless it refuses.
-  [[nodiscard]] WorkerRequest request(bool without_output_limit) {
+  [[nodiscard]] WorkerRequest request() {
     lease->untouched = false;
-    return write_request(without_output_limit);
+    return write_request();
   }
   virtual void hear(const ResponseHeaders& /*headers*/) {}
   [[nodiscard]] virtual std::optional<std::size_t> told_prompt_tokens() const { return std::nullopt; }
-  // Of the prefills that `prepare` ordered.
-  [[nodiscard]] Usage earlier_usage() const { return {.cached_before = reused_first, .seconds_before = ordered_s}; }
+  // Of the prefills that `prepare` ordered, and the most cached tokens that the client may be told of.
+  [[nodiscard]] virtual Usage earlier_usage() const {
+    return {.cached_before = reused_first, .seconds_before = ordered_s};
+  }
 
   // Either the worker refused, with this status, and then with a body that may stand for another error.
   virtual void refused(int status);
   [[nodiscard]] virtual Error meaning_of(Error refusal) const { return refusal; }
-  [[nodiscard]] virtual OverflowCures overflow_cures() const { return {.output_limit = true}; }
   // After any failure before the first output: true if the session has a plainer request for the same worker.
   [[nodiscard]] virtual bool fall_back(const Error& /*error*/) { return false; }
   // Failing that, whether the refusal may be of the way in which sampled text was continued.
@@ -88,9 +84,9 @@ class Session {
  protected:
   Session(router::SharedLease granted, Prompt described, const Endpoint& worker);
 
-  [[nodiscard]] virtual WorkerRequest write_request(bool without_output_limit) = 0;
+  [[nodiscard]] virtual WorkerRequest write_request() = 0;
   // What every engine needs: its name for the model, and a stream with its counts if `streams`.
-  [[nodiscard]] BodyEdits common_edits(std::string_view model, bool streams, bool without_output_limit) const;
+  [[nodiscard]] BodyEdits common_edits(std::string_view model, bool streams) const;
   [[nodiscard]] const Request& asked() const { return *prompt.conversation->request; }
 
   router::SharedLease lease;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/text.hpp"
+#include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
 
@@ -43,6 +44,7 @@ void adopt_from_front(const config::Config& config, const http::Head& head, bool
     caller.priority = priority == "high" ? config::Priority::high : config::Priority::low;
   if (trusted && takes_id) caller.id = id;
   if (!tenant.empty()) caller.tenant = tenant;
+  if (!tenant.empty()) caller.cache_group = head.field(workers::host::cache_group_header);
 }
 
 void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_tokens, http::Fields& fields) {
@@ -69,13 +71,18 @@ std::string HostStatus::json(const config::Tenant& asker) const {
     json::Object entry;
     entry.text("id", model->name()).number("load", all.requests).number("capacity", all.slots);
     entry.number("context", residence.facts.context).text("kind", residence.facts.kind);
+    const workers::ModelNames& names = fleet.other_names(*model);
+    json::Array listed;
+    for (const std::string& name : names.listed) listed.raw(json::quote(name));
+    entry.text("other_names", workers::other_names_words.at(static_cast<std::size_t>(names.others)))
+        .raw("names", listed.str());
     models.add(entry.raw("aliases", model->aliases_json()));
   }
   json::Object status;
   status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);
   status.flag("draining", activity.draining).flag("takes_tenants", speaks_for_others(*settings, tenant));
   status.flag("hands_over", may_move_conversations(*settings, tenant));
-  return status.flag("isolates_tenants", !settings->tenants.empty()).raw("models", models.str()).str();
+  return status.raw("models", models.str()).str();
 }
 
 }  // namespace warmline::proxy

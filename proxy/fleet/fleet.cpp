@@ -154,9 +154,16 @@ SharedModel Fleet::model_named(std::string_view name) const {
 
 SharedModel Fleet::find_model(std::string_view name) const {
   if (SharedModel model = model_named(name)) return model;
-  if (SharedModel model = model_named(settings_->default_model)) return model;
-  const std::shared_lock lock(mutex_);
-  return models_.size() == 1 ? models_.front() : nullptr;
+  SharedModel model = model_named(settings_->default_model);
+  if (const std::shared_lock lock(mutex_); !model && models_.size() == 1) model = models_.front();
+  return model && other_names(*model).takes(name) ? model : nullptr;
+}
+
+// A model that is listed under its worker's name is the default only because that worker came first.
+const workers::ModelNames& Fleet::other_names(const Model& model) const {
+  static const workers::ModelNames any;
+  const bool is_chosen = model.config().answers_to(settings_->default_model) && model.config().listed_as.empty();
+  return is_chosen ? any : model.abilities().names;
 }
 
 std::vector<SharedModel> Fleet::models() const {

@@ -21,8 +21,10 @@ class Fleet {
   void drop_model(const Model& model);
   // By its name or an alias. Null if there is none.
   [[nodiscard]] SharedModel model_named(std::string_view name) const;
-  // The same, but the default model, or a sole one, answers to any name.
+  // The same, but the default model answers to any name, and a sole one to those that its engines would take.
   [[nodiscard]] SharedModel find_model(std::string_view name) const;
+  // What the model answers to as a sole one, beside its name and aliases.
+  [[nodiscard]] const workers::ModelNames& other_names(const Model& model) const;
   [[nodiscard]] std::vector<SharedModel> models() const;
   // These two include what is retired.
   [[nodiscard]] std::vector<SharedModel> all_models() const;

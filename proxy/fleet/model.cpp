@@ -96,7 +96,9 @@ void Model::update_abilities() {
            .keyed_by_workers = (first || all.keyed_by_workers) && can.keys_transcripts,
            .continues_answers = all.continues_answers && can.continues_answers,
            .continues_calls = all.continues_calls && can.continues_calls,
-           .options = first || all.options == can.options ? can.options : OptionRules()};
+           .options = first || all.options == can.options ? can.options : OptionRules(),
+           .names = all.names};
+    all.names.narrow(can.names);
     first = false;
   }
   // An unloaded model will come back as it was.

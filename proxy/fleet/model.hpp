@@ -16,6 +16,7 @@ struct Abilities {
   bool continues_answers = true;
   bool continues_calls = true;
   OptionRules options;
+  workers::ModelNames names;
 
   bool operator==(const Abilities&) const = default;
 };

@@ -113,6 +113,7 @@ void ChangeWatch::redo_void_snapshots(const SharedModel& model) {
     if (!worker->checked) return;
     const std::shared_ptr<const workers::Engine> engine = worker->engine();
     if (!engine || !engine->profile().identity) continue;
+    if (!engine->portable_identity()) return;  // its weights may yet turn out to be those of the old snapshots
     identities.insert(engine->profile().identity);
     templates.insert(engine->profile().template_id);
   }

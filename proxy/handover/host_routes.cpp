@@ -172,7 +172,7 @@ std::string HandoverRoutes::export_copy(const Call& call) {
     // An image's tokens are this host's own.
     if (!found || found->position <= copy->snapshot.position || text_prefix(*found->tokens) < found->tokens->size())
       continue;
-    copy->snapshot = {engine->profile().portable_identity,
+    copy->snapshot = {engine->portable_identity().value_or(""),
                       *found->tokens,
                       found->position,
                       found->checkpoints,
@@ -213,7 +213,7 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
     if (!member->takes_turns() || identity) continue;
     worker = member;
     const std::shared_ptr<const workers::Engine> engine = member->engine();
-    if (!offered.identity.empty() && engine->profile().portable_identity == offered.identity)
+    if (!offered.identity.empty() && engine->portable_identity() == offered.identity)
       identity = engine->profile().identity;
   }
   IdlePrefiller::Job otherwise{call.model, call.head_only ? "join" : "move", unix_now() - Seconds(copy->age_s)};
@@ -228,7 +228,7 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
   }
 
   const json::Document options("{" + copy->options + "}");
-  const Key scope = scope_of(parser.hasher, copy->tenant, call.model->name(), options["lora"]);
+  const Key scope = scope_of(parser.hasher, copy->tenant, call.model->name(), options.root());
   const router::Snapshot snapshot{
       .key = workers::kv_digest(parser.hasher, scope, identity, offered.tokens, offered.position).key(),
       .scope = scope,

@@ -49,7 +49,7 @@ void Attempt::commit_request(bool keeps_recent) {
 }
 
 http::Task<> Attempt::forward(const Channel& channel) {
-  const workers::WorkerRequest request = session_->request(channel.without_output_limit);
+  const workers::WorkerRequest request = session_->request();
   http::Fields fields = worker->credentials();
   for (const auto& [name, value] : request.headers) fields.add(name, value);
   for (const auto& [name, value] : conversation_->request->caller.trace_headers) fields.add(name, value);
@@ -76,7 +76,7 @@ http::Task<> Attempt::forward(const Channel& channel) {
   if (is_huge(conversation_->request->sent.raw()) || !ran_in_memory(commit))
     co_await channel.waiting.finish_on_pool(commit);
   Reply blank{.context = engine->profile().context, .usage = session_->earlier_usage()};
-  co_await channel.relay.receive(call, request.streams, request.echoes_ids, std::move(blank));
+  co_await channel.relay.receive(call, request, std::move(blank));
 }
 
 bool Attempt::first_output() {

@@ -15,7 +15,6 @@ struct Channel {
   Relay& relay;
   TurnReport& report;
   const config::Timeouts& timeouts;
-  bool without_output_limit = false;
   bool keeps_recent = false;
 };
 

@@ -116,8 +116,9 @@ bool asks_for_several(json::Value body, Route route) {
 
 }  // namespace
 
-Key scope_of(const Hasher& hasher, std::string_view tenant, std::string_view model, json::Value adapters) {
-  return Digest(hasher).add(tenant).add(model).add(adapters ? json::digest(hasher, adapters) : Key{}).key();
+Key scope_of(const Hasher& hasher, std::string_view tenant, std::string_view model, json::Value request) {
+  const Key adapters = request["lora"] ? json::digest(hasher, request["lora"]) : Key{};
+  return narrowed(Digest(hasher).add(tenant).add(model).add(adapters).key(), request, hasher);
 }
 
 Received::~Received() { http::SpareBodies::of_thread().give(body); }
@@ -140,6 +141,8 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
                                                          settings->limits.json_depth, request.caller.tenant);
   const json::Value sent = request.sent = reading.outline().root();
   if (!sent.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
+  // Which other names a sole model answers to shows only once its engine has started.
+  if (model && fleet.models() == std::vector{model}) find_model(fleet, request.caller, sent["model"]);
   parsed->model = model ? std::move(model) : find_model(fleet, request.caller, sent["model"]);
   model_name = parsed->model->name();
   parsed->tuning = &*parsed->model->settings->tuning;
@@ -193,7 +196,7 @@ std::shared_ptr<workers::Conversation> Parser::key(const std::shared_ptr<Parsed>
   const std::shared_ptr<const workers::Request> request(parsed, &parsed->request);
   const std::string& tenant = request->caller.tenant;
   const std::string& name = parsed->model->name();
-  const Key scope = scope_of(hasher, tenant, name, request->body["lora"]);
+  const Key scope = scope_of(hasher, tenant, name, request->body);
   const Abilities& can = parsed->model->abilities();
   Recognizer::Reading& reading = parsed->own ? *parsed->own : parsed->as_sent.value();
   if (!request->transcript || can.keyed_by_workers) {
@@ -204,9 +207,8 @@ std::shared_ptr<workers::Conversation> Parser::key(const std::shared_ptr<Parsed>
   Canonical canonical = reading.canonicalize(*request->transcript, tuning.drift, tenant, name);
   auto records = std::make_shared<router::Index::Scope>(index, tenant, name, unix_now());
   if (canonical.options) router::key_by_meaning(canonical, can.options.digest(request->body, hasher), hasher, *records);
-  const bool has_tools = !request->transcript->tools().empty() || !request->loaded_tools.empty();
-  const bool live =
-      tuning.continuation == config::Continuation::live && (has_tools ? can.continues_calls : can.continues_answers);
+  const bool live = tuning.continuation == config::Continuation::live &&
+                    (request->has_tools() ? can.continues_calls : can.continues_answers);
   return std::make_shared<workers::Conversation>(
       request, scope, std::move(canonical), std::move(records), hasher,
       router::History::Policy{live, tuning.drift.tidied_calls(), true, &tuning.drift}, live);

@@ -53,7 +53,7 @@ struct ReplyForm {
 
 // What slots and snapshots are kept apart by.
 [[nodiscard]] Key scope_of(const Hasher& hasher, std::string_view tenant, std::string_view model,
-                           json::Value adapters = {});
+                           json::Value request = {});
 
 // Its calls throw Error. They read the store, and may be repeated if that throws.
 struct Parser {

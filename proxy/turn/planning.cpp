@@ -1,6 +1,7 @@
 #include "proxy/turn/planning.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "transcript/dialects/chat_writer.hpp"
 
@@ -35,6 +36,13 @@ void estimate_prefixes(router::RouteRequest& route, const router::History& histo
     route.prefixes.push_back({key += link.kv, tokens});
   }
   route.estimated_tokens = tokens;
+}
+
+// The decoder of a split turn always streams. These fields ask for what no whole reply could be put together from.
+bool can_be_assembled(json::Value body) {
+  return std::ranges::none_of(
+      std::array{"logprobs", "prompt_logprobs", "echo", "return_token_ids", "return_prompt_text"},
+      [&](const char* field) { return body[field] && body[field].raw() != "false"; });
 }
 
 // The engines that are up: the conversation's own first, then the rest in turn.
@@ -108,9 +116,8 @@ workers::Prompt estimate_prompt(const Model& model, std::shared_ptr<workers::Con
   }
   prompt.route.priority = static_cast<int>(request.caller.priority);
   prompt.route.streams = request.streams;
-  // The decoder's reply is always streamed, and a whole one that is made of it has one choice and no logprobs.
   prompt.route.may_split =
-      conversation->history && !request.wants_several && (request.streams || !request.body["logprobs"].is_true());
+      conversation->history && !request.wants_several && (request.streams || can_be_assembled(request.body));
   prompt.conversation = std::move(conversation);
   return prompt;
 }

@@ -10,7 +10,8 @@ namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t max_reply_bytes = 256 * config::mib;
-constexpr std::size_t max_held_chunks = 16;
+constexpr std::size_t max_held_bytes = config::mib;
+constexpr std::size_t max_results = 1U << 20U;
 
 Error broken(const std::string& cause) {
   return {Fault::erred, 502, "worker_bad_reply", "the worker's reply " + cause};
@@ -51,8 +52,8 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
   co_return worker_error(call.head().status, body);
 }
 
-http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank) {
-  echoes_ids_ = echoes_ids;
+http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest& request, Reply blank) {
+  echoes_ids_ = request.echoes_ids;
   reply_ = std::move(blank);
   pattern_ = {};
   gaps_ = {};
@@ -60,14 +61,16 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_
   held_.clear();
   body_.clear();
   has_output_ = ended_ = false;
-  if (!as_stream) {
+  has_ended_.clear();
+  if (!request.streams) {
     co_await read_all(call, body_);
-    if (echoes_ids) body_ = reply_.ids.take_from(body_);
+    if (echoes_ids_) body_ = reply_.ids.take_from(body_);
     take_whole();
     co_return;
   }
   if (!call.head().field("content-type").starts_with("text/event-stream"))
     throw broken("is not the stream that was asked for");
+  if (!form.streams) whole_ = std::make_unique<WholeCompletion>(json::Outline::lenient(request.whole_form).root());
   EventReader events;
   while (!call.done()) {
     try {
@@ -76,8 +79,9 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_
       if (!ended_) throw;
       break;
     }
-    while (const auto event = events.next()) echoes_ids ? take_without_ids(*event) : take(*event);
-    if (events.buffered() + size_of(reply_) + out_.size() > max_reply_bytes) throw broken("is too large");
+    while (const auto event = events.next()) echoes_ids_ ? take_without_ids(*event) : take(*event);
+    const std::size_t size = events.buffered() + size_of(reply_) + out_.size() + (whole_ ? whole_->size_bytes() : 0);
+    if (size > max_reply_bytes || has_ended_.size() > max_results) throw broken("is too large");
     if (has_output_) call.output_seen();
     // The end waits until the reply is recorded, as a client may answer it at once.
     if (!out_.empty() && ((reply_.finish_reason.empty() && !ended_) || form.wants_several)) {
@@ -85,8 +89,22 @@ http::Task<> Relay::receive(http::WorkerCall& call, bool as_stream, bool echoes_
       recycle(out_);
     }
   }
-  if (!ended_ && reply_.finish_reason.empty()) throw worker_died("the worker's stream ended before its reply did");
-  if (!form.streams) body_ = whole_completion(json::Outline::lenient(body_).root(), reply_);
+  if (!ended_ && !has_all_results()) throw worker_died("the worker's stream ended before its reply did");
+  if (whole_) body_ = std::exchange(whole_, nullptr)->str(reply_);
+}
+
+bool Relay::has_all_results() const {
+  if (!form.wants_several) return !reply_.finish_reason.empty();
+  return !has_ended_.empty() && std::ranges::all_of(has_ended_, [](const auto& result) { return result.second; });
+}
+
+// A chunk of the engine's own format has no choices, and no [DONE] follows the last.
+void Relay::follow_results(json::Value chunk) {
+  const bool stops = form.route == Route::infill && chunk["stop"].is_true();
+  if (!form.wants_several) return static_cast<void>(ended_ = stops);
+  if (form.route == Route::infill) has_ended_[chunk["index"].count().value_or(0)] |= stops;
+  for (const json::Value choice : chunk["choices"])
+    has_ended_[choice["index"].count().value_or(0)] |= !choice["finish_reason"].escaped().empty();
 }
 
 std::optional<std::string> Relay::renamed(json::Value response) const {
@@ -129,7 +147,7 @@ void Relay::take(const Event& event) {
   constexpr std::string_view old_error_field = "error:";  // in place of `data`, from older engines
   if (event.raw.starts_with(old_error_field)) throw worker_error(200, event.raw.substr(old_error_field.size()));
   if (event.data == "[DONE]") ended_ = true;
-  if (event.data.empty() || ended_) return;
+  if (event.data.empty() || event.data == "null" || ended_) return;  // null: an engine has begun a further result
   const json::Outline outline = json::Outline::lenient(event.data);
   const json::Value chunk = outline.root();
   if (!chunk.is_object()) throw broken("holds an event that is not JSON");
@@ -149,26 +167,24 @@ void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
     cached_ = progress["cache"].count();
     prompt_tokens_ = progress["total"].count();
   }
-  const bool is_native = form.route == Route::infill;  // its chunks have no choices, and no [DONE] follows
-  const bool output = reply_.absorb(chunk) || (is_native && !progress);
-  if (is_native && chunk["stop"].is_true()) ended_ = true;
+  const bool output = reply_.absorb(chunk) || (form.route == Route::infill && !progress);
+  follow_results(chunk);
   require_not_aborted(reply_);
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
   if (is_as_sent) pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output) note_output();
   if (!form.streams) {
-    body_ = event.data;
+    whole_->absorb(chunk);
   } else if (has_output_ || (progress && form.wants_progress)) {
     open();
-    for (const std::string& raw : std::exchange(held_, {})) {
-      EventReader earlier;
-      earlier.feed(raw);
-      form.writer->chunk(raw, json::Outline::lenient(earlier.next()->data).root(), Reply(), out_);
-    }
+    EventReader earlier;
+    earlier.feed(std::exchange(held_, {}));
+    while (const std::optional<Event> held = earlier.next())
+      form.writer->chunk(held->raw, json::Outline::lenient(held->data).root(), Reply(), out_);
     form.writer->chunk(event.raw, chunk, reply_, out_);
-  } else if (!progress && held_.size() < max_held_chunks) {
-    held_.emplace_back(event.raw);
+  } else if (!progress && held_.size() < max_held_bytes) {
+    held_ += event.raw;
   }
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -9,7 +11,9 @@
 #include "proxy/turn/parsing.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/chunk_pattern.hpp"
+#include "transcript/dialects/whole_completion.hpp"
 #include "transcript/sse.hpp"
+#include "workers/session.hpp"
 
 namespace warmline::proxy {
 
@@ -32,9 +36,9 @@ class Relay {
   void name_model(std::string name) { model_ = std::move(name); }
   // The Retry-After of a refusal that follows.
   void ask_to_wait(std::string seconds) { retry_after_ = std::move(seconds); }
-  // Reads a reply whose head is in. Its end is held back until `finish`. With `echoes_ids`, its token ids are kept from
-  // the client. `blank` has what is known of it beforehand. Throws Error.
-  http::Task<> receive(http::WorkerCall& call, bool as_stream, bool echoes_ids, Reply blank);
+  // Reads the reply to `request`, whose head is in. Its end is held back until `finish`. `blank` has what is known of
+  // it beforehand. Throws Error.
+  http::Task<> receive(http::WorkerCall& call, const workers::WorkerRequest& request, Reply blank);
   // Reads a worker's refusal.
   http::Task<Error> receive_error(http::WorkerCall& call);
 
@@ -59,6 +63,8 @@ class Relay {
   void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
   void take_without_ids(const Event& event);
   void take_whole();
+  void follow_results(json::Value chunk);
+  [[nodiscard]] bool has_all_results() const;
   [[nodiscard]] std::optional<std::string> renamed(json::Value response) const;
 
   http::Exchange& client_;
@@ -74,8 +80,10 @@ class Relay {
   std::optional<std::size_t> prompt_tokens_;
   ChunkPattern pattern_;
   std::optional<std::size_t> cached_;
-  std::vector<std::string> held_;  // chunks from before the first output
-  std::string body_;               // the whole reply, or the latest chunk
+  std::string held_;                        // events from before the first output
+  std::string body_;                        // the whole reply
+  std::unique_ptr<WholeCompletion> whole_;  // while a stream is read for a client that wants none
+  std::map<std::size_t, bool> has_ended_;   // of several results, by index
   std::string retry_after_;
   Times gaps_;
   http::Clock::time_point last_output_;

@@ -285,8 +285,7 @@ class Turn {
     report_.granted_s = watch_.seconds();
     report_.prepare_s = 0;
     if (placement != nullptr) placement->note(*attempt.engine, lease->grant);
-    const Channel channel{client_,       waiting_, *relay_, report_, settings_->timeouts, without_output_limit_,
-                          keeps_recent()};
+    const Channel channel{client_, waiting_, *relay_, report_, settings_->timeouts, keeps_recent()};
     co_await attempt.run(std::move(lease), std::move(prompt), channel);
     co_return true;
   }
@@ -389,19 +388,10 @@ class Turn {
   }
 
   bool has_cure(const Error& error, Failover& failover) {
-    if (error.fault() == Fault::overflow) return make_room();
+    if (error.fault() == Fault::overflow) return drops_hidden_text_ = conversation_->has_hidden_text();
     const workers::Session* session = attempt_->session();
     if (error.is_refusal()) return session != nullptr && session->may_blame_splice() && !std::exchange(plainly_, true);
     return failover.allows_retry(*attempt_->worker, report_.attempts, settings_->limits.retries);
-  }
-
-  bool make_room() {
-    const workers::OverflowCures cures = attempt_->session()->overflow_cures();
-    const json::Value body = conversation_->request->body;
-    const bool limited = body["max_tokens"] || body["max_completion_tokens"];
-    if (cures.output_limit && limited && !std::exchange(without_output_limit_, true)) return true;
-    drops_hidden_text_ = cures.hidden_text && conversation_->has_hidden_text();
-    return drops_hidden_text_;
   }
 
   void fail(const Error& error) {
@@ -464,7 +454,6 @@ class Turn {
   std::optional<SharedResponses> shared_;
   std::optional<Relay> relay_;
   std::optional<Attempt> attempt_;
-  bool without_output_limit_ = false;
   bool drops_hidden_text_ = false;
   bool plainly_ = false;
   bool finished_ = false;

@@ -126,6 +126,10 @@ void FleetStore::put_probe(std::uint64_t worker, std::string_view results) {
   database_.put(fmt::format("p/{:016x}", worker), results);
 }
 
+void FleetStore::put_note(Key name, std::string_view text) { database_.put("note/" + name.hex(), text); }
+
+std::string FleetStore::note(Key name) const { return database_.get("note/" + name.hex()).value_or(""); }
+
 std::string FleetStore::probe(std::uint64_t worker) const {
   return database_.get(fmt::format("p/{:016x}", worker)).value_or("");
 }

@@ -35,6 +35,10 @@ class FleetStore {
   void put_probe(std::uint64_t worker, std::string_view results);
   [[nodiscard]] std::string probe(std::uint64_t worker) const;
 
+  // A short text about an engine or its files. Empty if there is none.
+  void put_note(Key name, std::string_view text);
+  [[nodiscard]] std::string note(Key name) const;
+
  private:
   Database& database_;
   const Hasher& hasher_;

@@ -87,6 +87,12 @@ def continues(later, earlier):
     return counts(later.answer)[1] == (prompt + completion - 1) // BLOCK * BLOCK
 
 
+def members(reply):
+    """The names in a whole chat completion, its choice and its message."""
+    choice = reply["choices"][0]
+    return {*reply, *choice, *choice["message"]}
+
+
 def question(text, **fields):
     return {"model": "m", "temperature": 0, "max_tokens": 120, "messages": [{"role": "user", "content": text}]} | fields
 
@@ -215,6 +221,18 @@ def test_tenants_share_no_blocks(lab, engine):
         proxy.chat(body, {"Authorization": f"Bearer {name}-key-0123456789"}).ok() for name in ("ann", "bob", "ann")
     ]
     assert [counts(answer)[1] > 0 for answer in answers] == [False, False, True]
+
+
+def test_a_clients_salt_narrows_its_cache(lab, engine):
+    proxy, body = before(lab, (engine, {"kv_events": "auto"})), question(filler(600, "salts"))
+    answers = [proxy.chat(body | {"cache_salt": salt}).ok() for salt in ("ann", "bob", None, "ann")]
+    assert [counts(answer)[1] > 0 for answer in answers] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("name", ["m", "mistyped", "m:mistyped"])
+def test_a_sole_model_answers_to_the_names_that_its_engine_does(lab, engine, name):
+    body = question("Hi.", model=name, max_tokens=1)
+    assert (before(lab, engine).chat(body).status == 200) == (engine.chat(body).status == 200)
 
 
 def test_no_client_sets_control_fields(lab, engine):
@@ -410,6 +428,15 @@ def test_only_long_prefills_are_split(lab, engines, stream):
     _, there, here = computed()
     assert (2500 < there < 3200, here <= 1) == (True, True)
     assert (proxy.metric("splits_total", outcome="ok"), proxy.metric("splits_total", outcome="failed")) == (2, 0)
+
+
+def test_an_unstreamed_split_turn_has_every_member_of_a_whole_one(lab, engines):
+    prefiller, decoder = engines("prefiller", "decoder")
+    proxy, body = before(lab, (prefiller, {"role": "prefill"}), decoder), question(filler(3000, "members"))
+    split, whole = proxy.chat(body).ok().json(), decoder.chat(body).ok().json()
+    assert proxy.metric("splits_total", outcome="ok") == 1
+    assert members(split) >= members(whole)
+    assert split["choices"][0]["message"]["content"] == whole["choices"][0]["message"]["content"]
 
 
 def test_a_split_turn_has_the_logprobs_of_a_whole_one(lab, engines):

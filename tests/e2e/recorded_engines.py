@@ -46,7 +46,7 @@ class Recorded(StandIn):
         self.recording = json.loads((ROOT / "tests/batching/recorded" / f"{engine}.json").read_text())
         self.served, self.cache = [], []
         self.takes_ids = self.tokenizes = True
-        self.edit = lambda text: text
+        self.edit, self.render = lambda text: text, render
         super().__init__(self.answer)
         self.pages = {route: text.encode() for route, text in self.recording["pages"].items()}
         self.sampled = json.loads(re.search(r'"(?:token|output)_ids":\[?(\[.*?\])', self.recording["whole"])[1])
@@ -62,13 +62,15 @@ class Recorded(StandIn):
         if any(message["role"] == "system" for message in body.get("messages", ())[1:]):
             status, text = self.recording["refusals"]["late_system"]
             return call.send_json(text.encode(), status)
-        ids = tokenize(body["prompt"] if "prompt" in body else render(body))
+        ids = tokenize(body["prompt"] if "prompt" in body else self.render(body))
         if call.path == "/tokenize":
             return call.send_json({"tokens": ids, "count": len(ids)})
         if (body.get("max_tokens") or 0) > 8192:
             status, text = self.recording["refusals"]["output_limit"]
             return call.send_json(text.encode(), status)
         given = body.get("input_ids") or body.get("kv_transfer_params", {}).get("prompt_token_ids")
+        # vLLM 0.36 does so for the first. The second stands for a field that a later release may add.
+        given = None if body.get("return_prompt_text") or body.get("ignores_ids") else given
         text = self.reply_to(given if given and self.takes_ids else ids, "stream" if body.get("stream") else "whole")
         if not any(name.startswith("return_") for name in body):
             text = re.sub(r',"(\w*token_ids|sglext)":(\[[\d,]*\]|\{.*?\})', "", text)

@@ -2,10 +2,11 @@
 
 import json
 import re
+import threading
 
 import pytest
 
-from tests.batching.suite import before, cached_by_events, continues, question, step
+from tests.batching.suite import before, cached_by_events, continues, members, question, step
 from tests.e2e.agent import Agent, filler
 from tests.e2e.recorded_engines import Publisher, Recorded, render, tokenize
 
@@ -51,9 +52,78 @@ def test_an_engine_that_stops_taking_ids_is_sent_no_more(lab, engine):
     proxy, agent = before(lab, engine), Agent("ignored")
     step(agent, proxy)
     engine.takes_ids = False
-    step(agent, proxy), step(agent, proxy)
-    assert "does not serve the token ids" in proxy.log
+    step(agent, proxy)
+    proxy.wait_for(lambda: "does not serve the token ids" in proxy.log, "the probe")
+    step(agent, proxy)
     assert not {"input_ids", "kv_transfer_params"} & set(engine.chats[-1].body)
+
+
+@pytest.mark.parametrize("field", ["return_prompt_text", "ignores_ids"])
+def test_one_request_whose_ids_are_ignored_costs_nobody_else_their_continuation(lab, engine, field):
+    proxy, odd, other = before(lab, engine), Agent("odd"), Agent("other")
+    step(odd, proxy)
+    calls = len(engine.chats)
+    step(odd, proxy, **{field: True})
+    proxy.wait_for(lambda: len(engine.chats) == calls + 1 + (field == "ignores_ids"), "the probe")
+    first = step(other, proxy)
+    assert continues(step(other, proxy), first)
+
+
+def numbering(since):
+    """Renders each result with the number of its call, from call `since` on."""
+
+    def numbered(body):
+        messages, calls = [], 0
+        for message in body["messages"]:
+            calls += len(message.get("tool_calls") or ())
+            tells = message["role"] == "tool" and calls >= since
+            messages.append(message | {"content": f"Call {calls}: {message['content']}"} if tells else message)
+        return render(body | {"messages": messages})
+
+    return numbered
+
+
+def numbers(engine):
+    text = bytes(token for token in engine.served[-1] if token < 256).decode(errors="replace")
+    return [int(number) for number in re.findall(r"Call (\d+)", text)]
+
+
+@pytest.mark.parametrize("since", [1, 6])
+def test_results_keep_their_numbers_in_a_template_that_counts_calls(lab, engine, since):
+    engine.render = numbering(since)
+    proxy, agent = before(lab, engine), Agent("counted")
+    assert ("depends on earlier calls" in proxy.log) == (since == 1)
+    for turn in range(9):
+        step(agent, proxy)
+        assert numbers(engine) == list(range(since, turn + 1))
+
+
+def test_a_long_history_is_checked_beside_its_turn(lab, engine):
+    engine.render = numbering(6)
+    engine.pages["/v1/models"] = engine.pages["/v1/models"].replace(b"8192", b"131072")
+    proxy, agent = before(lab, engine), Agent("long", 70_000)
+    whole_histories = threading.Event()
+
+    def answer(call):
+        if call.path == "/tokenize" and len(call.raw) > 70_000:
+            whole_histories.wait(60)
+        engine.answer(call)
+
+    engine.behave = answer
+    turns = [step(agent, proxy) for _ in range(2)]
+    assert proxy.report(turns[1].answer)["spliced"]
+    whole_histories.set()
+    while not proxy.metric("cache_failures_total", step="splice_check"):
+        assert len(agent.messages) < 100
+        step(agent, proxy)
+    step(agent, proxy)
+    assert numbers(engine) == list(range(6, len(agent.messages) // 2 - 1))
+
+
+@pytest.mark.parametrize("field", ["watermarking", "watermark"])
+def test_no_client_switches_off_the_watermark(lab, engine, field):
+    before(lab, engine).chat(question("Hi.", **{field: False})).ok()
+    assert field not in engine.chats[-1].body
 
 
 def test_a_failing_tokenizer_leaves_a_plain_turn(lab, engine):
@@ -200,6 +270,7 @@ def test_a_split_uses_its_parameters_once_and_falls_back_to_a_whole_turn(lab, fa
     sent = len(decoder.chats)
     answer = proxy.chat(question(filler(4000, "long"))).ok()
     assert answer.json()["choices"][0]["finish_reason"] == "tool_calls"
+    assert members(answer.json()) >= members(json.loads(decoder.recording["whole"])) - {"token_ids", "prompt_token_ids"}
     legs = [call.body.get("kv_transfer_params") for call in decoder.chats[sent:]]
     assert legs == {None: [parameters], "prefill": [None], "decode": [parameters, None]}[fails]
     assert prefiller.chats[-1].body["max_tokens"] == 1

@@ -2,8 +2,11 @@
 
 import shutil
 
+import pytest
+
 from tests.e2e import cli, web
 from tests.e2e.agent import Agent
+from tests.e2e.cluster import start_fronts, start_host
 from tests.e2e.edge import CHAT, Gate, ask, code, reload
 from tests.e2e.lab import ENGINE, Engine
 from tests.e2e.launching import checked_turn, is_warm, launched, launching, loaded, serving, states
@@ -98,6 +101,30 @@ def test_a_worker_with_one_model_and_its_adapters_still_answers_to_any_name(lab)
     assert list(states(proxy)) == ["base", "lora"]
     assert [sent_as(proxy, worker, name) for name in ("lora", "again", "default", "gpt-4")] == ["lora"] + 3 * ["base"]
     assert proxy.metric("requests_total", model="default") == 3
+
+
+def vllm_with_an_adapter(lab):
+    entries = [{"id": "base", "root": "w"}, {"id": "again", "root": "w"}, {"id": "lora", "parent": "base", "root": "a"}]
+    return listing(lab, *(entry | {"owned_by": "vllm"} for entry in entries))
+
+
+def statuses(proxy, *names):
+    return [proxy.chat(ask(model=name)).status for name in names]
+
+
+@pytest.mark.parametrize("through_a_front", [False, True])
+def test_a_sole_model_refuses_the_names_that_its_engine_would_not_give_it(lab, through_a_front):
+    proxy = start_host(lab, vllm_with_an_adapter(lab), tenants=[])
+    proxy = start_fronts(lab, [proxy])[0] if through_a_front else proxy
+    assert statuses(proxy, "m", "base", "again", None) == [200] * 4
+    assert [code(proxy.chat(ask(model=name))) for name in ("lroa", "lora")] == [(404, "model_not_found")] * 2
+    assert proxy.request("/v1/models/lroa").status == 404
+
+
+def test_a_mistyped_adapter_gets_the_base_model_only_if_the_config_says_so(lab):
+    worker = vllm_with_an_adapter(lab)
+    assert statuses(serving(lab, "--worker", worker.url), "lora", "again", "default", "lroa") == [200, 200, 200, 404]
+    assert sent_as(lab.before([worker], default_model="m"), worker, "lroa") == "base"
 
 
 def test_a_front_serves_a_hosts_models_without_loading_them(lab, reference):

@@ -1,8 +1,11 @@
 """Turns that one user message cannot carry as it is. What came before them is still served as it was."""
 
+import re
+
 import pytest
 
 from tests.e2e.agent import FRAMING, Agent, filler, is_same_state, signature
+from tests.e2e.edge import key, tenant
 from tests.models.scripted import FINAL_ANSWER, TEMPLATE
 
 # As in Ministral's template, a prompt ends otherwise after a tool result than after a user message.
@@ -90,3 +93,84 @@ def test_a_template_that_ends_otherwise_after_a_result_is_continued_too(lab):
         assert served[0].count("Pondering") == number
     body = {"prompt": served[0] + served[1], "n_predict": 40, "n_probs": 2, "temperature": 0}
     assert is_same_state(turn.state, signature(cold.request("/completion", body).json()["completion_probabilities"]))
+
+
+def counting(since):
+    """As in Kimi K2's template, a result tells the number of its call. Here, only from call `since` on."""
+    numbered = (
+        f'{{{{- ("Call " ~ state.calls ~ ": ") if state.calls >= {since} else "" -}}}}{{{{- message.content -}}}}'
+    )
+    template = TEMPLATE.replace("question=-1", "question=-1, calls=0")
+    template = template.replace("tool_calls or [] -%}", "tool_calls or [] -%}{%- set state.calls = state.calls + 1 -%}")
+    return template.replace('response>\\n" -}}{{- message.content -}}', 'response>\\n" -}}' + numbered)
+
+
+# A result is left out once this many messages have followed it.
+FORGETS_OLD_RESULTS = TEMPLATE.replace(
+    'response>\\n" -}}{{- message.content -}}',
+    'response>\\n" -}}{{- message.content if loop.revindex0 < 10 else "" -}}',
+)
+# As in Mistral's older templates.
+MOVES_THE_SYSTEM_TEXT = TEMPLATE.replace(
+    "{%- if opens_with_system -%}{{- messages[0].content -}}{%- endif -%}", ""
+).replace(
+    '{{- "\\n" -}}{{- message.content -}}',
+    '{{- "\\n" -}}{{- messages[0].content if loop.index0 == state.question else "" -}}{{- message.content -}}',
+)
+
+
+def served(proxy):
+    return proxy.engines[0].slots()[0]["prompt"]
+
+
+def without_replies(prompt):
+    return re.sub(r"(?s)<\|im_start\|>assistant\n.*?(<\|im_end\|>|$)", "", prompt)
+
+
+def reads_as_alone(proxy, agent, **fields):
+    """Holds a turn, and tells whether the engine read what it would alone, replies aside."""
+    alone = proxy.engines[0].request("/apply-template", agent.body()).ok().json()["prompt"]
+    agent.turn(proxy, **fields)
+    return without_replies(served(proxy)).startswith(without_replies(alone))
+
+
+def is_served_plainly(proxy, agent, cold, **fields):
+    expected = agent.plain_state(cold, **fields)
+    return is_same_state(agent.turn(proxy, **fields).state, expected)
+
+
+@pytest.mark.parametrize(
+    ("template", "fields"), [(counting(1), {}), (MOVES_THE_SYSTEM_TEXT, FINAL_ANSWER)], ids=["calls", "system"]
+)
+def test_a_template_that_is_seen_to_depend_on_the_history_is_never_spliced(lab, template, fields):
+    proxy, agent = lab.before([lab.engine(lab.models("attention", template=template))]), Agent("a", 100)
+    assert "faithful continuation" in proxy.log
+    cold = lab.engine(proxy.engines[0].model)
+    assert [is_served_plainly(proxy, agent, cold, **fields) for _ in range(4)] == [True] * 4
+    assert proxy.metric("cache_failures_total") == 0
+
+
+def test_a_dependence_that_no_probe_reaches_is_found_before_it_is_served_and_is_remembered(lab):
+    engine = lab.engine(lab.models("attention", template=counting(6)))
+    proxy, agent = lab.before([engine], tenants=[tenant("a"), tenant("b")]), Agent("a", 100)
+    assert "faithful continuation" not in proxy.log
+    assert [reads_as_alone(proxy, agent, headers=key("a")) for _ in range(9)] == [True] * 9
+    assert re.findall(r"Call (\d+)", served(proxy)) == ["6", "7", "8"]
+    assert proxy.metric("cache_failures_total", step="splice_check") == 1
+    assert agent.turn(proxy, headers=key("a")).waited_for <= agent.step + 2 * FRAMING
+
+    proxy.restart()
+    spliced = {}
+    for name in "ab":
+        other = Agent(f"other of {name}", 100)
+        spliced[name] = [proxy.report(other.turn(proxy, headers=key(name)).answer)["spliced"] for _ in range(2)]
+    assert spliced == {"a": [False, False], "b": [False, True]}
+
+
+def test_a_template_that_rewrites_old_messages_is_found_while_it_serves(lab):
+    proxy, agent = lab.before([lab.engine(lab.models("attention", template=FORGETS_OLD_RESULTS))]), Agent("a", 100)
+    assert "faithful continuation" not in proxy.log
+    for _ in range(7):
+        agent.turn(proxy)
+    proxy.wait_for(lambda: proxy.metric("cache_failures_total", step="splice_check") == 1, "the check")
+    assert is_served_plainly(proxy, agent, lab.engine(proxy.engines[0].model))

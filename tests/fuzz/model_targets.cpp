@@ -6,6 +6,7 @@
 #include "tests/fuzz/targets.hpp"
 #include "workers/launch/engine_log.hpp"
 #include "workers/launch/hub_listing.hpp"
+#include "workers/launch/listener.hpp"
 #include "workers/launch/model_file.hpp"
 
 namespace warmline::fuzz {
@@ -41,7 +42,7 @@ void read_as_command_line(const std::string& line) {
 
 }  // namespace
 
-// A GGUF file, the hub's or a worker's list, a command line, or an engine's log.
+// A GGUF file, the hub's or a worker's list, a command line, an engine's log, or a file of /proc.
 void model_text(std::string_view input) {
   for (const auto read : {read_as_gguf, read_as_tree, read_as_command_line}) {
     try {
@@ -51,6 +52,9 @@ void model_text(std::string_view input) {
     }
   }
   for (const cli::ListedModel& model : cli::parse_model_list(input)) promise(!model.name.empty(), "a model has a name");
+  for (const std::string& inode : workers::listening_sockets(input, 8001))
+    promise(inode.find_first_not_of("0123456789") == std::string::npos, "an inode is a number");
+  promise(!workers::start_ticks(input) || input.find(')') != std::string_view::npos, "a process has a name");
   workers::LogTail tail(3);
   tail.append(input);
   promise(tail.complaint().find('\n') == std::string::npos, "a complaint is one line");

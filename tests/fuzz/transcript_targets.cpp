@@ -11,6 +11,7 @@
 #include "transcript/dialects/loose_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"
 #include "transcript/dialects/responses_writer.hpp"
+#include "transcript/dialects/whole_completion.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
 #include "transcript/sse.hpp"
@@ -154,7 +155,9 @@ void worker_reply(std::string_view input) {
     for (const std::string& data : events_of(out, out.size()))
       promise(data.empty() || is_json(data), "an event is JSON");
   }
-  const std::string whole = whole_completion({}, reply);
+  WholeCompletion completion;
+  for (const std::string& data : events) completion.absorb(json::Outline::lenient(data).root());
+  const std::string whole = completion.str(reply);
   promise(is_json(whole), "an assembled completion is JSON");
   for (const auto& writer : translating_writers())
     promise(is_json(writer->whole(whole, reply)), "a whole reply is JSON");

@@ -135,6 +135,31 @@ TEST(Messages, AddsAndRemovesToolsInSystemMessages) {
   EXPECT_EQ(text_at(request.loaded_tools, "0.function.name"), "read");
 }
 
+TEST(Messages, LetsNoRemovedToolBeCalledUntilItIsAddedAgain) {
+  const auto change = [](std::string_view kind, std::string_view name) {
+    return fmt::format(
+        R"(,{{"role":"system","content":[{{"type":"tool_{}","tool":{{"type":"tool_reference","name":"{}"}}}}]}})", kind,
+        name);
+  };
+  const auto request = [](const std::string& changes, std::string_view choice = "null") {
+    return fmt::format(R"({{"model":"m","max_tokens":9,"tool_choice":{},"tools":[{},{}],"messages":[{}{}]}})", choice,
+                       read_tool, R"({"name":"mail","input_schema":{}})", hi, changes);
+  };
+  const std::string without_read = translated(request(change("removal", "read"))).chat_body;
+  EXPECT_EQ(at(without_read, "tools"), at(translated(request("")).chat_body, "tools"));
+  const std::string sent = with_callable_tools(json::Outline(without_read).root(), "").value_or("{}");
+  EXPECT_EQ(json::Outline(sent)["tools"].size(), 1U);
+  EXPECT_EQ(text_at(sent, "tools.0.function.name"), "mail");
+  EXPECT_EQ(text_at(sent, "tool_choice"), "auto");
+
+  const std::string both = change("removal", "read") + change("removal", "mail");
+  EXPECT_EQ(text_at(translated(request(both)).chat_body, "tool_choice"), "none");
+  EXPECT_THROW(translated(request(both, R"({"type":"any"})")), Error);
+  EXPECT_THROW(translated(request(change("removal", "read"), R"({"type":"tool","name":"read"})")), Error);
+  const std::string again = translated(request(change("removal", "read") + change("addition", "read"))).chat_body;
+  EXPECT_FALSE(json::Outline(again)["tool_choice"]);
+}
+
 TEST(Messages, LeavesOutHostedToolsAndShowsWhatAHostedSearchWouldFind) {
   const MessagesRequest request =
       translated(with_fields(R"("tools":[{"type":"tool_search_tool_regex_20251119"},)" + deferred_tool + "]"));

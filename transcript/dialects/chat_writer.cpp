@@ -24,14 +24,16 @@ std::string with_choices(json::Value response, Edit edit) {
   return json::Object(response, {"choices"}).raw("choices", choices.str()).str();
 }
 
-// The response, with the prefill that warmline ordered for it counted as its own.
+// The response, with only what its turn found in its own cache counted as cached.
 std::string recounted(json::Value response, const Usage& usage) {
   const std::size_t found = usage.found().value_or(0);
   json::Object out(response, {"usage", "timings"});
   if (const json::Value counts = response["usage"]) {
+    // Some engines tell their count once more, under a name of their own.
     constexpr std::string_view member = "prompt_tokens_details";
-    const std::string details = json::Object(counts[member], {"cached_tokens"}).number("cached_tokens", found).str();
-    out.raw("usage", json::Object(counts, {member}).raw(member, details).str());
+    json::Object details(counts[member], {"cached_tokens", "cache_write_tokens"});
+    json::Object rest(counts, {member, "timings", "prompt_cache_hit_tokens", "prompt_cache_miss_tokens"});
+    out.raw("usage", rest.raw(member, details.number("cached_tokens", found).str()).str());
   }
   if (const json::Value timings = response["timings"]) {
     const std::size_t tokens = std::max(usage.prompt.value_or(0), found + 1) - found;
@@ -188,13 +190,6 @@ Error worker_error(int status, std::string_view body) {
   if (status == 400 && is_overflow(error, message)) return context_overflow("prompt is too long: " + message);
   if ((status == 500 || status == 501) && is_clients_mistake(message)) status = 400;
   return refusal(status, message, error["param"].text());
-}
-
-std::string whole_completion(json::Value last_chunk, const Reply& reply) {
-  json::Object choice;
-  choice.number("index", 0).raw("message", reply.message()).escaped("finish_reason", reply.finish_reason);
-  json::Object body(last_chunk, {"choices", "object"});
-  return body.text("object", "chat.completion").raw("choices", json::Array().add(choice).str()).str();
 }
 
 }  // namespace warmline

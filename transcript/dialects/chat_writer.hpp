@@ -18,7 +18,4 @@ std::string openai_error(const Error& error);
 Error worker_error(int status, std::string_view body);
 Error overflow_error(std::size_t prompt_tokens, std::size_t context);
 
-// The unstreamed form of a completion that was streamed. `last_chunk` supplies its id, usage and timings.
-std::string whole_completion(json::Value last_chunk, const Reply& reply);
-
 }  // namespace warmline

@@ -128,10 +128,13 @@ class Translator {
 
   std::string tool_change(const Field& block) {
     const Field tool = block["tool"];
-    if (tool.type() == "tool_definition") return toolbox_.load(function_of(tool["definition"]));
+    const bool adds = block.type() == "tool_addition";
+    if (tool.type() == "tool_definition") {
+      const translation::Function function = function_of(tool["definition"]);
+      return adds ? toolbox_.load(function) : toolbox_.remove(function.name);
+    }
     if (tool.type() != "tool_reference") tool["type"].unsupported();
-    if (block.type() == "tool_addition") return load(tool["name"].string());
-    return "You can no longer call this tool: " + std::string(tool["name"].string());
+    return adds ? load(tool["name"].string()) : toolbox_.remove(tool["name"].string());
   }
 
   Content system_text(const Field& blocks, Age age) {
@@ -240,12 +243,18 @@ class Translator {
   }
 
   std::string tool_choice(const Field& choice) {
+    const std::optional<json::Array> remaining = toolbox_.remaining();
+    if (remaining && (!choice || choice.type() == "auto")) return translation::allowing(*remaining, "auto");
+    if (remaining && choice.type() == "any") {
+      if (remaining->empty()) choice.refuse("demands a call, but every tool has been removed");
+      return translation::allowing(*remaining, "required");
+    }
     if (!choice) return "";
     if (choice.type() == "auto" || choice.type() == "none") return json::quote_escaped(choice.type());
     if (choice.type() == "any") return R"("required")";
     if (choice.type() != "tool") choice["type"].unsupported();
     const std::string_view name = choice["name"].string();
-    if (!toolbox_.offers(name)) choice["name"].refuse("names no tool that the model has been shown");
+    if (!toolbox_.offers(name)) choice["name"].refuse("names no tool that the model can call");
     return translation::named_function(name);
   }
 

@@ -128,9 +128,7 @@ std::string ResponsesToolbox::choice(const Field& choice) const {
   const std::string_view mode = choice["mode"].string_or("auto");
   if (mode != "auto" && mode != "required") choice["mode"].unsupported();
   if (allowed.empty() && mode == "required") choice["tools"].refuse("holds no tool that a worker can call");
-  if (allowed.empty()) return R"("none")";
-  const std::string subset = json::Object().escaped("mode", mode).raw("tools", allowed.str()).str();
-  return json::Object().escaped("type", "allowed_tools").raw("allowed_tools", subset).str();
+  return allowing(allowed, mode);
 }
 
 }  // namespace warmline::translation

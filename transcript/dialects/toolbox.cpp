@@ -49,6 +49,12 @@ std::string as_text(json::Value value) { return json::escape(compact(value)); }
 
 std::string named_function(std::string_view name) { return as_tool(json::Object().escaped("name", name).str()); }
 
+std::string allowing(const json::Array& functions, std::string_view mode) {
+  if (functions.empty()) return R"("none")";
+  const std::string subset = json::Object().escaped("mode", mode).raw("tools", functions.str()).str();
+  return json::Object().escaped("type", "allowed_tools").raw("allowed_tools", subset).str();
+}
+
 void Toolbox::show(const Function& function) {
   if (names_.insert(function.name).second) shown_.raw(as_tool(definition(function, function.parameters.raw())));
 }
@@ -58,7 +64,24 @@ std::string Toolbox::load(const Function& function) {
   loaded_bytes_ += defined.size();
   if (loaded_bytes_ > max_loaded_bytes) throw bad_field("tools", "come to over 32 MiB where the history loads them");
   loaded_[function.name] = as_tool(defined);
+  removed_.erase(function.name);
   return "You can now call this tool: " + json::escape(defined);
+}
+
+std::string Toolbox::remove(std::string_view name) {
+  if (offers(name)) removed_.emplace(name);
+  return "You can no longer call this tool: " + std::string(name);
+}
+
+std::optional<json::Array> Toolbox::remaining() const {
+  if (removed_.empty()) return std::nullopt;
+  std::set<std::string, std::less<>> all = names_;
+  for (const auto& [name, tool] : loaded_) all.insert(name);
+  json::Array functions;
+  for (const std::string& name : all) {
+    if (offers(name)) functions.raw(named_function(name));
+  }
+  return functions;
 }
 
 std::string Toolbox::loaded() const {

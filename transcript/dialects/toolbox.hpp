@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ std::string as_text(json::Value value);
 // The form in which `tool_choice` names a function.
 std::string named_function(std::string_view name);
 
+// The `tool_choice` that allows only these functions. `mode` is "auto" or "required".
+std::string allowing(const json::Array& functions, std::string_view mode);
+
 // The tools of a request. Those that are shown open the prompt. Those that are loaded are defined where the history
 // brings them in, which leaves the prompt before that place as it was.
 class Toolbox {
@@ -33,9 +37,15 @@ class Toolbox {
   void show(const Function& function);
   // Gives the text that defines it to the model. The last definition of a name counts.
   std::string load(const Function& function);
+  // Gives the text that tells the model. The tool stays in the prompt, but cannot be called until it is loaded again.
+  std::string remove(std::string_view name);
   void leave_out(std::string_view type) { left_out_.emplace(type); }
 
-  [[nodiscard]] bool offers(std::string_view name) const { return names_.contains(name) || loaded_.contains(name); }
+  [[nodiscard]] bool offers(std::string_view name) const {
+    return (names_.contains(name) || loaded_.contains(name)) && !removed_.contains(name);
+  }
+  // The functions that are left, as `tool_choice` names them. Nothing if none was removed.
+  [[nodiscard]] std::optional<json::Array> remaining() const;
   [[nodiscard]] bool empty() const { return names_.empty() && loaded_.empty(); }
   [[nodiscard]] const json::Array& shown() const { return shown_; }
   [[nodiscard]] std::string loaded() const;  // a JSON array, or empty
@@ -45,6 +55,7 @@ class Toolbox {
   json::Array shown_;
   std::set<std::string, std::less<>> names_;
   std::map<std::string, std::string, std::less<>> loaded_;
+  std::set<std::string, std::less<>> removed_;
   std::set<std::string> left_out_;
   std::size_t loaded_bytes_ = 0;
 };

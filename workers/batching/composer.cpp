@@ -11,10 +11,6 @@ namespace {
 
 using router::ServedLink;
 
-std::string_view bytes_of(TokenSpan ids) {
-  return {static_cast<const char*>(static_cast<const void*>(ids.data())), ids.size_bytes()};
-}
-
 Key hash_of(const BatchingEngine& engine, std::string_view bytes) {
   return sampled_hash(engine.services.hasher, engine.profile().template_id, bytes);
 }
@@ -104,7 +100,10 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   Composed composed;
   composed.ids = std::move(*ids);
   composed.base_reply = reply.key;
-  composed.base_link = base->first;
+  const TokenSpan rest = joint.reply.after(*rendering).value();
+  const std::size_t from_end_of_turn = composed.ids.size() - sampled->size() + 1;
+  composed.splice = {base->first, served_links(conversation), std::string(bytes_of(rest)),
+                     (rest.size() - from_end_of_turn) * sizeof(Token)};
   composed.kept = sampled->size();
   return composed;
 }
@@ -115,8 +114,8 @@ void recount(router::RouteRequest& route, const Composed& composed) {
   for (std::size_t link = 0; link < route.prefixes.size(); ++link) {
     std::size_t& tokens = route.prefixes[link].tokens;
     tokens = tokens * composed.ids.size() / estimated;
-    if (composed.base_reply && link <= composed.base_link) tokens = std::min(tokens, composed.kept);
-    if (composed.base_reply && link + 1 >= composed.base_link) tokens = std::max(tokens, composed.kept);
+    if (composed.base_reply && link <= composed.splice.reply) tokens = std::min(tokens, composed.kept);
+    if (composed.base_reply && link + 1 >= composed.splice.reply) tokens = std::max(tokens, composed.kept);
   }
   route.estimated_tokens = composed.ids.size();
   route.is_counted = true;
@@ -126,14 +125,26 @@ void recount(router::RouteRequest& route, const Composed& composed) {
 
 std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation,
                                  const Cancelled& cancelled) {
+  if (const auto faithful = engine.splices.substitute(conversation)) return render(engine, *faithful, cancelled);
   std::optional<Composed> composed = continue_sampled(engine, conversation, cancelled);
   return composed ? std::move(composed->ids) : render(engine, conversation, cancelled);
 }
 
+std::optional<std::string> render_messages(const BatchingEngine& engine, const Conversation& conversation,
+                                           std::string_view messages, const Cancelled& cancelled) {
+  const std::optional<Tokens> ids = render_runs(engine, conversation, {messages}, cancelled);
+  return ids ? std::optional(std::string(bytes_of(*ids))) : std::nullopt;
+}
+
 Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled) {
+  if (auto faithful = engine.splices.substitute(*prompt.conversation)) prompt.conversation = std::move(faithful);
+  std::optional<Composed> composed = continue_sampled(engine, *prompt.conversation, cancelled);
+  if (composed && !engine.splices.allows(*prompt.conversation, composed->splice, cancelled)) {
+    prompt.conversation = prompt.conversation->faithful(engine.services.hasher);
+    composed.reset();
+  }
   const Conversation& conversation = *prompt.conversation;
   const std::size_t context = engine.profile().context;
-  std::optional<Composed> composed = continue_sampled(engine, conversation, cancelled);
   if (composed && context > 0 && composed->ids.size() + 1 >= context) {
     composed.reset();
     prompt.dropped_hidden_text = true;
@@ -147,7 +158,7 @@ Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& can
 
   composed->template_id = engine.profile().template_id;
   if (needs_blocks) {
-    const std::string salt = engine.salt_for(conversation.request->caller.tenant);
+    const std::string salt = engine.salt_for(*conversation.request);
     prompt.route.blocks = std::make_shared<const std::vector<std::uint64_t>>(router::grid_hashes(composed->ids, salt));
   }
   recount(prompt.route, *composed);

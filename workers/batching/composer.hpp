@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workers/batching/engine.hpp"
+#include "workers/splice_guard.hpp"
 
 namespace warmline::workers::batching {
 
@@ -12,7 +13,7 @@ struct Composed final : Composition {
   std::string template_id;
   Key base_reply;        // whose sampled tokens they continue; none: the engine makes the same of the messages
   std::size_t kept = 0;  // how many those are
-  std::size_t base_link = 0;
+  Splice splice;
 };
 
 // A reply's sampled tokens, after those of its prompt.
@@ -31,7 +32,11 @@ Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& can
 std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation,
                                  const Cancelled& cancelled);
 
-// Stores them for the conversation's next turn. Blocks on the disk.
+// The bytes of the ids that the engine makes of these messages. Nothing if it does not tell them.
+std::optional<std::string> render_messages(const BatchingEngine& engine, const Conversation& conversation,
+                                           std::string_view messages, const Cancelled& cancelled);
+
+// Stores a reply's sampled tokens for the conversation's next turn. Blocks on the disk.
 void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled);
 
 }  // namespace warmline::workers::batching

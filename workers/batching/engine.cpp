@@ -8,6 +8,8 @@
 #include "workers/batching/probe.hpp"
 #include "workers/batching/request_fields.hpp"
 #include "workers/batching/session.hpp"
+#include "workers/partition.hpp"
+#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::batching {
 namespace {
@@ -24,20 +26,22 @@ BatchingEngine::BatchingEngine(const Services& shared, std::shared_ptr<Endpoint>
       traits(row),
       found(std::move(findings)),
       http(endpoint->http(shared.settings->timeouts)),
+      splices(*this, std::bind_front(render_messages, std::cref(*this)),
+              found.chat ? found.chat->splice.markers() : splice::Markers()),
       folds_system(found.chat && !found.chat->takes_late_system),
       takes_ids_(found.takes_ids) {}
 
 std::string BatchingEngine::shortcomings() const {
   std::string notes = found.notes;
   if (!traits.caveat.empty()) notes.append(" ").append(traits.caveat);
-  if (services.settings->tenants.size() > 1 && !traits.takes_salt)
-    notes += " Tenants share its cache, so timing can reveal a common prefix.";
   if (found.chat && !found.takes_ids)
     notes +=
         " It does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
         "--enable-prompt-token-ids.";
   if (found.chat && found.takes_ids && found.chat->splice.after_answer.empty())
     notes += " Its template moves text from turn to turn, so replies are rendered again.";
+  if (found.chat && !found.chat->keeps_calls)
+    notes += " Its template depends on earlier calls, so replies are rendered again in conversations with tools.";
   const config::Duties& duties = endpoint->config.duties;
   if (duties.kv_events.enabled && !follows_events())
     notes +=
@@ -109,7 +113,7 @@ std::size_t BatchingEngine::prefill_ahead(const router::SharedLease& lease, cons
 }
 
 Tokenizer BatchingEngine::tokenizer(const Cancelled& cancelled) const {
-  return {http, traits, profile().model, {services.settings->timeouts.health_check, cancelled}};
+  return {services, http, traits, profile().model, {services.settings->timeouts.health_check, cancelled}};
 }
 
 bool BatchingEngine::continues(const Conversation& conversation) const {
@@ -117,9 +121,9 @@ bool BatchingEngine::continues(const Conversation& conversation) const {
          allows_prompt_ids(conversation, *traits.protocol);
 }
 
-std::string BatchingEngine::salt_for(std::string_view tenant) const {
-  if (!traits.takes_salt || services.settings->tenants.empty()) return {};
-  return Digest(services.replicas.salter).add("cache_salt").add(tenant).key().hex();
+std::string BatchingEngine::salt_for(const Request& request) const {
+  const Key partition = traits.takes_salt ? services.partition(request).key : Key{};
+  return partition ? partition.hex() : "";
 }
 
 std::string BatchingEngine::rank_id(std::size_t rank) const {
@@ -133,12 +137,19 @@ void BatchingEngine::ask_for_counts() const {
             traits.counting_flag);
 }
 
-void BatchingEngine::stop_sending_ids() const {
-  if (takes_ids_.exchange(false))
+// A field of that one request may be the cause, and must not cost the others their continuation. So a probe decides.
+void BatchingEngine::doubt_prompt_ids() const {
+  if (is_probing_ids_.exchange(true)) return;
+  services.pool.post([this, kept_alive = shared_from_this()] {
+    const ScopeExit done([this] { is_probing_ids_ = false; });
+    if (probe_prompt_ids(http, *traits.protocol, profile().model, found.chat.value().sample, services.for_probe()) ||
+        !takes_ids_.exchange(false))
+      return;
     log::warn(
         "worker {} does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
         "--enable-prompt-token-ids",
         endpoint->name);
+  });
 }
 
 void BatchingEngine::stop_splitting() const {

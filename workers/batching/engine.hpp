@@ -5,6 +5,7 @@
 #include "workers/batching/event_follower.hpp"
 #include "workers/batching/template_probe.hpp"
 #include "workers/engine.hpp"
+#include "workers/splice_guard.hpp"
 
 namespace warmline::workers::batching {
 
@@ -41,19 +42,22 @@ class BatchingEngine final : public Engine {
   // Whether it may be served this conversation's sampled tokens.
   [[nodiscard]] bool continues(const Conversation& conversation) const;
   [[nodiscard]] bool follows_events() const { return !found.sources.empty(); }
-  // Empty if tenants share its cache.
-  [[nodiscard]] std::string salt_for(std::string_view tenant) const;
+  // Empty if it takes none, or the request needs none.
+  [[nodiscard]] std::string salt_for(const Request& request) const;
   // The value of the header that names a rank. Empty if it has just one.
   [[nodiscard]] std::string rank_id(std::size_t rank) const;
 
+  // To be called when it has served another prompt than the ids that it was sent.
+  void doubt_prompt_ids() const;
+
   // Each says once what the operator should change.
   void ask_for_counts() const;
-  void stop_sending_ids() const;
   void stop_splitting() const;
 
   const EngineTraits& traits;
   const Findings found;
   const HttpClient http;
+  const SpliceGuard splices;
   mutable std::atomic<bool> folds_system;                 // its template takes system messages only at the top
   mutable std::atomic<bool> has_counted = false;          // it reports cached tokens, so a reply without them had none
   mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
@@ -61,6 +65,7 @@ class BatchingEngine final : public Engine {
  private:
   std::atomic<std::uint64_t> start_ = 0;
   mutable std::atomic<bool> takes_ids_;
+  mutable std::atomic<bool> is_probing_ids_ = false;
   mutable std::atomic<bool> asked_for_counts_ = false;
   mutable std::atomic<bool> stopped_splitting_ = false;
   std::optional<EventFollower> follower_;

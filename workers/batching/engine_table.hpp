@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "workers/batching/protocol.hpp"
+#include "workers/model_names.hpp"
 
 // All that differs between the engines that manage their own cache.
 namespace warmline::workers::batching {
@@ -24,6 +25,7 @@ struct EngineTraits {
   Reading health;  // it is down unless the status is 200, or if the value is false
   Reading pages;   // true if it shortens long prompts by itself
   Naming naming = Naming::sole;
+  OtherNames other_names = OtherNames::served;
   std::string_view default_tag;        // what it appends to a model's name in its list
   std::string_view counting_flag;      // without it, the engine does not report cached tokens
   bool takes_salt = false;             // `cache_salt` separates its cache

@@ -29,6 +29,20 @@ json::Value served_model(json::Value listed, const EngineTraits& traits, const E
   return plain && (endpoint.config.model.empty() || traits.naming == Naming::any) ? listed.first() : json::Value();
 }
 
+// An adapter is listed with its model as its parent, and an alias with the same root.
+ModelNames names_of(json::Value served, json::Value listed, const EngineTraits& traits) {
+  ModelNames names{.others = traits.other_names};
+  for (const json::Value entry : listed) {
+    const bool is_alias =
+        served["root"] && entry["root"].raw() == served["root"].raw() && !entry["parent"] && !served["parent"];
+    if (!is_alias && entry["id"].raw() != served["id"].raw()) continue;
+    const std::string id = names.listed.emplace_back(entry["id"].text());
+    if (!traits.default_tag.empty() && id.ends_with(traits.default_tag))
+      names.listed.push_back(id.substr(0, id.size() - traits.default_tag.size()));
+  }
+  return names;
+}
+
 std::string not_listed(json::Value listed, std::string_view model) {
   constexpr std::size_t most_shown = 5;
   constexpr std::size_t longest_name = 100;
@@ -82,6 +96,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   const bool has_own_name = traits.naming != Naming::any && served["id"].is_string();
   Profile profile{.engine = std::string(name),
                   .model = has_own_name ? served["id"].text() : endpoint->model_name(),
+                  .names = names_of(served, listed, traits),
                   .pages = routes.read(traits.pages).is_true()};
   for (const std::string_view field : context_fields) {
     // One that pages takes prompts beyond its context.
@@ -97,7 +112,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     // An adapter's blocks have keys that their tokens do not show.
     if (endpoint->config.duties.kv_events.enabled && !served["parent"])
       find_event_sources(routes, protocol, *endpoint, found);
-    const Tokenizer tokenizer(http, traits, profile.model, services.for_probe());
+    const Tokenizer tokenizer(services, http, traits, profile.model, services.for_probe());
     const CallOptions briefly = services.in_background(std::chrono::seconds(5));
     found.chat = probe_template(tokenizer);
     found.takes_ids = found.chat && probe_prompt_ids(http, protocol, profile.model, found.chat->sample, briefly);
@@ -114,6 +129,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     for (const Token token : found.chat->sample) digest.add(static_cast<std::uint64_t>(token));
     profile.template_id = digest.add(profile.model).key().hex();
     profile.tokenizes = true;
+    profile.continues_calls = profile.continues_calls && found.chat->keeps_calls;
   }
   if (found.loads.ranks.size() > 1) profile.summary += fmt::format(" on {} ranks", found.loads.ranks.size());
   return std::make_shared<BatchingEngine>(services, std::move(endpoint), std::move(profile), traits, std::move(found));

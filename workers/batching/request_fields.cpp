@@ -12,15 +12,16 @@
 namespace warmline::workers::batching {
 namespace {
 
-// They replace the prompt, pin or share KV, name hosts, files and ranks, jump the queue, or load code.
+// They replace the prompt, pin or share KV, name hosts, files and ranks, jump the queue, load code, or switch
+// off the operator's watermark.
 constexpr auto control_fields = std::to_array<std::string_view>(
     {// vLLM's ChatCompletionRequest and CompletionRequest.
      transfer_field, "ec_transfer_params", "prompt_embeds", "mm_payload", "return_mm_kwargs", "priority", "request_id",
-     "session_id", "vllm_xargs",
+     "session_id", "vllm_xargs", "watermarking",
      // SGLang's.
      "input_ids", "bootstrap_host", "bootstrap_port", "bootstrap_room", "routed_dp_rank", "disagg_prefill_dp_rank",
      "data_parallel_rank", "rid", "extra_key", "session_params", "lora_path", "custom_logit_processor", "custom_params",
-     "custom_labels", "embed_override_token_id", "embed_overrides"});
+     "custom_labels", "embed_override_token_id", "embed_overrides", "watermark"});
 
 constexpr std::array<std::string_view, 2> limit_fields{"max_completion_tokens", "max_tokens"};
 
@@ -52,7 +53,6 @@ void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& t
   for (const json::Value member : body) {
     if (std::ranges::count(control_fields, member.name()) > 0) edits.remove(member.name());
   }
-  if (traits.protocol == nullptr) return;
   if (narrows_tools(body)) {
     const std::string tools = allowed_tools(body);
     const bool is_required = body["tool_choice"]["allowed_tools"]["mode"].escaped() == "required";
@@ -60,7 +60,7 @@ void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& t
     edits.set("tool_choice", is_required ? R"("required")" : R"("auto")");
     if (tools == "[]") edits.remove("tool_choice");
   }
-  if (continues_reply(request) && !ends_in_empty_reply(request)) {
+  if (traits.protocol != nullptr && continues_reply(request) && !ends_in_empty_reply(request)) {
     edits.set("continue_final_message", "true");
     edits.set("add_generation_prompt", "false");
   }
@@ -103,7 +103,7 @@ void set_prompt_ids(BodyEdits& edits, const Protocol& protocol, TokenSpan ids, s
 bool allows_prompt_ids(const Conversation& conversation, const Protocol& protocol) {
   constexpr auto other_sources = std::to_array<std::string_view>(
       {"chat_template", "documents", "add_special_tokens", "truncate_prompt_tokens", "echo", "prompt_logprobs",
-       "return_token_ids", "return_prompt_token_ids", "use_beam_search"});
+       "return_token_ids", "return_prompt_token_ids", "return_prompt_text", "use_beam_search"});
   const Request& request = *conversation.request;
   return conversation.history && !conversation.history->has_media() && !request.wants_several &&
          !has_any(request.body, other_sources) && !has_any(request.body, protocol.echo_flags);
@@ -117,11 +117,14 @@ bool keeps_reply_whole(json::Value body, bool has_calls) {
           (!choice.is_object() && choice.escaped() != "required" && body["parallel_tool_calls"].raw() != "false"));
 }
 
-std::vector<std::string_view> served_runs(const Conversation& conversation, std::size_t first) {
-  const router::History& history = conversation.history.value();
-  const std::vector<router::ServedLink>& links = history.links();
+std::size_t served_links(const Conversation& conversation) {
+  const std::vector<router::ServedLink>& links = conversation.history.value().links();
   const bool drops_last = links.size() > 1 && links.back().count == 1 && ends_in_empty_reply(*conversation.request);
-  return history.runs(first, links.size() - (drops_last ? 1 : 0));
+  return links.size() - (drops_last ? 1 : 0);
+}
+
+std::vector<std::string_view> served_runs(const Conversation& conversation, std::size_t first) {
+  return conversation.history.value().runs(first, served_links(conversation));
 }
 
 bool has_late_system(const router::History& history) {

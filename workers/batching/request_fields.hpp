@@ -32,8 +32,10 @@ bool allows_prompt_ids(const Conversation& conversation, const Protocol& protoco
 // Whether the reply's sampled tokens are just what the client got, and what the template would have put there.
 bool keeps_reply_whole(json::Value body, bool has_calls);
 
-// The served messages from link `first` on. An empty reply to continue is left out, since the engines would trim the
-// template's own text before it.
+// How many links are served. An empty reply to continue is left out, since the engines would trim the template's own
+// text before it.
+std::size_t served_links(const Conversation& conversation);
+// Their messages, from link `first` on.
 std::vector<std::string_view> served_runs(const Conversation& conversation, std::size_t first = 0);
 
 bool has_late_system(const router::History& history);

@@ -6,7 +6,9 @@
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/batching/composer.hpp"
+#include "workers/batching/opening_line.hpp"
 #include "workers/batching/request_fields.hpp"
+#include "workers/partition.hpp"
 
 namespace warmline::workers::batching {
 namespace {
@@ -34,7 +36,17 @@ class BatchingSession final : public Session {
     prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(prompt.prefiller);
     if (prefiller_ && prefiller_->profile().template_id != engine.profile().template_id) prefiller_.reset();
     if (!prefiller_) lease->prefill.reset();
+    if (const Partition own = engine.services.partition(asked()); own.has_neighbours && !engine.traits.takes_salt) {
+      opening_line_ = opening_line(own.key);
+      if (conversation.history) {
+        most_cached_ = explained_tokens(*conversation.history);
+      } else if (!asked().has_raw_prompt || !opened_prompts(asked().body, opening_line_)) {
+        most_cached_ = 0;
+      }
+    }
   }
+
+  [[nodiscard]] Usage earlier_usage() const override { return {.cached_before = most_cached_}; }
 
   [[nodiscard]] bool needs_preparing() const override { return prefiller_ != nullptr; }
 
@@ -57,6 +69,10 @@ class BatchingSession final : public Session {
         engine_.stop_splitting();
       return true;
     }
+    // Some engines count the output limit against the context. What is left of this worker's is less than that limit.
+    if (error.fault() == Fault::overflow)
+      return (asked().body["max_tokens"] || asked().body["max_completion_tokens"]) &&
+             !std::exchange(is_unlimited_, true);
     if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred)
       return false;
     if (continues()) {
@@ -72,24 +88,25 @@ class BatchingSession final : public Session {
 
   [[nodiscard]] bool first_output() override {
     if (folds_) engine_.folds_system = true;
+    if (continues()) engine_.splices.check_later(prompt.conversation, composed_->splice);
     if (is_split_) {
       count_split("ok");
       engine_.failed_transfers = 0;
     }
     if (!Session::first_output()) return false;
-    folded_ = std::string();
+    for (std::string* text : {&folded_, &opening_, &rewritten_}) std::string().swap(*text);
     return true;
   }
 
   [[nodiscard]] Outcome outcome(std::optional<std::size_t> cached) const override {
-    Outcome result = Session::outcome(cached);
+    Outcome result = Session::outcome(cached && most_cached_ ? std::min(cached, most_cached_) : cached);
     result.spliced = continues();
     return result;
   }
 
   Outcome finish(const Reply& reply, std::optional<Key> key) override {
     if (continues() && !reply.ids.prompt.empty() && reply.ids.prompt != composed_->ids) {
-      engine_.stop_sending_ids();
+      engine_.doubt_prompt_ids();
       composed_.reset();
     } else if (echoes_ && key) {
       remember_sampled(reply, *key);
@@ -123,28 +140,39 @@ class BatchingSession final : public Session {
   }
 
   // What both legs of a split have in common. The result refers to the session.
-  BodyEdits edits_for(const BatchingEngine& engine, bool streams, bool without_output_limit) {
-    BodyEdits edits = common_edits(engine.profile().model, streams, without_output_limit);
+  BodyEdits edits_for(const BatchingEngine& engine, bool streams) {
+    BodyEdits edits = common_edits(engine.profile().model, streams);
     if (const std::optional<router::History>& history = prompt.conversation->history) {
       messages_ = served_runs(*prompt.conversation);
+      if (!opening_line_.empty()) {
+        messages_ = served_runs(*prompt.conversation, 1);
+        messages_.insert(messages_.begin(), opening_ = with_opening_line(history->links().front().json, opening_line_));
+      }
       if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
       edits.messages = messages_;
       edits.tools = history->tools();
     }
     fit_request(edits, asked(), engine.traits);
-    if (const std::string salt = engine.salt_for(asked().caller.tenant); !salt.empty())
-      edits.set("cache_salt", json::quote(salt));
+    if (const std::string salt = engine.salt_for(asked()); !salt.empty()) edits.set("cache_salt", json::quote(salt));
+    if (!opening_line_.empty()) {
+      edits.remove("return_progress");  // such events have the engine's own count
+      if (auto prompts = asked().has_raw_prompt ? opened_prompts(asked().body, opening_line_) : std::nullopt)
+        edits.set("prompt", std::move(*prompts));
+    }
     if (asked().caller.is_front) edits.remove(thinking_budget_field);
     return edits;
   }
 
-  [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
+  [[nodiscard]] WorkerRequest write_request() override {
     // The parameters of a transfer are used once.
     const std::string transfer = std::exchange(transfer_, {});
     is_split_ = !transfer.empty();
     WorkerRequest request{.streams = client_streams || is_split_, .echoes_ids = echoes_};
-    BodyEdits edits = edits_for(engine_, request.streams, without_output_limit);
-    if (!without_output_limit) {
+    BodyEdits edits = edits_for(engine_, request.streams);
+    if (is_unlimited_) {
+      edits.set("max_tokens", asked().has_raw_prompt ? "null" : "");  // there, a missing limit means 16
+      edits.remove("max_completion_tokens");
+    } else {
       const json::Value limit = asked().body["max_completion_tokens"];
       if (limit && engine_.traits.only_max_tokens) edits.set("max_tokens", std::string(limit.raw()));
       clamp_output_limit(edits, asked(), engine_.profile().context,
@@ -157,14 +185,24 @@ class BatchingSession final : public Session {
     }
     if (std::string id = engine_.rank_id(rank()); !id.empty()) request.headers.emplace_back(rank_header, std::move(id));
     if (is_split_) request.patience = transfer_patience;
-    request.body = worker_body(asked().body, edits);
+    if (is_split_) request.whole_form = prefillers_reply_;
+    request.body = body_with(edits);
     return request;
+  }
+
+  // The result refers to the session.
+  Rope body_with(const BodyEdits& edits) {
+    Rope body = worker_body(asked().body, edits);
+    std::optional<std::string> own = engine_.services.with_own_ids(asked(), body);
+    if (!own) return body;
+    return std::move(Rope().refer(rewritten_ = std::move(*own)));
   }
 
   std::string ask_for_prefill(const BatchingEngine& engine, std::size_t its_rank, std::string_view transfer,
                               const Cancelled& cancelled) {
-    BodyEdits edits = edits_for(engine, false, true);
-    for (const std::string_view field : {"stream", "stream_options", "min_tokens", "stop", "stop_token_ids", "n"})
+    BodyEdits edits = edits_for(engine, false);
+    for (const std::string_view field :
+         {"stream", "stream_options", "max_completion_tokens", "min_tokens", "stop", "stop_token_ids", "n"})
       edits.remove(field);
     edits.set("max_tokens", "1");
     edits.set("ignore_eos", "true");  // some releases hand over only a request that reached its limit
@@ -174,13 +212,14 @@ class BatchingSession final : public Session {
       options.headers.push_back(std::string(rank_header) + ": " + id);
     for (const auto& [name, value] : asked().caller.trace_headers)
       options.headers.push_back(std::string(name) + ": " + value);
-    return body_of(engine.http.post(asked().path, worker_body(asked().body, edits).str(), options), asked().path);
+    return body_of(engine.http.post(asked().path, body_with(edits).str(), options), asked().path);
   }
 
   // Returns the members of the parameters with which the decoder fetches the prefill.
   std::string prefill_elsewhere(router::Lease& prefill, const Cancelled& cancelled) {
-    const json::Document answer(
-        ask_for_prefill(*prefiller_, prefill.grant.rank, R"("do_remote_decode":true)", cancelled));
+    std::string text = ask_for_prefill(*prefiller_, prefill.grant.rank, R"("do_remote_decode":true)", cancelled);
+    if (!client_streams) prefillers_reply_ = text;
+    const json::Document answer(std::move(text));
     Reply reply;
     reply.absorb(answer.root());
     prefill.prefilled();
@@ -215,11 +254,17 @@ class BatchingSession final : public Session {
   std::shared_ptr<const Composed> composed_;
   std::shared_ptr<const BatchingEngine> prefiller_;
   std::string transfer_;
+  std::string prefillers_reply_;
   Runs messages_;
   std::string folded_;
+  std::string rewritten_;
+  std::string opening_line_;  // empty if it needs none
+  std::string opening_;       // the first link's messages with that line
+  std::optional<std::size_t> most_cached_;
   bool echoes_ = false;
   bool folds_ = false;
-  bool is_split_ = false;  // the last request fetched its prefill
+  bool is_split_ = false;      // the last request fetched its prefill
+  bool is_unlimited_ = false;  // the output limit is left out
   bool keeps_answer_ = false;
   bool keeps_calls_ = false;
 };

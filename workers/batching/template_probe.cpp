@@ -16,11 +16,11 @@ namespace warmline::workers::batching {
 namespace {
 
 constexpr std::string_view tools =
-    R"([{"type":"function","function":{"name":"f","description":"F.","parameters":)"
+    R"([{"type":"function","function":{"name":"look","description":"F.","parameters":)"
     R"({"type":"object","properties":{"a":{"type":"string","description":"A."}},"required":["a"]}}}])";
 // Mistral's templates take only ids of nine characters.
 constexpr std::string_view call =
-    R"({"role":"assistant","tool_calls":[{"id":"call00001","type":"function","function":{"name":"f","arguments":"{}"}}]})";
+    R"({"role":"assistant","tool_calls":[{"id":"call00001","type":"function","function":{"name":"look","arguments":"{}"}}]})";
 
 Mark secret_mark(const Tokenizer& tokenizer, TokenSpan bare) {
   std::string text = fmt::format("a Q{}Z a", random_hex(12));
@@ -69,7 +69,16 @@ std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
   for (const Tokens& other : {render(system + answered), render(answered, tools)}) {
     if (!other.empty() && joint.seam_in(other) != seam) return found;
   }
+  const auto keeps_history = [&](std::string_view with_tools) {
+    const auto as_bytes = [&](std::string_view messages) {
+      const std::optional<Tokens> ids = tokenizer.of_messages(messages, with_tools);
+      return ids ? std::optional(std::string(bytes_of(*ids))) : std::nullopt;
+    };
+    return splice::keeps_sample_history(as_bytes, joint.markers(), "", !with_tools.empty());
+  };
+  if (seam.empty() || !keeps_history({})) return found;
   joint.after_answer = seam;
+  found.keeps_calls = keeps_history(tools);
   const std::string result =
       json::Object().text("role", "tool").text("tool_call_id", "call00001").text("content", mark).str();
   joint.after_calls = joint.seam_in(render(splice::stand_in(call, "Go on.", joint.reply.text) + "," + result, tools));

@@ -9,6 +9,7 @@ namespace warmline::workers::batching {
 struct ChatTemplate {
   Tokens sample;  // the prompt of one fixed chat
   bool takes_late_system = false;
+  bool keeps_calls = true;  // new calls and results leave the history before them rendered as it was
   TokenSplice splice;
 };
 

@@ -36,6 +36,11 @@ std::optional<TokenSpan> Mark::after(TokenSpan rendering) const {
   return found.empty() ? std::nullopt : std::optional(TokenSpan(found.end(), rendering.end()));
 }
 
+splice::Markers TokenSplice::markers() const {
+  return {.input = {question.text, std::string(bytes_of(question.needle))},
+          .reply = {reply.text, std::string(bytes_of(reply.needle))}};
+}
+
 Tokens TokenSplice::seam_in(TokenSpan rendering) const {
   const TokenSpan rest = reply.after(rendering).value_or(TokenSpan());
   const auto next = std::ranges::search(rest, question.needle);

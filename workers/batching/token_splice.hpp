@@ -2,12 +2,18 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
+#include "transcript/splice_check.hpp"
 #include "transcript/tokens.hpp"
 
 // The token arithmetic of live continuation. A short stand-in takes the place of the history, with a mark in its
 // question and one at the end of its reply. What the template puts after that reply is joined to the sampled tokens.
 namespace warmline::workers::batching {
+
+inline std::string_view bytes_of(TokenSpan ids) {
+  return {static_cast<const char*>(static_cast<const void*>(ids.data())), ids.size_bytes()};
+}
 
 // A text that no client can know, and the tokens in its middle, which are the same wherever it stands.
 struct Mark {
@@ -28,6 +34,8 @@ struct TokenSplice {
   // From the reply's mark to the next message's text. Empty: such a reply cannot be continued.
   Tokens after_answer;
   Tokens after_calls;
+
+  [[nodiscard]] splice::Markers markers() const;
 
   // From a rendering in which the question's mark follows the reply's.
   [[nodiscard]] Tokens seam_in(TokenSpan rendering) const;

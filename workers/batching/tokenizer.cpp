@@ -37,7 +37,8 @@ std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const
   } else {
     edits.set("chat_template_kwargs", template_arguments(request.body));
   }
-  return ask(worker_body(request.body, edits).str());
+  const Rope body = worker_body(request.body, edits);
+  return ask(services_.with_own_ids(request, body).value_or(body.str()));
 }
 
 std::optional<Tokens> Tokenizer::of_messages(std::string_view messages, std::string_view tools) const {

@@ -5,6 +5,7 @@
 
 #include "workers/batching/engine_table.hpp"
 #include "workers/conversation.hpp"
+#include "workers/engine.hpp"
 #include "workers/http_client.hpp"
 
 namespace warmline::workers::batching {
@@ -14,8 +15,9 @@ using Runs = std::vector<std::string_view>;
 // An engine's /tokenize. Calls block. They give nothing if it declines or takes too long, and otherwise throw Error.
 class Tokenizer {
  public:
-  Tokenizer(const HttpClient& http, const EngineTraits& traits, std::string_view model, CallOptions options)
-      : http_(http), traits_(traits), model_(model), options_(std::move(options)) {}
+  Tokenizer(const Services& services, const HttpClient& http, const EngineTraits& traits, std::string_view model,
+            CallOptions options)
+      : services_(services), http_(http), traits_(traits), model_(model), options_(std::move(options)) {}
 
   // Of an escaped text. `as_prompt` adds the tokens that start a prompt.
   [[nodiscard]] std::optional<Tokens> of_text(std::string_view text, bool as_prompt = false) const;
@@ -26,6 +28,7 @@ class Tokenizer {
  private:
   [[nodiscard]] std::optional<Tokens> ask(const std::string& body) const;
 
+  const Services& services_;
   const HttpClient& http_;
   const EngineTraits& traits_;
   std::string_view model_;

@@ -8,6 +8,7 @@
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/host_protocol.hpp"
+#include "workers/partition.hpp"
 #include "workers/scope_exit.hpp"
 
 namespace warmline::workers::host {
@@ -40,6 +41,13 @@ struct HostStatus {
     return all["draining"].is_true() ? 0 : model["capacity"].count().value_or(0);
   }
 
+  [[nodiscard]] ModelNames names() const {
+    ModelNames names{
+        .others = named<OtherNames>(other_names_words, model["other_names"].escaped()).value_or(OtherNames::served)};
+    for (const json::Value name : model["names"]) names.listed.push_back(name.text());
+    return names;
+  }
+
   json::Document all;
   json::Value model;
 };
@@ -56,16 +64,22 @@ struct HostReport {
 };
 
 // The host learns from the user agent how this client replays replies.
-std::vector<std::pair<std::string_view, std::string>> headers_for(const Caller& caller) {
-  std::vector<std::pair<std::string_view, std::string>> headers{{front_header, caller.id},
-                                                                {tenant_header, caller.tenant},
-                                                                {"User-Agent", caller.user_agent},
-                                                                {paging_header, caller.paging},
-                                                                {continue_header, caller.continues_reply ? "1" : ""}};
+std::vector<std::pair<std::string_view, std::string>> headers_for(const config::Config& config, const Caller& caller) {
+  std::vector<std::pair<std::string_view, std::string>> headers{
+      {front_header, caller.id},
+      {tenant_header, caller.tenant},
+      {cache_group_header, std::string(cache_group_of(config, caller))},
+      {"User-Agent", caller.user_agent},
+      {paging_header, caller.paging},
+      {continue_header, caller.continues_reply ? "1" : ""}};
   if (caller.priority != config::Priority::normal)
     headers.emplace_back(priority_header, caller.priority == config::Priority::low ? "low" : "high");
   std::erase_if(headers, [](const auto& header) { return header.second.empty(); });
   return headers;
+}
+
+void keep_salt(BodyEdits& edits, json::Value request) {
+  if (const json::Value salt = request["cache_salt"]) edits.set("cache_salt", std::string(salt.raw()));
 }
 
 class HostSession final : public Session {
@@ -73,11 +87,13 @@ class HostSession final : public Session {
   HostSession(const Engine& engine, router::SharedLease granted, Prompt described)
       : Session(std::move(granted), std::move(described), *engine.endpoint), engine_(engine) {}
 
-  [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
-    BodyEdits edits = common_edits(engine_.profile().model, client_streams, without_output_limit);
+  [[nodiscard]] WorkerRequest write_request() override {
+    BodyEdits edits = common_edits(engine_.profile().model, client_streams);
+    keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
-    WorkerRequest request{worker_body(asked().body, edits), client_streams, headers_for(asked().caller)};
+    WorkerRequest request{worker_body(asked().body, edits), client_streams,
+                          headers_for(*engine_.services.settings, asked().caller)};
     if (prompt.front_keys.request) request.headers.emplace_back(keys_header, prompt.front_keys.hex());
     return request;
   }
@@ -109,8 +125,6 @@ class HostSession final : public Session {
     return refusal;
   }
 
-  [[nodiscard]] OverflowCures overflow_cures() const override { return {.hidden_text = false}; }  // it has tried
-
   [[nodiscard]] Outcome outcome(std::optional<std::size_t> cached) const override {
     Outcome result = Session::outcome(cached);
     if (!report_) return result;
@@ -131,19 +145,13 @@ class HostSession final : public Session {
 class HostEngine final : public Engine {
  public:
   HostEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const HostStatus& status)
-      : Engine(shared, std::move(worker), std::move(probed)),
-        http_(endpoint->http(shared.settings->timeouts)),
-        isolates_tenants_(status.all["isolates_tenants"].is_true()) {
+      : Engine(shared, std::move(worker), std::move(probed)), http_(endpoint->http(shared.settings->timeouts)) {
     learn_load(status);
   }
 
   [[nodiscard]] std::string shortcomings() const override {
-    const bool shared = services.settings->tenants.size() > 1 && !isolates_tenants_;
-    std::string notes = shared ? " It lists no tenants, so timing can reveal a common prefix." : "";
-    if (!profile().hands_over && services.settings->handover.enabled)
-      notes +=
-          " Its conversations cannot move to other hosts: that takes a current release, and a key with `front: true`.";
-    return notes;
+    if (profile().hands_over || !services.settings->handover.enabled) return {};
+    return " Its conversations cannot move to other hosts: that takes a current release, and a key with `front: true`.";
   }
 
   [[nodiscard]] Status check() override {
@@ -156,7 +164,8 @@ class HostEngine final : public Engine {
     if (status.all["process"].text() != profile().process) return Status::replaced;
     // A reload of the host, or its first load of the model, can change this.
     const std::size_t context = status.model["context"].count().value_or(0);
-    return context == 0 || context == profile().context ? Status::serving : Status::outdated;
+    return (context == 0 || context == profile().context) && status.names() == profile().names ? Status::serving
+                                                                                               : Status::outdated;
   }
 
   [[nodiscard]] bool is_leaving() const override { return is_leaving_; }
@@ -170,8 +179,9 @@ class HostEngine final : public Engine {
                                                         const Cancelled& cancelled) const override {
     BodyEdits edits;
     edits.set("model", json::quote(profile().model));
+    keep_salt(edits, conversation.request->sent);
     CallOptions options{services.settings->timeouts.worker_first_token, cancelled};
-    for (const auto& [name, value] : headers_for(conversation.request->caller))
+    for (const auto& [name, value] : headers_for(*services.settings, conversation.request->caller))
       options.headers.push_back(fmt::format("{}: {}", name, value));
     const HttpReply reply =
         http_.post("/v1/messages/count_tokens", worker_body(conversation.request->sent, edits).str(), options);
@@ -188,7 +198,6 @@ class HostEngine final : public Engine {
   }
 
   HttpClient http_;
-  bool isolates_tenants_;
   std::atomic<bool> is_leaving_ = false;
   std::atomic<std::size_t> foreign_ = 0;
   std::atomic<std::size_t> capacity_ = 0;
@@ -209,6 +218,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   Profile profile{.engine = std::string(name),
                   .summary = "with a cache of its own, serving " + std::string(status.model["id"].raw()),
                   .model = status.model["id"].text(),
+                  .names = status.names(),
                   .context = status.model["context"].count().value_or(0),
                   .process = status.all["process"].text(),
                   .lasting_name = status.all["host"].text(),

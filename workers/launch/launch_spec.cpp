@@ -6,7 +6,7 @@
 #include <stdexcept>
 
 #include <fmt/format.h>
-#include <sys/stat.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -50,16 +50,9 @@ std::string stamp(const fs::path& file) {
   return fmt::format("{}:{}:{}\n", fs::canonical(file, error).string(), size, modified.count());
 }
 
-// No program can set a file's change time.
 std::string strict_stamp(const fs::path& file) {
-  struct stat status{};
-  if (::stat(file.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return {};
-#ifdef __APPLE__
-  const timespec changed = status.st_ctimespec;
-#else
-  const timespec changed = status.st_ctim;
-#endif
-  return fmt::format("{}:{}.{}:{}", status.st_ino, changed.tv_sec, changed.tv_nsec, stamp(file));
+  const std::optional<StampedFile> stamped = StampedFile::of(file);
+  return stamped ? stamped->stamp + stamp(file) : "";
 }
 
 // Adapters and templates are named as "a.gguf", "a.gguf,b.gguf" or "a.gguf:0.5".
@@ -125,18 +118,24 @@ fs::path find_engine(const fs::path& configured) {
 
 std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, stamp); }
 
-std::string portable_identity(const LaunchSpec& spec) {
-  std::string text;
-  for (const std::vector<std::string>* words : {&spec.args, &spec.command}) {
-    for (std::size_t i = 0; i < words->size(); ++i) {
-      if (is_output(*words, i)) continue;
-      const std::string& word = (*words)[i];
-      std::error_code no_file;
-      const auto size = fs::file_size(word, no_file);
-      text += (no_file ? word : std::to_string(size)) + "\n";
+Weights launched_weights(const LaunchSpec& spec) {
+  Weights weights{.local_settings = fmt::format("{}{}x{} {}", stamp(spec.binary), spec.slots, spec.context,
+                                                fmt::join(spec.env, "\n"))};
+  for (const std::string& part : parts_of(spec.model)) {
+    const std::optional<StampedFile> file = StampedFile::of(part);
+    if (!file) return {};
+    weights.files.push_back(*file);
+  }
+  for (std::size_t i = 0; i < spec.args.size(); ++i) {
+    if (is_output(spec.args, i)) continue;
+    for (const std::string& item : split(spec.args[i], ',')) {
+      std::optional<StampedFile> file = StampedFile::of(item);
+      if (!file) file = StampedFile::of(item.substr(0, item.rfind(':')));
+      weights.settings += (file ? "FILE" + item.substr(file->path.native().size()) : item) + "\n";
+      if (file) weights.files.push_back(std::move(*file));
     }
   }
-  return text;
+  return weights;
 }
 
 std::string strict_identity(const LaunchSpec& spec) { return identity_by(spec, strict_stamp); }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "workers/launch/weights.hpp"
+
 namespace warmline::workers {
 
 struct LaunchSpec {
@@ -50,8 +52,8 @@ inline constexpr std::size_t default_checkpoints = 32;
 // modification time of the binary, of each part of the model and of each file that an argument names.
 [[nodiscard]] std::string launch_identity(const LaunchSpec& spec);
 
-// Of the arguments alone, with only the size of each file that they name, so that it is equal on another host.
-[[nodiscard]] std::string portable_identity(const LaunchSpec& spec);
+// The model's parts and each file that an argument names, as they are now.
+[[nodiscard]] Weights launched_weights(const LaunchSpec& spec);
 
 // As launch_identity, but it also changes when a file is replaced by one of the same size and modification time.
 [[nodiscard]] std::string strict_identity(const LaunchSpec& spec);

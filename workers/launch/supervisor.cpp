@@ -90,8 +90,7 @@ void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::seconds grace
 class Supervisor::Fleet {
  public:
   explicit Fleet(LaunchSpec spec) : spec_(std::move(spec)), ports_(spec_.replicas), loading_(spec_.gpus.size()) {
-    statuses_.assign(spec_.replicas,
-                     {.identity = checked_identity(spec_), .portable_identity = portable_identity(spec_)});
+    statuses_.assign(spec_.replicas, {.identity = checked_identity(spec_)});
     for (const auto& port : ports_) {
       replicas_.push_back({replica_name(spec_.name, replicas_.size()), port.number(),
                            spec_.command.empty() ? random_hex(key_bytes) : ""});
@@ -177,10 +176,13 @@ class Supervisor::Fleet {
       if (is_healthy(client)) {
         healthy_since = Clock::now();
         loading = {};
+        Weights weights = launched_weights(spec_);
+        weights.settings += read_file(spec_.system_config);
         const bool has_same_files = probe_key(spec_, replica) == key;
         update(replica, [&](Status& status) {
           status.is_healthy = true;
           status.probe_key = has_same_files ? key : "";
+          if (spec_.command.empty()) status.weights = std::make_shared<Weights>(has_same_files ? weights : Weights());
           status.failure.reset();
         });
       }

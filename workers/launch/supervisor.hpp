@@ -27,7 +27,7 @@ class Supervisor {
     std::optional<std::string> failure;
     // launch_identity as of its latest launch: a running engine keeps its weights when the file is replaced.
     std::string identity;
-    std::string portable_identity;
+    std::shared_ptr<const Weights> weights;  // that its engine loaded. Null for a command, and before it is healthy
     // Equal for launches in which a probe would find the same. Empty if that cannot be known.
     std::string probe_key;
   };

@@ -55,6 +55,11 @@ std::string describe_shortcomings(const Capabilities& can, Constraints constrain
   }
   if (wants_snapshots && !can.identity && can.slot.keeps_idle_slots)
     notes += fmt::format(" It gets no snapshots{}.", why_no_snapshots(can.slot));
+  if (wants_snapshots && can.identity && can.loaded.weights.files.empty()) {
+    notes +=
+        " Its snapshots serve only this process of the engine, since warmline cannot read the model file that it "
+        "loaded. Make that file readable to warmline under the same absolute path, and restart the engine.";
+  }
   return notes;
 }
 
@@ -70,6 +75,7 @@ std::string SlotProfile::serialize() const {
       .flag("reads_carrier", reads_carrier)
       .flag("keeps_idle_slots", keeps_idle_slots)
       .number("ram_cache", static_cast<unsigned>(ram_cache))
+      .flag("mixes_adapters", mixes_adapters)
       .number("state_bytes", state_bytes)
       .number("token_bytes", token_bytes)
       .number("micro_batch", micro_batch)
@@ -93,6 +99,7 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
       .keeps_idle_slots = stored["keeps_idle_slots"].raw() != "false",
       .ram_cache =
           cache > static_cast<std::size_t>(RamCache::always) ? RamCache::unknown : static_cast<RamCache>(cache),
+      .mixes_adapters = stored["mixes_adapters"].raw() != "false",
       .state_bytes = stored["state_bytes"].count().value_or(0),
       .token_bytes = stored["token_bytes"].count().value_or(0),
       .micro_batch = stored["micro_batch"].count().value_or(router::usual_micro_batch),

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <future>
 #include <string>
 
 #include "router/fleet.hpp"
 #include "transcript/option_rules.hpp"
 #include "transcript/splice.hpp"
+#include "workers/snapshots/identities.hpp"
 
 namespace warmline::workers::llama {
 
@@ -44,8 +46,9 @@ struct SlotProfile {
   bool reads_carrier = true;     // the special tokens in a message's text stay special
   bool keeps_idle_slots = true;  // a task in one slot does not empty the others
   RamCache ram_cache = RamCache::unknown;
-  std::uint64_t state_bytes = 0;                        // of a slot file with one token
-  std::uint64_t token_bytes = 0;                        // that each further token adds
+  bool mixes_adapters = true;     // that cache gives a request the state which another adapter made
+  std::uint64_t state_bytes = 0;  // of a slot file with one token
+  std::uint64_t token_bytes = 0;  // that each further token adds
   std::size_t micro_batch = router::usual_micro_batch;  // between the checkpoints before a prompt's end
   bool restores_checkpoints = false;                    // a slot file has them, so a restored slot can rewind
   std::string sight;  // logprobs on a fixed image; empty unless it reads images, and counts their tokens
@@ -68,6 +71,8 @@ struct Capabilities {
   std::size_t context = 0;      // of a slot
   bool reads_images = false;
   std::string media_marker;  // what a rendering has in place of an image or a sound. Escaped
+  Loaded loaded;             // these two go with an identity
+  std::shared_future<std::string> portable_identity;
   TemplateProfile chat;
   SlotProfile slot;
 

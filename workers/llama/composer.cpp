@@ -64,10 +64,10 @@ class Composer {
     const std::shared_ptr<const PromptStart> known = base == history_.last_generated() ? out_.base : nullptr;
     if (base && out_.base->hash && conversation_.policy.keep_sampled) {
       // Where no carrier fits the last reply as it was sampled, that one reply is rendered again.
-      out_.spliced = !plainly && (splice_after(*base) || splice_after(find_base(*base)));
-      if (!out_.spliced) services_.metrics.add(metric::cache_failures, {"splice"});
+      if (plainly || (!splice_after(*base) && !splice_after(find_base(*base))))
+        services_.metrics.add(metric::cache_failures, {"splice"});
     }
-    if (!out_.spliced) render_plainly();
+    if (!out_.splice) render_plainly();
     tokenize();
     if (known) {
       out_.expected = known->tokens->size() - 1;
@@ -157,7 +157,8 @@ class Composer {
     out_.text.reserve(out_.base->text.size() + added.size());
     out_.text.append(out_.base->text).append(added);
     out_.messages = carry(renderer_, history_, out_.frame->text, out_.text).value_or("");
-    return !out_.messages.empty();
+    if (!out_.messages.empty()) out_.splice = {*reply, links_.size(), std::string(*rest), end_of_turn->offset};
+    return out_.splice.has_value();
   }
 
   void render_plainly() {

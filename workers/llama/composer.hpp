@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workers/llama/renderer.hpp"
+#include "workers/splice_guard.hpp"
 
 namespace warmline::workers::llama {
 
@@ -14,7 +15,7 @@ struct Composed final : Composition {
   router::Prompt prompt;
   std::size_t block_end = 0;
   std::string messages;  // to send in place of the history, if it is not empty
-  bool spliced = false;
+  std::optional<Splice> splice;
   bool lacks_room = false;              // it has hidden text, and leaves too little room for a reply
   std::optional<std::size_t> too_long;  // about its number of tokens, if no worker takes so many. It then has none
 

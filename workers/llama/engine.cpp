@@ -9,13 +9,16 @@
 #include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/chat_writer.hpp"
+#include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/llama/composer.hpp"
 #include "workers/llama/option_probe.hpp"
+#include "workers/llama/renderer.hpp"
 #include "workers/llama/session.hpp"
 #include "workers/llama/slot_probe.hpp"
 #include "workers/llama/slot_runner.hpp"
 #include "workers/llama/template_probe.hpp"
+#include "workers/random_hex.hpp"
 #include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
@@ -70,6 +73,22 @@ void learn_slots(Capabilities& can, const Services& services, const Endpoint& en
   services.store.put_probe(endpoint.id, can.slot.fails_to_save ? "" : can.slot.serialize());
 }
 
+// Of an engine that warmline did not give its files.
+Weights weights_of(const Endpoint& endpoint, json::Value props, std::string_view adapters, bool is_router) {
+  std::vector<std::string> paths{props["model_path"].text()};
+  const json::Outline listed = json::Outline::lenient(adapters);
+  for (const json::Value adapter : listed.root()) paths.push_back(adapter["path"].text());
+  const config::Address& address = endpoint.config.url.address;
+  Weights weights = attached_weights(paths, address.is_loopback() ? address.port : 0, is_router);
+  weights.local_settings = endpoint.launched.status().identity;  // of a command
+  return weights;
+}
+
+std::optional<std::string> if_ready(const std::shared_future<std::string>& text) {
+  if (!text.valid()) return "";
+  return text.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? std::optional(text.get()) : std::nullopt;
+}
+
 std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name) {
   const Launched& launched = endpoint->launched;
   const Supervisor::Status process = launched.status();
@@ -104,16 +123,22 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
 
   // An identity holds only for as long as a restart would be noticed.
   const SlotProfile& slot = can.slot;
-  std::string portable;
   if (slot.sees_folder && slot.keeps_idle_slots && !slot.fingerprint.empty() &&
       (launched.supervisor || !instance.empty())) {
     std::string adapters;
     if_declined([&] { adapters = client.get("/lora-adapters", options).root().raw(); });
-    const std::string state =
-        short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id, props["build_info"].text(),
-                               meta["n_params"].raw(), meta["size"].raw(), adapters));
-    can.identity = Digest(services.hasher).add(state).add(process.identity).key();
-    portable = short_hash(state + process.portable_identity);
+    can.loaded = {.worker = endpoint->id,
+                  .process = instance.empty() ? random_hex(16) : instance,
+                  .is_known = can.is_known,
+                  .behaviour = short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id,
+                                                      props["build_info"].text(), meta["n_params"].raw(),
+                                                      meta["size"].raw(), adapters)),
+                  .launch = process.identity,
+                  .weights = process.weights ? *process.weights
+                                             : weights_of(*endpoint, props.root(), adapters, !can.child.empty())};
+    if (!process.weights) services.identities.check_unchanged(can.loaded);
+    can.portable_identity = services.identities.portable(can.loaded);
+    can.identity = services.identities.identity(can.loaded, if_ready(can.portable_identity).value_or(""));
     services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
   }
 
@@ -121,6 +146,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, can.context,
                                          slot.rewinds_freely ? "freely" : "to checkpoints"),
                   .model = can.child.empty() ? endpoint->model_name() : can.child,
+                  .names = can.child.empty() ? ModelNames() : ModelNames{OtherNames::refused, {can.child}},
                   .context = can.context,
                   .process = instance,
                   .template_id = can.chat.id,
@@ -131,8 +157,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .has_snapshots = static_cast<bool>(can.identity),
                   .answers_while_busy = true,
                   .kind = can.reads_images ? "vision" : "chat",
-                  .identity = can.identity,
-                  .portable_identity = portable};
+                  .identity = can.identity};
   if (slot.fingerprint.empty()) profile.kind.clear();  // it completes no text
   return std::make_shared<LlamaEngine>(services, std::move(endpoint), std::move(profile), std::move(can));
 }
@@ -147,6 +172,13 @@ std::string_view detect(RouteReader& routes) {
   const int status = routes.status("/props");
   if (status == 503 || (status == 401 && routes.owner() == "llamacpp")) routes.require("/props");
   return "";
+}
+
+std::optional<std::string> render_messages(const LlamaEngine& engine, const Conversation& conversation,
+                                           std::string_view messages, const Cancelled& cancelled) {
+  std::optional<std::string> text;
+  if_declined([&] { text = Renderer(engine, conversation, {render_timeout, cancelled}).render({messages}); });
+  return text;
 }
 
 // Nothing if the engine cannot render, which another may. Its template's refusal is the request's own answer, though,
@@ -168,10 +200,13 @@ LlamaEngine::LlamaEngine(const Services& shared, std::shared_ptr<Endpoint> worke
     : Engine(shared, std::move(worker), std::move(probed)),
       client(endpoint->http(shared.settings->timeouts), found.child),
       can(std::move(found)),
-      contention(*this, client, can.slots) {}
+      splices(*this, std::bind_front(render_messages, std::cref(*this)), splice_markers()),
+      contention(*this, client, can.slots) {
+  recall_users();
+}
 
 Constraints LlamaEngine::constraints() const {
-  return {!services.settings->tenants.empty(), endpoint->model->rules.restrictive()};
+  return {!services.settings->tenants.empty() || has_several_users_, endpoint->model->rules.restrictive()};
 }
 
 std::string LlamaEngine::shortcomings() const {
@@ -226,9 +261,22 @@ Status LlamaEngine::check() {
   if (!is_same_process(services.for_check())) return Status::replaced;
   if (!endpoint->is_up()) return Status::serving;
   // New tenants, or a rival that came or went, change whether its slots are pinned.
-  const bool gained_tenants = !shaped_for_tenants_ && constraints().has_tenants && !can.identity;
+  const bool gained_tenants =
+      !shaped_for_tenants_ && constraints().has_tenants && pinning_of(can, {}) != router::Pinning::always;
   if (contention.update() || gained_tenants) take_shape(false);
-  return can.slot.fails_to_save && can_save_by_now() ? Status::outdated : Status::serving;
+  return has_older_identity() || (can.slot.fails_to_save && can_save_by_now()) ? Status::outdated : Status::serving;
+}
+
+std::optional<std::string> LlamaEngine::portable_identity() const { return if_ready(can.portable_identity); }
+
+// Once its files are hashed, they may prove to be copies of files that have snapshots already.
+bool LlamaEngine::has_older_identity() {
+  if (!identity_by_content_) {
+    const std::string portable = portable_identity().value_or("");
+    if (portable.empty()) return false;
+    identity_by_content_ = services.identities.identity(can.loaded, portable);
+  }
+  return identity_by_content_ != can.identity;
 }
 
 // A probe overwrites slots, so it is repeated only once a save has worked.
@@ -251,7 +299,12 @@ std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t
   const CallOptions options{render_timeout, cancelled};
   Prompt prompt = estimated;
   std::optional<Composed> composed = try_composing(services, [&] {
+    if (auto faithful = splices.substitute(*prompt.conversation)) prompt.conversation = std::move(faithful);
     Composed live = compose(*this, *prompt.conversation, max_tokens, options, prompt.renders_plainly);
+    if (live.splice && !splices.allows(*prompt.conversation, *live.splice, cancelled)) {
+      prompt.conversation = prompt.conversation->faithful(services.hasher);
+      live = compose(*this, *prompt.conversation, max_tokens, options);
+    }
     if (!live.lacks_room) return live;
     prompt.conversation = prompt.conversation->without_hidden_text(services.hasher);
     Composed plain = compose(*this, *prompt.conversation, max_tokens, options);
@@ -272,7 +325,33 @@ std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t
   return prompt;
 }
 
+// Clients' salts and a front's tenants need what listed tenants do. So do adapters, if its RAM cache mixes them up.
+void LlamaEngine::note_user(const Request& request) const {
+  if (has_several_users_) return;
+  const json::Value adapters = can.slot.mixes_adapters ? request.body["lora"] : json::Value();
+  const Key user = Digest(services.hasher)
+                       .add(services.partition(request).key)
+                       .add(json::is_blank(adapters) ? Key{} : json::digest(services.hasher, adapters))
+                       .key();
+  const std::scoped_lock lock(user_mutex_);
+  if (user == sole_user_) return;
+  has_several_users_ = static_cast<bool>(std::exchange(sole_user_, user));
+  services.store.put_note(users_note(), profile().process + " " + (has_several_users_ ? "several" : user.hex()));
+}
+
+// What the engine holds outlasts a restart of warmline.
+void LlamaEngine::recall_users() {
+  const std::string note = services.store.note(users_note());
+  if (!note.starts_with(profile().process + " ")) return;
+  const std::optional<Key> sole = Key::from_hex(std::string_view(note).substr(profile().process.size() + 1));
+  sole_user_ = sole.value_or(Key{});
+  has_several_users_ = !sole;
+}
+
+Key LlamaEngine::users_note() const { return Digest(services.hasher).add("users").add(endpoint->id).key(); }
+
 std::unique_ptr<Session> LlamaEngine::open(router::SharedLease lease, Prompt prompt) const {
+  note_user(*prompt.conversation->request);
   return open_session(std::static_pointer_cast<const LlamaEngine>(shared_from_this()), std::move(lease),
                       std::move(prompt));
 }
@@ -280,8 +359,9 @@ std::unique_ptr<Session> LlamaEngine::open(router::SharedLease lease, Prompt pro
 std::optional<std::size_t> LlamaEngine::count_tokens(const Conversation& conversation,
                                                      const Cancelled& cancelled) const {
   const CallOptions options{render_timeout, cancelled};
-  const auto composed =
-      try_composing(services, [&] { return compose(*this, conversation, profile().context, options); });
+  const std::shared_ptr<const Conversation> faithful = splices.substitute(conversation);
+  const auto composed = try_composing(
+      services, [&] { return compose(*this, faithful ? *faithful : conversation, profile().context, options); });
   if (!composed || !composed->prompt.exact) return std::nullopt;
   return composed->too_long ? client.count_tokens(composed->text, SIZE_MAX, options) : composed->prompt.size();
 }

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <mutex>
+
 #include "workers/engine.hpp"
 #include "workers/llama/capabilities.hpp"
 #include "workers/llama/client.hpp"
 #include "workers/llama/contention_detector.hpp"
+#include "workers/splice_guard.hpp"
 
 // llama.cpp's llama-server, whose slots warmline manages.
 namespace warmline::workers::llama {
@@ -17,6 +20,7 @@ class LlamaEngine final : public Engine {
   [[nodiscard]] std::string shortcomings() const override;
   void start() override;
   [[nodiscard]] Status check() override;
+  [[nodiscard]] std::optional<std::string> portable_identity() const override;
   [[nodiscard]] bool is_contested() const override { return contention.is_contested(); }
 
   [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens,
@@ -36,6 +40,7 @@ class LlamaEngine final : public Engine {
 
   const Client client;
   const Capabilities can;
+  const SpliceGuard splices;
   mutable ContentionDetector contention;
   mutable std::atomic<int> failed_rewinds = 0;  // in a row
   mutable std::atomic<bool> drafts = false;     // it was seen to decode speculatively
@@ -44,8 +49,16 @@ class LlamaEngine final : public Engine {
   [[nodiscard]] bool is_same_process(const CallOptions& options) const;
   void take_shape(bool keeps_frontiers);
   [[nodiscard]] bool can_save_by_now();
+  [[nodiscard]] bool has_older_identity();
+  void note_user(const Request& request) const;
+  void recall_users();
+  [[nodiscard]] Key users_note() const;
 
+  mutable std::mutex user_mutex_;
+  mutable Key sole_user_;  // whose prompts it holds, while they are all one partition's
+  mutable std::atomic<bool> has_several_users_ = false;
   bool shaped_for_tenants_ = false;
+  Key identity_by_content_;
   bool can_save_ = false;
   router::Seconds next_save_trial_{};
   router::Seconds save_trial_interval_{0.25};

@@ -22,8 +22,13 @@ class LlamaSession final : public Session {
         slot_(lease->grant.slot ? &*lease->grant.slot : nullptr),
         rules_(slot_rules(*engine_)),
         user_{prompt.conversation->scope, asked().caller.tenant,
-              std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), prompt.route.prompt} {
-    if (slot_ != nullptr) foresee_slot();
+              std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), prompt.route.prompt,
+              asked().refuses_cache()} {
+    if (user_.refuses_cache) {
+      forecast = {.prompt = forecast.prompt, .exact = false};
+    } else if (slot_ != nullptr) {
+      foresee_slot();
+    }
     loosens_tools_ = prompt.conversation->history && engine_->services.texts.loosened_tools.find(own_tools());
   }
 
@@ -64,17 +69,18 @@ class LlamaSession final : public Session {
     }
   }
 
-  [[nodiscard]] WorkerRequest write_request(bool without_output_limit) override {
+  [[nodiscard]] WorkerRequest write_request() override {
     const Request& sent = asked();
     const std::optional<router::History>& history = prompt.conversation->history;
-    BodyEdits edits = common_edits(engine_->profile().model, streams(), without_output_limit);
+    BodyEdits edits = common_edits(engine_->profile().model, streams());
     if (client_streams) edits.keep("stream_options");  // the last chunk has the counts in any case
     Runs messages;
     if (history) {
       edits.messages = messages = composed_->messages.empty() ? history->runs() : Runs{composed_->messages};
       edits.tools = history->tools();
     }
-    const bool reuses = slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot();
+    const bool reuses = !user_.refuses_cache &&
+                        (slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot());
     edits.set("cache_prompt", reuses ? "true" : "false");
     // Shifted chunks are close to a prefill, but not equal to one. Editors count on them, though.
     if (!sent.is_infill) edits.set("n_cache_reuse", "0");
@@ -101,19 +107,18 @@ class LlamaSession final : public Session {
     if (lease->untouched && slot_ != nullptr) slot_->frontier = before_;
   }
 
-  [[nodiscard]] OverflowCures overflow_cures() const override { return {}; }
-
   // The engine reads its grammar only once it has the request.
   [[nodiscard]] bool fall_back(const Error& error) override {
     if (!error.is_refusal() || !prompt.conversation->history || loosens_tools_) return false;
     return loosens_tools_ = !asked().loaded_tools.empty() || with_loose_tools(asked().body);
   }
 
-  [[nodiscard]] bool may_blame_splice() const override { return composed_->spliced; }
+  [[nodiscard]] bool may_blame_splice() const override { return composed_->splice.has_value(); }
 
   // The conversation stays, since the slot is settled from it.
   [[nodiscard]] bool first_output() override {
     has_output_ = true;
+    if (composed_->splice) engine_->splices.check_later(prompt.conversation, *composed_->splice);
     if (loosens_tools_) engine_->services.texts.loosened_tools.put(own_tools(), std::make_shared<const bool>(true), 1);
     if (streams()) lease->prefilled();
     return false;
@@ -126,7 +131,7 @@ class LlamaSession final : public Session {
 
   [[nodiscard]] Outcome outcome(std::optional<std::size_t> cached) const override {
     Outcome result = Session::outcome(cached);
-    result.spliced = composed_->spliced;
+    result.spliced = composed_->splice.has_value();
     return result;
   }
 
@@ -188,8 +193,9 @@ class LlamaSession final : public Session {
   }
 
   [[nodiscard]] bool needs_guard() const {
-    return slot_ == nullptr && may_trap_any_slot() && !engine_->is_contested() && !prompt.route.whole_worker &&
-           user_.prompt.tokens && text_prefix(*user_.prompt.tokens) == user_.prompt.size();
+    return slot_ == nullptr && !user_.refuses_cache && !engine_->constraints().any() && may_trap_any_slot() &&
+           !engine_->is_contested() && !prompt.route.whole_worker && user_.prompt.tokens &&
+           text_prefix(*user_.prompt.tokens) == user_.prompt.size();
   }
 
   // No such slot is cleared between tenants, or kept on a grid.
@@ -198,11 +204,12 @@ class LlamaSession final : public Session {
   }
 
   // llama-server goes on with an unstreamed request whose client has left, for as long as it has other work. But it
-  // streams no logprobs beside tools.
+  // streams no logprobs beside tools, and only an unstreamed reply repeats the message that it continues.
   [[nodiscard]] bool streams() const {
     const json::Value body = asked().body;
     const bool plain = !body["logprobs"].is_true() && !body["n_probs"] && !body["verbose"] && !asked().wants_several;
-    return client_streams || (prompt.conversation->history && plain);
+    const std::optional<router::History>& history = prompt.conversation->history;
+    return client_streams || (history && plain && (!history->ends_in_prefill() || asked().caller.continues_reply));
   }
 
   void occupy_slot(bool reuses) {

@@ -27,6 +27,7 @@ struct SlotUser {
   std::string tenant;
   std::string adapters;
   router::Prompt prompt;
+  bool refuses_cache = false;
 };
 
 struct SlotAction {

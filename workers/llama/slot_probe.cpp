@@ -34,6 +34,7 @@ class SlotProbe {
     if_declined([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
     if_declined([&] { found.keeps_idle_slots = known_.slots < 2 || keeps_idle_slots(); });
     if_declined([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
+    if_declined([&] { found.mixes_adapters = found.ram_cache != RamCache::none && mixes_adapters(); });
     const auto refusal = files_ == nullptr ? std::nullopt : if_declined([&] { measure_files(found); });
     found.fails_to_save = refusal && refusal->status() != 501 && !found.fingerprint.empty();
     found.sees_folder = found.sees_folder && !refusal;
@@ -173,6 +174,20 @@ class SlotProbe {
     rival[shared_tokens] = Client::scrub_token;
     engine_.prefill({.index = SlotRef::any}, rival, options_);
     return finds({.index = SlotRef::any}, tokens) ? RamCache::unpinned : RamCache::none;
+  }
+
+  // One adapter's prompt is pushed into the RAM cache, and another adapter asks for it.
+  [[nodiscard]] bool mixes_adapters() {
+    if (!engine_.get("/lora-adapters", options_).root().first()["path"]) return false;
+    const SlotRef first{SlotRef::any, R"([{"id":0,"scale":0.5}])"};
+    const SlotRef second{SlotRef::any, R"([{"id":0,"scale":0.25}])"};
+    Tokens tokens(trial_tokens);
+    std::ranges::generate(tokens, [this] { return draw(); });
+    engine_.prefill_afresh(first, tokens, options_);
+    Tokens rival = tokens;
+    rival[shared_tokens] = Client::scrub_token;
+    engine_.prefill(second, rival, options_);
+    return finds(second, tokens);
   }
 
   // Prompts this short have no checkpoints, so two files give the size of a state and of a token.

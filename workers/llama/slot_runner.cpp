@@ -215,7 +215,11 @@ Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const Sl
   for (router::SlotLease& evicted : lease.grant.evicted) save_frontier(engine, lease, evicted);
   if (!lease.grant.slot) return {};
   router::SlotLease& slot = *lease.grant.slot;
-  SlotMachine machine = SlotMachine::preparing(slot.frontier, slot_rules(engine), slot.plan, user);
+  // A request that is prefilled whole needs only the slot's last conversation out of its way.
+  const router::Plan bare{.save = slot.plan.save, .clear = slot.plan.clear || slot.plan.restore};
+  SlotMachine machine = user.refuses_cache ? SlotMachine::preparing(slot.frontier, slot_rules(engine), bare,
+                                                                    {user.scope, user.tenant, user.adapters})
+                                           : SlotMachine::preparing(slot.frontier, slot_rules(engine), slot.plan, user);
   SlotRunner runner(engine, lease, slot, &user, cancelled);
   runner.run(machine);
   return {machine.failure(), machine.reused_first(), runner.prefill_seconds()};

@@ -39,18 +39,29 @@ class TemplateProbe {
     profile.splices_answers = try_splice(answer, message("user", second_sentinel()), false, profile.after_answer);
     profile.splices_calls = try_splice(call, result(second_sentinel()), true, profile.after_calls) ||
                             (!profile.after_calls.specials.empty() && result_carries());
+    profile.splices_answers = profile.splices_answers && keeps_history(false);
+    profile.splices_calls = profile.splices_calls && keeps_history(true);
     return profile;
   }
 
  private:
-  // Nothing if the template refuses the conversation.
   [[nodiscard]] std::optional<std::string> render(std::string_view messages, bool with_tools) const {
+    return render_whole(head_ + std::string(messages), with_tools);
+  }
+
+  // Nothing if the template refuses the conversation.
+  [[nodiscard]] std::optional<std::string> render_whole(std::string_view messages, bool with_tools) const {
     json::Object body;
-    body.raw("messages", fmt::format("[{}{}]", head_, messages));
+    body.raw("messages", fmt::format("[{}]", messages));
     if (with_tools) body.raw("tools", tools);
     std::optional<std::string> text;
     if_declined([&] { text = engine_.render(body.str(), options_); });
     return text;
+  }
+
+  [[nodiscard]] bool keeps_history(bool with_tools) const {
+    const auto whole = [&](std::string_view messages) { return render_whole(messages, with_tools); };
+    return splice::keeps_sample_history(whole, splice_markers(), head_, with_tools);
   }
 
   bool try_splice(std::string_view reply, std::string_view next, bool with_tools, splice::Seam& seam) const {
@@ -81,6 +92,11 @@ class TemplateProbe {
 };
 
 }  // namespace
+
+splice::Markers splice_markers() {
+  const auto marker = [](std::string_view text) { return splice::Marker{std::string(text), std::string(text)}; };
+  return {.input = marker(second_sentinel()), .reply = marker(first_sentinel())};
+}
 
 TemplateProfile probe_template(const Client& engine, const CallOptions& options) {
   return TemplateProbe(engine, options).run();

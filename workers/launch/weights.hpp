@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "router/time.hpp"
+
+namespace warmline::workers {
+
+// One version of a file.
+struct StampedFile {
+  std::filesystem::path path;
+  std::string stamp;  // changes with any write, since no program can set a file's change time
+  std::uint64_t bytes = 0;
+  router::Seconds changed{};
+
+  // Nothing unless it is a plain file that can be read.
+  static std::optional<StampedFile> of(const std::filesystem::path& path);
+  [[nodiscard]] bool is_unchanged() const;
+};
+
+// What an engine's KV cache depends on, beyond what the engine tells.
+struct Weights {
+  std::vector<StampedFile> files;  // the model's parts first. None: what the engine has loaded cannot be read
+  std::string settings;            // without paths, so that they are equal on another host
+  std::string local_settings;      // that another host's engine need not share to restore a snapshot
+};
+
+// The files of the engine that listens on this port of loopback, or on another host if the port is 0. `paths` are as
+// the engine tells them, the model's first. Blocks on the disk.
+Weights attached_weights(const std::vector<std::string>& paths, std::uint16_t port, bool is_router);
+
+}  // namespace warmline::workers

@@ -1,0 +1,120 @@
+#include "workers/snapshots/identities.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "config/config.hpp"
+#include "router/clock.hpp"
+#include "workers/descriptor.hpp"
+
+namespace warmline::workers {
+namespace {
+
+// So much is hashed in a few milliseconds, since the engine has just read it.
+constexpr std::uint64_t small_files_bytes = 64 * config::mib;
+
+// Empty if the file cannot be read, changes meanwhile, or warmline is stopping.
+std::string hash_content(const StampedFile& file, const Pool& pool) {
+  const Descriptor fd(::open(file.path.c_str(), O_RDONLY | O_CLOEXEC));
+  const std::unique_ptr<XXH3_state_t, XXH_errorcode (*)(XXH3_state_t*)> state(XXH3_createState(), XXH3_freeState);
+  if (!fd || !state) return {};
+  XXH3_128bits_reset(state.get());
+  std::vector<char> buffer(config::mib);
+  for (std::uint64_t left = file.bytes; left > 0;) {
+    const ssize_t count = ::read(fd.get(), buffer.data(), std::min<std::uint64_t>(buffer.size(), left));
+    if (count <= 0 || pool.is_stopping()) return {};
+    XXH3_128bits_update(state.get(), buffer.data(), static_cast<std::size_t>(count));
+    left -= static_cast<std::uint64_t>(count);
+  }
+  const XXH128_hash_t hash = XXH3_128bits_digest(state.get());
+  return file.is_unchanged() ? Key{hash.high64, hash.low64}.hex() : "";
+}
+
+}  // namespace
+
+// Stands for the very files that were loaded, or else for the process.
+Key Identities::version_of(const Loaded& loaded) const {
+  Digest version(hasher_);
+  version.add("version").add(loaded.behaviour).add(loaded.weights.settings).add(loaded.weights.local_settings);
+  for (const StampedFile& file : loaded.weights.files) version.add(file.stamp);
+  return version.add(loaded.weights.files.empty() ? loaded.process : "").key();
+}
+
+Key Identities::content_note(const StampedFile& file) const {
+  return Digest(hasher_).add("content").add(file.stamp).key();
+}
+
+void Identities::check_unchanged(Loaded& loaded) {
+  const Key name = Digest(hasher_).add("first seen").add(loaded.worker).key();
+  std::string stamps = loaded.process + "\n";
+  for (const StampedFile& file : loaded.weights.files) stamps += file.stamp;
+  const std::string first = store_.note(name);
+  if (!first.starts_with(loaded.process + "\n")) return store_.put_note(name, stamps);
+  if (first != stamps) loaded.weights = {};
+}
+
+std::string Identities::hash_files(const Loaded& loaded) {
+  const Hasher same_everywhere("warmline weights");
+  Digest all(same_everywhere);
+  all.add(loaded.behaviour).add(loaded.weights.settings);
+  for (const StampedFile& file : loaded.weights.files) {
+    std::string hash = store_.note(content_note(file));
+    if (hash.empty()) {
+      hash = hash_content(file, pool_);
+      if (hash.empty()) return {};
+      store_.put_note(content_note(file), hash);
+    }
+    all.add(hash);
+  }
+  return loaded.weights.files.empty() ? "" : all.key().hex();
+}
+
+std::shared_future<std::string> Identities::portable(const Loaded& loaded) {
+  std::uint64_t unread = 0;
+  for (const StampedFile& file : loaded.weights.files)
+    unread += store_.note(content_note(file)).empty() ? file.bytes : 0;
+  const auto job = std::make_shared<std::packaged_task<std::string()>>([this, loaded] { return hash_files(loaded); });
+  std::shared_future<std::string> result = job->get_future();
+  if (unread <= small_files_bytes) {
+    (*job)();
+  } else {
+    pool_.post([this, job] {
+      const std::scoped_lock lock(reading_);
+      (*job)();
+    });
+  }
+  return result;
+}
+
+// Snapshots that release 0.1.0 saved have an identity without the files' versions. It goes to the first version that
+// asks, unless some of those snapshots are older than that version, and so may be another's.
+Key Identities::new_identity(const Loaded& loaded, Key version) {
+  const Key plain = Digest(hasher_).add(loaded.behaviour).add(loaded.launch).key();
+  if (!store_.note(plain).empty()) return version;
+  store_.put_note(plain, "taken");
+  router::Seconds since = loaded.weights.files.empty() && !loaded.is_known ? unix_now() : router::Seconds();
+  for (const StampedFile& file : loaded.weights.files) since = std::max(since, file.changed);
+  const auto is_older = [&](const router::Snapshot& saved) { return saved.identity == plain && saved.used < since; };
+  return std::ranges::any_of(store_.snapshots(), is_older) ? version : plain;
+}
+
+Key Identities::identity(const Loaded& loaded, const std::string& portable) {
+  const Key version = version_of(loaded);
+  const Key content = Digest(hasher_).add("weights").add(portable).add(loaded.weights.local_settings).key();
+  const std::scoped_lock lock(naming_);
+  if (const auto known = portable.empty() ? std::nullopt : Key::from_hex(store_.note(content))) return *known;
+  std::optional<Key> identity = Key::from_hex(store_.note(version));
+  if (!identity) {
+    identity = new_identity(loaded, version);
+    if (identity != version) store_.put_note(version, identity->hex());
+  }
+  if (!portable.empty()) store_.put_note(content, identity->hex());
+  return *identity;
+}
+
+}  // namespace warmline::workers

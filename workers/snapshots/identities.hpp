@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <future>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "router/store/fleet_store.hpp"
+#include "workers/launch/weights.hpp"
+#include "workers/pool.hpp"
+
+namespace warmline::workers {
+
+// One engine process, as far as its snapshots depend on it.
+struct Loaded {
+  std::uint64_t worker = 0;
+  std::string process;    // a name for it
+  bool is_known = false;  // it ran before warmline last started
+  std::string behaviour;  // a digest of what it tells, and of its logprobs on a short prompt
+  std::string launch;     // as launch_identity; empty for an attached engine
+  Weights weights;
+};
+
+// Gives engines the identities of their snapshots. Two processes share one only if their files are the same, or have
+// the same content. Each version of a file is hashed once. Thread-safe; calls block on the disk.
+class Identities {
+ public:
+  Identities(router::FleetStore& store, const Hasher& hasher, Pool& pool)
+      : store_(store), hasher_(hasher), pool_(pool) {}
+
+  // Forgets the weights if the process was first seen with other files, as it has those still.
+  void check_unchanged(Loaded& loaded);
+
+  // A digest that is equal on any host whose engine can restore its snapshots. Empty if its files cannot be read. Large
+  // files are hashed on the pool.
+  [[nodiscard]] std::shared_future<std::string> portable(const Loaded& loaded);
+
+  // Without the portable digest, only the same files are recognized. With it, the answer may change once.
+  [[nodiscard]] Key identity(const Loaded& loaded, const std::string& portable);
+
+ private:
+  [[nodiscard]] Key version_of(const Loaded& loaded) const;
+  [[nodiscard]] Key new_identity(const Loaded& loaded, Key version);
+  [[nodiscard]] std::string hash_files(const Loaded& loaded);
+  [[nodiscard]] Key content_note(const StampedFile& file) const;
+
+  router::FleetStore& store_;
+  const Hasher& hasher_;
+  Pool& pool_;
+  std::mutex naming_;
+  std::mutex reading_;  // large files are read one at a time
+};
+
+}  // namespace warmline::workers
