@@ -13,6 +13,11 @@ def is_stream(answer):
     return answer.headers["Content-Type"].startswith("text/event-stream")
 
 
+def events_of(answer):
+    """In a stream of several prompts, the current engine also sends `data: null`, which has no member to compare."""
+    return [event for event in answer.events() if event is not None]
+
+
 def merge(whole, part):
     """Adds a stream's chunk to the earlier ones, as a client does. No member is dropped."""
     for name, value in part.items():
@@ -35,7 +40,7 @@ def body_of(answer):
     if not is_stream(answer):
         return answer.json()
     whole = {"[DONE]": answer.text.rstrip().endswith("data: [DONE]")}
-    for event in answer.events():
+    for event in events_of(answer):
         # Each prompt of several has its own usage, and they end in any order.
         if event.get("object") == "text_completion" and "usage" in event and event["choices"]:
             event["choices"][0]["usage"] = event.pop("usage")
@@ -45,8 +50,8 @@ def body_of(answer):
 
 def failure_of(answer):
     """The status and the message of a refusal, or of a stream that failed after its headers. Otherwise None."""
-    events = answer.events() if is_stream(answer) else [answer.json()]
-    for event in events if isinstance(events[0], dict) else ():
+    events = events_of(answer) if is_stream(answer) else [answer.json()]
+    for event in (event for event in events if isinstance(event, dict)):
         if error := event.get("error") or event.get("response", {}).get("error"):
             return answer.status, error["message"]
     return None if answer.status == 200 else (answer.status, answer.text)
