@@ -32,14 +32,18 @@ std::string with_markers(std::string_view messages, const Markers& markers) {
   return marked.elements();
 }
 
-// For each input, the text from the marker before it to its own.
+// For each input, the text from the marker before it to its own, and on to the end of its turn where that shows.
 std::vector<std::string_view> inputs_in(std::string_view rendering, const Markers& markers) {
+  constexpr std::size_t none = std::string_view::npos;
   std::vector<std::string_view> inputs;
-  for (std::size_t end = 0; (end = rendering.find(markers.input.rendered)) != std::string_view::npos;) {
+  for (std::size_t end = 0; (end = rendering.find(markers.input.rendered)) != none;) {
     const std::string_view text = rendering.substr(0, end);
     const std::size_t reply = text.rfind(markers.reply.rendered);
-    inputs.push_back(reply == std::string_view::npos ? text : text.substr(reply));
+    inputs.push_back(reply == none ? text : text.substr(reply));
     rendering.remove_prefix(end + markers.input.rendered.size());
+    const std::string_view gap = rendering.substr(0, rendering.find(markers.input.rendered));
+    const std::size_t closed = gap.substr(0, gap.find(markers.reply.rendered)).find(markers.end_of_turn);
+    inputs.push_back(gap.substr(0, closed == none ? 0 : closed));
   }
   return inputs;
 }

@@ -19,6 +19,7 @@ struct Marker {
 struct Markers {
   Marker input;
   Marker reply;
+  std::string end_of_turn;  // as a rendering has the token that follows an answer
 };
 
 // Renders messages, which come without brackets, as text or as the bytes of token ids. Nothing if they are refused.

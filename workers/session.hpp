@@ -40,7 +40,7 @@ struct Outcome {
 // Gives the value of a response's header, by its name in lower case.
 using ResponseHeaders = std::function<std::string_view(std::string_view name)>;
 
-// One attempt on one worker. Its calls come in the order below, one at a time, and only `prepare` does I/O. As it
+// One attempt on one worker. Its calls come in the order below, one at a time, and only those that block do I/O. As it
 // stands here, it suits an engine that manages its own cache.
 class Session {
  public:
@@ -72,6 +72,9 @@ class Session {
   [[nodiscard]] virtual bool may_blame_splice() const { return false; }
   // Or output has come. True if the session has let go of the conversation, which a long stream need not keep.
   [[nodiscard]] virtual bool first_output();
+  // If a stream was read for a client that wants none, and had no message: the text that the engine's unstreamed reply
+  // would have in its place. Escaped. Blocks, and throws Error.
+  [[nodiscard]] virtual std::string unparsed_text(const Reply& /*reply*/) const { return {}; }
   // Then the reply is either cut off, or it ends. `key` is the reply's in the index, if it is stored there.
   virtual void cut_off() {}
   virtual Outcome finish(const Reply& reply, std::optional<Key> key);

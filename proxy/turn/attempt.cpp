@@ -77,6 +77,11 @@ http::Task<> Attempt::forward(const Channel& channel) {
     co_await channel.waiting.finish_on_pool(commit);
   Reply blank{.context = engine->profile().context, .usage = session_->earlier_usage()};
   co_await channel.relay.receive(call, request, std::move(blank));
+  if (!request.streams || !channel.relay.lacks_message()) co_return;
+  std::string text;
+  const auto job = [&] { text = session_->unparsed_text(channel.relay.reply()); };
+  co_await channel.waiting.offload(job);
+  channel.relay.supply_content(std::move(text));
 }
 
 bool Attempt::first_output() {

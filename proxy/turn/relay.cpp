@@ -62,6 +62,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
   body_.clear();
   has_output_ = ended_ = false;
   has_ended_.clear();
+  whole_.reset();
   if (!request.streams) {
     co_await read_all(call, body_);
     if (echoes_ids_) body_ = reply_.ids.take_from(body_);
@@ -90,7 +91,6 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
     }
   }
   if (!ended_ && !has_all_results()) throw worker_died("the worker's stream ended before its reply did");
-  if (whole_) body_ = std::exchange(whole_, nullptr)->str(reply_);
 }
 
 bool Relay::has_all_results() const {
@@ -153,20 +153,26 @@ void Relay::take(const Event& event) {
   if (!chunk.is_object()) throw broken("holds an event that is not JSON");
   if (chunk["error"] || chunk["object"].escaped() == "error") throw worker_error(200, event.data);
 
-  if (std::optional<std::string> data = renamed(chunk)) {
-    std::ranges::replace(*data, '\n', ' ');
-    const std::string raw = "data: " + *data + "\n\n";
-    return take_chunk({raw, std::string_view(raw).substr(6, data->size())}, json::Outline(*data).root(), false);
+  if (const json::Value progress = chunk["prompt_progress"]) {
+    cached_ = progress["cache"].count();
+    prompt_tokens_ = progress["total"].count();
+    // Only warmline asked for it. But a template may open the reply with words, which come in such a chunk.
+    if (!form.wants_progress && !Reply().absorb(chunk)) return;
+    if (!form.wants_progress) return take_rewritten(json::Object(chunk, {"prompt_progress"}).str());
   }
+  if (std::optional<std::string> data = renamed(chunk)) return take_rewritten(std::move(*data));
   take_chunk(event, chunk, true);
+}
+
+void Relay::take_rewritten(std::string data) {
+  std::ranges::replace(data, '\n', ' ');
+  const std::string raw = "data: " + renamed(json::Outline(data).root()).value_or(data) + "\n\n";
+  const std::string_view text = std::string_view(raw).substr(6, raw.size() - 8);
+  take_chunk({raw, text}, json::Outline(text).root(), false);
 }
 
 void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   const json::Value progress = chunk["prompt_progress"];
-  if (progress) {
-    cached_ = progress["cache"].count();
-    prompt_tokens_ = progress["total"].count();
-  }
   const bool output = reply_.absorb(chunk) || (form.route == Route::infill && !progress);
   follow_results(chunk);
   require_not_aborted(reply_);
@@ -176,14 +182,14 @@ void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   if (output) note_output();
   if (!form.streams) {
     whole_->absorb(chunk);
-  } else if (has_output_ || (progress && form.wants_progress)) {
+  } else if (has_output_ || progress) {
     open();
     EventReader earlier;
     earlier.feed(std::exchange(held_, {}));
     while (const std::optional<Event> held = earlier.next())
       form.writer->chunk(held->raw, json::Outline::lenient(held->data).root(), Reply(), out_);
     form.writer->chunk(event.raw, chunk, reply_, out_);
-  } else if (!progress && held_.size() < max_held_bytes) {
+  } else if (held_.size() < max_held_bytes) {
     held_ += event.raw;
   }
 }
@@ -209,7 +215,7 @@ void Relay::keep_alive() {
 void Relay::seal() {
   if (std::exchange(sealed_, true)) return;
   if (!form.streams) {
-    body_ = form.writer->whole(std::move(body_), reply_);
+    body_ = form.writer->whole(whole_ ? whole_->str(reply_) : std::move(body_), reply_);
     return;
   }
   open();

@@ -42,6 +42,12 @@ class Relay {
   // Reads a worker's refusal.
   http::Task<Error> receive_error(http::WorkerCall& call);
 
+  // The client wants a whole reply, and the worker's had no text, reasoning or call.
+  [[nodiscard]] bool lacks_message() const {
+    return !form.streams && reply_.content.empty() && reply_.reasoning.empty() && reply_.calls.empty();
+  }
+  void supply_content(std::string escaped) { reply_.content = std::move(escaped); }
+
   [[nodiscard]] std::optional<std::size_t> prompt_tokens() const;
   [[nodiscard]] const Reply& reply() const { return reply_; }
   [[nodiscard]] const Times& gaps() const { return gaps_; }
@@ -61,6 +67,7 @@ class Relay {
   void note_output();
   void take(const Event& event);
   void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
+  void take_rewritten(std::string data);
   void take_without_ids(const Event& event);
   void take_whole();
   void follow_results(json::Value chunk);

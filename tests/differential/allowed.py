@@ -8,6 +8,9 @@ class Allowed(Enum):
 
     SAMPLED_REPLY = ("caching.md", "appends the new messages to the text that the model sampled")
     RESTORED_REPLY = ("caching.md", "the history as it was first served")
+    WRITTEN_REPLY = ("caching.md", "A reply that the client wrote stays as it was first rendered")
+    BLANK_TEXT = ("dialects.md", "A reply gets no block of white space alone")
+    EARLY_FAILURE = ("dialects.md", "A failure before the first output, even in a stream | An HTTP status")
     CACHED_TOKENS = ("caching.md", "usage counts as cached only what the turn found in the cache")
     MISTAKE_GETS_400 = ("dialects.md", "answers some client mistakes with a 500 or 501")
     MALFORMED_ARGUMENTS = ("dialects.md", "Call arguments that are not a JSON object become")
@@ -21,6 +24,7 @@ class KnownLoss(Enum):
     CONTINUED_MESSAGE = "continue_final_message"
     PROMPT_NOT_A_STRING = "a prompt in a list or as ids"
     SEVERAL_CHOICES = "several choices, or the turn after them"
+    DEPARTURE = "an edit, a retry or a cut history"
 
 
 # Tokens that a turn may wait for beyond the engine alone's: warmline clears a slot with one token, and resumes at a

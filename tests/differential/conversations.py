@@ -96,6 +96,8 @@ class Completer(Client):
             request.known_loss = KnownLoss.SEVERAL_CHOICES
         elif any(isinstance(one.get("prompt"), list) for one in (body, self.last)):
             request.known_loss = KnownLoss.PROMPT_NOT_A_STRING
+        elif move == "cut back":
+            request.known_loss = KnownLoss.DEPARTURE
         self.last = body
         return request
 
@@ -228,6 +230,8 @@ class Chatter(Client):
             request.known_loss = KnownLoss.CONTINUED_MESSAGE
         elif move == "change options":
             request.known_loss = KnownLoss.OPTIONS_CHANGED
+        elif move in ("regenerate", "ask again", "edit", "edit a reply", "go back"):
+            request.known_loss = KnownLoss.DEPARTURE
         self.last = body
         return request
 

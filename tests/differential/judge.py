@@ -1,5 +1,6 @@
 """Sends a request both ways, and compares the status, the prompt, the reply and the prefill."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ class Judge:
         self.response_id = None
         self.is_cold = True
         self.earlier_pieces = set()
+        self.written = {}
 
     def count(self, name, amount=1):
         self.tally.counts[name] += amount
@@ -49,8 +51,10 @@ class Judge:
         translation = TRANSLATIONS.get(request.path)
         path, body, sent = request.path, request.body, request.body
         if translation:
+            path = CHAT
             # Like a translated reply, a stream has only the continuation of a final assistant message.
-            path, body = CHAT, body | {"stream": True, "stream_options": {"include_usage": True}}
+            if body.get("stream") or body["messages"][-1]["role"] == "assistant":
+                body = body | {"stream": True, "stream_options": {"include_usage": True}}
             sent = translation.request(request.body)
         if request.stored_messages and self.response_id:
             new = request.body | {"messages": request.body["messages"][request.stored_messages :]}
@@ -76,19 +80,33 @@ class Judge:
         refusal, own = replies.failure_of(alone.answer), replies.failure_of(served.answer)
         if not refusal and not own:
             return True
-        is_translated = request.path in TRANSLATIONS
         if refusal and not own and "reasoning_effort" in request.body and re.search("effort", refusal[1], re.I):
             self.allow(Allowed.NEAREST_EFFORT)
         elif not refusal or not own:
             self.find("status: only one side refuses", refusal, own)
         elif refusal[0] in (500, 501) and own[0] == 400 and not alone.prefilled:
             self.allow(Allowed.MISTAKE_GETS_400)
-        # The engine alone was asked for a stream, whose failure has the status 200.
-        elif refusal[0] == own[0] or (is_translated and refusal[0] == 200 and own[0] >= 500):
+        elif refusal[0] == 200 and own[0] >= 500 and refusal[1] == own[1]:
+            self.allow(Allowed.EARLY_FAILURE)
+        elif refusal[0] == own[0]:
             self.count(f"refused by both: {refusal[0]} {re.sub(r'[^ A-Za-z]+', '', refusal[1])[:30]}")
         else:
             self.find("status: the refusals differ", refusal, own)
         return False
+
+    def written_replies(self, request, prompt):
+        """The replies of a history that are not the model's own, each with the renderings that it has had."""
+        found, landmark = [], None
+        for message in request.body["messages"][:-1]:
+            if message["role"] != "assistant":
+                landmark = prompts.LANDMARK.findall(message["content"])[-1]
+            elif all(reply.landmark != landmark for reply in request.replies):
+                reply = prompts.ModelReply(message, landmark, "", None, self.speech.script.ends)
+                reply = self.written.setdefault(json.dumps([landmark, message]), reply)
+                reply.excuse = Allowed.WRITTEN_REPLY
+                reply.note_rendering(prompt)
+                found.append(reply)
+        return found
 
     def prompts_agree(self, request, alone, served):
         if len(served.prompts) != len(alone.prompts):
@@ -101,8 +119,10 @@ class Judge:
             for reply in own_replies:
                 reply.note_rendering(whole)
                 reply.note_rendering(alone.prompts[0])
+        written = self.written_replies(request, alone.prompts[0]) if self.is_live and "messages" in request.body else []
         for wanted, read in zip(alone.prompts, served.prompts, strict=True):
-            verdict = prompts.compare(wanted, read, own_replies)
+            # Only a prompt that continues a sampled reply may keep anything as it was.
+            verdict = prompts.compare(wanted, read, own_replies and own_replies + written)
             if verdict.difference:
                 is_stale = verdict.piece in self.earlier_pieces
                 self.find(
@@ -146,6 +166,9 @@ class Judge:
         expected = replies.body_of(alone.answer)
         if translation := TRANSLATIONS.get(request.path):
             expected, got = dialects.chat_summary(expected), translation.summary(served.answer)
+            if expected["message"]["content"].isspace() and not got["message"]["content"]:
+                self.allow(Allowed.BLANK_TEXT)
+                expected["message"]["content"] = ""
             if request.path == MESSAGES:
                 expected, got = map(dialects.with_parsed_arguments, (expected, got))
         else:

@@ -43,6 +43,7 @@ class ModelReply:
     sampled: str | None  # None if it ran out of tokens, since such a reply is not continued
     ends: tuple
     renderings: set = field(default_factory=set)  # by the template on any turn so far, as given or as replayed
+    excuse: Allowed = Allowed.RESTORED_REPLY  # for those renderings
 
     @classmethod
     def after(cls, prompt, message, sampled, ends):
@@ -74,7 +75,7 @@ class ModelReply:
     def forms(self, piece):
         """What may stand in place of a rendered piece that holds this reply, each with its excuse."""
         rest = self.split(piece)[1]
-        forms = {rendering + rest: Allowed.RESTORED_REPLY for rendering in sorted(self.renderings)}
+        forms = {rendering + rest: self.excuse for rendering in sorted(self.renderings)}
         if self.sampled is not None and self.closes_question_alike(piece):
             forms[self.opening + self.sampled + rest] = Allowed.SAMPLED_REPLY
             # A stop word leaves the reply without the markers that close it, so the template's own may follow.

@@ -20,6 +20,13 @@ def test_an_unstreamed_reply_has_all_that_the_engines_own_has(lab, reference, st
     assert (through["choices"], set(through)) == (alone["choices"], set(alone))
 
 
+@pytest.mark.parametrize("exposes_text", [False, True])
+def test_an_unstreamed_reply_keeps_text_in_which_the_engine_found_no_message(lab, reference, exposes_text):
+    proxy, body = lab.before([lab.engine(exposes_text=exposes_text)]), ask(max_tokens=1, temperature=0)
+    through, alone = (server.request(CHAT, body).ok().json()["choices"] for server in (proxy, reference("attention")))
+    assert through == alone and alone[0]["message"]["content"] == "<think>"
+
+
 def results(answer):
     """Each result's text, and whether it has ended."""
     found = {}
@@ -42,6 +49,7 @@ def test_a_stream_goes_on_until_all_its_results_have_ended(lab):
     ):
         fields = {"stream": True, "temperature": 0, "max_tokens": 6}
         through, alone = (results(server.request(path, body | fields)) for server in servers)
+        assert "prompt_progress" not in servers[0].request(path, body | fields).text
         assert through == alone and [ended for _, ended in through.values()] == [True] * count
 
 

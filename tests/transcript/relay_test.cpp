@@ -71,7 +71,7 @@ TEST(Transcript, NamesTheFieldAtFault) {
 
 TEST(WorkerBody, KeepsUnknownFieldsAndDropsThoseThatTheProxyOwns) {
   const json::Outline request(R"({"id\u005fslot":3,"mine":{ "a":1.50 },"cache_prompt":false,"cache_salt":"x"})");
-  EXPECT_EQ(worker_body(request.root(), {}).str(), R"({"mine":{ "a":1.50 }})");
+  EXPECT_EQ(worker_body(request.root(), {}).str(), R"({"mine":{ "a":1.50 },"cache_prompt":false})");
   EXPECT_EQ(worker_body(json::Outline(R"({"id_slot":1})").root(), {}).str(), "{}");
 }
 

@@ -15,8 +15,12 @@ struct Place {
   std::size_t later_messages = 0;
 };
 
-// `opening` gives what stands before each message's text.
-bool passes(const std::function<std::string(const Place&)>& opening, bool with_calls) {
+using Addition = std::function<std::string(const Place&)>;
+
+std::string nothing(const Place& /*place*/) { return ""; }
+
+// The two give what stands before and after each message's text.
+bool passes(const Addition& opening, bool with_calls, const Addition& closing = nothing) {
   const Render render = [&](std::string_view messages) {
     const json::Document list(fmt::format("[{}]", messages));
     Place place{.later_messages = list.root().size()};
@@ -24,13 +28,13 @@ bool passes(const std::function<std::string(const Place&)>& opening, bool with_c
     for (const json::Value message : list.root()) {
       place.role = message["role"].escaped();
       --place.later_messages;
-      text += fmt::format("<{}>{}{}{}</>", place.role, opening(place), message["content"].escaped(),
-                          message["tool_calls"].first()["function"]["arguments"].escaped());
+      text += fmt::format("<{}>{}{}{}{}</>", place.role, opening(place), message["content"].escaped(),
+                          message["tool_calls"].first()["function"]["arguments"].escaped(), closing(place));
       place.earlier_calls += message["tool_calls"].size();
     }
     return text + "<assistant>";
   };
-  return keeps_sample_history(render, {{"INPUT", "INPUT"}, {"REPLY", "REPLY"}}, "", with_calls);
+  return keeps_sample_history(render, {{"INPUT", "INPUT"}, {"REPLY", "REPLY"}, "</>"}, "", with_calls);
 }
 
 TEST(SpliceCheck, PassesATemplateThatOnlyRewritesOldReplies) {
@@ -47,6 +51,11 @@ TEST(SpliceCheck, FailsATemplateThatCountsCallsOnlyWhereThereAreCalls) {
 
 TEST(SpliceCheck, FailsATemplateThatMovesTextToTheLastQuestion) {
   EXPECT_FALSE(passes([](const Place& at) { return at.later_messages == 0 ? "Be brief. " : ""; }, false));
+}
+
+TEST(SpliceCheck, FailsATemplateThatClosesOnlyTheLastResultOtherwise) {
+  const auto closing = [](const Place& at) { return at.role == "tool" && at.later_messages > 0 ? " " : ""; };
+  EXPECT_FALSE(passes(nothing, true, closing));
 }
 
 TEST(SpliceCheck, TakesARefusalForNoDifference) {

@@ -76,8 +76,9 @@ std::optional<ChatTemplate> probe_template(const Tokenizer& tokenizer) {
     };
     return splice::keeps_sample_history(as_bytes, joint.markers(), "", !with_tools.empty());
   };
-  if (seam.empty() || !keeps_history({})) return found;
   joint.after_answer = seam;
+  if (!seam.empty() && !keeps_history({})) joint.after_answer.clear();
+  if (joint.after_answer.empty()) return found;
   found.keeps_calls = keeps_history(tools);
   const std::string result =
       json::Object().text("role", "tool").text("tool_call_id", "call00001").text("content", mark).str();

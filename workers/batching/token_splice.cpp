@@ -21,7 +21,7 @@ Mark Mark::of(std::string text, TokenSpan with, TokenSpan without) {
   if (with.size() <= without.size() || !std::ranges::equal(with.last(rest), without.last(rest)))
     return {std::move(text)};
   const TokenSpan needle = with.subspan(lead, with.size() - without.size());
-  return {std::move(text), {needle.begin(), needle.end()}, lead};
+  return {std::move(text), {needle.begin(), needle.end()}, lead, rest};
 }
 
 std::optional<TokenSpan> Mark::before(TokenSpan rendering) const {
@@ -37,8 +37,11 @@ std::optional<TokenSpan> Mark::after(TokenSpan rendering) const {
 }
 
 splice::Markers TokenSplice::markers() const {
-  return {.input = {question.text, std::string(bytes_of(question.needle))},
-          .reply = {reply.text, std::string(bytes_of(reply.needle))}};
+  const TokenSpan end_of_turn =
+      after_answer.size() > reply.trail ? TokenSpan(after_answer).subspan(reply.trail, 1) : TokenSpan();
+  return {{question.text, std::string(bytes_of(question.needle))},
+          {reply.text, std::string(bytes_of(reply.needle))},
+          std::string(bytes_of(end_of_turn))};
 }
 
 Tokens TokenSplice::seam_in(TokenSpan rendering) const {

@@ -19,7 +19,8 @@ inline std::string_view bytes_of(TokenSpan ids) {
 struct Mark {
   std::string text;
   Tokens needle;
-  std::size_t lead = 0;  // its tokens before those
+  std::size_t lead = 0;   // its tokens before those
+  std::size_t trail = 0;  // and after them
 
   // From the tokens of the text, and of the same without its middle.
   static Mark of(std::string text, TokenSpan with, TokenSpan without);

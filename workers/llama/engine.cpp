@@ -200,7 +200,7 @@ LlamaEngine::LlamaEngine(const Services& shared, std::shared_ptr<Endpoint> worke
     : Engine(shared, std::move(worker), std::move(probed)),
       client(endpoint->http(shared.settings->timeouts), found.child),
       can(std::move(found)),
-      splices(*this, std::bind_front(render_messages, std::cref(*this)), splice_markers()),
+      splices(*this, std::bind_front(render_messages, std::cref(*this)), splice_markers(can.chat)),
       contention(*this, client, can.slots) {
   recall_users();
 }

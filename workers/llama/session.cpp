@@ -86,7 +86,7 @@ class LlamaSession final : public Session {
     if (!sent.is_infill) edits.set("n_cache_reuse", "0");
     edits.fit_effort(sent.body, engine_->can.chat.options);
     if (sent.thinking_budget) edits.set(thinking_budget_field, std::to_string(*sent.thinking_budget));
-    if (streams() && history) edits.set("return_progress", "true");
+    if (streams() && history && !sent.wants_several) edits.set("return_progress", "true");
     if (slot_ != nullptr) {
       edits.set("id_slot", std::to_string(slot_->index));
       occupy_slot(reuses);
@@ -122,6 +122,11 @@ class LlamaSession final : public Session {
     if (loosens_tools_) engine_->services.texts.loosened_tools.put(own_tools(), std::make_shared<const bool>(true), 1);
     if (streams()) lease->prefilled();
     return false;
+  }
+
+  [[nodiscard]] std::string unparsed_text(const Reply& reply) const override {
+    if (slot_ == nullptr || prompt.conversation->history.value().ends_in_prefill()) return {};
+    return engine_->client.generated({slot_->index}, "", reply, {}).value_or("");
   }
 
   // The reply had begun, so the whole prompt is in the slot.
@@ -203,13 +208,16 @@ class LlamaSession final : public Session {
     return !prompt.route.whole_worker && !engine_->constraints().any() && (guarded_ || !may_trap_any_slot());
   }
 
-  // llama-server goes on with an unstreamed request whose client has left, for as long as it has other work. But it
-  // streams no logprobs beside tools, and only an unstreamed reply repeats the message that it continues.
+  // Build 9222 goes on with an unstreamed request whose client has left, for as long as it has other work. So the
+  // request is streamed wherever the engine's own unstreamed reply can be put together from that. A stream has no
+  // logprobs beside tools, does not repeat a message that it continues, and lacks what only the slot's text can supply.
   [[nodiscard]] bool streams() const {
     const json::Value body = asked().body;
-    const bool plain = !body["logprobs"].is_true() && !body["n_probs"] && !body["verbose"] && !asked().wants_several;
     const std::optional<router::History>& history = prompt.conversation->history;
-    return client_streams || (history && plain && (!history->ends_in_prefill() || asked().caller.continues_reply));
+    if (client_streams || !history) return client_streams;
+    if (body["logprobs"].is_true() || body["n_probs"] || body["verbose"] || asked().wants_several) return false;
+    return history->ends_in_prefill() ? asked().caller.continues_reply
+                                      : slot_ != nullptr && engine_->can.slot.exposes_text;
   }
 
   void occupy_slot(bool reuses) {

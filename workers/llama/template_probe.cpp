@@ -39,8 +39,8 @@ class TemplateProbe {
     profile.splices_answers = try_splice(answer, message("user", second_sentinel()), false, profile.after_answer);
     profile.splices_calls = try_splice(call, result(second_sentinel()), true, profile.after_calls) ||
                             (!profile.after_calls.specials.empty() && result_carries());
-    profile.splices_answers = profile.splices_answers && keeps_history(false);
-    profile.splices_calls = profile.splices_calls && keeps_history(true);
+    profile.splices_answers = profile.splices_answers && keeps_history(profile, false);
+    profile.splices_calls = profile.splices_calls && keeps_history(profile, true);
     return profile;
   }
 
@@ -59,9 +59,9 @@ class TemplateProbe {
     return text;
   }
 
-  [[nodiscard]] bool keeps_history(bool with_tools) const {
+  [[nodiscard]] bool keeps_history(const TemplateProfile& profile, bool with_tools) const {
     const auto whole = [&](std::string_view messages) { return render_whole(messages, with_tools); };
-    return splice::keeps_sample_history(whole, splice_markers(), head_, with_tools);
+    return splice::keeps_sample_history(whole, splice_markers(profile), head_, with_tools);
   }
 
   bool try_splice(std::string_view reply, std::string_view next, bool with_tools, splice::Seam& seam) const {
@@ -93,9 +93,10 @@ class TemplateProbe {
 
 }  // namespace
 
-splice::Markers splice_markers() {
+splice::Markers splice_markers(const TemplateProfile& chat) {
   const auto marker = [](std::string_view text) { return splice::Marker{std::string(text), std::string(text)}; };
-  return {.input = marker(second_sentinel()), .reply = marker(first_sentinel())};
+  const splice::SpecialToken end = chat.after_answer.end_of_turn("").value_or(splice::SpecialToken());
+  return {marker(second_sentinel()), marker(first_sentinel()), chat.after_answer.text.substr(end.offset, end.size)};
 }
 
 TemplateProfile probe_template(const Client& engine, const CallOptions& options) {

@@ -7,7 +7,7 @@
 namespace warmline::workers::llama {
 
 // The sentinels, which a rendering has just as a message does.
-splice::Markers splice_markers();
+splice::Markers splice_markers(const TemplateProfile& chat);
 
 // Renders a few small conversations. It uses no slot, and leaves `id` empty.
 TemplateProfile probe_template(const Client& engine, const CallOptions& options);
