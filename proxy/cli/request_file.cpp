@@ -9,12 +9,12 @@
 #include "transcript/dialects/messages_request.hpp"
 #include "transcript/dialects/responses_request.hpp"
 #include "transcript/error.hpp"
+#include "transcript/typed_text.hpp"
 
 namespace warmline::cli {
 namespace {
 
 constexpr std::size_t max_file_size = 256 * config::mib;
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 std::string read_file(const std::string& file) {
   std::ifstream stream(file, std::ios::binary);
@@ -25,7 +25,8 @@ std::string read_file(const std::string& file) {
   }
   if (text.size() > max_file_size) throw Error(413, "body_too_large", "it is larger than 256 MiB");
   if (!stream.eof()) throw Error(400, "unreadable", "it cannot be read");
-  return text.starts_with(byte_order_mark) ? text.substr(byte_order_mark.size()) : text;
+  if (!is_utf8_text(text)) throw Error(400, "unreadable", not_utf8_text);
+  return with_plain_lines(text);
 }
 
 // A Messages request with none of these marks reads the same as a chat completion.

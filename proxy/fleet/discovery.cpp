@@ -2,6 +2,7 @@
 
 #include <array>
 #include <fstream>
+#include <sstream>
 
 #include <netdb.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include "config/text.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
+#include "transcript/typed_text.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -34,43 +36,54 @@ std::vector<config::Url> resolve(const config::Url& name) {
   return v4.empty() ? v6 : v4;
 }
 
-std::vector<config::Url> read_list(const std::filesystem::path& file) {
+std::string read_list(const std::filesystem::path& file) {
   const std::uintmax_t size = std::filesystem::file_size(file);
-  if (size == 0) throw std::runtime_error("it is empty, as if half written; to list no worker, leave a comment in it");
   if (size > max_file_bytes) throw std::runtime_error("it is larger than 1 MiB");
-  std::ifstream stream(file);
+  std::string bytes(size, '\0');
+  if (!std::ifstream(file, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size)))
+    throw std::runtime_error("it cannot be read");
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<config::Url> parse_worker_list(std::string_view bytes) {
+  const std::string text = with_plain_lines(bytes);
+  if (text.empty())
+    throw std::runtime_error("it is empty, as if half written; to list no worker, leave a comment in it");
+  std::istringstream lines(text);
   std::vector<config::Url> urls;
   std::size_t number = 0;
-  for (std::string line; std::getline(stream, line);) {
+  for (std::string line; std::getline(lines, line);) {
     ++number;
     const std::string_view url = config::trim(std::string_view(line).substr(0, line.find('#')));
+    // In UTF-16, even a comment's line would be misread.
+    if (!is_utf8_text(url) || line.find('\0') != std::string::npos) throw std::runtime_error(not_utf8_text);
     try {
       if (!url.empty()) urls.push_back(config::parse_url(url));
     } catch (const config::ConfigError& error) {
       throw std::runtime_error(fmt::format("line {}: {}", number, error.what()));
     }
   }
-  if (number == 0 || !stream.eof()) throw std::runtime_error("it cannot be read");
   return urls;
 }
-
-}  // namespace
 
 void Discovery::operator()() {
   const bool by_dns = source_.file.empty();
   std::string trouble;
   try {
+    const std::string bytes = by_dns ? "" : read_list(source_.file);
     Urls listed;
-    for (const config::Url& url : by_dns ? resolve(source_.dns) : read_list(source_.file))
+    for (const config::Url& url : by_dns ? resolve(source_.dns) : parse_worker_list(bytes))
       listed.emplace(url.text(), url);
     apply(listed);
+    if (!is_utf8_text(bytes)) trouble = fmt::format("has read its workers, but {}", not_utf8_text);
   } catch (const std::runtime_error& error) {
-    trouble = error.what();
+    trouble = fmt::format("failed, and keeps its {} workers: {}", added_.size(), error.what());
     metrics_.add(metric::discovery_failures, {model_.name()});
   }
   if (std::exchange(logged_, trouble) == trouble || trouble.empty()) return;
-  log::warn("discovery from {} failed, and keeps its {} workers: {}",
-            by_dns ? source_.dns.address.host : source_.file.string(), added_.size(), trouble);
+  log::warn("discovery from {} {}", by_dns ? source_.dns.address.host : source_.file.string(), trouble);
 }
 
 void Discovery::apply(const Urls& listed) {

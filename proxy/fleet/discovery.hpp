@@ -7,6 +7,9 @@
 
 namespace warmline::proxy {
 
+// The URLs in a discovery file. Throws std::runtime_error.
+[[nodiscard]] std::vector<config::Url> parse_worker_list(std::string_view bytes);
+
 // Keeps a model's workers in step with one DNS name or one file. It removes only the workers that it added.
 class Discovery {
  public:

@@ -9,6 +9,7 @@
 
 #include "router/sim/request_log_reader.hpp"
 #include "transcript/json/outline.hpp"
+#include "transcript/typed_text.hpp"
 
 namespace warmline::router::sim {
 namespace {
@@ -122,11 +123,8 @@ class Reader {
   bool conversations_ = false;
 };
 
-}  // namespace
-
-Trace parse_trace(std::string_view text, std::string_view source, std::string_view model) {
+Trace parse_lines(std::string_view text, std::string_view source, std::string_view model) {
   if (std::optional<Trace> log = parse_request_log(text, source, model)) return std::move(*log);
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   Reader reader;
   for (std::size_t number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
@@ -140,6 +138,17 @@ Trace parse_trace(std::string_view text, std::string_view source, std::string_vi
   }
   if (reader.empty()) throw std::runtime_error(fmt::format("{}: the trace has no requests", source));
   return reader.finish();
+}
+
+}  // namespace
+
+Trace parse_trace(std::string_view text, std::string_view source, std::string_view model) {
+  try {
+    return parse_lines(with_plain_lines(text), source, model);
+  } catch (const std::runtime_error&) {
+    if (is_utf8_text(text)) throw;
+    throw std::runtime_error(fmt::format("{}: {}", source, not_utf8_text));
+  }
 }
 
 Trace read_trace(const std::string& path, std::string_view model) {

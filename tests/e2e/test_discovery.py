@@ -1,6 +1,7 @@
 """Workers from a watched file and from a DNS name."""
 
 import itertools
+import json
 import os
 import re
 import threading
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e import web
+from tests.e2e import cli, web
 from tests.e2e.edge import CHAT, ask
 from tests.e2e.stand_in import StandIn
 
@@ -88,3 +89,31 @@ def test_every_address_of_a_name_is_a_worker_and_a_failed_lookup_keeps_them(lab,
     await_failure(proxy, "keeps its 2 workers")
     await_workers(proxy, second, third)
     assert proxy.chat(ask()).ok().headers["X-Warmline-Worker"] in (second.name, third.name)
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8-sig", "\r\n"), ("utf-8", "\r"), ("latin-1", "\n")])
+def test_a_file_is_read_as_any_editor_saves_it_or_is_said_not_to_be_utf_8(lab, encoding, line_end):
+    workers, file = [lab.adopt(StandIn()) for _ in range(2)], lab.folder / "workers.txt"
+    text = line_end.join([f"{workers[0].url} # Zürich", workers[1].url, ""])
+    file.write_bytes(text.encode(encoding))
+    proxy = lab.proxy({"models": [{"name": "m", "discovery": [{"file": file, "interval": "30ms"}]}]})
+    await_workers(proxy, *workers)
+    if encoding == "latin-1":
+        await_failure(proxy, "has read its workers, but it is not UTF-8")
+    file.with_suffix(".new").write_bytes(text.encode("utf-16"))
+    file.with_suffix(".new").replace(file)
+    await_failure(proxy, "keeps its 2 workers: it is not UTF-8")
+
+
+def test_traces_and_request_files_are_read_in_the_same_way(tmp_path):
+    file = tmp_path / "typed.json"
+    lines = [json.dumps({"timestamp": n, "input_length": 900, "output_length": 9, "hash_ids": [0, n]}) for n in (1, 2)]
+    results = []
+    for text in ("\n".join(lines), "\ufeff" + "\r".join(lines)):
+        file.write_bytes(text.encode())
+        results.append(cli.run("simulate", "--trace", file))
+    assert results[0] == results[1]
+    file.write_bytes("\n".join(lines).encode("utf-16"))
+    assert "not UTF-8" in cli.run("simulate", "--trace", file, status=1)
+    file.write_bytes(json.dumps(ask()).encode("utf-16"))
+    assert "not UTF-8" in cli.run("explain", file, file, status=2)
