@@ -44,12 +44,16 @@ void add_zeros(Metrics& metrics, const std::vector<SharedModel>& models, const s
                     {"reason", {router::reason_names.begin(), router::reason_names.end()}},
                     {"outcome", {paging::outcome_names.begin() + 1, paging::outcome_names.end()}}};  // not "none"
   for (const RouteInfo& route : routes) known["route"].push_back(route.name);
+  // A series for each pair would grow as tenants times models. So a tenant with a choice gets its series by use.
+  std::map<const Model*, std::vector<std::string_view>> sole_users;
+  for (const config::Tenant& tenant : tenants) {
+    const auto is_usable = [&](const SharedModel& model) { return tenant.may_use(model->config()); };
+    if (std::ranges::count_if(models, is_usable) == 1)
+      sole_users[std::ranges::find_if(models, is_usable)->get()].emplace_back(tenant.name);
+  }
   for (const SharedModel& model : models) {
     known["model"] = {model->name()};
-    known["tenant"].clear();
-    for (const config::Tenant& tenant : tenants) {
-      if (tenant.may_use(model->config())) known["tenant"].emplace_back(tenant.name);
-    }
+    known["tenant"] = sole_users[model.get()];
     for (const Metric& each : metric::counted) metrics.declare(each, known);
     if (!model->settings->tuning->paging.enabled) continue;
     for (const Metric& each : {metric::paging_turns, metric::paging_tokens, metric::broken_views})
