@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include "config/load.hpp"
+#include "config/secrets.hpp"
 #include "proxy/certificates.hpp"
 #include "proxy/cli/admin_commands.hpp"
 #include "proxy/cli/bench.hpp"
@@ -17,6 +18,7 @@
 #include "proxy/serve.hpp"
 #include "telemetry/log.hpp"
 #include "workers/engine_names.hpp"
+#include "workers/launch/child_process.hpp"
 #include "workers/launch/launcher.hpp"
 
 namespace warmline::cli {
@@ -58,7 +60,11 @@ void add_serve_command(CLI::App& app) {
       ->type_name("DIR");
   serve.callback([options] {
     WorkerModels listed(options->worker_urls());
-    proxy::ConfigSource source{.read = [&] { return options->to_config(listed); }};
+    proxy::ConfigSource source{.read = [&] {
+      config::Config settings = options->to_config(listed);
+      workers::withhold_secrets(config::secrets_of(settings));
+      return settings;
+    }};
     if (options->follows_workers()) {
       listed.refresh();
       source.has_changed = [&] { return listed.refresh(); };

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <mutex>
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -14,6 +15,8 @@
 #ifdef __APPLE__
 #include <crt_externs.h>
 #endif
+
+#include "config/secrets.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -99,7 +102,23 @@ void reap(pid_t pid) {
   }
 }
 
+// Like the environment, they belong to the whole process.
+struct Withheld {
+  std::mutex mutex;
+  std::set<std::string> secrets;
+};
+
+Withheld& withheld() {
+  static Withheld all;
+  return all;
+}
+
 }  // namespace
+
+void withhold_secrets(const std::set<std::string>& secrets) {
+  const std::scoped_lock lock(withheld().mutex);
+  withheld().secrets.insert(secrets.begin(), secrets.end());
+}
 
 std::vector<std::string> current_environment() {
 #ifdef __APPLE__
@@ -108,7 +127,10 @@ std::vector<std::string> current_environment() {
   char** entry = environ;
 #endif
   std::vector<std::string> entries;
-  for (; entry != nullptr && *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  const std::scoped_lock lock(withheld().mutex);
+  for (; entry != nullptr && *entry != nullptr; ++entry) {
+    if (!config::reveals_secret(*entry, withheld().secrets)) entries.emplace_back(*entry);
+  }
   return entries;
 }
 

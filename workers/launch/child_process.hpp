@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,9 @@ struct Command {
   std::vector<std::string> environment;  // "NAME=value"; nothing else is inherited
 };
 
+// From now on, no child inherits a variable that reveals one of these. Thread-safe.
+void withhold_secrets(const std::set<std::string>& secrets);
+// What a child may inherit.
 [[nodiscard]] std::vector<std::string> current_environment();
 // With `more` in place of the entries of the same names.
 [[nodiscard]] std::vector<std::string> with_variables(std::vector<std::string> environment,

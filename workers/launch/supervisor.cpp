@@ -153,7 +153,7 @@ class Supervisor::Fleet {
       auto identity = checked_identity(spec_);
       update(replica, [&](Status& status) { status.identity = std::move(identity); });
       const std::string key = probe_key(spec_, replica);
-      ChildProcess child(engine_command(spec_, host_, replica, self.port, self.api_key));
+      ChildProcess child(engine_command(spec_, {cores_, current_environment()}, replica, self.port, self.api_key));
       spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_of(replica).string());
       const auto healthy_since = watch(replica, child, log, std::move(loading), key);
       if (!child.ending()) stop_gently(child, log, stop_grace_of(spec_));
@@ -214,7 +214,7 @@ class Supervisor::Fleet {
   LaunchSpec spec_;
   std::vector<ReservedPort> ports_;
   std::vector<Replica> replicas_;
-  const Host host_{.cores = usable_cores(), .environment = current_environment()};
+  const std::size_t cores_ = usable_cores();
   std::deque<std::mutex> loading_;  // by device
 
   mutable std::mutex mutex_;

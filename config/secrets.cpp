@@ -1,0 +1,63 @@
+#include "config/secrets.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "config/percent.hpp"
+#include "config/text.hpp"
+
+namespace warmline::config {
+namespace {
+
+constexpr std::array<std::string_view, 3> key_variables{"WARMLINE_ADMIN_TOKEN", "WARMLINE_API_KEY",
+                                                        "WARMLINE_WORKER_KEY"};
+constexpr std::size_t unmistakable_bytes = 16;
+constexpr std::size_t telling_bytes = 8;
+
+// A short secret may be an ordinary word, and must not cost an engine its PATH. It counts only where it stands alone.
+bool holds_secret(std::string_view value, std::string_view secret) {
+  const auto joins = [&](std::size_t at) { return at < value.size() && is_word(value.substr(at, 1), "-_./"); };
+  for (auto at = value.find(secret); at != std::string_view::npos; at = value.find(secret, at + 1)) {
+    if (secret.size() >= unmistakable_bytes || ((at == 0 || !joins(at - 1)) && !joins(at + secret.size()))) return true;
+  }
+  return false;
+}
+
+// As in "Bearer ${TOKEN}".
+bool is_part_of_secret(std::string_view value, std::string_view secret) {
+  return value.size() >= std::min(telling_bytes, (secret.size() + 1) / 2) &&
+         secret.find(value) != std::string_view::npos;
+}
+
+}  // namespace
+
+std::set<std::string> secrets_of(const Config& config) {
+  std::set<std::string> secrets{config.admin_token, config.cluster.secret};
+  if (config.cluster.valkey) secrets.insert(config.cluster.valkey->password);
+  if (config.tracing) {
+    for (const std::string& header : config.tracing->headers) secrets.insert(header.substr(header.find('=') + 1));
+  }
+  for (const Tenant& tenant : config.tenants) {
+    secrets.insert(tenant.api_key);
+    secrets.insert(tenant.api_keys.begin(), tenant.api_keys.end());
+  }
+  for (const Model& model : config.models) {
+    for (const Worker& worker : model.workers) secrets.insert(worker.api_key);
+    for (const Discovery& source : model.discovery) secrets.insert(source.api_key);
+    if (model.paging.reranker) secrets.insert(model.paging.reranker->api_key);
+  }
+  secrets.erase("");
+  return secrets;
+}
+
+bool reveals_secret(std::string_view variable, const std::set<std::string>& secrets) {
+  const std::size_t equals = variable.find('=');
+  if (std::ranges::count(key_variables, variable.substr(0, equals)) > 0) return true;
+  const std::string_view value = trim(variable.substr(equals + 1));
+  const std::string decoded = percent_decoded(value);  // as a password is in a URL
+  return std::ranges::any_of(secrets, [&](const std::string& secret) {
+    return holds_secret(value, secret) || holds_secret(decoded, secret) || is_part_of_secret(value, secret);
+  });
+}
+
+}  // namespace warmline::config

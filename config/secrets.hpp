@@ -1,0 +1,18 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "config/config.hpp"
+
+namespace warmline::config {
+
+// Its keys, tokens and passwords.
+[[nodiscard]] std::set<std::string> secrets_of(const Config& config);
+
+// Whether a variable, as "NAME=value", holds one of the secrets or a telling part of one, or is a variable from which
+// warmline's own commands take a key.
+[[nodiscard]] bool reveals_secret(std::string_view variable, const std::set<std::string>& secrets);
+
+}  // namespace warmline::config
