@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 #if defined(__GLIBC__)
 #include <malloc.h>
 #endif
@@ -21,6 +22,8 @@ namespace {
 constexpr auto tick = std::chrono::milliseconds(25);
 
 void tune_process() {
+  // RocksDB and launched engines write prompts to files whose mode only the mask decides.
+  umask(S_IRWXG | S_IRWXO);
   // Each stream takes two descriptors.
   rlimit files{};
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

@@ -65,7 +65,7 @@ class NoRecovery final : public rocksdb::EventListener {
 
 // The version has a file of its own, because opening RocksDB already writes to the folder.
 void claim_format(const fs::path& dir) {
-  if (fs::create_directories(dir)) fs::permissions(dir, fs::perms::owner_all);  // it holds prompts
+  fs::create_directories(dir);
   const fs::path file = dir / format_file;
   int version = 0;
   std::ifstream(file) >> version;
@@ -74,6 +74,9 @@ void claim_format(const fs::path& dir) {
         fmt::format("{} has format {}, and this warmline reads up to {}: upgrade, or use another data_dir",
                     dir.string(), version, Database::format_version));
   }
+  std::error_code not_ours;
+  fs::permissions(dir, fs::perms::owner_all,
+                  not_ours);  // it holds prompts, in files of any mode that were made earlier
   if (version != Database::format_version) std::ofstream(file) << Database::format_version << '\n';
 }
 

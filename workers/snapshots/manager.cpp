@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <sys/stat.h>
+
 #include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
@@ -16,6 +18,28 @@ using router::Reason;
 using router::Snapshot;
 
 constexpr router::Seconds time_aside = std::chrono::minutes(1);
+
+bool others_can_write(const std::filesystem::path& dir) {
+  struct stat status{};
+  return ::stat(dir.c_str(), &status) == 0 &&
+         (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0);
+}
+
+// An attached engine would create the file under its own umask, but keeps the mode of a file that is there. An engine
+// of another user cannot open that file, and has to make its own.
+template <typename Write>
+Moved write_privately(const SnapshotFiles& files, const std::filesystem::path& dir, const std::string& staging,
+                      const Write& write) {
+  try {
+    files.write(staging, 0, "");
+    return write(staging);
+  } catch (const std::runtime_error& error) {
+    const auto* call = dynamic_cast<const Error*>(&error);
+    if ((call != nullptr && call->fault() != Fault::declined) || !others_can_write(dir)) throw;
+  }
+  files.remove(staging);
+  return write(staging);
+}
 
 }  // namespace
 
@@ -93,7 +117,7 @@ void SnapshotManager::report_moved(std::string_view operation, const Snapshot& s
 bool SnapshotManager::write_file(Snapshot& snapshot, const Transfer& write, double& waited_s) {
   const std::string staging = files_->staging_name();
   try {
-    const Moved moved = write(staging);
+    const Moved moved = write_privately(*files_, config_.snapshots.dir, staging, write);
     waited_s = moved.waited_s;
     const SnapshotFiles::Published file = files_->publish(staging, snapshot.key.hex(), moved.bytes);
     snapshot.bytes = file.bytes;
