@@ -73,6 +73,7 @@ services:
     entrypoint: [bash, /etc/warmline/with-keys.sh, /keys]
     command: [warmline, serve, --config, /etc/warmline/warmline.yaml]
     environment:
+      ALLOWED_HOST: ${ALLOWED_HOST:-localhost}
       SNAPSHOTS_MAX_SIZE: ${SNAPSHOTS_MAX_SIZE:-16GiB}
     ports:
       - 127.0.0.1:${API_PORT:-8080}:8080

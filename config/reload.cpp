@@ -2,12 +2,18 @@
 
 #include <algorithm>
 
+#include "config/load.hpp"
 #include "config/schema.hpp"
 
 namespace warmline::config {
 
 Reload plan_reload(const Config& running, const Config& wanted) {
+  // A file that is cut short or half written looks the same as one that means to do without tenants.
+  if (wanted.tenants.empty() && !running.tenants.empty())
+    throw ConfigError(
+        "tenants: none is left, which would open the API to everyone; if you mean that, restart warmline");
   Reload plan{.next = running};
+  plan.next.allowed_hosts = wanted.allowed_hosts;
   plan.next.limits = wanted.limits;
   plan.next.timeouts = wanted.timeouts;
   plan.next.cors = wanted.cors;

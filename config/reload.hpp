@@ -14,6 +14,7 @@ struct Reload {
   std::vector<std::string> need_restart;
 };
 
+// Throws ConfigError for a change that would end authentication.
 [[nodiscard]] Reload plan_reload(const Config& running, const Config& wanted);
 
 }  // namespace warmline::config

@@ -31,6 +31,7 @@ class Validator {
     require(config.admin_listen.is_loopback() || !config.admin_token.empty(), "admin_listen",
             "is not a loopback address, so admin_token must be set: the admin API can add workers and erase the cache");
     check_api_key(config.admin_token, "admin_token");
+    check_hosts(config.allowed_hosts);
     require(config.tls.certificate.empty() == config.tls.key.empty(), "tls", "needs both certificate and key");
     require_range(config.threads, 0, most_threads, "threads");
     require(config.limits.headers <= gib, "limits.headers", "must not exceed 1GiB");
@@ -82,6 +83,18 @@ class Validator {
   void check_api_key(std::string_view key, const std::string& path) {
     require(std::ranges::all_of(key, [](char c) { return c >= ' ' && c <= '~'; }), path,
             "must be printable ASCII, since it travels in an HTTP header");
+  }
+
+  // Also puts them in the form in which they are compared.
+  void check_hosts(std::vector<std::string>& hosts) {
+    for (std::size_t i = 0; i < hosts.size(); ++i) {
+      std::string& host = hosts[i] = lowercase(hosts[i]);
+      if (host.ends_with('.')) host.pop_back();
+      const std::string_view name = std::string_view(host).substr(host.starts_with("*.") ? 2 : 0);
+      require(host == "*" || (is_word(name, "._-") && !name.starts_with('.') && !name.ends_with('.')),
+              fmt::format("allowed_hosts[{}]", i),
+              "takes a name without a scheme or a port, such as llm.example.com or \"*.example.com\"");
+    }
   }
 
   void check_ca_file(const Url& url, const std::filesystem::path& file, const std::string& at) {

@@ -34,7 +34,6 @@ void Reloader::apply(const config::Config& next) {
   if (const auto findings = workers::inspect_launches(next, *settings_); !findings.empty())
     throw config::ConfigError(config::describe(findings));
 
-  if (next.tenants.empty() && !settings_->tenants.empty()) log::warn("no tenant is left, so no request needs a key");
   settings_.replace(next);
   tenants_.replace(next.tenants);
   std::vector<SharedModel> unwanted = fleet_.models();

@@ -2,6 +2,8 @@
 listen: 0.0.0.0:8080
 admin_listen: 0.0.0.0:9464
 admin_token: ${WARMLINE_ADMIN_TOKEN}
+# The API asks for no key, so it answers only to local names and to this one.
+allowed_hosts: ${ALLOWED_HOST:-localhost}
 data_dir: /var/lib/warmline
 
 snapshots:

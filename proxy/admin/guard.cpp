@@ -1,7 +1,7 @@
 #include "proxy/admin/guard.hpp"
 
-#include "config/load.hpp"
 #include "config/text.hpp"
+#include "proxy/access/known_hosts.hpp"
 #include "proxy/access/secret.hpp"
 #include "transcript/error.hpp"
 
@@ -12,17 +12,6 @@ void require_token(const http::Head& head, std::string_view token) {
   const std::string_view offered = bearer_token(head);
   if (offered.empty()) throw Error(401, "invalid_admin_token", "the admin token is needed, in 'Authorization: Bearer'");
   if (Secret(offered) != Secret(token)) throw Error(401, "invalid_admin_token", "the admin token is wrong");
-}
-
-// A site can point its own name at 127.0.0.1, and is then its own origin here. Only the Host field tells.
-void require_loopback_host(std::string_view host) {
-  bool local = host.empty();  // no browser leaves it out
-  try {
-    local = local || config::parse_url(host).address.is_loopback();
-  } catch (const config::ConfigError&) {
-    local = false;
-  }
-  if (!local) throw Error(403, "foreign_host", "without admin_token, the Host must be localhost or a loopback address");
 }
 
 void require_same_origin(const http::Head& head) {
@@ -44,9 +33,9 @@ void require_json(const http::Head& head) {
 
 }  // namespace
 
-void authorize_admin(const http::Head& head, std::string_view token) {
+void authorize_admin(const http::Head& head, std::string_view token, std::span<const std::string> allowed_hosts) {
   require_same_origin(head);
-  token.empty() ? require_loopback_host(head.field("host")) : require_token(head, token);
+  token.empty() ? KnownHosts{.listed = allowed_hosts}.require(head) : require_token(head, token);
   if (head.method == "POST") require_json(head);
 }
 

@@ -6,6 +6,7 @@
 
 #include "config/percent.hpp"
 #include "proxy/access/cors.hpp"
+#include "proxy/access/known_hosts.hpp"
 #include "proxy/api/models.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/turn/relay.hpp"
@@ -95,6 +96,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   }
   if (const auto probe = answer_probe(fleet_, pipeline_.activity, head)) co_return exchange.respond(*probe);
   const Tenant& tenant = tenants_.identify(head);
+  if (tenant.name().empty()) check_api_host(*settings_, head);
   const std::string path = clean_path(head.path());
   const std::optional<Route> route = route_at(path);
   if (route && head.method == "POST") {
@@ -125,8 +127,10 @@ http::Task<> Api::handle(http::Exchange& exchange) {
 
 http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant) {
   // No front is a web page, and one could reach loopback.
-  if (!may_move_conversations(*settings_, tenant.name) || !exchange.head().field("origin").empty())
-    throw Error(403, "not_a_front", "conversations move only by a key with `front: true`, and with handover.enabled");
+  if (!may_move_conversations(*settings_, tenant.name, exchange.head()) || !exchange.head().field("origin").empty())
+    throw Error(403, "not_a_front",
+                "conversations move only with handover.enabled, and by a key with `front: true`, or by the admin token "
+                "where there are no tenants");
   const http::Body body = co_await exchange.read_body();
   http::Response response;
   Waiting waiting(pipeline_.pool, exchange);
@@ -142,7 +146,7 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
   }
   if (is_read(head) && path == workers::host::status_route) {
     handover_.note_front();
-    return {.body = host_status_.json(tenant)};
+    return {.body = host_status_.json(tenant, head)};
   }
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
 }

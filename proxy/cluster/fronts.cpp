@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/text.hpp"
+#include "proxy/access/secret.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
 
@@ -21,9 +22,11 @@ bool is_name(std::string_view text) { return text.size() <= max_name_bytes && co
 
 }  // namespace
 
-bool may_move_conversations(const config::Config& config, std::string_view tenant) {
-  return config.handover.enabled && speaks_for_others(config, tenant) &&
-         (!config.tenants.empty() || config.listen.is_loopback());
+bool may_move_conversations(const config::Config& config, std::string_view tenant, const http::Head& head) {
+  if (!config.handover.enabled) return false;
+  if (!config.tenants.empty()) return speaks_for_others(config, tenant);
+  if (!config.admin_token.empty()) return Secret(bearer_token(head)) == Secret(config.admin_token);
+  return config.listen.is_loopback();
 }
 
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller) {
@@ -51,7 +54,7 @@ void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_toke
   if (!report.error.empty()) fields.add("X-Warmline-Error", report.error);
 }
 
-std::string HostStatus::json(const config::Tenant& asker) const {
+std::string HostStatus::json(const config::Tenant& asker, const http::Head& head) const {
   const std::string& tenant = asker.name;
   json::Array models;
   for (const SharedModel& model : fleet.models()) {
@@ -74,7 +77,7 @@ std::string HostStatus::json(const config::Tenant& asker) const {
   json::Object status;
   status.text("host", cluster.id).text("process", cluster.process).text("version", WARMLINE_VERSION);
   status.flag("draining", activity.draining).flag("takes_tenants", speaks_for_others(*settings, tenant));
-  status.flag("hands_over", may_move_conversations(*settings, tenant));
+  status.flag("hands_over", may_move_conversations(*settings, tenant, head));
   return status.flag("isolates_tenants", !settings->tenants.empty()).raw("models", models.str()).str();
 }
 

@@ -8,8 +8,10 @@
 // What this process, as a host, hears from its fronts and tells them. Their side is workers/host/.
 namespace warmline::proxy {
 
-// A move can put any state into the cache. So as with the admin API, only loopback may do without a key.
-[[nodiscard]] bool may_move_conversations(const config::Config& config, std::string_view tenant);
+// A move can read, plant and erase what is cached. So without tenants it takes what the admin API does: the admin
+// token, or loopback if there is none.
+[[nodiscard]] bool may_move_conversations(const config::Config& config, std::string_view tenant,
+                                          const http::Head& head);
 
 // If the request is a front's, takes its tenant, and with `takes_id` its id. Throws Error unless the caller's own
 // tenant may speak for others.
@@ -18,7 +20,7 @@ void tell_front(const TurnReport& report, std::optional<std::size_t> prompt_toke
 
 struct HostStatus {
   // The answer at host::status_route.
-  [[nodiscard]] std::string json(const config::Tenant& asker) const;
+  [[nodiscard]] std::string json(const config::Tenant& asker, const http::Head& head) const;
 
   const Settings& settings;
   const Cluster& cluster;

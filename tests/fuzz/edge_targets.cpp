@@ -3,9 +3,12 @@
 #include "config/load.hpp"
 #include "config/percent.hpp"
 #include "config/schema.hpp"
+#include "config/secrets.hpp"
 #include "proxy/access/cors.hpp"
+#include "proxy/access/known_hosts.hpp"
 #include "proxy/admin/guard.hpp"
 #include "proxy/cluster/conversation_copy.hpp"
+#include "proxy/fleet/discovery.hpp"
 #include "proxy/http/parser.hpp"
 #include "router/sim/trace.hpp"
 #include "router/store/codec.hpp"
@@ -13,6 +16,7 @@
 #include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/key.hpp"
+#include "transcript/typed_text.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_rules.hpp"
 #include "workers/llama/capabilities.hpp"
@@ -72,13 +76,25 @@ void http_message(std::string_view input) {
   promise(
       !is_admin(whole->head, {}) || whole->head.field("sec-fetch-site") != "cross-site" || whole->head.method != "POST",
       "another site's page cannot drive the admin API");
+  const std::string_view host = whole->head.field("host");
+  promise(!proxy::KnownHosts{}.has(host) || proxy::KnownHosts{.has_local_network = true}.has(host),
+          "the API knows every name that the admin listener does");
   if (const auto grant = proxy::check_origin({.origins = {"*"}}, whole->head)) {
     promise(std::ranges::count(grant->fields.lines(), '\n') == (grant->preflight ? 5 : 3),
             "an echo adds no header line");
   }
 }
 
+// It is also read as a discovery file, and as a variable.
 void config_file(std::string_view input) {
+  try {
+    const std::vector<config::Url> urls = proxy::parse_worker_list(input);
+    promise(proxy::parse_worker_list("\xef\xbb\xbf#\r" + with_plain_lines(input)) == urls,
+            "a list does not depend on how it was saved");
+  } catch (const std::runtime_error& error) {
+    promise(*error.what() != '\0', "a refusal has a cause");
+  }
+  promise(config::reveals_secret(fmt::format("NAME={} secret", input), {"secret"}), "no text hides a secret");
   const auto variable = [](const std::string& name) {
     return name == "KEY" ? std::optional<std::string>("1") : std::nullopt;
   };
