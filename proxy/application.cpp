@@ -50,6 +50,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              cluster_,
              pool_,
              mover_,
+             config,
              [this](const router::Selection& selection) {
                handover.end_uploads(&selection);
                recent_.purge(selection);

@@ -10,6 +10,7 @@
 #include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
+#include "workers/launch/engine_log.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -140,10 +141,10 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
   out.number("views", views.purge(selection));
   out.number("records", index.purge(selection, stopping));
-  // Valkey knows a response's tenant, but neither its model nor its age.
-  if (cluster.responses && !selection.model && !selection.used_before)
-    out.number("shared_responses", purge_shared_responses(*cluster.responses, selection.tenant, stopping));
+  if (cluster.responses)
+    out.number("shared_responses", purge_shared_responses(*cluster.responses, selection, config.index.ttl, stopping));
   forget_texts();
+  workers::erase_logs(workers::log_dir_of(config), selection.model);  // a log knows neither tenants nor ages
   scheduler.rewrite_frontiers();
   database.compact();  // until then, deleted values stay in its files
   if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");

@@ -22,6 +22,7 @@ struct CacheRoutes {
   const Cluster& cluster;
   const workers::Pool& pool;
   const Mover& mover;
+  const config::Config& config;
   std::function<void(const router::Selection&)> stop_moves;  // and prefills, which would bring something back
   std::function<void()> forget_texts;  // those in memory, which know no tenant and are rebuilt as turns need them
 };

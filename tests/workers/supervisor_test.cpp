@@ -9,6 +9,7 @@
 
 #include "tests/workers/canned_server.hpp"
 #include "tests/workers/scratch.hpp"
+#include "workers/files.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_log.hpp"
@@ -204,6 +205,7 @@ TEST_F(Supervising, TheLogIsBoundedAndItsTailQuotesNoPrompt) {
   log.append("id 0 | task 2 |   114   101\nid 0 | task 2 |   114   102\nassertion failed");
   EXPECT_LE(fs::file_size(scratch / "log") + fs::file_size(scratch / "log.1"), 2000U);
   EXPECT_THAT(log.tail(), testing::EndsWith("routine line\n  assertion failed"));
+  EXPECT_THAT(read_file(scratch / "log"), testing::EndsWith("routine line\n"));
 }
 
 TEST(Backoff, DoublesUpToHalfAMinute) {

@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::size_t tail_lines = 20;
 constexpr std::size_t complaint_lines = 4;
-constexpr std::size_t longest_line = 400;
+constexpr std::size_t longest_line = 16384;
+constexpr std::size_t longest_shown = 400;
 
 // Where a prompt leaves its slot's tokens, the engine prints the text of both, which may span lines, then their ids.
 bool opens_quote(std::string_view line) {
@@ -30,17 +31,19 @@ bool lists_token_ids(std::string_view line) {
 
 }  // namespace
 
-void LogTail::append(std::string_view output) {
+std::string LogTail::append(std::string_view output) {
+  std::string kept;
   for (const char c : output) {
     if (c == '\n') {
-      end_line();
+      end_line(kept);
     } else if (line_.size() < longest_line) {
       line_ += c;
     }
   }
+  return kept;
 }
 
-void LogTail::end_line() {
+void LogTail::end_line(std::string& kept) {
   static const RE2 error(R"((?i)error|failed|invalid|unknown|cannot|out of memory|no such|not found)", RE2::Latin1);
   auto line = std::exchange(line_, {});
   if (opens_quote(line)) {
@@ -48,6 +51,8 @@ void LogTail::end_line() {
   } else if (lists_token_ids(line)) {
     quoting_ = false;
   } else if (!quoting_) {
+    kept.append(line).push_back('\n');
+    line.resize(std::min(line.size(), longest_shown));
     if (RE2::PartialMatch(line, error)) errors_.push_back(line);
     if (errors_.size() > 2 * complaint_lines) errors_.pop_front();
     lines_.push_back(std::move(line));
@@ -57,7 +62,7 @@ void LogTail::end_line() {
 
 std::deque<std::string> LogTail::lines() const {
   std::deque<std::string> all = lines_;
-  if (!line_.empty() && !quoting_ && !opens_quote(line_)) all.push_back(line_);
+  if (!line_.empty() && !quoting_ && !opens_quote(line_)) all.push_back(line_.substr(0, longest_shown));
   return all;
 }
 
@@ -72,6 +77,10 @@ EngineLog::EngineLog(std::filesystem::path file, std::size_t max_bytes)
   open();
 }
 
+EngineLog::~EngineLog() {
+  if (tail_.is_mid_line()) append("\n");
+}
+
 void EngineLog::open() {
   fd_ = Descriptor(::open(file_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR));
   struct stat status{};
@@ -79,14 +88,14 @@ void EngineLog::open() {
 }
 
 void EngineLog::append(std::string_view output) {
-  if (output.empty()) return;
-  if (size_ + output.size() > max_bytes_) {
+  const std::string lines = tail_.append(output);
+  if (lines.empty()) return;
+  if (size_ + lines.size() > max_bytes_) {
     std::error_code ignored;
     std::filesystem::rename(file_, file_.string() + ".1", ignored);
     open();
   }
-  if (fd_ && size_ < max_bytes_ && ::write(fd_.get(), output.data(), output.size()) > 0) size_ += output.size();
-  tail_.append(output);
+  if (fd_ && size_ < max_bytes_ && ::write(fd_.get(), lines.data(), lines.size()) > 0) size_ += lines.size();
 }
 
 std::string EngineLog::tail() const {
@@ -101,12 +110,23 @@ std::filesystem::path log_file(const std::filesystem::path& log_dir, std::string
   return log_dir / (replica + ".log");
 }
 
-// From the start, since only there is it known whether a line is part of a quote.
+// A log of an earlier release has quotes, and only from its start is it known whether a line is part of one.
 std::deque<std::string> read_log(const std::filesystem::path& file, std::size_t lines) {
   LogTail tail(lines);
   tail.append(read_file(file.string() + ".1"));
   tail.append(read_file(file));
   return tail.lines();
+}
+
+// A file is emptied in place, since a running engine's output goes on into it.
+void erase_logs(const std::filesystem::path& log_dir, const std::optional<std::string>& model) {
+  static const RE2 name_of_log(R"((.*)-\d+\.log(?:\.1)?)", RE2::Latin1);
+  std::error_code no_folder;
+  for (const auto& entry : std::filesystem::directory_iterator(log_dir, no_folder)) {
+    std::string owner;
+    if (entry.is_symlink() || !RE2::FullMatch(entry.path().filename().string(), name_of_log, &owner)) continue;
+    if (!model || log_file(log_dir, *model) == log_file(log_dir, owner)) std::filesystem::resize_file(entry.path(), 0);
+  }
 }
 
 }  // namespace warmline::workers

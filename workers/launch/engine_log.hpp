@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <deque>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,13 +16,15 @@ class LogTail {
  public:
   explicit LogTail(std::size_t lines) : max_lines_(lines) {}
 
-  void append(std::string_view output);
+  // Returns the lines that this completes, but for those that quote a prompt.
+  std::string append(std::string_view output);
   [[nodiscard]] std::deque<std::string> lines() const;
+  [[nodiscard]] bool is_mid_line() const { return !line_.empty(); }
   // In one line: the last few that tell of an error, or else just the last few.
   [[nodiscard]] std::string complaint() const;
 
  private:
-  void end_line();
+  void end_line(std::string& kept);
 
   std::size_t max_lines_;
   std::deque<std::string> lines_;
@@ -30,11 +33,14 @@ class LogTail {
   bool quoting_ = false;
 };
 
-// The output of one run of an engine, appended to a private file. At `max_bytes` the file moves to "<file>.1".
-// A file that cannot be written loses the log, not the engine. For one thread at a time.
+// The output of one run of an engine, without its quotes of prompts, appended to a private file. At `max_bytes` the
+// file moves to "<file>.1". A file that cannot be written loses the log, not the engine. For one thread at a time.
 class EngineLog {
  public:
   explicit EngineLog(std::filesystem::path file, std::size_t max_bytes = std::size_t{8} << 20);
+  EngineLog(const EngineLog&) = delete;
+  EngineLog& operator=(const EngineLog&) = delete;
+  ~EngineLog();
 
   void append(std::string_view output);
 
@@ -56,5 +62,8 @@ class EngineLog {
 [[nodiscard]] std::filesystem::path log_file(const std::filesystem::path& log_dir, std::string replica);
 // The last lines of a replica's log, as LogTail keeps them.
 [[nodiscard]] std::deque<std::string> read_log(const std::filesystem::path& file, std::size_t lines);
+// Empties the logs of one model, or of all. An engine's error, or a verbose engine, may quote anything. Throws
+// std::system_error.
+void erase_logs(const std::filesystem::path& log_dir, const std::optional<std::string>& model);
 
 }  // namespace warmline::workers
