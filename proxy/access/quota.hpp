@@ -43,12 +43,37 @@ class Quota {
     }
   }
 
+  // Sets tokens aside for a reply, if some are left after the replies under way. With none under way, it always does.
+  [[nodiscard]] bool set_aside(std::size_t tokens, std::size_t per_minute, router::Seconds now) {
+    const double left = tokens_left(per_minute, now);
+    std::size_t aside = aside_;
+    do {
+      if (aside != 0 && static_cast<double>(aside) >= left) return false;
+    } while (!aside_.compare_exchange_weak(aside, aside + tokens));
+    return true;
+  }
+  void release(std::size_t tokens) { aside_ -= tokens; }
+
+  // Counts what was spent on requests that have not ended. A negative count takes that back.
+  void note_estimate(double tokens) { estimated_ += tokens; }
+  // The requests that have ended have used up the bucket by themselves.
+  [[nodiscard]] bool is_overdrawn(std::size_t per_minute, router::Seconds now) const {
+    return tokens_left(per_minute, now) + estimated_ < 0;
+  }
+
  private:
+  [[nodiscard]] double tokens_left(std::size_t per_minute, router::Seconds now) const {
+    const double missing_s = std::max((tokens_full_.load() - now).count(), 0.0);
+    return static_cast<double>(per_minute) * (1 - (missing_s / 60));
+  }
+
   static constexpr router::Seconds rounding{1e-6};
 
   std::atomic<std::size_t> open_ = 0;
   std::atomic<router::Seconds> full_{};
   std::atomic<router::Seconds> tokens_full_{};
+  std::atomic<std::size_t> aside_ = 0;
+  std::atomic<double> estimated_ = 0;
 };
 
 }  // namespace warmline::proxy

@@ -48,6 +48,7 @@ class Tenant {
   // Empty where no tenants are listed.
   [[nodiscard]] const std::string& name() const { return settings_.name; }
   [[nodiscard]] const config::Tenant& settings() const { return settings_; }
+  [[nodiscard]] Quota& quota() const { return *quota_; }
   // `now` is a steady clock's.
   [[nodiscard]] std::variant<Pass, Refusal> admit(router::Seconds now) const;
   // Nothing while it has tokens left.

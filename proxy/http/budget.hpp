@@ -15,6 +15,9 @@ class Budget {
  public:
   explicit Budget(const Settings& config) : config_(config) {}
 
+  // So little is in use that a body may be given memory before its bytes have come.
+  [[nodiscard]] bool is_ample() const { return used_ < config_->limits.buffered_bodies / 8; }
+
   // One body's share, given back by the destructor.
   class Share {
    public:
@@ -42,6 +45,8 @@ class Budget {
       budget_->used_ -= std::exchange(bytes_, 0);  // at once, or others would be refused for its sake
       throw Error(503, "out_of_buffers", "too many request bodies are in memory");
     }
+
+    void grow_by(std::uint64_t bytes) { grow_to(bytes_ + bytes); }
 
     void shrink_to(std::uint64_t bytes) {
       if (bytes < bytes_) budget_->used_ -= std::exchange(bytes_, bytes) - bytes;

@@ -12,7 +12,8 @@
 namespace warmline::http {
 namespace {
 
-constexpr std::size_t body_step = config::mib;
+constexpr std::size_t first_body_step = 16 * config::kib;
+constexpr std::size_t largest_body_step = config::mib;
 constexpr auto linger_time = std::chrono::seconds(2);
 
 }  // namespace
@@ -121,15 +122,14 @@ Task<> Connection::read_head() {
   read_deadline_.clear();
 }
 
-void Connection::admit(Body& body, std::size_t size) const {
-  if (size > context_.config->limits.body) throw body_too_large(context_.config->limits.body);
-  body.share.grow_to(body.bytes.size());
+void Connection::require_allowed(std::size_t body_size) const {
+  if (body_size > context_.config->limits.body) throw body_too_large(context_.config->limits.body);
 }
 
 Task<Body> Connection::read_body() {
   Body body{.share = Budget::Share(context_.budget)};
   const std::optional<std::uint64_t> size = head().content_length;
-  admit(body, size.value_or(0));
+  require_allowed(size.value_or(0));
   if (!body_read_ && config::lowercase(head().field("expect")) == "100-continue") {
     output_ += "HTTP/1.1 100 Continue\r\n\r\n";
     flush();
@@ -152,15 +152,16 @@ Task<> Connection::read_sized(Body& body, std::size_t size) {
     read_deadline_.set(context_.config->timeouts.client_body);
     co_await read_more();
   }
-  body.bytes = SpareBodies::of_thread().take(size);
+  if (context_.budget.is_ample()) body.bytes = SpareBodies::of_thread().take(size);
   body.bytes.reserve(size + json::padding);
   const std::string_view start = input_.data().substr(0, size);
   body.bytes.replace(0, start.size(), start);
   input_.consume(start.size());
-  admit(body, size);
+  body.share.grow_to(body.bytes.size());
   for (std::size_t filled = start.size(), reads = 0; filled < size; ++reads) {
-    if (filled == body.bytes.size()) body.bytes.resize(std::min(size, filled + body_step));
-    admit(body, size);
+    body.share.grow_to(filled);
+    if (filled == body.bytes.size())
+      body.bytes.resize(std::min(size, filled + std::clamp(filled, first_body_step, largest_body_step)));
     if (reads == 0) {
       filled += stream_.try_read(asio::buffer(body.bytes) + filled);
       continue;
@@ -172,12 +173,14 @@ Task<> Connection::read_sized(Body& body, std::size_t size) {
     if (error) drop();
     if (gone_) throw client_gone();
   }
+  body.share.grow_to(size);
 }
 
 Task<> Connection::read_chunked(Body& body) {
   while (true) {
     input_.consume(parser_->feed(input_.data(), body.bytes));
-    admit(body, body.bytes.size());
+    require_allowed(body.bytes.size());
+    body.share.grow_to(body.bytes.size());
     if (parser_->done()) break;
     read_deadline_.set(context_.config->timeouts.client_body);
     co_await read_more();

@@ -48,7 +48,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   Task<> read_more();
   Task<> linger();
   void read_ahead();
-  void admit(Body& body, std::size_t size) const;
+  void require_allowed(std::size_t body_size) const;
   void append_head(int status, std::string_view content_type, const Fields& fields);
   void append_chunk(std::string_view bytes);
   void flush();

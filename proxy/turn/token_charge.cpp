@@ -3,16 +3,68 @@
 #include <algorithm>
 
 namespace warmline::proxy {
+namespace {
 
-void TokenCharge::charge_estimate(std::size_t prompt_tokens, Relay& relay) {
-  is_estimated_ = true;
-  const router::Seconds now = http::Clock::now().time_since_epoch();
+// About what one reply samples while the bucket refills. Agents ask for far more than they use.
+constexpr std::size_t most_aside_per_result = 4096;
+constexpr std::size_t most_results = 1024;
+constexpr auto token_poll = std::chrono::milliseconds(25);
+
+router::Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
+
+std::size_t reply_tokens(json::Value body) {
+  std::size_t each = 0;
+  for (const char* name : {"max_tokens", "max_completion_tokens", "n_predict"}) {
+    if (body[name]) each = std::max(each, body[name].count().value_or(most_aside_per_result));
+  }
+  std::size_t results = std::max(body["n"].count().value_or(1), body["n_cmpl"].count().value_or(1));
+  results = std::min(results, most_results);
+  if (const json::Value prompts = body["prompt"]; prompts.first() && !prompts.first().number())
+    results *= prompts.size();
+  return (each == 0 ? most_aside_per_result : std::min(each, most_aside_per_result)) * results;
+}
+
+}  // namespace
+
+void TokenCharge::refuse_if_in_debt(Relay& relay, router::Seconds now) const {
   if (const std::optional<Tenant::Refusal> refusal = pass_.tenant().lacks_tokens(now)) {
     relay.ask_to_wait(refusal->retry_after());
     throw Error(refusal->error);
   }
+}
+
+void TokenCharge::charge_estimate(std::size_t prompt_tokens, Relay& relay) {
+  is_estimated_ = true;
+  const router::Seconds now = steady_now();
+  refuse_if_in_debt(relay, now);
   new_tokens_ = report_.new_part_of(prompt_tokens);
+  if (has_limit()) pass_.tenant().quota().note_estimate(static_cast<double>(noted_ = new_tokens_));
   pass_.charge(new_tokens_, now);
+}
+
+http::Task<> TokenCharge::set_aside_reply(json::Value body, Waiting& waiting, Relay& relay, config::Duration patience) {
+  const Tenant& tenant = pass_.tenant();
+  const std::size_t tokens = reply_tokens(body);
+  const router::Seconds deadline = steady_now() + patience;
+  while (!tenant.quota().set_aside(tokens, tenant.settings().tokens_per_minute, steady_now())) {
+    if (steady_now() > deadline)
+      throw Error(429, "token_limit_exceeded", "the replies under way may take all the tokens that this key has left");
+    co_await waiting.pause(token_poll);
+    require_tokens(relay);
+  }
+  aside_ += tokens;
+}
+
+void TokenCharge::require_tokens(Relay& relay) const {
+  const Tenant& tenant = pass_.tenant();
+  if (has_limit() && tenant.quota().is_overdrawn(tenant.settings().tokens_per_minute, steady_now()))
+    refuse_if_in_debt(relay, steady_now());
+}
+
+void TokenCharge::release() {
+  if (!has_limit()) return;
+  pass_.tenant().quota().note_estimate(-static_cast<double>(std::exchange(noted_, 0)));
+  pass_.tenant().quota().release(std::exchange(aside_, 0));
 }
 
 void TokenCharge::charge_in_full(const Relay& relay, bool is_abandoned) {
@@ -25,8 +77,8 @@ void TokenCharge::charge_in_full(const Relay& relay, bool is_abandoned) {
     prefilled = *prompt - std::min(*prompt, usage.found().value_or(known));
   }
   const bool has_begun = report_.first_token_s || is_abandoned;
-  const router::Seconds now = http::Clock::now().time_since_epoch();
-  pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay.gaps().count) : 0, now);
+  pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay.gaps().count) : 0, steady_now());
+  release();
 }
 
 }  // namespace warmline::proxy

@@ -61,6 +61,12 @@ http::Task<> Waiting::until(std::function<bool()> is_over, config::Duration limi
   while (!is_over() && !expired && !client_.gone()) co_await wake_.wait();
 }
 
+http::Task<> Waiting::pause(config::Duration time) {
+  const auto never = [] { return false; };
+  co_await until(never, time);
+  require_client();
+}
+
 http::Task<std::unique_ptr<Loader::Claim>> Waiting::load(Loader& loader, const SharedModel& model,
                                                          config::Duration limit) {
   const auto alive = std::make_shared<bool>();

@@ -41,6 +41,7 @@ class Waiting {
   http::Task<> offload(std::function<void()> job);
   // The same, but the request goes on even if its client has left.
   http::Task<> finish_on_pool(std::function<void()> job);
+  http::Task<> pause(config::Duration time);
   // For jobs to poll.
   [[nodiscard]] std::function<bool()> cancelled() const;
 
