@@ -6,6 +6,10 @@
 
 #include <curl/curl.h>
 #include <fmt/format.h>
+#include <netdb.h>
+#include <sys/socket.h>
+
+#include "config/public_address.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -26,6 +30,15 @@ std::size_t write_body(char* data, std::size_t /*always one*/, std::size_t size,
 int report_progress(void* target, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
   const Body& body = *static_cast<const Body*>(target);
   return !body.options.goes_on || body.options.goes_on(body.received) ? 0 : 1;
+}
+
+// It gets the very address that is connected to, so no name can resolve differently in between.
+curl_socket_t open_public_socket(void* /*unused*/, curlsocktype /*purpose*/, curl_sockaddr* target) noexcept {
+  std::array<char, NI_MAXHOST> address{};
+  if (::getnameinfo(&target->addr, target->addrlen, address.data(), address.size(), nullptr, 0, NI_NUMERICHOST) != 0 ||
+      !config::is_public_address(address.data()))
+    return CURL_SOCKET_BAD;
+  return ::socket(target->family, target->socktype, target->protocol);
 }
 
 Downloaded::End end_of(CURLcode code, long status) {
@@ -63,6 +76,10 @@ Downloaded download(const std::string& url, const DownloadOptions& options, std:
   curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, report_progress);
   curl_easy_setopt(easy, CURLOPT_XFERINFODATA, &body);
+  if (options.public_only) {
+    curl_easy_setopt(easy, CURLOPT_PROXY, "");  // a proxy would choose the address itself
+    curl_easy_setopt(easy, CURLOPT_OPENSOCKETFUNCTION, open_public_socket);
+  }
   if (!options.token.empty()) {
     curl_easy_setopt(easy, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(easy, CURLOPT_XOAUTH2_BEARER, options.token.c_str());

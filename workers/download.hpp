@@ -18,6 +18,8 @@ struct DownloadOptions {
   std::uint64_t max_bytes = 0;  // of what this request brings
   std::uint64_t offset = 0;     // the first byte that is wanted
   std::string token;            // a bearer token, which does not follow a redirect to another host
+  // For a stranger's URL. Each connection, also after a redirect, must go straight to a public address.
+  bool public_only = false;
   std::function<bool(std::uint64_t received)> goes_on;  // optional; called about once a second, or more often
 };
 

@@ -4,7 +4,9 @@
 #include "proxy/http/content_coding.hpp"
 #include "proxy/turn/attempt.hpp"
 #include "proxy/turn/failover.hpp"
+#include "proxy/turn/media_links.hpp"
 #include "proxy/turn/model_choice.hpp"
+#include "proxy/turn/outline_cost.hpp"
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/token_charge.hpp"
 #include "router/clock.hpp"
@@ -20,6 +22,8 @@ using http::Task;
 
 // Rendering a prompt holds about this many copies of it at once.
 constexpr std::size_t copies_to_compose = 4;
+// An outline is copied as it grows, and a translation has one of its own.
+constexpr std::size_t outlines_to_parse = 3;
 // Each copies the request. After these, all old images go at once.
 constexpr std::size_t max_single_mendings = 4;
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
@@ -69,6 +73,7 @@ class Turn {
       std::optional<Error> refusal;
       try {
         co_await load();
+        if (parsed_->request.transcript && needs_media_bytes(*parsed_->model)) co_await fetch_media();
         co_await answer();
         co_return;
       } catch (const Error& error) {
@@ -97,21 +102,44 @@ class Turn {
     const auto job = [&] {
       parsed_ = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model, model).first;
     };
-    co_await waiting_.offload(job);
+    co_await parse_on_pool(job);
+  }
+
+  Task<> fetch_media() {
+    const json::Value chat = parsed_->request.body;
+    const std::vector<MediaLink> links = media_links(chat);
+    if (links.empty()) co_return;
+    const auto job = [&] {
+      parsed_ = steps_.parser.view(
+          parsed_, with_media_bytes(chat, links, settings_->limits.body, received_->share, waiting_.cancelled()));
+    };
+    co_await parse_on_pool(job);
+    reserve_parsed(parsed_bytes_ + parsed_->size_bytes());
+  }
+
+  // Any number of jobs run on the pool at once, so one that parses takes the most that it can need beforehand. The
+  // share keeps that until `reserve_parsed`.
+  Task<> parse_on_pool(std::function<void()> job) {
+    const auto admitted = [&] {
+      received_->share.grow_by(outlines_to_parse * outline_bytes(received_->body));
+      job();
+    };
+    co_await waiting_.offload(admitted);
   }
 
   // Starts the turn again without the old items that may have been refused. If it has none, the refusal stands.
   Task<> mend(const Error& refusal, std::string_view culprit) {
     const auto job = [&] { parsed_ = steps_.parser.mended(parsed_, culprit); };
-    co_await waiting_.offload(job);
+    co_await parse_on_pool(job);
     if (!parsed_) throw Error(refusal);
-    reserve_parsed(parsed_bytes_ + parsed_->own_text.size());
+    reserve_parsed(parsed_bytes_ + parsed_->own_text.size() + parsed_->own->outline().size_bytes());
   }
 
   Task<> answer() {
     const SharedModel model = parsed_->model;
     const auto key = [&] { conversation_ = steps_.parser.key(parsed_); };
-    if (is_huge(received_->body) || !ran_in_memory(key)) co_await waiting_.offload(key);
+    if (is_huge(received_->body) || !ran_in_memory(key)) co_await parse_on_pool(key);
+    reserve_parsed(parsed_bytes_);
 
     Failover failover(steps_.retries, steps_.health, *model, [this] { return identity(); });
     const EngineCalls calls{*model, waiting_.cancelled(), [&](const Error& death) {
@@ -166,7 +194,7 @@ class Turn {
   Task<> parse() {
     std::pair<std::shared_ptr<Parsed>, ReplyForm> result;
     const auto job = [&] { result = steps_.parser.parse(received_, shared_ ? &*shared_ : nullptr, report_.model); };
-    if (is_huge(received_->body) || !ran_in_memory(job)) co_await waiting_.offload(job);
+    if (is_huge(received_->body) || !ran_in_memory(job)) co_await parse_on_pool(job);
     const Parsed& parsed = *(parsed_ = std::move(result.first));
     choice_.emplace(parsed.model);
     abilities_ = &parsed.model->abilities();
@@ -179,7 +207,10 @@ class Turn {
     if (relay_->form.streams) client_.on_silence(settings_->timeouts.stream_silence, [this] { relay_->keep_alive(); });
   }
 
-  void reserve_parsed(std::size_t bytes) { received_->share.grow_to(parsed_bytes_ = bytes); }
+  void reserve_parsed(std::size_t bytes) {
+    received_->share.grow_to(parsed_bytes_ = bytes);
+    received_->share.shrink_to(bytes);
+  }
 
   Task<> count(const EngineCalls& calls) {
     std::size_t tokens = 0;
@@ -256,7 +287,10 @@ class Turn {
     }
     workers::Prompt prompt = estimate_prompt(calls.model, conversation_, failover.avoid());
     prompt.renders_plainly = plainly_;
-    if (!charge_.is_estimated()) note_first_prompt(prompt.route);
+    if (!charge_.is_estimated()) {
+      note_first_prompt(prompt.route);
+      if (charge_.has_limit() && route_ <= Route::infill) co_await wait_for_tokens();
+    }
     if (wants_excerpt()) co_await keep_excerpt();
     if (is_composable(calls.model, *conversation_)) co_await compose(prompt, calls);
     relay_->expect_prompt(prompt.route.counted_length());
@@ -270,6 +304,7 @@ class Turn {
     if (!lease && std::exchange(prompt.route.only, std::nullopt))
       lease = co_await waiting_.lease(steps_.scheduler, prompt.route, *settings_);
     report_.queue_s += queued.seconds();
+    if (report_.attempts == 1) charge_.require_tokens(*relay_);
     const SharedWorker worker = lease ? calls.model.worker_at(lease->grant.worker) : nullptr;
     if (!worker) {
       co_await wait_for_restart(failover);
@@ -295,6 +330,12 @@ class Turn {
     if (conversation_->history) note_history(report_, *conversation_->history, route);
     const bool is_unknown = conversation_->request->transcript && !conversation_->history;  // only its host can tell
     charge_.charge_estimate(is_unknown ? 0 : route.length(), *relay_);
+  }
+
+  Task<> wait_for_tokens() {
+    const Stopwatch watch;
+    co_await charge_.set_aside_reply(parsed_->request.body, waiting_, *relay_, settings_->timeouts.queue);
+    report_.queue_s += watch.seconds();
   }
 
   [[nodiscard]] bool wants_excerpt() const {
