@@ -86,14 +86,20 @@ Application::Application(config::Config first, std::function<config::Config()> r
     requests_.erase_excerpts({.used_before = unix_now() - kept});
   });
   if (spans_) monitor.every(1s, [this, stopping] { spans_->send(stopping); });
+  if (cluster_.responses) {
+    monitor.every(1s, [this] { cluster_.offer_secret(); });
+    monitor.every(Deletions::interval, [this] { responses_.follow_deletions(); });
+  }
   monitor.every(5s, [this, stopping] {
     handover.end_uploads();
     snapshots_.trim();
     views_.expire(unix_now());
     index_.fit_budget(stopping);
   });
-  monitor.every(std::min<config::Duration>(1h, config.index.ttl),
-                [this, stopping] { index_.expire(unix_now(), stopping); });
+  monitor.every(std::min<config::Duration>(1h, config.index.ttl), [this, stopping] {
+    index_.expire(unix_now(), stopping);
+    deletions_.expire(unix_now());
+  });
 }
 
 config::Reload Application::reload() {

@@ -33,7 +33,7 @@ class Application {
   RequestLog requests_{metrics_, database_, spans_.get()};
   const Hasher hasher_{database_.secret()};
   Recognizer recognizer_{hasher_, 128 * config::mib};
-  const Cluster cluster_{config.cluster, hasher_};
+  const Cluster cluster_{config.cluster, hasher_, database_};
   router::Index index_{database_, config.index.max_size, config.index.ttl};
   router::ViewStore views_{database_};
   router::FleetStore fleet_store_{database_, hasher_};
@@ -51,7 +51,8 @@ class Application {
 
  private:
   Loader loader_{settings, {fleet, health_, scheduler_, pool_}, metrics_};
-  const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, metrics_};
+  Deletions deletions_{cluster_, database_, config.index.ttl};
+  const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, deletions_, metrics_};
   const Parser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
   const Placer placer_{settings, cluster_, index_, scheduler_, metrics_};
   Mover mover_{placer_, pool_};

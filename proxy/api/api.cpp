@@ -13,6 +13,7 @@
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
+#include "router/clock.hpp"
 #include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
@@ -72,18 +73,30 @@ http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange
   std::string continuing = json::Object().text("previous_response_id", id).str();
   if (shared && lists) co_await shared->fetch_for(continuing);
   if (shared && !lists) co_await shared->fetch_one(id);
-  StoredResponses stored(store, tenant, shared ? &*shared : nullptr);
-  std::string answer = json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
-  const auto job = [&] {
-    if (lists) return static_cast<void>(answer = list_input_items(stored.input_items(id), item_query(head)));
-    if (is_read(head)) return static_cast<void>(answer = stored.response(id));
-    stored.erase(id);
-    store.sync();
+  http::Body body = co_await exchange.read_body();
+  StoredResponses stored(store, tenant, shared ? &*shared : nullptr, &body.share);
+  std::string answer;
+  const auto read = [&] {
+    answer = lists ? list_input_items(stored.input_items(id), item_query(head)) : stored.response(id);
   };
   Waiting waiting(pipeline.pool, exchange);
-  co_await waiting.finish_on_pool(job);
-  if (shared && !is_read(head)) co_await shared->flush(0);
-  co_return answer;
+  co_await waiting.finish_on_pool(read);
+  if (is_read(head)) co_return answer;
+
+  // Valkey goes first. If it fails, the response is still here for the client's next try.
+  if (shared) {
+    router::Valkey::Command deletion = store.deletions.announcement(tenant, id);
+    co_await shared->announce(std::move(deletion));
+  }
+  const auto erase = [&] {
+    const std::uint64_t errors = store.database.errors();
+    if (shared) store.deletions.note(tenant, id, unix_now());
+    stored.erase(id);
+    store.sync(errors);
+  };
+  co_await waiting.finish_on_pool(erase);
+  if (shared) co_await waiting.pause(Deletions::time_to_spread);
+  co_return json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
 }
 
 }  // namespace

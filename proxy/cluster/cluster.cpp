@@ -39,17 +39,42 @@ std::unique_ptr<router::Valkey> connect(const config::Cluster& settings, config:
   return std::make_unique<router::Valkey>(std::move(options));
 }
 
+constexpr const char* shared_secret_key = "warmline:secret";
+
+// The first replica's random secret holds for all. Each remembers it, for a start at which Valkey is away or empty.
+std::string agree_on_secret(router::Valkey& valkey, router::Database& database) {
+  constexpr const char* remembered_key = "drawn-secret";
+  constexpr std::size_t secret_bytes = 32;
+  std::string secret = database.get(remembered_key).value_or(workers::random_hex(secret_bytes));
+  valkey.send({"SET", shared_secret_key, secret, "NX"});
+  const router::Valkey::Reply agreed = valkey.call({"GET", shared_secret_key});
+  if (agreed && agreed->size() == 1 && !agreed->front().empty()) {
+    secret = agreed->front();
+  } else {
+    log::warn(
+        "without cluster.secret or an answer from Valkey, this replica may not share its tenants' cache salts "
+        "with the others until it restarts");
+  }
+  database.put(remembered_key, secret);
+  return secret;
+}
+
 }  // namespace
 
-Cluster::Cluster(const config::Cluster& settings, const Hasher& own)
-    : has_replicas(settings.valkey || !settings.secret.empty()),
+Cluster::Cluster(const config::Cluster& settings, const Hasher& own, router::Database& database)
+    : placements(connect(settings, settings.timeout, "placements")),
+      responses(connect(settings, settings.response_timeout, "stored responses")),
+      drawn_secret(responses && settings.secret.empty() ? agree_on_secret(*responses, database) : ""),
+      has_replicas(settings.valkey || !settings.secret.empty()),
       hasher("warmline cluster " + settings.secret),
-      salter(has_replicas ? hasher : own),
+      salter(has_replicas ? Hasher("warmline cluster " + settings.secret + drawn_secret) : own),
       owner(salter("owner")),
       id(own("replica").hex()),
-      process(workers::random_hex(12)),
-      placements(connect(settings, settings.timeout, "placements")),
-      responses(connect(settings, settings.response_timeout, "stored responses")) {}
+      process(workers::random_hex(12)) {}
+
+void Cluster::offer_secret() const {
+  if (!drawn_secret.empty() && responses->responsive()) responses->send({"SET", shared_secret_key, drawn_secret, "NX"});
+}
 
 std::uint64_t place_of(const Cluster& cluster, const workers::Engine& engine) {
   const std::string& lasting_name = engine.profile().lasting_name;

@@ -6,18 +6,19 @@
 
 #include "config/text.hpp"
 #include "proxy/cluster/ask.hpp"
+#include "proxy/cluster/deletions.hpp"
+#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/responses_request.hpp"
 #include "transcript/error.hpp"
+#include "transcript/json/text.hpp"
 
 namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t max_id_bytes = 128;
 
-// A value is "PLACE PREVIOUS_ID\nTEXT", or this. It outranks the copies in the replicas' own stores.
-constexpr const char* tombstone = "deleted";
-
+// A value is "PLACE PREVIOUS_ID\nTEXT", or a tombstone, which outranks the copies in the replicas' own stores.
 // The server follows the chain, so that its length costs no round trips. Arguments: the keys' prefix, their time to
 // live, a bound in bytes, the chain's last id, and ids to get alone. Returns ids and values in turn.
 constexpr const char* fetch_script = R"(
@@ -35,11 +36,19 @@ while id and id ~= '' do id = take(id) end
 for i = 5, #ARGV do take(ARGV[i]) end
 return found)";
 
-// One step of a scan. Arguments: its cursor and its pattern. Returns the next cursor and how many keys it deleted.
+// One step of a scan. Arguments: its cursor, its pattern, the tombstone, the most milliseconds that a selected key has
+// left to live, and what the start of its value holds. Returns the next cursor and how many keys it selected. A key
+// that was simply gone would be refilled by the next replica that has a copy.
 constexpr const char* purge_script = R"(
-local step = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000)
-for _, key in ipairs(step[2]) do redis.call('UNLINK', key) end
-return {step[1], #step[2]})";
+local step, count = redis.call('SCAN', ARGV[1], 'MATCH', ARGV[2], 'COUNT', 1000), 0
+for _, key in ipairs(step[2]) do
+  if redis.call('PTTL', key) <= tonumber(ARGV[4]) and
+      (ARGV[5] == '' or string.find(redis.call('GETRANGE', key, 0, 256 + #ARGV[5]), ARGV[5], 1, true)) then
+    redis.call('SET', key, ARGV[3], 'XX', 'KEEPTTL')
+    count = count + 1
+  end
+end
+return {step[1], count})";
 
 Error unreachable(std::string_view consequence) {
   return {503, "valkey_unavailable", fmt::format("Valkey does not answer, so {}", consequence)};
@@ -87,36 +96,43 @@ void SharedResponses::put(std::string_view id, std::string_view previous_id, std
   changes_.push_back({std::string(id), fmt::format(" {}\n{}", previous_id, text)});
 }
 
-void SharedResponses::erase(std::string_view id) { changes_ = {{std::string(id), {}}}; }
+http::Task<> SharedResponses::announce(router::Valkey::Command deletion) {
+  const router::Valkey::Reply reply = co_await ask(valkey_, std::move(deletion));
+  if (!reply) throw unreachable("the response cannot be deleted on the other replicas");
+}
 
 http::Task<> SharedResponses::flush(std::uint64_t place) {
   const std::string ttl = std::to_string(config_.index.ttl.count());
   for (Change& change : changes_) {
-    const bool deletes = change.value.empty();
-    router::Valkey::Command command{"SET", prefix_ + change.id, tombstone, "PX", ttl};
-    if (!deletes) {
-      command[2] = std::move(change.value.insert(0, std::to_string(place)));
-      command.emplace_back("NX");
-    }
+    router::Valkey::Command command{"SET", prefix_ + change.id, "", "PX", ttl, "NX"};
+    command[2] = std::move(change.value.insert(0, std::to_string(place)));
     // Commands run in order, so the last one's answer stands for all.
-    if (!deletes && (&change != &changes_.back() || !valkey_.responsive())) {
+    if (&change != &changes_.back() || !valkey_.responsive()) {
       valkey_.send(std::move(command));
-      continue;
+    } else {
+      co_await ask(valkey_, std::move(command));
     }
-    const router::Valkey::Reply reply = co_await ask(valkey_, std::move(command));
-    if (!reply && deletes) throw unreachable("other replicas still have the response");
   }
   changes_.clear();
 }
 
-std::size_t purge_shared_responses(router::Valkey& valkey, const std::optional<std::string>& tenant,
+std::string opening_of_stored(std::string_view model) { return fmt::format(R"({{"model":{},)", json::quote(model)); }
+
+std::size_t purge_shared_responses(router::Valkey& valkey, const router::Selection& selection, config::Duration ttl,
                                    const std::function<bool()>& stopping) {
+  const std::optional<std::string>& tenant = selection.tenant;
   if (tenant && !tenant->empty() && !config::is_word(*tenant, "_.-")) return 0;  // no such name, but a pattern
   const std::string pattern = key_prefix("response", tenant.value_or("*")) + "*";
+  // Each use renews a key's time to live, so what is left of that tells its age.
+  const config::Duration most_left =
+      selection.used_before ? ttl - std::chrono::duration_cast<config::Duration>(unix_now() - *selection.used_before)
+                            : config::Duration::max();
+  const std::string opening = selection.model ? "\n" + opening_of_stored(*selection.model) : "";
   std::size_t deleted = 0;
   std::string cursor = "0";
   do {
-    const router::Valkey::Reply step = valkey.call({"EVAL", purge_script, "0", cursor, pattern});
+    const router::Valkey::Reply step = valkey.call(
+        {"EVAL", purge_script, "0", cursor, pattern, tombstone, std::to_string(most_left.count()), opening});
     if (!step || step->size() != 2) throw unreachable("its stored responses were not purged");
     cursor = step->front();
     deleted += std::stoul(step->back());

@@ -6,6 +6,7 @@
 
 #include "proxy/cluster/cluster.hpp"
 #include "proxy/http/async.hpp"
+#include "router/store/index.hpp"
 
 namespace warmline::proxy {
 
@@ -35,14 +36,15 @@ class SharedResponses {
   void mend(std::string_view id, std::string_view previous_id, std::string_view text) {
     if (!unanswered_) put(id, previous_id, text);
   }
-  void erase(std::string_view id);
-  // Waits until other replicas can see the changes, or the timeout. Throws Error (503) if a deletion was not shared.
+  // Takes a command of Deletions. Throws Error (503) if Valkey does not confirm it.
+  http::Task<> announce(router::Valkey::Command deletion);
+  // Waits until other replicas can see what was put, or the timeout.
   http::Task<> flush(std::uint64_t place);
 
  private:
   struct Change {
     std::string id;
-    std::string value;  // without its place; empty for a deletion
+    std::string value;  // without its place
   };
 
   http::Task<> fetch(std::string chain, std::vector<std::string> ids);
@@ -58,8 +60,11 @@ class SharedResponses {
   bool unanswered_ = false;
 };
 
-// Deletes the stored responses of one tenant, or of all, from Valkey, and returns how many. Blocks. Throws Error (503).
-std::size_t purge_shared_responses(router::Valkey& valkey, const std::optional<std::string>& tenant,
+// How a stored response's text begins, which tells a purge its model.
+[[nodiscard]] std::string opening_of_stored(std::string_view model);
+
+// Deletes the selected stored responses from Valkey, and returns how many. Blocks. Throws Error (503).
+std::size_t purge_shared_responses(router::Valkey& valkey, const router::Selection& selection, config::Duration ttl,
                                    const std::function<bool()>& stopping);
 
 }  // namespace warmline::proxy

@@ -56,9 +56,10 @@ void read_messages(Parsed& parsed, ReplyForm& form) {
     request.thinking_budget = std::min<std::size_t>(*translated.thinking_budget, INT32_MAX);
 }
 
-void read_responses(const ResponseStore& store, SharedResponses* shared, Parsed& parsed, ReplyForm& form) {
+void read_responses(const ResponseStore& store, SharedResponses* shared, http::Budget::Share& share, Parsed& parsed,
+                    ReplyForm& form) {
   workers::Request& request = parsed.request;
-  StoredResponses stored(store, request.caller.tenant, shared);
+  StoredResponses stored(store, request.caller.tenant, shared, &share);
   const json::Value previous = request.sent["previous_response_id"];
   const std::vector<json::Value> earlier = stored.items_up_to(previous);
   ResponsesRequest translated = translate_responses(
@@ -148,7 +149,7 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> Parser::parse(const std::shared_pt
 
   ReplyForm form{.route = route};
   if (is_anthropic(route) || has_items(route)) {
-    has_items(route) ? read_responses(responses, shared, *parsed, form) : read_messages(*parsed, form);
+    has_items(route) ? read_responses(responses, shared, received->share, *parsed, form) : read_messages(*parsed, form);
     reading.remember();
     read_own_text(*this, *parsed);
   } else {

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "proxy/turn/outline_cost.hpp"
 #include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/error.hpp"
@@ -19,8 +20,19 @@ std::string not_found(std::string_view id) {
 
 }  // namespace
 
-void ResponseStore::sync() const {
-  if (!database.sync_within(std::chrono::seconds(5))) metrics.add(metric::cache_failures, {"sync"});
+void ResponseStore::sync(std::uint64_t known_errors) const {
+  constexpr auto patience = std::chrono::seconds(20);
+  if (database.sync_within(patience) && database.errors() == known_errors) return;
+  metrics.add(metric::cache_failures, {"sync"});
+  throw Error(503, "store_failed",
+              "stored responses cannot be written to disk; a request with `store: false` is still served");
+}
+
+void ResponseStore::follow_deletions() const {
+  const auto erase = [this](std::string_view tenant, std::string_view id) {
+    StoredResponses(*this, std::string(tenant), nullptr).erase(id);
+  };
+  deletions.follow(erase, unix_now());
 }
 
 Key StoredResponses::key(std::string_view id) const {
@@ -29,7 +41,8 @@ Key StoredResponses::key(std::string_view id) const {
 
 void StoredResponses::put(const Model& model, std::string_view id, std::string_view previous_id,
                           std::string_view input_items, std::string_view response) {
-  const std::string text = json::Object().raw("input", input_items).raw("response", response).str();
+  const std::string text =
+      fmt::format(R"({}"input":{},"response":{}}})", opening_of_stored(model.name()), input_items, response);
   router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
   records.put_spelling(key(id), text);
   records.put(key(id), {});
@@ -40,7 +53,7 @@ void StoredResponses::keep_fetched(const Model& model) {
   if (shared_ == nullptr) return;
   router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
   for (const auto& [id, text] : shared_->fetched()) {
-    if (text.empty() || records.find(key(id))) continue;
+    if (text.empty() || records.find(key(id)) || store_.deletions.has(tenant_, id)) continue;
     records.put_spelling(key(id), text);
     records.put(key(id), {});
   }
@@ -50,14 +63,16 @@ json::Value StoredResponses::hold(std::string text) {
   loaded_bytes_ += text.size();
   if (loaded_bytes_ > 8 * store_.settings->limits.body)
     throw Error(413, "body_too_large", "the stored responses of this request are too large");
+  if (share_ != nullptr) share_->grow_by(text.size() + outline_bytes(text));
   return loaded_.emplace_front(std::move(text)).root();
 }
 
 json::Value StoredResponses::load(std::string_view id) {
+  if (shared_ != nullptr && store_.deletions.has(tenant_, id)) return {};
   if (shared_ != nullptr && shared_->fetched().contains(id)) {
     const std::string& text = shared_->fetched().find(id)->second;
     if (!text.empty()) return hold(text);
-    erase_own(id);
+    erase(id);
     return {};
   }
   for (const SharedModel& model : store_.fleet.models()) {
@@ -88,12 +103,6 @@ std::vector<json::Value> StoredResponses::input_items(std::string_view id) {
 }
 
 void StoredResponses::erase(std::string_view id) {
-  require(id);
-  erase_own(id);
-  if (shared_ != nullptr) shared_->erase(id);
-}
-
-void StoredResponses::erase_own(std::string_view id) {
   for (const SharedModel& model : store_.fleet.models())
     router::Index::Scope(store_.index, tenant_, model->name(), unix_now()).erase(key(id));
 }

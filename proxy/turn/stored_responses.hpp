@@ -4,8 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "proxy/cluster/deletions.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/fleet/fleet.hpp"
+#include "proxy/http/budget.hpp"
 
 namespace warmline::proxy {
 
@@ -15,8 +17,11 @@ struct ResponseStore {
   [[nodiscard]] SharedResponses shared(std::string_view tenant) const {
     return {*cluster.responses, *settings, metrics, tenant};
   }
-  // Blocks until the changes so far would outlast a power cut, or for a few seconds if the disk lags.
-  void sync() const;
+  // Blocks until the changes so far would outlast a power cut. Throws Error (503) if they would not, or if the database
+  // has counted more than `known_errors`, since it may then have dropped one.
+  void sync(std::uint64_t known_errors) const;
+  // Erases this replica's copies of what the others have deleted. Blocks.
+  void follow_deletions() const;
 
   const Settings& settings;
   const Hasher& hasher;
@@ -24,15 +29,19 @@ struct ResponseStore {
   router::Index& index;
   const Fleet& fleet;
   const Cluster& cluster;
+  Deletions& deletions;
   Metrics& metrics;
 };
 
 // One tenant's stored Responses, in the index, under its budget and TTL. Each holds only its own items. The values
-// that it returns live as long as it does. What `shared` has fetched from Valkey comes first, and changes go to both.
+// that it returns live as long as it does. What `shared` has fetched from Valkey comes first, and what is put goes to
+// both.
 class StoredResponses {
  public:
-  StoredResponses(const ResponseStore& store, std::string tenant, SharedResponses* shared)
-      : store_(store), tenant_(std::move(tenant)), shared_(shared) {}
+  // What it reads counts against `share`.
+  StoredResponses(const ResponseStore& store, std::string tenant, SharedResponses* shared,
+                  http::Budget::Share* share = nullptr)
+      : store_(store), tenant_(std::move(tenant)), shared_(shared), share_(share) {}
 
   void put(const Model& model, std::string_view id, std::string_view previous_id, std::string_view input_items,
            std::string_view response);
@@ -42,6 +51,7 @@ class StoredResponses {
   [[nodiscard]] std::string response(std::string_view id);
   // All that the response was given, oldest first: its own input, after the items of those that it continues.
   [[nodiscard]] std::vector<json::Value> input_items(std::string_view id);
+  // Only this replica's copy, if it has one.
   void erase(std::string_view id);
 
   // The input and output items of a chain, oldest first. Throws Error (400) if a part of it is gone.
@@ -53,11 +63,11 @@ class StoredResponses {
   json::Value load(std::string_view id);
   json::Value require(std::string_view id);
   json::Value hold(std::string text);
-  void erase_own(std::string_view id);
 
   const ResponseStore& store_;
   std::string tenant_;
   SharedResponses* shared_;
+  http::Budget::Share* share_;
   std::forward_list<json::Document> loaded_;
   std::uint64_t loaded_bytes_ = 0;
 };

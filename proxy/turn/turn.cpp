@@ -410,8 +410,16 @@ class Turn {
     report_.usage = relay_->reply().usage;
     report_.finish_reason = relay_->reply().finish_reason;
     book_saving(*attempt_->worker, report_, relay_->form.streams);
+    const std::uint64_t store_errors = responses_.database.errors();
     relay_->seal();
-    const auto sync = [this] { responses_.sync(); };
+    const auto sync = [&] {
+      try {
+        responses_.sync(store_errors);
+      } catch (const Error&) {
+        StoredResponses(responses_, report_.tenant, nullptr).erase("resp_" + report_.id);
+        throw;
+      }
+    };
     if (relay_->form.is_stored) co_await waiting_.finish_on_pool(sync);
     // The next turn may reach another replica at once.
     if (shared_) co_await shared_->flush(place_of(responses_.cluster, *attempt_->engine));
@@ -452,7 +460,11 @@ class Turn {
     if (relay_) note_progress(relay_->reply().usage.cached);
     if (attempt_ && report_.first_token_s && !finished_) attempt_->session()->cut_off();
     let_go();
-    if (relay_) {
+    if (finished_ && relay_->form.streams) {
+      std::string failure;  // in place of the sealed end, which would tell of success
+      relay_->form.writer->fail(error, failure);
+      client_.end_stream(failure);
+    } else if (relay_) {
       relay_->fail(error);
     } else if (!client_.gone()) {
       client_.respond(error_response(error, is_anthropic(route_), headers(std::nullopt)));

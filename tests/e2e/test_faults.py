@@ -260,15 +260,22 @@ def test_a_corrupt_store_is_set_aside_and_serving_goes_on(lab, pattern, content)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it limits another process")
-def test_a_store_that_cannot_be_written_for_a_while_loses_nothing(lab):
+def test_a_store_that_cannot_be_written_for_a_while_acknowledges_nothing_and_loses_nothing(lab):
     proxy = lab.before(stand_ins(lab, 1))
+    kept, doomed = (f"/v1/responses/{store(proxy)}" for _ in range(2))
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
-    path = f"/v1/responses/{store(proxy, 'Long ' * 50_000)}"
-    proxy.wait_for(lambda: proxy.metric("index_errors_total") > 1, "a second failed write")
-    proxy.request(path).ok()
+    long = {"model": "m", "input": "Long " * 50_000}
+    assert code(proxy.request("/v1/responses", long)) == (503, "store_failed")
+    events = proxy.request("/v1/responses", long | {"stream": True}).events()
+    assert events[-1]["type"] == "response.failed" and "response.completed" not in {e["type"] for e in events}
+    assert proxy.request(f"/v1/responses/{events[-1]['response']['id']}").status == 404
+    assert code(proxy.request(doomed, method="DELETE")) == (503, "store_failed")
+    proxy.request("/v1/responses", long | {"store": False}).ok()
+    proxy.wait_for(lambda: proxy.request(kept).status == 200, "the stored response")
     resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    proxy.wait_for(lambda: proxy.request("/v1/responses", long).status == 200, "the store to recover")
     proxy.restart()
-    proxy.request(path).ok()
+    assert [proxy.request(path).status for path in (kept, doomed)] == [200, 404]
 
 
 def test_a_store_that_is_in_use_or_newer_is_refused_untouched(lab):

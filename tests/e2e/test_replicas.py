@@ -11,8 +11,9 @@ import pytest
 
 from tests.e2e import web
 from tests.e2e.agent import Agent, assemble
-from tests.e2e.cluster import Valkey, await_valkey, start_fronts, start_host, start_valkey, through
+from tests.e2e.cluster import PATIENT, Valkey, await_valkey, start_fronts, start_host, start_valkey, through
 from tests.e2e.edge import CHAT, ask, code, key, tenant
+from tests.e2e.engine_stand_ins import Vllm
 from tests.e2e.stand_in import StandIn, chunk
 
 DONE = "data: [DONE]\n\n"
@@ -199,3 +200,97 @@ def test_a_replica_serves_the_responses_that_it_has_seen_without_valkey_and_puts
     await_valkey(fronts, 1)
     last = respond(second, "3", last).ok().json()["id"]
     assert asked(workers, respond(first, "4", last)) == list("01234")
+
+
+def seen_by_all(fronts, text="Hello", **fields):
+    path = "/v1/responses/" + respond(fronts[0], text, **fields).ok().json()["id"]
+    assert statuses(fronts, path) == {200}
+    respond(fronts[1], "More", path.rpartition("/")[2], store=False).ok()  # which leaves a copy there
+    return path
+
+
+def statuses(fronts, path):
+    return {front.request(path).status for front in fronts}
+
+
+@pytest.mark.parametrize("loss", ["emptied", "set back", "away"])
+def test_a_deleted_response_does_not_return_when_valkey_loses_its_deletion(lab, workers, loss):
+    valkey = start_valkey(lab)
+    fronts = start_fronts(lab, workers, 2, valkey)
+    deleted, kept = seen_by_all(fronts), seen_by_all(fronts)
+    if loss == "set back":
+        valkey.run("SAVE")
+    fronts[0].request(deleted, method="DELETE").ok()
+    name = deleted.rpartition("/")[2]
+    await_heartbeats(fronts[1], valkey)
+    valkey.kill()
+    if loss != "away":
+        valkey.start()
+        await_valkey(fronts, 1)
+        fronts[0].wait_for(lambda: "deleted" in valkey.run(f"GET warmline:response::{name}"), "its tombstone")
+    fronts[1].restart()
+    assert (statuses(fronts, deleted), statuses(fronts, kept)) == ({404}, {200})
+
+
+def await_heartbeats(front, valkey):
+    """Waits until every replica has read the deletions twice more."""
+
+    def heartbeats():
+        return [
+            int(line)
+            for line in valkey.run("ZRANGEBYSCORE warmline:deletions -inf 0 WITHSCORES").split()
+            if line[0] == "-"
+        ]
+
+    before = heartbeats()
+    front.wait_for(lambda: all(now <= then - 2 for now, then in zip(heartbeats(), before, strict=True)), "heartbeats")
+
+
+def test_a_deletion_that_valkey_did_not_get_can_be_tried_again(lab, workers):
+    valkey = start_valkey(lab)
+    fronts = start_fronts(lab, workers, 2, valkey)
+    path = seen_by_all(fronts)
+    valkey.kill()
+    assert code(fronts[0].request(path, method="DELETE")) == (503, "valkey_unavailable")
+    await_valkey(fronts, 0)
+    valkey.start()
+    await_valkey(fronts, 1)
+    fronts[0].request(path, method="DELETE").ok()
+    assert statuses(fronts, path) == {404}
+
+
+def test_a_purge_by_model_or_age_reaches_valkey_and_no_replica_refills_it(lab, workers):
+    valkey = start_valkey(lab)
+    models = [{"name": name, "workers": [workers[0].url]} for name in ("m", "m2")]
+    fronts = [lab.proxy({"models": models, "cluster": {"valkey": valkey.url} | PATIENT}) for _ in range(2)]
+    paths = [seen_by_all(fronts, model=name) for name in ("m", "m2")]
+
+    def purge(**selection):
+        return fronts[0].admin("/api/cache/purge", selection).ok().json()["shared_responses"]
+
+    assert (purge(older_than="1h"), purge(model="m")) == (0, 1)
+    assert [statuses(fronts[::-1], path) for path in paths] == [{404}, {200}]
+    valkey.run(f"PEXPIRE warmline:response::{paths[1].rpartition('/')[2]} 600000")  # as if long unused
+    assert (purge(older_than="1h"), statuses(fronts, paths[1])) == (1, {404})
+
+
+def test_replicas_without_a_secret_draw_one_and_keep_it(lab):
+    worker, valkey = lab.adopt(Vllm()), start_valkey(lab)
+
+    def salt(front):
+        front.chat(ask(), key("a")).ok()
+        return worker.calls[-1].body["cache_salt"]
+
+    def replicas(count, **cluster):
+        return start_fronts(lab, [worker], count, valkey, tenants=[tenant("a"), tenant("b")], cluster=cluster)
+
+    first, second = replicas(2)
+    ours = salt(first)
+    assert salt(second) == ours != salt(*replicas(1, valkey=f"{valkey.url}/1"))
+    valkey.kill()
+    first.restart()
+    assert salt(first) == ours != salt(lonely := replicas(1)[0])
+    lonely.stop()
+    valkey.start()
+    first.wait_for(lambda: ":1" in valkey.run("EXISTS warmline:secret"), "the secret")
+    assert salt(*replicas(1)) == ours
