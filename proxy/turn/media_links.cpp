@@ -15,7 +15,7 @@
 namespace warmline::proxy {
 namespace {
 
-constexpr std::uint64_t largest_media_file = 10 * config::mib;  // as in llama-server
+constexpr std::uint64_t largest_media_file = 10 * config::mib;  // what an engine that fetches for itself allows
 constexpr long media_stall_s = 10;
 constexpr double all_media_s = 60;
 constexpr std::size_t copies_of_media = 4;  // as it came, in base64, and in a text that grows

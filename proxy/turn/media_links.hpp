@@ -9,7 +9,7 @@
 #include "proxy/http/budget.hpp"
 #include "transcript/json/outline.hpp"
 
-// Some builds of llama-server fetch whatever URL a chat names, from loopback and private networks too. A check of the
+// Some engines fetch whatever URL a chat names, from loopback and private networks too. A check of the
 // URL alone would miss redirects, and names that resolve differently the next time. So warmline fetches the file, and
 // the engine gets its bytes.
 namespace warmline::proxy {

@@ -19,7 +19,7 @@ IMAGE = projector.image(1)
 
 
 class Page(Call):
-    def do_GET(self):
+    def do_GET(self):  # noqa: N802 (http.server's name)
         self.server.worker.calls.append(self.path)
         if self.path.startswith("/to/"):
             return self.send_json(b"", 302, Location=self.path.removeprefix("/to/"))
