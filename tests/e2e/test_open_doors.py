@@ -164,7 +164,7 @@ def test_an_attached_engine_saves_into_a_private_file_if_it_can(lab, is_other_us
 def test_an_engines_log_quotes_no_prompt_and_a_purge_empties_it(lab):
     proxy = launching(lab, [launched(name, lab.models("attention")) for name in ("m", "m-1")])
     opening = "The same opening, which is long enough to be kept. " * 4
-    for ending in ("Q7Z9 first", "Q7Z9 second", "Q7Z9 third"):
+    for ending in ("aQ7Z9", "bQ7Z9", "cQ7Z9"):
         proxy.chat(ask(opening + ending, max_tokens=1)).ok()
     logs = proxy.data_dir / "logs"
     proxy.admin("/api/models/m/unload", {})
