@@ -51,6 +51,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              cluster_,
              pool_,
              mover_,
+             config,
              [this](const router::Selection& selection) {
                handover.end_uploads(&selection);
                recent_.purge(selection);
@@ -62,7 +63,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
                texts_.clear();
              }},
       reloader(std::move(read_config), settings, tenants_, fleet, loader_, metrics_),
-      admin(config.admin_token,
+      admin(settings,
             {.fleet = fleet,
              .requests = requests_,
              .scraper = {settings, metrics_, requests_, fleet, scheduler_, database_, cluster_},
@@ -86,14 +87,20 @@ Application::Application(config::Config first, std::function<config::Config()> r
     requests_.erase_excerpts({.used_before = unix_now() - kept});
   });
   if (spans_) monitor.every(1s, [this, stopping] { spans_->send(stopping); });
+  if (cluster_.responses) {
+    monitor.every(1s, [this] { cluster_.offer_secret(); });
+    monitor.every(Deletions::interval, [this] { responses_.follow_deletions(); });
+  }
   monitor.every(5s, [this, stopping] {
     handover.end_uploads();
     snapshots_.trim();
     views_.expire(unix_now());
     index_.fit_budget(stopping);
   });
-  monitor.every(std::min<config::Duration>(1h, config.index.ttl),
-                [this, stopping] { index_.expire(unix_now(), stopping); });
+  monitor.every(std::min<config::Duration>(1h, config.index.ttl), [this, stopping] {
+    index_.expire(unix_now(), stopping);
+    deletions_.expire(unix_now());
+  });
 }
 
 config::Reload Application::reload() {

@@ -6,12 +6,14 @@
 
 #include "config/percent.hpp"
 #include "proxy/access/cors.hpp"
+#include "proxy/access/known_hosts.hpp"
 #include "proxy/api/models.hpp"
 #include "proxy/cluster/shared_responses.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
+#include "router/clock.hpp"
 #include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
@@ -71,18 +73,30 @@ http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange
   std::string continuing = json::Object().text("previous_response_id", id).str();
   if (shared && lists) co_await shared->fetch_for(continuing);
   if (shared && !lists) co_await shared->fetch_one(id);
-  StoredResponses stored(store, tenant, shared ? &*shared : nullptr);
-  std::string answer = json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
-  const auto job = [&] {
-    if (lists) return static_cast<void>(answer = list_input_items(stored.input_items(id), item_query(head)));
-    if (is_read(head)) return static_cast<void>(answer = stored.response(id));
-    stored.erase(id);
-    store.sync();
+  http::Body body = co_await exchange.read_body();
+  StoredResponses stored(store, tenant, shared ? &*shared : nullptr, &body.share);
+  std::string answer;
+  const auto read = [&] {
+    answer = lists ? list_input_items(stored.input_items(id), item_query(head)) : stored.response(id);
   };
   Waiting waiting(pipeline.pool, exchange);
-  co_await waiting.finish_on_pool(job);
-  if (shared && !is_read(head)) co_await shared->flush(0);
-  co_return answer;
+  co_await waiting.finish_on_pool(read);
+  if (is_read(head)) co_return answer;
+
+  // Valkey goes first. If it fails, the response is still here for the client's next try.
+  if (shared) {
+    router::Valkey::Command deletion = store.deletions.announcement(tenant, id);
+    co_await shared->announce(std::move(deletion));
+  }
+  const auto erase = [&] {
+    const std::uint64_t errors = store.database.errors();
+    if (shared) store.deletions.note(tenant, id, unix_now());
+    stored.erase(id);
+    store.sync(errors);
+  };
+  co_await waiting.finish_on_pool(erase);
+  if (shared) co_await waiting.pause(Deletions::time_to_spread);
+  co_return json::Object().text("id", id).text("object", "response").flag("deleted", true).str();
 }
 
 }  // namespace
@@ -95,6 +109,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   }
   if (const auto probe = answer_probe(fleet_, pipeline_.activity, head)) co_return exchange.respond(*probe);
   const Tenant& tenant = tenants_.identify(head);
+  if (tenant.name().empty()) check_api_host(*settings_, head);
   const std::string path = clean_path(head.path());
   const std::optional<Route> route = route_at(path);
   if (route && head.method == "POST") {
@@ -125,8 +140,10 @@ http::Task<> Api::handle(http::Exchange& exchange) {
 
 http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant) {
   // No front is a web page, and one could reach loopback.
-  if (!may_move_conversations(*settings_, tenant.name) || !exchange.head().field("origin").empty())
-    throw Error(403, "not_a_front", "conversations move only by a key with `front: true`, and with handover.enabled");
+  if (!may_move_conversations(*settings_, tenant.name, exchange.head()) || !exchange.head().field("origin").empty())
+    throw Error(403, "not_a_front",
+                "conversations move only with handover.enabled, and by a key with `front: true`, or by the admin token "
+                "where there are no tenants");
   const http::Body body = co_await exchange.read_body();
   http::Response response;
   Waiting waiting(pipeline_.pool, exchange);
@@ -142,7 +159,7 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
   }
   if (is_read(head) && path == workers::host::status_route) {
     handover_.note_front();
-    return {.body = host_status_.json(tenant)};
+    return {.body = host_status_.json(tenant, head)};
   }
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
 }
