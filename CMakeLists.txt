@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(warmline VERSION 0.1.0 LANGUAGES C CXX
+project(warmline VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Cache-aware reverse proxy and prompt router for LLM inference workers")
 
 option(WARMLINE_TESTS "Build the tests and benchmarks" OFF)

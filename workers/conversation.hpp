@@ -29,11 +29,11 @@ struct FrontKeys {
 struct Caller {
   std::string id;  // of the request
   std::string tenant;
-  std::string cache_group;  // as a front names it
   std::string user_agent;
   std::string paging;  // its wish, as in the header
   bool is_front = false;
   bool continues_reply = false;  // in its dialect, the model finishes a last assistant message
+  std::string cache_group;       // as a front names it
   FrontKeys front_keys;
   const config::Tenant* key = nullptr;  // the entry of its API key, which lives as long as the process
   config::Priority priority = config::Priority::normal;

@@ -173,8 +173,10 @@ class Turn {
       const auto job = [&] { http::decode_body(body, coding, settings_->limits.body); };
       co_await waiting_.offload(job);
     }
-    workers::Caller caller{report_.id, report_.tenant, std::string(head.field("user-agent")),
-                           std::string(head.field(workers::host::paging_header))};
+    workers::Caller caller{.id = report_.id,
+                           .tenant = report_.tenant,
+                           .user_agent = std::string(head.field("user-agent")),
+                           .paging = std::string(head.field(workers::host::paging_header))};
     caller.key = &pass_.tenant().settings();
     caller.priority = caller.key->priority;
     caller.trace_headers = trace_headers(report_, head);

@@ -14,7 +14,8 @@ from tests.e2e.stand_in import StandIn
 
 FUNCTION = TOOL | {"type": "function", "parameters": SCHEMA, "strict": False}
 HELLO = [{"role": "user", "content": "Hello."}]
-TENANTS = [{"name": "a", "api_key": "key-of-a"}, {"name": "b", "api_key": "key-of-b"}]
+# In one group, so that the worker gets their prompts with no line of their own.
+TENANTS = [{"name": name, "api_key": f"key-of-{name}", "cache_group": "all"} for name in "ab"]
 
 
 @pytest.fixture(scope="module")

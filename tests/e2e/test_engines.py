@@ -130,7 +130,7 @@ def test_each_worker_of_a_model_gets_its_own_name_and_key(lab):
 def test_a_name_is_never_guessed_among_several_models(lab):
     worker = lab.adopt(Ollama())
     worker.list_models("gemma:4b", "qwen3:latest")
-    front(lab, worker, model={"name": "qwen3"}).chat(chat("Hello")).ok()
+    front(lab, worker, model={"name": "qwen3"}).chat(chat("Hello", model="qwen3")).ok()
     assert worker.calls[-1].body["model"] == "qwen3:latest"
     proxy = front(lab, worker)
     assert proxy.chat(chat("Hello", model="gemma:4b")).status == 404
@@ -210,12 +210,6 @@ def test_replicas_give_a_tenant_the_same_salt_and_other_deployments_do_not(lab):
     first, second, other = (salt(cluster={"secret": secret}) for secret in ("ours", "ours", "theirs"))
     assert first == second
     assert len({first, other, salt(), salt()}) == 4
-
-
-def test_tenants_on_an_engine_without_salts_are_served_with_a_warning(lab):
-    proxy = front(lab, lab.adopt(Generic()), config={"tenants": TENANTS})
-    proxy.chat(chat("Hello", cache_salt="mine"), as_tenant("a")).ok()
-    proxy.wait_for(lambda: "Tenants share its cache" in proxy.log, "the warning")
 
 
 def test_the_flag_that_turns_on_cached_tokens_is_named_once(lab):

@@ -301,7 +301,7 @@ def test_the_proxy_and_the_worker_cannot_be_made_to_read_different_requests(lab,
     for twice in ('"messages": []', '"m\\u0065ssages": []', '"x": {"a": 1, "a": 2}'):
         assert "appears twice" in proxy.chat(f"{start}, {twice}}}".encode()).json()["error"]["message"]
     assert not worker.calls
-    proxy.chat(f'{start}, "id\\u005fslot": 3, "cache_pr\\u006fmpt": true}}'.encode()).ok()
+    proxy.chat(f'{start}, "id\\u005fslot": 3, "inp\\u0075t_ids": [1]}}'.encode()).ok()
     assert worker.calls[0].body == ask()
 
 

@@ -166,7 +166,7 @@ def asked(workers, answer):
 
 def test_a_chain_of_responses_crosses_replicas_in_one_round_trip_a_turn(lab, workers):
     valkey = start_valkey(lab)
-    fronts = start_fronts(lab, workers, 2, valkey, tenants=[tenant("a"), tenant("b")])
+    fronts = start_fronts(lab, workers, 2, valkey, tenants=[tenant(name, cache_group="all") for name in "ab"])
     ids, served = [None], set()
     for number in range(6):
         streams = number % 3 == 0

@@ -175,7 +175,7 @@ def test_conversations_return_to_a_worker_that_manages_its_own_cache(lab):
 def test_unknown_fields_reach_the_worker_and_owned_ones_do_not(lab):
     worker = lab.adopt(StandIn())
     proxy = lab.before([worker])
-    answer = proxy.chat(HELLO | {"seed": 2**70, "novel": {"a": [1.50]}, "id_slot": 1, "cache_salt": "x"}).ok()
+    answer = proxy.chat(HELLO | {"seed": 2**70, "novel": {"a": [1.50]}, "id_slot": 1, "cache_salt": ""}).ok()
     assert worker.calls[0].body == HELLO | {"seed": 2**70, "novel": {"a": [1.5]}}
     assert proxy.report(answer)["worker"] == answer.headers["X-Warmline-Worker"] == worker.name
     assert "Greetings" not in proxy.stdout.read_text() + proxy.log

@@ -224,7 +224,8 @@ def test_a_tenant_sees_and_reaches_only_its_models(lab):
 
 def test_a_limit_on_tokens_counts_what_was_prefilled_and_sampled(lab):
     worker = lab.adopt(StandIn())
-    proxy = lab.before([worker], tenants=[tenant("a", tokens_per_minute=600), tenant("b")])
+    tenants = [tenant("a", tokens_per_minute=600, cache_group="all"), tenant("b", cache_group="all")]
+    proxy = lab.before([worker], tenants=tenants)
     usage = {"prompt_tokens": 50_000, "completion_tokens": 10, "prompt_tokens_details": {"cached_tokens": 49_990}}
     worker.behave = lambda call: call.reply(usage)
     for _ in range(5):
@@ -272,5 +273,5 @@ def test_batch_work_yields_to_interactive_work_and_still_gets_turns(lab):
         proxy.wait_for(lambda: proxy.metric("queue_depth") == len(waiting), "it to queue")
     gate.finish(held).ok()
     assert [web.finish(connection).status for connection in waiting] == [200] * 21
-    order = "".join(call.body["messages"][0]["content"][0] for call in worker.calls[1:])
+    order = "".join(call.body["messages"][0]["content"].splitlines()[-1][0] for call in worker.calls[1:])
     assert order == "ppppppppbppppppppbppb"

@@ -48,12 +48,12 @@ TEST_F(Models, ARetiredOneIsNotFoundButKeepsItsAddressUntilItHasLeft) {
 
 TEST(Hosts, OneWithoutKeysLetsConversationsMoveOnlyOnLoopback) {
   config::Config host;
-  EXPECT_TRUE(may_move_conversations(host, ""));
+  EXPECT_TRUE(may_move_conversations(host, "", {}));
   host.listen.host = "0.0.0.0";
-  EXPECT_FALSE(may_move_conversations(host, ""));
+  EXPECT_FALSE(may_move_conversations(host, "", {}));
   host.tenants = {{.name = "front", .front = true}, {.name = "other"}};
-  EXPECT_TRUE(may_move_conversations(host, "front"));
-  EXPECT_FALSE(may_move_conversations(host, "other"));
+  EXPECT_TRUE(may_move_conversations(host, "front", {}));
+  EXPECT_FALSE(may_move_conversations(host, "other", {}));
 }
 
 TEST_F(Models, ThoseOnOneServerShareItsLoad) {

@@ -290,7 +290,14 @@ bool LlamaEngine::can_save_by_now() {
   const ScopeExit removal([&] { files.remove(name); });
   const router::Worker worker = services.scheduler.worker(endpoint->index);
   if (is_contested() || worker.load() > 0) return false;
-  can_save_ = !if_declined([&] { client.save(worker.tally.spare, name, std::nullopt, services.for_probe()); });
+  const auto save = [&](const std::string& file) {
+    return client.save(worker.tally.spare, file, std::nullopt, services.for_probe());
+  };
+  try {
+    can_save_ = !if_declined([&] { services.snapshots.write_privately(name, save); });
+  } catch (const std::system_error&) {
+    return false;  // the folder still takes no file
+  }
   return can_save_;
 }
 

@@ -25,22 +25,6 @@ bool others_can_write(const std::filesystem::path& dir) {
          (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0);
 }
 
-// An attached engine would create the file under its own umask, but keeps the mode of a file that is there. An engine
-// of another user cannot open that file, and has to make its own.
-template <typename Write>
-Moved write_privately(const SnapshotFiles& files, const std::filesystem::path& dir, const std::string& staging,
-                      const Write& write) {
-  try {
-    files.write(staging, 0, "");
-    return write(staging);
-  } catch (const std::runtime_error& error) {
-    const auto* call = dynamic_cast<const Error*>(&error);
-    if ((call != nullptr && call->fault() != Fault::declined) || !others_can_write(dir)) throw;
-  }
-  files.remove(staging);
-  return write(staging);
-}
-
 }  // namespace
 
 Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens, std::size_t position) {
@@ -114,10 +98,24 @@ void SnapshotManager::report_moved(std::string_view operation, const Snapshot& s
   metrics_.add(metric::snapshot_traffic, {operation}, static_cast<double>(snapshot.bytes));
 }
 
+// An attached engine would create the file under its own umask, but keeps the mode of a file that is there. An engine
+// of another user cannot open that file, and has to make its own.
+Moved SnapshotManager::write_privately(const std::string& staging, const Transfer& write) const {
+  try {
+    files_->write(staging, 0, "");
+    return write(staging);
+  } catch (const std::runtime_error& error) {
+    const auto* call = dynamic_cast<const Error*>(&error);
+    if ((call != nullptr && call->fault() != Fault::declined) || !others_can_write(config_.snapshots.dir)) throw;
+  }
+  files_->remove(staging);
+  return write(staging);
+}
+
 bool SnapshotManager::write_file(Snapshot& snapshot, const Transfer& write, double& waited_s) {
   const std::string staging = files_->staging_name();
   try {
-    const Moved moved = write_privately(*files_, config_.snapshots.dir, staging, write);
+    const Moved moved = write_privately(staging, write);
     waited_s = moved.waited_s;
     const SnapshotFiles::Published file = files_->publish(staging, snapshot.key.hex(), moved.bytes);
     snapshot.bytes = file.bytes;

@@ -57,6 +57,9 @@ class SnapshotManager {
   // Returns how many it deleted.
   std::size_t purge(const router::Selection& selection);
 
+  // Has an engine write a staging file that only warmline's user can read. Throws std::runtime_error.
+  Moved write_privately(const std::string& staging, const Transfer& write) const;
+
  private:
   struct Aside {
     router::Snapshot snapshot;
