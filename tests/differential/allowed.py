@@ -25,6 +25,7 @@ class KnownLoss(Enum):
     PROMPT_NOT_A_STRING = "a prompt in a list or as ids"
     SEVERAL_CHOICES = "several choices, or the turn after them"
     DEPARTURE = "an edit, a retry or a cut history"
+    CUT_REPLY = "the turn after a reply that ran out of tokens"
 
 
 # Tokens that a turn may wait for beyond the engine alone's: warmline clears a slot with one token, and resumes at a

@@ -232,6 +232,8 @@ class Chatter(Client):
             request.known_loss = KnownLoss.OPTIONS_CHANGED
         elif move in ("regenerate", "ask again", "edit", "edit a reply", "go back"):
             request.known_loss = KnownLoss.DEPARTURE
+        elif self.heard and self.heard[-1].sampled is None:
+            request.known_loss = KnownLoss.CUT_REPLY
         self.last = body
         return request
 
