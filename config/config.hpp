@@ -56,6 +56,7 @@ struct Duties {
   std::size_t max_concurrent = 0;  // 0: any number
   Role role = Role::decode;
   KvEvents kv_events;
+  std::filesystem::path model_file;  // where warmline finds the very file that an attached llama-server loads
   bool operator==(const Duties&) const = default;
 };
 
@@ -296,7 +297,7 @@ struct Timeouts {
 struct Config {
   Address listen{"127.0.0.1", 8080};
   Address admin_listen{"127.0.0.1", 9464};
-  std::string admin_token;  // empty: none is asked for, which only loopback allows
+  std::string admin_token;                 // empty: none is asked for, which only loopback allows
   std::vector<std::string> allowed_hosts;  // further names that a request's Host may have
   std::filesystem::path data_dir = "warmline-data";
   std::size_t threads = 0;  // 0: one per core

@@ -205,6 +205,7 @@ Table<Duties> duty_keys() {
       key("max_concurrent", &Duties::max_concurrent, type::count),
       key("role", &Duties::role, type::role),
       key("kv_events", &Duties::kv_events, type::kv_events),
+      key("model_file", &Duties::model_file, type::path),
   };
 }
 

@@ -35,7 +35,11 @@ std::set<std::string> secrets_of(const Config& config) {
   std::set<std::string> secrets{config.admin_token, config.cluster.secret};
   if (config.cluster.valkey) secrets.insert(config.cluster.valkey->password);
   if (config.tracing) {
-    for (const std::string& header : config.tracing->headers) secrets.insert(header.substr(header.find('=') + 1));
+    // A short one is an id, such as "1", which CUDA_VISIBLE_DEVICES may hold too.
+    for (const std::string& header : config.tracing->headers) {
+      if (std::string value = header.substr(header.find('=') + 1); value.size() >= telling_bytes)
+        secrets.insert(std::move(value));
+    }
   }
   for (const Tenant& tenant : config.tenants) {
     secrets.insert(tenant.api_key);

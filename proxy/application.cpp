@@ -63,7 +63,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
                texts_.clear();
              }},
       reloader(std::move(read_config), settings, tenants_, fleet, loader_, metrics_),
-      admin(settings,
+      admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
              .scraper = {settings, metrics_, requests_, fleet, scheduler_, database_, cluster_},

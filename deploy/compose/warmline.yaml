@@ -16,5 +16,5 @@ timeouts:
 models:
   - name: local
     workers:
-      - {url: "http://worker-1:8080", engine: llama, api_key: "${WORKER_KEY}"}
-      - {url: "http://worker-2:8080", engine: llama, api_key: "${WORKER_KEY}"}
+      - {url: "http://worker-1:8080", engine: llama, api_key: "${WORKER_KEY}", model_file: /models/current.gguf}
+      - {url: "http://worker-2:8080", engine: llama, api_key: "${WORKER_KEY}", model_file: /models/current.gguf}

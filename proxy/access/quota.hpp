@@ -8,17 +8,30 @@
 
 namespace warmline::proxy {
 
+// Counts the holders of a limited number of places. Thread-safe, without a lock.
+class Places {
+ public:
+  // With a `limit` of 0 there is always a place.
+  [[nodiscard]] bool enter(std::size_t limit) {
+    std::size_t taken = taken_;
+    do {
+      if (limit != 0 && taken >= limit) return false;
+    } while (!taken_.compare_exchange_weak(taken, taken + 1));
+    return true;
+  }
+
+  void leave() { --taken_; }
+
+ private:
+  std::atomic<std::size_t> taken_ = 0;
+};
+
 // What one tenant has used of its limits, each of which is off at 0. Thread-safe, without a lock.
 class Quota {
  public:
-  [[nodiscard]] bool enter(std::size_t max_concurrent) {
-    std::size_t open = open_;
-    do {
-      if (max_concurrent != 0 && open >= max_concurrent) return false;
-    } while (!open_.compare_exchange_weak(open, open + 1));
-    return true;
-  }
-  void leave() { --open_; }
+  Places open;           // requests under way
+  Places token_waiters;  // of those, the ones that wait for tokens
+  Places fetches;        // and the ones that fetch linked media
 
   // A token bucket, kept as the time at which it is full again. Returns the wait for a token, or zero if it took one.
   [[nodiscard]] router::Seconds take(std::size_t per_minute, std::size_t burst, router::Seconds now) {
@@ -69,7 +82,6 @@ class Quota {
 
   static constexpr router::Seconds rounding{1e-6};
 
-  std::atomic<std::size_t> open_ = 0;
   std::atomic<router::Seconds> full_{};
   std::atomic<router::Seconds> tokens_full_{};
   std::atomic<std::size_t> aside_ = 0;

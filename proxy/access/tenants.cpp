@@ -29,7 +29,7 @@ std::optional<Tenant::Refusal> Tenant::lacks_tokens(router::Seconds now) const {
 
 std::variant<Tenant::Pass, Tenant::Refusal> Tenant::admit(router::Seconds now) const {
   if (std::optional<Refusal> refusal = lacks_tokens(now)) return *refusal;
-  if (!quota_->enter(settings_.max_concurrent)) {
+  if (!quota_->open.enter(settings_.max_concurrent)) {
     const auto cause = fmt::format("this key may have {} requests under way at once", settings_.max_concurrent);
     return Refusal{{429, "concurrency_limit_exceeded", cause}, router::Seconds(1)};
   }

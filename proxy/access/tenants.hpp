@@ -30,7 +30,7 @@ class Tenant {
    private:
     friend class Tenant;
     explicit Pass(const Tenant& tenant)
-        : tenant_(&tenant), place_(tenant.quota_, [](Quota* quota) { quota->leave(); }) {}
+        : tenant_(&tenant), place_(tenant.quota_, [](Quota* quota) { quota->open.leave(); }) {}
     const Tenant* tenant_;
     std::size_t charged_ = 0;
     std::unique_ptr<Quota, void (*)(Quota*)> place_;

@@ -14,7 +14,7 @@ http::Task<> Admin::handle(http::Exchange& exchange) {
   // The page holds no data, and has to load before it can ask for the token.
   if (!response && (head.method == "GET" || head.method == "HEAD")) response = page_file(head.path());
   if (!response) {
-    authorize_admin(head, settings_->admin_token, settings_->allowed_hosts);
+    authorize_admin(head, token_);
     const http::Body body = co_await exchange.read_body();
     Waiting waiting(pool_, exchange);
     const auto job = [&] { response = routes_.answer(head, body.bytes); };

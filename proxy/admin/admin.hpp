@@ -8,14 +8,14 @@ namespace warmline::proxy {
 // The admin listener: its page, its guard, and the way to its routes.
 class Admin final : public http::Handler {
  public:
-  Admin(const Settings& settings, AdminRoutes admin_routes, const Activity& activity, workers::Pool& pool)
-      : settings_(settings), routes_(std::move(admin_routes)), activity_(activity), pool_(pool) {}
+  Admin(std::string token, AdminRoutes admin_routes, const Activity& activity, workers::Pool& pool)
+      : token_(std::move(token)), routes_(std::move(admin_routes)), activity_(activity), pool_(pool) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
   http::Response refuse(const http::Exchange& client, const Error& error) override;
 
  private:
-  const Settings& settings_;
+  std::string token_;
   AdminRoutes routes_;
   const Activity& activity_;
   workers::Pool& pool_;

@@ -33,9 +33,9 @@ void require_json(const http::Head& head) {
 
 }  // namespace
 
-void authorize_admin(const http::Head& head, std::string_view token, std::span<const std::string> allowed_hosts) {
+void authorize_admin(const http::Head& head, std::string_view token) {
   require_same_origin(head);
-  token.empty() ? KnownHosts{.listed = allowed_hosts}.require(head) : require_token(head, token);
+  token.empty() ? KnownHosts().require(head) : require_token(head, token);
   if (head.method == "POST") require_json(head);
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "workers/scope_exit.hpp"
+
 namespace warmline::proxy {
 namespace {
 
@@ -42,11 +44,16 @@ void TokenCharge::charge_estimate(std::size_t prompt_tokens, Relay& relay) {
   pass_.charge(new_tokens_, now);
 }
 
-http::Task<> TokenCharge::set_aside_reply(json::Value body, Waiting& waiting, Relay& relay, config::Duration patience) {
+http::Task<> TokenCharge::set_aside_reply(json::Value body, Waiting& waiting, Relay& relay,
+                                          const config::Config& config) {
   const Tenant& tenant = pass_.tenant();
   const std::size_t tokens = reply_tokens(body);
-  const router::Seconds deadline = steady_now() + patience;
-  while (!tenant.quota().set_aside(tokens, tenant.settings().tokens_per_minute, steady_now())) {
+  Quota& quota = tenant.quota();
+  if (!quota.token_waiters.enter(std::max<std::size_t>(config.limits.queue / 2, 1)))
+    throw Error(429, "queue_full", "too many of this key's requests wait for tokens");
+  const workers::ScopeExit waits_no_more([&] { quota.token_waiters.leave(); });
+  const router::Seconds deadline = steady_now() + config.timeouts.queue;
+  while (!quota.set_aside(tokens, tenant.settings().tokens_per_minute, steady_now())) {
     if (steady_now() > deadline)
       throw Error(429, "token_limit_exceeded", "the replies under way may take all the tokens that this key has left");
     co_await waiting.pause(token_poll);

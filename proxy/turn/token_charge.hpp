@@ -22,8 +22,8 @@ class TokenCharge {
   // Throws Error (429) if the tenant has no tokens left, and tells the relay how long the client should wait.
   void charge_estimate(std::size_t prompt_tokens, Relay& relay);
   // Waits until the tenant's replies under way leave tokens for this one. They may use fewer than they asked for, so it
-  // is refused only once the tokens are really gone, or after `patience`. Throws Error as above.
-  http::Task<> set_aside_reply(json::Value body, Waiting& waiting, Relay& relay, config::Duration patience);
+  // is refused only once the tokens are really gone, or after `timeouts.queue`. Throws Error as above.
+  http::Task<> set_aside_reply(json::Value body, Waiting& waiting, Relay& relay, const config::Config& config);
   // For a request that has waited. Throws Error as above if others have used up the tokens meanwhile.
   void require_tokens(Relay& relay) const;
   // Replaces the estimate by the worker's counts, as far as it gave any. A request that no worker began costs nothing.

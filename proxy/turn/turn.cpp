@@ -14,6 +14,7 @@
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
+#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -26,6 +27,8 @@ constexpr std::size_t copies_to_compose = 4;
 constexpr std::size_t outlines_to_parse = 3;
 // Each copies the request. After these, all old images go at once.
 constexpr std::size_t max_single_mendings = 4;
+constexpr std::size_t max_fetches = 16;  // at once, for each tenant
+constexpr auto fetch_poll = std::chrono::milliseconds(50);
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
 
 class Turn {
@@ -109,6 +112,14 @@ class Turn {
     const json::Value chat = parsed_->request.body;
     const std::vector<MediaLink> links = media_links(chat);
     if (links.empty()) co_return;
+    // A fetch holds a thread of the pool for as long as a stranger's server likes.
+    Places& fetches = pass_.tenant().quota().fetches;
+    while (!fetches.enter(max_fetches)) {
+      if (watch_.seconds() > router::Seconds(settings_->timeouts.queue).count())
+        throw Error(503, "queue_timeout", "this key's other requests are still fetching their media");
+      co_await waiting_.pause(fetch_poll);
+    }
+    const workers::ScopeExit fetched([&] { fetches.leave(); });
     const auto job = [&] {
       parsed_ = steps_.parser.view(
           parsed_, with_media_bytes(chat, links, settings_->limits.body, received_->share, waiting_.cancelled()));
@@ -335,7 +346,7 @@ class Turn {
 
   Task<> wait_for_tokens() {
     const Stopwatch watch;
-    co_await charge_.set_aside_reply(parsed_->request.body, waiting_, *relay_, settings_->timeouts.queue);
+    co_await charge_.set_aside_reply(parsed_->request.body, waiting_, *relay_, *settings_);
     report_.queue_s += watch.seconds();
   }
 

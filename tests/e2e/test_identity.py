@@ -132,6 +132,17 @@ def test_without_its_file_an_engine_has_snapshots_only_while_it_runs(lab):
     assert not resumes(proxy.start(), agent, cold)
 
 
+@pytest.mark.parametrize("names_its_file", [False, True])
+def test_a_file_of_the_same_name_stands_for_another_hosts_only_if_the_config_says_so(lab, names_its_file):
+    engine = lab.engine(copy(lab, "model.gguf"))
+    # This spelling of the local machine is not taken for loopback.
+    worker = {"url": f"http://0.0.0.0:{engine.port}"} | ({"model_file": engine.model} if names_its_file else {})
+    proxy = lab.before([engine], {"workers": [worker]}, **QUIET)
+    agent = saved_agent(proxy)
+    restart(proxy, engine)
+    assert resumes(proxy, agent, lab.engine("sliding")) == names_its_file
+
+
 def test_an_override_of_the_metadata_is_another_model(lab):
     engine = lab.engine("sliding")
     proxy = lab.before([engine], **QUIET)

@@ -78,6 +78,10 @@ def test_the_line_opens_every_kind_of_prompt_that_it_can(lab):
     assert words_first == [{"type": "text", "text": f"{line}Hi."}, image]
     assert image_first == [{"type": "text", "text": line}, image]
 
+    roles = ("system", "developer", "user", "assistant", "user")
+    proxy.chat(ask(messages=[{"role": role, "content": "Hi."} for role in roles]), key("a")).ok()
+    assert [message["content"] for message in worker.calls[-1].body["messages"]] == [plain, "Hi.", plain, "Hi.", "Hi."]
+
     for prompt in ("One", ["One", "Two"]):
         proxy.request("/v1/completions", {"prompt": prompt}, key("a")).ok()
     assert [call.body["prompt"] for call in worker.calls[-2:]] == [f"{line}One", [f"{line}One", f"{line}Two"]]

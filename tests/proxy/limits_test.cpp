@@ -111,7 +111,7 @@ TEST(Quota, ThreadsTogetherGetExactlyTheLimit) {
   for (std::thread& thread : threads) {
     thread = std::thread([&] {
       for (int i = 0; i < 5000; ++i) {
-        if (quota.enter(7000)) ++entered;
+        if (quota.open.enter(7000)) ++entered;
         if (quota.take(7000, 0, Seconds(1e6)) == Seconds::zero()) ++taken;
       }
     });

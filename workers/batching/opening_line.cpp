@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
@@ -32,12 +34,14 @@ std::string opened_content(json::Value content, std::string_view line) {
 
 std::string opening_line(Key partition) { return fmt::format("[{:016x}]\\n", partition.high); }
 
-std::string with_opening_line(std::string_view messages, std::string_view line) {
-  const std::string list = fmt::format("[{}]", messages);
+std::string with_opening_line(std::span<const std::string_view> runs, std::string_view line) {
+  const std::string list = fmt::format("[{}]", fmt::join(runs, ","));
   const json::Outline outline(list, list.size());
   json::Array opened;
+  bool is_past_head = false;
   for (const json::Value message : outline.root()) {
-    if (opened.empty()) {
+    const bool is_first_question = read_message(message).role != Role::system && !std::exchange(is_past_head, true);
+    if (opened.empty() || is_first_question) {
       opened.add(json::Object(message, {"content"}).raw("content", opened_content(message["content"], line)));
     } else {
       opened.raw(message.raw());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -15,9 +16,10 @@ namespace warmline::workers::batching {
 // Escaped.
 std::string opening_line(Key partition);
 
-// Messages without brackets, with the line before the first one's text. A new system message would displace the
-// template's own.
-std::string with_opening_line(std::string_view messages, std::string_view line);
+// The messages without brackets, with the line before the text of the first. A new system message would displace the
+// template's own. The first after the system text gets it too, since some templates move that text to the last
+// question.
+std::string with_opening_line(std::span<const std::string_view> runs, std::string_view line);
 
 // The JSON of a request's raw prompt or prompts, each with the line before it. Nothing if they are token ids, or if the
 // reply would echo the line.

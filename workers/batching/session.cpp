@@ -145,8 +145,9 @@ class BatchingSession final : public Session {
     if (const std::optional<router::History>& history = prompt.conversation->history) {
       messages_ = served_runs(*prompt.conversation);
       if (!opening_line_.empty()) {
-        messages_ = served_runs(*prompt.conversation, 1);
-        messages_.insert(messages_.begin(), opening_ = with_opening_line(history->links().front().json, opening_line_));
+        const std::size_t opening = std::min(history->head_size() + 1, history->links().size());
+        messages_ = served_runs(*prompt.conversation, opening);
+        messages_.insert(messages_.begin(), opening_ = with_opening_line(history->runs(0, opening), opening_line_));
       }
       if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
       edits.messages = messages_;
@@ -259,7 +260,7 @@ class BatchingSession final : public Session {
   std::string folded_;
   std::string rewritten_;
   std::string opening_line_;  // empty if it needs none
-  std::string opening_;       // the first link's messages with that line
+  std::string opening_;       // the first messages, with that line
   std::optional<std::size_t> most_cached_;
   bool echoes_ = false;
   bool folds_ = false;

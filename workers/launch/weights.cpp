@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,13 +19,12 @@ namespace fs = std::filesystem;
 // Processes and files get their times from clocks that tick at 100 Hz or faster.
 constexpr router::Seconds clock_tolerance{0.02};
 
-// The flags that change a model's KV cache in ways that a short prompt may not show.
-std::string overrides_in(const std::vector<std::string>& command) {
-  std::string overrides;
-  for (std::size_t i = 1; i < command.size(); ++i) {
-    if (command[i - 1] == "--override-kv" || command[i - 1] == "--override_kv") overrides += command[i] + "\n";
+std::vector<std::string> values_of(const Listener& engine, std::initializer_list<std::string_view> flags) {
+  std::vector<std::string> values;
+  for (std::size_t i = 1; i < engine.command.size(); ++i) {
+    if (std::ranges::count(flags, engine.command[i - 1]) > 0) values.push_back(engine.command[i]);
   }
-  return overrides;
+  return values;
 }
 
 }  // namespace
@@ -50,19 +50,27 @@ bool StampedFile::is_unchanged() const {
   return now && now->stamp == stamp;
 }
 
-Weights attached_weights(const std::vector<std::string>& paths, std::uint16_t port, bool is_router) {
-  std::optional<Listener> engine = port == 0 ? std::nullopt : find_listener(port);
+Weights attached_weights(const Attached& attached) {
+  if (attached.local_port == 0 && attached.model_file.empty()) return {};
+  std::optional<Listener> engine = attached.model_file.empty() ? find_listener(attached.local_port) : std::nullopt;
   // A process that was not told of the model may only pass requests on.
-  const auto names_model = [&](const std::string& word) { return word == paths.front(); };
-  if (engine && !is_router && std::ranges::none_of(engine->command, names_model)) engine.reset();
-  std::vector<std::string> names = parts_of(paths.front());
-  names.insert(names.end(), paths.begin() + 1, paths.end());
-  Weights weights{.settings = engine ? overrides_in(engine->command) : ""};
+  if (engine && !attached.is_router && std::ranges::count(engine->command, attached.model) == 0) engine.reset();
+  std::vector<std::string> names =
+      parts_of(attached.model_file.empty() ? attached.model : fs::absolute(attached.model_file).string());
+  names.insert(names.end(), attached.adapters.begin(), attached.adapters.end());
+  Weights weights;
+  if (engine) {
+    // An override changes the KV cache in ways that a short prompt may not show.
+    weights.settings = fmt::to_string(fmt::join(values_of(*engine, {"--override-kv", "--override_kv"}), "\n"));
+    const std::vector<std::string> projectors = values_of(*engine, {"--mmproj", "-mm"});
+    names.insert(names.end(), projectors.begin(), projectors.end());
+    weights.has_projector = !projectors.empty();
+  }
   for (const fs::path name : names) {
     if (!engine && name.is_relative()) return {};
     const std::optional<StampedFile> file = StampedFile::of(engine ? engine->sees(name) : name);
     // A running engine keeps the weights of a file that has been replaced. A router's children start later than it.
-    if (!file || (engine && !is_router && file->changed > engine->started + clock_tolerance)) return {};
+    if (!file || (engine && !attached.is_router && file->changed > engine->started + clock_tolerance)) return {};
     weights.files.push_back(*file);
   }
   return weights;

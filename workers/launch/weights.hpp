@@ -27,10 +27,19 @@ struct Weights {
   std::vector<StampedFile> files;  // the model's parts first. None: what the engine has loaded cannot be read
   std::string settings;            // without paths, so that they are equal on another host
   std::string local_settings;      // that another host's engine need not share to restore a snapshot
+  bool has_projector = false;      // among the files
 };
 
-// The files of the engine that listens on this port of loopback, or on another host if the port is 0. `paths` are as
-// the engine tells them, the model's first. Blocks on the disk.
-Weights attached_weights(const std::vector<std::string>& paths, std::uint16_t port, bool is_router);
+// What is known of an engine that warmline did not give its files.
+struct Attached {
+  std::string model;  // these paths are as the engine tells them
+  std::vector<std::string> adapters;
+  std::filesystem::path model_file;  // as the config has it; may be empty
+  std::uint16_t local_port = 0;      // 0: it is not on loopback, so a file of the same name here may be another
+  bool is_router = false;
+};
+
+// Blocks on the disk.
+Weights attached_weights(const Attached& attached);
 
 }  // namespace warmline::workers

@@ -58,7 +58,7 @@ std::string describe_shortcomings(const Capabilities& can, Constraints constrain
   if (wants_snapshots && can.identity && can.loaded.weights.files.empty()) {
     notes +=
         " Its snapshots serve only this process of the engine, since warmline cannot read the model file that it "
-        "loaded. Make that file readable to warmline under the same absolute path, and restart the engine.";
+        "loaded. Give the worker's `model_file` the path of that file, and restart the engine if the file has changed.";
   }
   return notes;
 }

@@ -75,11 +75,14 @@ void learn_slots(Capabilities& can, const Services& services, const Endpoint& en
 
 // Of an engine that warmline did not give its files.
 Weights weights_of(const Endpoint& endpoint, json::Value props, std::string_view adapters, bool is_router) {
-  std::vector<std::string> paths{props["model_path"].text()};
-  const json::Outline listed = json::Outline::lenient(adapters);
-  for (const json::Value adapter : listed.root()) paths.push_back(adapter["path"].text());
   const config::Address& address = endpoint.config.url.address;
-  Weights weights = attached_weights(paths, address.is_loopback() ? address.port : 0, is_router);
+  Attached attached{.model = props["model_path"].text(),
+                    .model_file = endpoint.config.duties.model_file,
+                    .local_port = address.is_loopback() ? address.port : std::uint16_t{0},
+                    .is_router = is_router};
+  const json::Outline listed = json::Outline::lenient(adapters);
+  for (const json::Value adapter : listed.root()) attached.adapters.push_back(adapter["path"].text());
+  Weights weights = attached_weights(attached);
   weights.local_settings = endpoint.launched.status().identity;  // of a command
   return weights;
 }
@@ -137,6 +140,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .weights = process.weights ? *process.weights
                                              : weights_of(*endpoint, props.root(), adapters, !can.child.empty())};
     if (!process.weights) services.identities.check_unchanged(can.loaded);
+    // The keys of states with images have the sight, which alone would not tell two projectors apart.
+    if (!process.weights && !can.loaded.weights.has_projector && !slot.sight.empty())
+      can.slot.sight += can.loaded.process;
     can.portable_identity = services.identities.portable(can.loaded);
     can.identity = services.identities.identity(can.loaded, if_ready(can.portable_identity).value_or(""));
     services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
@@ -270,13 +276,9 @@ Status LlamaEngine::check() {
 std::optional<std::string> LlamaEngine::portable_identity() const { return if_ready(can.portable_identity); }
 
 // Once its files are hashed, they may prove to be copies of files that have snapshots already.
-bool LlamaEngine::has_older_identity() {
-  if (!identity_by_content_) {
-    const std::string portable = portable_identity().value_or("");
-    if (portable.empty()) return false;
-    identity_by_content_ = services.identities.identity(can.loaded, portable);
-  }
-  return identity_by_content_ != can.identity;
+bool LlamaEngine::has_older_identity() const {
+  const std::string portable = portable_identity().value_or("");
+  return !portable.empty() && services.identities.identity(can.loaded, portable) != can.identity;
 }
 
 // A probe overwrites slots, so it is repeated only once a save has worked.

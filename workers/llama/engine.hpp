@@ -49,7 +49,7 @@ class LlamaEngine final : public Engine {
   [[nodiscard]] bool is_same_process(const CallOptions& options) const;
   void take_shape(bool keeps_frontiers);
   [[nodiscard]] bool can_save_by_now();
-  [[nodiscard]] bool has_older_identity();
+  [[nodiscard]] bool has_older_identity() const;
   void note_user(const Request& request) const;
   void recall_users();
   [[nodiscard]] Key users_note() const;
@@ -58,7 +58,6 @@ class LlamaEngine final : public Engine {
   mutable Key sole_user_;  // whose prompts it holds, while they are all one partition's
   mutable std::atomic<bool> has_several_users_ = false;
   bool shaped_for_tenants_ = false;
-  Key identity_by_content_;
   bool can_save_ = false;
   router::Seconds next_save_trial_{};
   router::Seconds save_trial_interval_{0.25};

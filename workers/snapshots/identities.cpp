@@ -93,28 +93,30 @@ std::shared_future<std::string> Identities::portable(const Loaded& loaded) {
 
 // Snapshots that release 0.1.0 saved have an identity without the files' versions. It goes to the first version that
 // asks, unless some of those snapshots are older than that version, and so may be another's.
-Key Identities::new_identity(const Loaded& loaded, Key version) {
-  const Key plain = Digest(hasher_).add(loaded.behaviour).add(loaded.launch).key();
-  if (!store_.note(plain).empty()) return version;
-  store_.put_note(plain, "taken");
+std::optional<Key> Identities::inherited(const Loaded& loaded, Key version) {
+  const Key old = Digest(hasher_).add(loaded.behaviour).add(loaded.launch).key();
+  if (const std::string heir = store_.note(old); !heir.empty())
+    return heir == version.hex() ? std::optional(old) : std::nullopt;
   router::Seconds since = loaded.weights.files.empty() && !loaded.is_known ? unix_now() : router::Seconds();
   for (const StampedFile& file : loaded.weights.files) since = std::max(since, file.changed);
-  const auto is_older = [&](const router::Snapshot& saved) { return saved.identity == plain && saved.used < since; };
-  return std::ranges::any_of(store_.snapshots(), is_older) ? version : plain;
+  std::vector<router::Snapshot> saved = store_.snapshots();
+  std::erase_if(saved, [&](const router::Snapshot& snapshot) { return snapshot.identity != old; });
+  const bool inherits = !saved.empty() && std::ranges::min(saved, {}, &router::Snapshot::used).used >= since;
+  store_.put_note(old, inherits ? version.hex() : "none");
+  return inherits ? std::optional(old) : std::nullopt;
 }
 
+// The first version with some content gives its identity to all copies.
 Key Identities::identity(const Loaded& loaded, const std::string& portable) {
   const Key version = version_of(loaded);
-  const Key content = Digest(hasher_).add("weights").add(portable).add(loaded.weights.local_settings).key();
   const std::scoped_lock lock(naming_);
-  if (const auto known = portable.empty() ? std::nullopt : Key::from_hex(store_.note(content))) return *known;
-  std::optional<Key> identity = Key::from_hex(store_.note(version));
-  if (!identity) {
-    identity = new_identity(loaded, version);
-    if (identity != version) store_.put_note(version, identity->hex());
-  }
-  if (!portable.empty()) store_.put_note(content, identity->hex());
-  return *identity;
+  const std::optional<Key> old = inherited(loaded, version);
+  if (portable.empty()) return old.value_or(version);
+  const Key content = Digest(hasher_).add("weights").add(portable).add(loaded.weights.local_settings).key();
+  const std::optional<Key> known = Key::from_hex(store_.note(content));
+  const Key identity = old.value_or(known.value_or(version));
+  if (identity != known) store_.put_note(content, identity.hex());
+  return identity;
 }
 
 }  // namespace warmline::workers

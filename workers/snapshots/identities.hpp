@@ -36,12 +36,12 @@ class Identities {
   // files are hashed on the pool.
   [[nodiscard]] std::shared_future<std::string> portable(const Loaded& loaded);
 
-  // Without the portable digest, only the same files are recognized. With it, the answer may change once.
+  // Without the portable digest, only the same files are recognized. With it, the answer may change.
   [[nodiscard]] Key identity(const Loaded& loaded, const std::string& portable);
 
  private:
   [[nodiscard]] Key version_of(const Loaded& loaded) const;
-  [[nodiscard]] Key new_identity(const Loaded& loaded, Key version);
+  [[nodiscard]] std::optional<Key> inherited(const Loaded& loaded, Key version);
   [[nodiscard]] std::string hash_files(const Loaded& loaded);
   [[nodiscard]] Key content_note(const StampedFile& file) const;
 
