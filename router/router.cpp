@@ -298,7 +298,8 @@ std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
   for (std::size_t w = 0; w < workers_.size(); ++w) {
     Worker& worker = workers_[w];
     const bool last_call = leaving || worker.draining;
-    if (!last_call && !queue_.empty()) continue;
+    const auto is_for_its_model = [&](const Waiter& waiter) { return waiter.request.model == worker.model; };
+    if (!last_call && std::ranges::any_of(queue_, is_for_its_model)) continue;
     for (std::size_t s = 0; s < worker.slots.size() && worker.up && worker.unslotted == 0; ++s) {
       Slot& slot = worker.slots[s];
       const bool quiet = last_call || now - slot.frontier.used >= policy_.idle;

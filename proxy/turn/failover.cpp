@@ -21,6 +21,7 @@ void Failover::note_death() {
 void Failover::failed(const Error& error, const SharedWorker& worker, bool had_output) {
   failure_ = error;
   had_output_ = had_output;
+  was_lost_ = false;
   if (error.blame() != Blame::worker) return;
   const Fault fault = error.fault();
   if (fault != Fault::declined || error.status() >= 500) ++worker->errors;
@@ -33,11 +34,20 @@ void Failover::failed(const Error& error, const SharedWorker& worker, bool had_o
   if (fault == Fault::erred && !had_output) erred_.push_back(worker);
 }
 
+void Failover::check_for_loss(const SharedWorker& worker, const workers::Engine& engine) {
+  health_.check(model_, *worker);
+  was_lost_ = !worker->is_up() || worker->engine().get() != &engine;
+  if (!was_lost_) return;
+  unreached_.push_back(worker);
+  has_rechecked_ = false;
+}
+
 bool Failover::allows_retry(const Worker& worker, std::size_t attempts, std::size_t max_retries) {
   const Error error = exhausted();
   // An error in the middle of a reply is the model's doing, and would come again.
-  if (has_killed_enough() || (had_output_ && !error.is_outage()) || !policy_.allows(error, attempts, max_retries))
-    return false;
+  if (has_killed_enough() || (had_output_ && !error.is_outage())) return false;
+  // The turns of a lost worker add no load by moving, so they spend none of the budget.
+  if (was_lost_ ? attempts > max_retries : !policy_.allows(error, attempts, max_retries)) return false;
   if (error.blame() == Blame::worker) avoid_.push_back(worker.endpoint->index);
   return true;
 }

@@ -16,6 +16,8 @@ class Failover {
 
   // Takes note of an attempt's failure.
   void failed(const Error& error, const SharedWorker& worker, bool had_output);
+  // After a death: checks whether the worker is gone, or only dropped this request. Blocks.
+  void check_for_loss(const SharedWorker& worker, const workers::Engine& engine);
   // An engine died with the request in hand.
   void note_death();
   // A request is not taken from one death to the next.
@@ -44,6 +46,7 @@ class Failover {
   Standing standing_ = Standing::clear;
   int deaths_ = 0;
   bool had_output_ = false;
+  bool was_lost_ = false;  // the latest attempt's worker
   bool has_rechecked_ = false;
   std::optional<Error> failure_;  // of the latest attempt
   std::vector<std::size_t> avoid_;

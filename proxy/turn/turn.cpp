@@ -165,11 +165,13 @@ class Turn {
     if (steps_.pager.concerns(*parsed_, *conversation_)) co_await page(calls);
 
     for (bool answered = false; !answered;) {
+      std::optional<Error> failure;
       try {
         answered = co_await try_a_worker(calls, failover, placement ? &*placement : nullptr);
       } catch (const Error& error) {
-        if (!may_retry(error, failover)) throw;
+        failure = error;
       }
+      if (failure) co_await prepare_retry(*failure, failover);
     }
     failover.answered(*attempt_->worker);
     co_await finish();
@@ -439,14 +441,17 @@ class Turn {
     relay_->finish();
   }
 
-  bool may_retry(const Error& error, Failover& failover) {
-    if (!attempt_ || client_.gone()) return false;
+  // Throws the error again unless another attempt could do better.
+  Task<> prepare_retry(const Error& error, Failover& failover) {
+    if (!attempt_ || client_.gone()) throw Error(error);
     failover.failed(error, attempt_->worker, report_.first_token_s.has_value());
-    if (relay_->committed() || !has_cure(error, failover)) return false;
+    if (relay_->committed()) throw Error(error);
+    const auto check = [&] { failover.check_for_loss(attempt_->worker, *attempt_->engine); };
+    if (error.fault() == Fault::died) co_await waiting_.offload(check);
+    if (!has_cure(error, failover)) throw Error(error);
     note_progress(std::nullopt);
     attempt_.reset();
     report_.first_token_s.reset();
-    return true;
   }
 
   bool has_cure(const Error& error, Failover& failover) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <filesystem>
 #include <optional>
@@ -25,6 +26,7 @@ struct LaunchSpec {
   std::vector<std::string> env;                                       // each as "NAME=value"
   std::vector<std::string> gpus;                                      // that the replicas take in turn
   std::vector<std::string> command;  // of another engine, in place of the binary, the model and the arguments
+  std::chrono::milliseconds patience = std::chrono::minutes(1);  // an engine that answers nothing for so long is killed
 };
 
 // The `engine` of a launched worker.

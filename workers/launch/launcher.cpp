@@ -11,6 +11,7 @@
 namespace warmline::workers {
 namespace {
 
+constexpr int checks_until_hung = 12;
 constexpr std::uint64_t working_memory = 512 * config::mib;  // of an engine, besides its weights and its KV cache
 // An embedder takes an input only if it fits one batch, whose memory grows with the square of its length.
 constexpr std::size_t longest_embedded = 8192;
@@ -160,6 +161,9 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
                   .replica_bytes = launch.memory.value_or(0),
                   .picks_devices = !launch.command.empty() || chooses_devices(launch.args)};
   LaunchSpec& spec = plan.spec;
+  // llama-server answers its health route while it computes. Another engine may not.
+  spec.patience =
+      launch.command.empty() ? checks_until_hung * config.timeouts.health_check : config.timeouts.worker_first_token;
   if (launch.command.empty()) {
     const ModelPaths paths = obtain(launch, progress);
     const ModelFile file = inspect_weights(spec.model = paths.model);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -31,7 +32,8 @@ constexpr std::size_t start_tries = 3;
 constexpr std::size_t key_bytes = 24;
 constexpr auto tick = 20ms;
 constexpr auto starting_tick = 5ms;  // a request may be waiting
-constexpr auto stable_after = 10s;   // an engine that was healthy for this long starts its back-off afresh
+constexpr auto hang_check_interval = 1s;
+constexpr auto stable_after = 10s;  // an engine that was healthy for this long starts its back-off afresh
 
 // How one run of an engine went.
 struct Run {
@@ -46,6 +48,20 @@ bool is_healthy(const HttpClient& client) {
   } catch (const Error&) {
     return false;
   }
+}
+
+// Copies the engine's output to its log meanwhile, since an engine waits while its pipe is full. A pause of warmline's
+// own can make one call time out, so it takes two.
+bool hangs(const HttpClient& client, std::chrono::milliseconds patience, const std::function<bool()>& goes_on) {
+  for (int calls = 0; calls < 2; ++calls) {
+    try {
+      static_cast<void>(client.get("/health", {patience / 2, [&] { return !goes_on(); }}));
+      return false;
+    } catch (const Error& error) {
+      if (error.fault() != Fault::silent) return false;
+    }
+  }
+  return true;
 }
 
 // What decides whether a saved state fits. Throws if the system's config file breaks the launcher's rules.
@@ -154,7 +170,10 @@ class Supervisor::Fleet {
       const std::string key = probe_key(spec_, replica);
       ChildProcess child(engine_command(spec_, {cores_, current_environment()}, replica, self.port, self.api_key));
       spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_of(replica).string());
-      const auto healthy_since = watch(replica, child, log, std::move(loading), key);
+      const auto healthy_since = wait_until_healthy(replica, child, log, key);
+      loading = {};
+      if (healthy_since && watch_for_hang(replica, child, log))
+        return {"stopped answering, and was killed", healthy_since};
       if (!child.ending()) stop_gently(child, log, stop_grace_of(spec_));
       drain(child, log);
       return {child.ending().value_or("was killed"), healthy_since};
@@ -163,19 +182,19 @@ class Supervisor::Fleet {
     }
   }
 
-  // Returns when the engine has ended or must stop, with the time at which it became healthy.
-  std::optional<Clock::time_point> watch(std::size_t replica, ChildProcess& child, EngineLog& log,
-                                         std::unique_lock<std::mutex> loading, const std::string& key) {
-    const Replica& self = replicas_[replica];
-    const HttpClient client(fmt::format("http://127.0.0.1:{}", self.port), self.api_key, 500ms);
-    std::optional<Clock::time_point> healthy_since;
+  [[nodiscard]] HttpClient client_of(std::size_t replica, std::chrono::milliseconds connect_timeout) const {
+    return {fmt::format("http://127.0.0.1:{}", replicas_[replica].port), replicas_[replica].api_key, connect_timeout};
+  }
+
+  // Returns the time at which it became healthy. Nothing if it has ended before that, or must stop.
+  std::optional<Clock::time_point> wait_until_healthy(std::size_t replica, ChildProcess& child, EngineLog& log,
+                                                      const std::string& key) {
+    const HttpClient client = client_of(replica, 500ms);
     const auto started = Clock::now();
     for (auto next_probe = started; !stopping_ && !child.ending();) {
-      log.append(child.read(healthy_since ? tick : starting_tick));
-      if (healthy_since || Clock::now() < next_probe) continue;
+      log.append(child.read(starting_tick));
+      if (Clock::now() < next_probe) continue;
       if (is_healthy(client)) {
-        healthy_since = Clock::now();
-        loading = {};
         Weights weights = launched_weights(spec_);
         weights.settings += read_file(spec_.system_config);
         const bool has_same_files = probe_key(spec_, replica) == key;
@@ -185,10 +204,28 @@ class Supervisor::Fleet {
           if (spec_.command.empty()) status.weights = std::make_shared<Weights>(has_same_files ? weights : Weights());
           status.failure.reset();
         });
+        return Clock::now();
       }
       next_probe = Clock::now() + std::clamp<Clock::duration>((Clock::now() - started) / 50, starting_tick, 10 * tick);
     }
-    return healthy_since;
+    return std::nullopt;
+  }
+
+  // Returns when the engine has ended, must stop or hangs. True for the last. This thread sees that even while the pool
+  // and the health checks are stuck or over, so a hung engine holds up no swap, reload or exit.
+  bool watch_for_hang(std::size_t replica, ChildProcess& child, EngineLog& log) {
+    const HttpClient client = client_of(replica, spec_.patience);
+    const auto runs = [&] { return !stopping_ && !child.ending(); };
+    const auto goes_on = [&] {
+      drain(child, log);
+      return runs();
+    };
+    for (auto next_check = Clock::now() + hang_check_interval; runs(); log.append(child.read(tick))) {
+      if (Clock::now() < next_check) continue;
+      if (hangs(client, spec_.patience, goes_on)) return true;
+      next_check = Clock::now() + hang_check_interval;
+    }
+    return false;
   }
 
   void record_end(std::size_t replica, const Run& run, const EngineLog& log, std::size_t failed_starts) {

@@ -1,0 +1,89 @@
+"""Engines that hang or die, and the turns and models beside them."""
+
+import os
+import signal
+
+from tests.e2e import web
+from tests.e2e.agent import Agent
+from tests.e2e.cluster import start_fronts, start_host
+from tests.e2e.edge import CHAT, Gate, ask
+from tests.e2e.launching import engines_of, launched, launching
+from tests.e2e.stand_in import Call, StandIn
+
+IMPATIENT = {"health_interval": "100ms", "health_check": "250ms"}
+ENDLESS = {"ignore_eos": True, "logit_bias": {"97": 100}}
+
+
+def frozen(lab, names="m", **config):
+    """A proxy whose first model's engine holds a conversation, and has been stopped."""
+    proxy = launching(lab, [launched(name, lab.models("attention")) for name in names], timeouts=IMPATIENT, **config)
+    proxy.chat(Agent("a").body()).ok()
+    proxy.settle()
+    (engine,) = engines_of(proxy)
+    os.kill(engine, signal.SIGSTOP)
+    return proxy, engine
+
+
+def test_a_hung_engine_is_started_again_for_the_turn_that_waits(lab):
+    proxy, engine = frozen(lab)
+    proxy.chat(ask()).ok()
+    assert engine not in engines_of(proxy) and "stopped answering" in proxy.log
+
+
+def test_a_hung_engine_holds_up_no_swap(lab):
+    proxy, engine = frozen(lab, "mn", loading={"max_models": 1})
+    proxy.chat(ask(model="n")).ok()
+    assert engine not in engines_of(proxy)
+
+
+def test_a_hung_engine_holds_up_no_stop(lab):
+    proxy, engine = frozen(lab)
+    proxy.stop()
+    web.until(lambda: not os.path.exists(f"/proc/{engine}/fd/0"), "the engine to end")
+
+
+def test_an_engine_that_misses_checks_but_then_answers_is_left_alone(lab):
+    proxy = launching(lab, [launched("m", lab.models("attention"))], timeouts=IMPATIENT | {"health_check": "2s"})
+    (engine,) = engines_of(proxy)
+    os.kill(engine, signal.SIGSTOP)
+    proxy.wait_for(lambda: proxy.metric("worker_up") == 0, "it to miss its checks")
+    os.kill(engine, signal.SIGCONT)
+    proxy.chat(ask()).ok()
+    assert list(engines_of(proxy)) == [engine]
+
+
+def test_turns_without_output_wait_for_their_only_engine_to_restart(lab):
+    proxy = launching(lab, [launched("m", lab.models("attention"))])
+    (engine,) = engines_of(proxy)
+    turns = [web.begin(proxy.port, CHAT, ask("Long", max_tokens=1500, **ENDLESS))]
+    proxy.wait_for(lambda: proxy.metric("slots", state="serving") == 1, "the first turn")
+    turns += [web.begin(proxy.port, CHAT, ask(f"Short {number}", max_tokens=5)) for number in range(3)]
+    os.kill(engine, signal.SIGKILL)
+    assert [web.finish(turn).status for turn in turns] == [200] * 4
+
+
+def test_all_turns_of_a_lost_host_move_whatever_the_retry_budget(lab):
+    gate = Gate()
+    workers = [lab.adopt(StandIn(gate)), lab.adopt(StandIn(Call.reply))]
+    lost, other = (
+        start_host(lab, worker, {"workers": [{"url": worker.url, "max_concurrent": 1}]}) for worker in workers
+    )
+    front = start_fronts(lab, [lost, other])[0]
+    front.admin(f"/api/workers/127.0.0.1:{other.port}/drain", {})
+    turns = [web.begin(front.port, CHAT, ask(f"hold {number}")) for number in range(40)]
+    lost.wait_for(lambda: lost.metric("queue_depth") == 39, "the turns to queue")
+    front.admin(f"/api/workers/127.0.0.1:{other.port}/resume", {})
+    lost.kill()
+    assert [web.finish(turn).status for turn in turns] == [200] * 40
+
+
+def test_a_turn_that_waits_for_one_model_keeps_no_other_from_saving(lab):
+    gate = Gate()
+    busy = {"name": "busy", "workers": [{"url": lab.adopt(StandIn(gate)).url, "max_concurrent": 1}]}
+    proxy = launching(lab, [launched("m", lab.models("attention")), busy], snapshots={"save_idle": "100ms"})
+    held = gate.hold(proxy, model="busy")
+    waiting = web.begin(proxy.port, CHAT, ask(model="busy"))
+    proxy.wait_for(lambda: proxy.metric("queue_depth") == 1, "the second turn to queue")
+    proxy.chat(Agent("a").body()).ok()
+    proxy.wait_for(lambda: proxy.metric("snapshot_operations_total", operation="save", outcome="ok"), "a save")
+    assert [gate.finish(held).status, web.finish(waiting).status] == [200, 200]
