@@ -55,7 +55,7 @@ function(warmline_library name)
   endif()
 endfunction()
 
-foreach(folder IN ITEMS transcript config telemetry router workers proxy deploy)
+foreach(folder IN ITEMS base transcript config telemetry router workers proxy tools deploy)
   add_subdirectory(${folder})
 endforeach()
 

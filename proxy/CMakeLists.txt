@@ -1,13 +1,12 @@
-find_package(CLI11 REQUIRED)
 find_package(ZLIB REQUIRED)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
-warmline_library(proxy warmline_workers CLI11::CLI11 OpenSSL::SSL ZLIB::ZLIB PkgConfig::zstd)
+warmline_library(proxy warmline_workers OpenSSL::SSL ZLIB::ZLIB PkgConfig::zstd)
 target_compile_definitions(warmline_proxy PRIVATE ZLIB_CONST)
 target_compile_definitions(warmline_proxy PUBLIC WARMLINE_VERSION="${PROJECT_VERSION}")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC misreads the frames of Asio's coroutines.
-  target_compile_options(warmline_proxy PRIVATE -Wno-mismatched-new-delete)
+  target_compile_options(warmline_proxy PUBLIC -Wno-mismatched-new-delete)
 endif()
 
 # The status page is built in. Each file becomes the variable of its name.
@@ -17,6 +16,3 @@ foreach(name IN ITEMS index.html status.css status.js plots.js text.js icon.svg)
 endforeach()
 configure_file(admin/page.cpp.in page.cpp @ONLY)
 target_sources(warmline_proxy PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/page.cpp)
-
-add_executable(warmline main.cpp)
-target_link_libraries(warmline PRIVATE warmline_proxy)

@@ -1,8 +1,8 @@
 #include "proxy/application.hpp"
 
+#include "base/clock.hpp"
+#include "base/private_dir.hpp"
 #include "proxy/certificates.hpp"
-#include "router/clock.hpp"
-#include "workers/private_dir.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -10,7 +10,7 @@ namespace {
 constexpr const char* clean_stop_key = "clean";
 
 std::filesystem::path index_dir(const config::Config& config) {
-  workers::create_private_dir(config.data_dir);
+  create_private_dir(config.data_dir);
   return config.data_dir / "index";
 }
 

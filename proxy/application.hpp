@@ -2,9 +2,9 @@
 
 #include "proxy/admin/admin.hpp"
 #include "proxy/api/api.hpp"
-#include "proxy/fleet/monitor.hpp"
 #include "proxy/handover/change_watch.hpp"
 #include "proxy/http/server.hpp"
+#include "proxy/models/monitor.hpp"
 #include "proxy/reload.hpp"
 
 namespace warmline::proxy {
@@ -40,7 +40,7 @@ class Application {
   router::Scheduler scheduler_;
   workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, scheduler_, metrics_};
   workers::TextCache texts_;
-  workers::Pool pool_;  // the monitor ends its jobs before any part goes
+  Pool pool_;  // the monitor ends its jobs before any part goes
   workers::Identities identities_{fleet_store_, hasher_, pool_};
   const workers::Services services_;
   const Health health_{services_};

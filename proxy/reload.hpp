@@ -5,7 +5,7 @@
 
 #include "config/reload.hpp"
 #include "proxy/access/tenants.hpp"
-#include "proxy/fleet/loader.hpp"
+#include "proxy/models/loader.hpp"
 
 namespace warmline::proxy {
 

@@ -9,10 +9,10 @@
 #include <malloc.h>
 #endif
 
+#include "base/clock.hpp"
 #include "proxy/application.hpp"
 #include "proxy/certificates.hpp"
 #include "proxy/signals.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/text.hpp"
 
@@ -97,9 +97,9 @@ void drain(Application& app) {
   app.activity.draining = true;
   log::info("draining {} requests", app.activity.open_turns.load());
   const Stopwatch watch;
-  const router::Seconds began = unix_now();
+  const Seconds began = unix_now();
   while ((app.activity.open_turns > 0 || app.server.sending() || app.handover.is_handing_over(began)) &&
-         router::Seconds(watch.seconds()) < app.settings->timeouts.drain) {
+         Seconds(watch.seconds()) < app.settings->timeouts.drain) {
     if (wait_for_signal(tick) == Signal::stop) return;
     app.monitor.tick();
   }

@@ -6,12 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "router/cache_model.hpp"
-#include "router/catalog.hpp"
-#include "router/frontier.hpp"
-#include "router/marks.hpp"
-#include "router/miss.hpp"
-#include "router/rank.hpp"
+#include "router/caches/cache_model.hpp"
+#include "router/caches/rank.hpp"
+#include "router/history/miss.hpp"
+#include "router/slots/catalog.hpp"
+#include "router/slots/frontier.hpp"
+#include "router/slots/marks.hpp"
 #include "router/speeds.hpp"
 
 // The values that routing works on.

@@ -3,9 +3,9 @@
 #include <map>
 #include <tuple>
 
-#include "router/cache_options.hpp"
-#include "router/deferral.hpp"
-#include "router/pauses.hpp"
+#include "router/caches/cache_options.hpp"
+#include "router/queue/deferral.hpp"
+#include "router/slots/pauses.hpp"
 
 namespace warmline::router {
 namespace {

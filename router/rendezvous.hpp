@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "router/miss.hpp"
+#include "router/history/miss.hpp"
 
 // How replicas that cannot see each other's requests agree on a conversation's worker.
 namespace warmline::router {

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "router/deferral.hpp"
+#include "router/queue/deferral.hpp"
 
 namespace warmline::router {
 namespace {

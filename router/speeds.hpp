@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstddef>
 
-#include "router/time.hpp"
+#include "base/time.hpp"
 
 // What the router learns as it serves.
 namespace warmline::router {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "router/time.hpp"
+#include "base/time.hpp"
 
 namespace warmline::router {
 

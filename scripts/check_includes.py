@@ -1,16 +1,18 @@
-"""Fails on an include that runs the wrong way, and on an engine's name in proxy/. Run it from the project's root."""
+"""Fails on an include that runs the wrong way, an engine's name in proxy/, and a crowded folder. Run it in the root."""
 
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 # Each may include those before it.
-FOLDERS = ("transcript", "config", "telemetry", "router", "workers", "proxy")
-PROXY_FOLDERS = ("http", "report", "access", "fleet", "cluster", "turn", "handover", "api", "admin", "cli", "")
+FOLDERS = ("base", "transcript", "config", "telemetry", "router", "workers", "proxy", "tools")
+PROXY_FOLDERS = ("http", "report", "access", "models", "cluster", "turn", "handover", "api", "admin", "")
 # Any other folder of workers/ is an engine's, and only the list of engines may look into it.
 SHARED_BY_ENGINES = ("", "install", "launch", "snapshots")
 ENGINE_LIST = Path("workers/engine_kinds.cpp")
+MAX_FILES = 32
 
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 ENGINE_NAME = re.compile(r"llama|vllm|sglang|lucebox|tensorfold|\bds4\b", re.IGNORECASE)
@@ -26,7 +28,7 @@ def objection(source: Path, header: Path) -> str | None:
         return "an include names its file from the project's root, in one of the source folders"
     if FOLDERS.index(other) > FOLDERS.index(folder):
         return f"{folder}/ must not depend on {other}/"
-    if other == "proxy":
+    if folder == other == "proxy":
         if not {inner, other_inner} <= set(PROXY_FOLDERS):
             return "a new folder of proxy/ needs its place in scripts/check_includes.py"
         if PROXY_FOLDERS.index(other_inner) > PROXY_FOLDERS.index(inner):
@@ -49,6 +51,10 @@ def findings(source: Path) -> Iterator[str]:
 def main() -> int:
     sources = sorted(path for folder in FOLDERS for path in Path(folder).rglob("*.[ch]pp"))
     found = [finding for source in sources for finding in findings(source)]
+    sizes = Counter(source.parent for source in sources)
+    found += [
+        f"{folder}/ has {size} files, and may have {MAX_FILES}" for folder, size in sizes.items() if size > MAX_FILES
+    ]
     for finding in found:
         print(finding)
     return 1 if found or not sources else 0

@@ -29,7 +29,7 @@ for kind in "${kinds[@]}"; do
   units=(workers_test proxy_test)
   if [[ $kind == address ]]; then
     end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)
-    units+=(transcript_test config_test router_test)
+    units+=(transcript_test config_test router_test tools_test)
   else
     end_to_end+=(tests/e2e/test_{admin,handover,purge,tiers}.py)
   fi

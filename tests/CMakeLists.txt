@@ -3,7 +3,7 @@ find_package(benchmark REQUIRED)
 include(GoogleTest)
 
 # One test program per library, from the folder that mirrors it.
-foreach(library IN ITEMS transcript config router workers proxy)
+foreach(library IN ITEMS transcript config router workers proxy tools)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${library}/*.cpp)
   if(sources AND TARGET warmline_${library})
     add_executable(${library}_test ${sources})
@@ -27,7 +27,7 @@ target_link_libraries(paging_eval PRIVATE warmline_proxy)
 
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz_targets OBJECT EXCLUDE_FROM_ALL ${fuzz_sources})
-target_link_libraries(fuzz_targets PUBLIC warmline_proxy)
+target_link_libraries(fuzz_targets PUBLIC warmline_tools)
 if(WARMLINE_FUZZ)
   add_executable(warmline_fuzz)
   target_link_libraries(warmline_fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "transcript/assistant_turn.hpp"
-#include "transcript/reply.hpp"
+#include "transcript/keys/assistant_turn.hpp"
+#include "transcript/stream/reply.hpp"
 
 namespace warmline {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <random>
 
-#include "transcript/assistant_turn.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/keys/assistant_turn.hpp"
 
 namespace warmline::splice {
 namespace {

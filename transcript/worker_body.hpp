@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "base/rope.hpp"
 #include "transcript/json/outline.hpp"
-#include "transcript/option_rules.hpp"
-#include "transcript/rope.hpp"
+#include "transcript/keys/option_rules.hpp"
 
 namespace warmline {
 

@@ -6,7 +6,7 @@
 
 #include "config/config.hpp"
 #include "router/fleet.hpp"
-#include "router/history.hpp"
+#include "router/history/history.hpp"
 #include "router/store/index.hpp"
 
 // The stages of a request that an engine sees. Each is made from the one before, and keeps that alive.

@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
-#include "transcript/error.hpp"
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
 
 namespace warmline::workers::curl {
 namespace {

@@ -6,7 +6,7 @@
 #include <mutex>
 #include <string>
 
-#include "router/scheduler.hpp"
+#include "router/queue/scheduler.hpp"
 #include "telemetry/log.hpp"
 #include "workers/http_client.hpp"
 #include "workers/launch/supervisor.hpp"

@@ -3,14 +3,14 @@
 #include <functional>
 #include <memory>
 
+#include "base/pool.hpp"
 #include "router/rendezvous.hpp"
 #include "router/store/valkey.hpp"
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 #include "workers/endpoint.hpp"
 #include "workers/engine_names.hpp"
 #include "workers/model_names.hpp"
 #include "workers/partition.hpp"
-#include "workers/pool.hpp"
 #include "workers/route_reader.hpp"
 #include "workers/session.hpp"
 #include "workers/snapshots/identities.hpp"

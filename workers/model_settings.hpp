@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "config/reloadable.hpp"
-#include "router/resume_rules.hpp"
-#include "transcript/drift_rules.hpp"
+#include "router/slots/resume_rules.hpp"
+#include "transcript/keys/drift_rules.hpp"
 
 namespace warmline::workers {
 

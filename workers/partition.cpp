@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "transcript/canonical.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
+#include "transcript/keys/canonical.hpp"
 
 namespace warmline::workers {
 namespace {

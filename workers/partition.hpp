@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "config/config.hpp"
-#include "transcript/key.hpp"
+#include "transcript/keys/key.hpp"
 #include "workers/conversation.hpp"
 
 // Which part of an engine's own cache a request may use. No I/O.

@@ -77,7 +77,7 @@ Outcome Session::finish(const Reply& reply, std::optional<Key> /*key*/) {
   Outcome result = outcome(usage.cached);
   router::Observation seen{
       .prompt_tokens = usage.prompt, .cached_tokens = result.reported, .completion_tokens = usage.completion};
-  if (usage.prefill_seconds) seen.prefill = {usage.prefilled(), router::Seconds(*usage.prefill_seconds)};
+  if (usage.prefill_seconds) seen.prefill = {usage.prefilled(), Seconds(*usage.prefill_seconds)};
   if (!wants_several_) lease->observe(seen);
   return result;
 }

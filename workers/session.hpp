@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "config/config.hpp"
-#include "router/scheduler.hpp"
-#include "router/verdict.hpp"
-#include "transcript/error.hpp"
+#include "router/history/verdict.hpp"
+#include "router/queue/scheduler.hpp"
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
 #include "workers/endpoint.hpp"

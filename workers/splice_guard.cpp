@@ -5,10 +5,10 @@
 
 #include <fmt/ranges.h>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers {
 namespace {

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <set>
 
-#include "transcript/key.hpp"
-#include "transcript/recent_values.hpp"
+#include "transcript/keys/key.hpp"
+#include "transcript/keys/recent_values.hpp"
 #include "transcript/replay_habit.hpp"
 #include "transcript/splice.hpp"
 #include "transcript/tokens.hpp"

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/error.hpp"
 #include "config/text.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::proxy {
 

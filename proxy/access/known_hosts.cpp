@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "base/error.hpp"
 #include "config/load.hpp"
 #include "config/text.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::proxy {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstddef>
 
-#include "router/time.hpp"
+#include "base/time.hpp"
 
 namespace warmline::proxy {
 
@@ -34,30 +34,30 @@ class Quota {
   Places fetches;        // and the ones that fetch linked media
 
   // A token bucket, kept as the time at which it is full again. Returns the wait for a token, or zero if it took one.
-  [[nodiscard]] router::Seconds take(std::size_t per_minute, std::size_t burst, router::Seconds now) {
+  [[nodiscard]] Seconds take(std::size_t per_minute, std::size_t burst, Seconds now) {
     if (per_minute == 0) return {};
-    const router::Seconds interval(60 / static_cast<double>(per_minute));
-    const router::Seconds allowance = interval * static_cast<double>((burst == 0 ? per_minute : burst) - 1);
-    router::Seconds full = full_;
+    const Seconds interval(60 / static_cast<double>(per_minute));
+    const Seconds allowance = interval * static_cast<double>((burst == 0 ? per_minute : burst) - 1);
+    Seconds full = full_;
     do {
-      if (const router::Seconds wait = full - now - allowance; wait > rounding) return wait;
+      if (const Seconds wait = full - now - allowance; wait > rounding) return wait;
     } while (!full_.compare_exchange_weak(full, std::max(full, now) + interval));
     return {};
   }
 
   // Tokens have such a bucket too. A request's cost is known only at its end, so the bucket can go into debt.
-  [[nodiscard]] router::Seconds wait_for_tokens(router::Seconds now) const {
-    return std::max(tokens_full_.load() - now - router::Seconds(60), router::Seconds::zero());
+  [[nodiscard]] Seconds wait_for_tokens(Seconds now) const {
+    return std::max(tokens_full_.load() - now - Seconds(60), Seconds::zero());
   }
   // A negative count gives tokens back.
-  void spend(double tokens, std::size_t per_minute, router::Seconds now) {
-    const router::Seconds time(60 * tokens / static_cast<double>(per_minute));
-    for (router::Seconds full = tokens_full_; !tokens_full_.compare_exchange_weak(full, std::max(full, now) + time);) {
+  void spend(double tokens, std::size_t per_minute, Seconds now) {
+    const Seconds time(60 * tokens / static_cast<double>(per_minute));
+    for (Seconds full = tokens_full_; !tokens_full_.compare_exchange_weak(full, std::max(full, now) + time);) {
     }
   }
 
   // Sets tokens aside for a reply, if some are left after the replies under way. With none under way, it always does.
-  [[nodiscard]] bool set_aside(std::size_t tokens, std::size_t per_minute, router::Seconds now) {
+  [[nodiscard]] bool set_aside(std::size_t tokens, std::size_t per_minute, Seconds now) {
     const double left = tokens_left(per_minute, now);
     std::size_t aside = aside_;
     do {
@@ -70,20 +70,20 @@ class Quota {
   // Counts what was spent on requests that have not ended. A negative count takes that back.
   void note_estimate(double tokens) { estimated_ += tokens; }
   // The requests that have ended have used up the bucket by themselves.
-  [[nodiscard]] bool is_overdrawn(std::size_t per_minute, router::Seconds now) const {
+  [[nodiscard]] bool is_overdrawn(std::size_t per_minute, Seconds now) const {
     return tokens_left(per_minute, now) + estimated_ < 0;
   }
 
  private:
-  [[nodiscard]] double tokens_left(std::size_t per_minute, router::Seconds now) const {
+  [[nodiscard]] double tokens_left(std::size_t per_minute, Seconds now) const {
     const double missing_s = std::max((tokens_full_.load() - now).count(), 0.0);
     return static_cast<double>(per_minute) * (1 - (missing_s / 60));
   }
 
-  static constexpr router::Seconds rounding{1e-6};
+  static constexpr Seconds rounding{1e-6};
 
-  std::atomic<router::Seconds> full_{};
-  std::atomic<router::Seconds> tokens_full_{};
+  std::atomic<Seconds> full_{};
+  std::atomic<Seconds> tokens_full_{};
   std::atomic<std::size_t> aside_ = 0;
   std::atomic<double> estimated_ = 0;
 };

@@ -14,28 +14,28 @@ Tenant::Tenant(const config::Tenant& settings, Quota& quota) : settings_(setting
 
 std::string Tenant::Refusal::retry_after() const { return fmt::format("{:.0f}", std::ceil(wait.count())); }
 
-void Tenant::Pass::charge(std::size_t tokens, router::Seconds now) {
+void Tenant::Pass::charge(std::size_t tokens, Seconds now) {
   const double more = static_cast<double>(tokens) - static_cast<double>(std::exchange(charged_, tokens));
   if (const std::size_t rate = tenant_->settings_.tokens_per_minute; rate != 0) tenant_->quota_->spend(more, rate, now);
 }
 
-std::optional<Tenant::Refusal> Tenant::lacks_tokens(router::Seconds now) const {
-  const router::Seconds wait = quota_->wait_for_tokens(now);
-  if (settings_.tokens_per_minute == 0 || wait == router::Seconds::zero()) return std::nullopt;
+std::optional<Tenant::Refusal> Tenant::lacks_tokens(Seconds now) const {
+  const Seconds wait = quota_->wait_for_tokens(now);
+  if (settings_.tokens_per_minute == 0 || wait == Seconds::zero()) return std::nullopt;
   const auto cause =
       fmt::format("this key may use {} tokens a minute, not counting cached ones", settings_.tokens_per_minute);
   return Refusal{{429, "token_limit_exceeded", cause}, wait};
 }
 
-std::variant<Tenant::Pass, Tenant::Refusal> Tenant::admit(router::Seconds now) const {
+std::variant<Tenant::Pass, Tenant::Refusal> Tenant::admit(Seconds now) const {
   if (std::optional<Refusal> refusal = lacks_tokens(now)) return *refusal;
   if (!quota_->open.enter(settings_.max_concurrent)) {
     const auto cause = fmt::format("this key may have {} requests under way at once", settings_.max_concurrent);
-    return Refusal{{429, "concurrency_limit_exceeded", cause}, router::Seconds(1)};
+    return Refusal{{429, "concurrency_limit_exceeded", cause}, Seconds(1)};
   }
   Pass pass(*this);
-  const router::Seconds wait = quota_->take(settings_.requests_per_minute, settings_.burst, now);
-  if (wait == router::Seconds::zero()) return pass;
+  const Seconds wait = quota_->take(settings_.requests_per_minute, settings_.burst, now);
+  if (wait == Seconds::zero()) return pass;
   const auto cause = fmt::format("this key may send {} requests a minute", settings_.requests_per_minute);
   return Refusal{{429, "rate_limit_exceeded", cause}, wait};
 }

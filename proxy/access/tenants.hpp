@@ -7,12 +7,12 @@
 #include <variant>
 #include <vector>
 
+#include "base/error.hpp"
 #include "config/config.hpp"
 #include "config/reloadable.hpp"
 #include "proxy/access/quota.hpp"
 #include "proxy/access/secret.hpp"
 #include "proxy/http/message.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::proxy {
 
@@ -25,7 +25,7 @@ class Tenant {
     [[nodiscard]] const Tenant& tenant() const { return *tenant_; }
     void end() { place_.reset(); }
     // Sets what the request costs in all, in place of any earlier estimate.
-    void charge(std::size_t tokens, router::Seconds now);
+    void charge(std::size_t tokens, Seconds now);
 
    private:
     friend class Tenant;
@@ -38,7 +38,7 @@ class Tenant {
 
   struct Refusal {
     Error error;
-    router::Seconds wait;
+    Seconds wait;
 
     [[nodiscard]] std::string retry_after() const;
   };
@@ -50,9 +50,9 @@ class Tenant {
   [[nodiscard]] const config::Tenant& settings() const { return settings_; }
   [[nodiscard]] Quota& quota() const { return *quota_; }
   // `now` is a steady clock's.
-  [[nodiscard]] std::variant<Pass, Refusal> admit(router::Seconds now) const;
+  [[nodiscard]] std::variant<Pass, Refusal> admit(Seconds now) const;
   // Nothing while it has tokens left.
-  [[nodiscard]] std::optional<Refusal> lacks_tokens(router::Seconds now) const;
+  [[nodiscard]] std::optional<Refusal> lacks_tokens(Seconds now) const;
 
  private:
   friend class Tenants;

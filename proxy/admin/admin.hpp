@@ -8,7 +8,7 @@ namespace warmline::proxy {
 // The admin listener: its page, its guard, and the way to its routes.
 class Admin final : public http::Handler {
  public:
-  Admin(std::string token, AdminRoutes admin_routes, const Activity& activity, workers::Pool& pool)
+  Admin(std::string token, AdminRoutes admin_routes, const Activity& activity, Pool& pool)
       : token_(std::move(token)), routes_(std::move(admin_routes)), activity_(activity), pool_(pool) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
@@ -18,7 +18,7 @@ class Admin final : public http::Handler {
   std::string token_;
   AdminRoutes routes_;
   const Activity& activity_;
-  workers::Pool& pool_;
+  Pool& pool_;
 };
 
 }  // namespace warmline::proxy

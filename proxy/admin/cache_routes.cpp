@@ -4,10 +4,10 @@
 #include <set>
 #include <thread>
 
+#include "base/clock.hpp"
+#include "base/error.hpp"
 #include "proxy/cluster/shared_responses.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
-#include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/launch/engine_log.hpp"
@@ -25,7 +25,7 @@ struct Holding {
   std::size_t snapshots = 0;
   std::uint64_t snapshot_bytes = 0;
   std::size_t slots = 0;
-  router::Seconds used{};
+  Seconds used{};
 };
 
 // Clears the selected slots in their engines, each as soon as it is idle.
@@ -33,7 +33,7 @@ class SlotPurge {
  public:
   SlotPurge(router::Scheduler& scheduler, const Selection& selection) : scheduler_(scheduler), selection_(selection) {}
 
-  void run(const Fleet& fleet, const workers::Pool& pool, const Mover& mover) {
+  void run(const Fleet& fleet, const Pool& pool, const Mover& mover) {
     std::vector<std::pair<SharedWorker, std::size_t>> pending;
     for (const SharedWorker& worker : fleet.workers()) {
       if (selection_.model && *selection_.model != worker->endpoint->model->config.name) continue;
@@ -96,12 +96,12 @@ class SlotPurge {
 
 std::string CacheRoutes::list(const Selection& selection) const {
   std::map<std::pair<std::string, std::string>, Holding> holdings;
-  const auto holding = [&](std::string_view tenant, std::string_view model, router::Seconds used) -> Holding& {
+  const auto holding = [&](std::string_view tenant, std::string_view model, Seconds used) -> Holding& {
     Holding& found = holdings[{std::string(tenant), std::string(model)}];
     found.used = std::max(found.used, used);
     return found;
   };
-  index.visit(selection, [&](std::string_view tenant, std::string_view model, router::Seconds used) {
+  index.visit(selection, [&](std::string_view tenant, std::string_view model, Seconds used) {
     ++holding(tenant, model, used).records;
   });
   for (const router::Snapshot& snapshot : scheduler.snapshots()) {

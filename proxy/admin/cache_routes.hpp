@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cluster/mover.hpp"
-#include "proxy/fleet/fleet.hpp"
+#include "proxy/models/fleet.hpp"
 #include "router/store/view_store.hpp"
 
 namespace warmline::proxy {
@@ -20,7 +20,7 @@ struct CacheRoutes {
   router::Index& index;
   router::ViewStore& views;
   const Cluster& cluster;
-  const workers::Pool& pool;
+  const Pool& pool;
   const Mover& mover;
   const config::Config& config;
   std::function<void(const router::Selection&)> stop_moves;  // and prefills, which would bring something back

@@ -1,9 +1,9 @@
 #include "proxy/admin/guard.hpp"
 
+#include "base/error.hpp"
 #include "config/text.hpp"
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/access/secret.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::proxy {
 namespace {

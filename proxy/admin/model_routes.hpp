@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/fleet/loader.hpp"
+#include "proxy/models/loader.hpp"
 #include "proxy/report/savings.hpp"
 
 namespace warmline::proxy {

@@ -5,14 +5,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/clock.hpp"
+#include "base/error.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
 #include "config/schema.hpp"
 #include "config/units.hpp"
 #include "proxy/api/models.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
-#include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cluster/cluster.hpp"
-#include "proxy/fleet/fleet.hpp"
+#include "proxy/models/fleet.hpp"
 #include "proxy/report/request_log.hpp"
 
 namespace warmline::proxy {

@@ -85,7 +85,7 @@ std::string StatusReport::workers_json() const {
 }
 
 std::string StatusReport::json() const {
-  const router::Seconds now = unix_now();
+  const Seconds now = unix_now();
   const config::Config& config = *settings;
   json::Object out;
   out.escaped("version", WARMLINE_VERSION).real("time", now.count()).real("uptime_s", uptime.seconds());

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "proxy/fleet/fleet.hpp"
+#include "base/clock.hpp"
+#include "proxy/models/fleet.hpp"
 #include "proxy/report/activity.hpp"
 #include "proxy/report/request_log.hpp"
-#include "router/clock.hpp"
 
 namespace warmline::proxy {
 

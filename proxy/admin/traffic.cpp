@@ -78,7 +78,7 @@ double series_start(double now_s, double step_s) { return (std::floor(now_s / st
 
 }  // namespace
 
-std::string traffic_json(std::span<const TurnReport> turns, router::Seconds now) {
+std::string traffic_json(std::span<const TurnReport> turns, Seconds now) {
   const double earliest = series_start(now.count(), steps_s.back());
   double oldest = now.count();
   for (const TurnReport& turn : turns) {

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.hpp"
 #include "config/percent.hpp"
 #include "proxy/access/cors.hpp"
 #include "proxy/access/known_hosts.hpp"
@@ -13,7 +14,6 @@
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
-#include "router/clock.hpp"
 #include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"

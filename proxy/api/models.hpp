@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proxy/fleet/fleet.hpp"
 #include "proxy/http/exchange.hpp"
+#include "proxy/models/fleet.hpp"
 #include "proxy/report/activity.hpp"
 
 // What clients and balancers are told of the models. None of it loads one.

@@ -1,8 +1,8 @@
 #include "proxy/cluster/cluster.hpp"
 
+#include "base/random_hex.hpp"
 #include "proxy/http/tls.hpp"
 #include "telemetry/log.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -45,7 +45,7 @@ constexpr const char* shared_secret_key = "warmline:secret";
 std::string agree_on_secret(router::Valkey& valkey, router::Database& database) {
   constexpr const char* remembered_key = "drawn-secret";
   constexpr std::size_t secret_bytes = 32;
-  std::string secret = database.get(remembered_key).value_or(workers::random_hex(secret_bytes));
+  std::string secret = database.get(remembered_key).value_or(random_hex(secret_bytes));
   valkey.send({"SET", shared_secret_key, secret, "NX"});
   const router::Valkey::Reply agreed = valkey.call({"GET", shared_secret_key});
   if (agreed && agreed->size() == 1 && !agreed->front().empty()) {
@@ -70,7 +70,7 @@ Cluster::Cluster(const config::Cluster& settings, const Hasher& own, router::Dat
       salter(has_replicas ? Hasher("warmline cluster " + settings.secret + drawn_secret) : own),
       owner(salter("owner")),
       id(own("replica").hex()),
-      process(workers::random_hex(12)) {}
+      process(random_hex(12)) {}
 
 void Cluster::offer_secret() const {
   if (!drawn_secret.empty() && responses->responsive()) responses->send({"SET", shared_secret_key, drawn_secret, "NX"});

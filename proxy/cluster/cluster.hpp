@@ -6,7 +6,7 @@
 #include "config/config.hpp"
 #include "router/store/database.hpp"
 #include "router/store/valkey.hpp"
-#include "transcript/key.hpp"
+#include "transcript/keys/key.hpp"
 #include "workers/engine.hpp"
 
 namespace warmline::proxy {

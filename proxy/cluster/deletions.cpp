@@ -42,7 +42,7 @@ router::Valkey::Command Deletions::announcement(std::string_view tenant, std::st
   return command;
 }
 
-void Deletions::note(std::string_view tenant, std::string_view id, router::Seconds now) {
+void Deletions::note(std::string_view tenant, std::string_view id, Seconds now) {
   database_.put(stored_deletion(tenant, id), fmt::format("{:.0f}", std::ceil(now.count())));
 }
 
@@ -67,7 +67,7 @@ bool Deletions::announce_all() {
   return is_sent;
 }
 
-void Deletions::follow(const Erase& erase, router::Seconds now) {
+void Deletions::follow(const Erase& erase, Seconds now) {
   router::Valkey& valkey = *cluster_.responses;
   if (!valkey.responsive()) return;
   const router::Valkey::Reply beat = valkey.call({"ZINCRBY", deletion_list, "-1", cluster_.id});
@@ -94,9 +94,9 @@ void Deletions::follow(const Erase& erase, router::Seconds now) {
   }
 }
 
-void Deletions::expire(router::Seconds now) {
+void Deletions::expire(Seconds now) {
   database_.scan(deletion_prefix, [&](std::string_view key, std::string_view value) {
-    const router::Seconds noted(std::strtod(std::string(value).c_str(), nullptr));
+    const Seconds noted(std::strtod(std::string(value).c_str(), nullptr));
     if (now - noted > ttl_) database_.erase(key);
     return true;
   });

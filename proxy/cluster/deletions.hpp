@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/time.hpp"
 #include "proxy/cluster/cluster.hpp"
-#include "router/time.hpp"
 
 namespace warmline::proxy {
 
@@ -30,13 +30,13 @@ class Deletions {
 
   // The command that deletes a response in Valkey, and lists it for the replicas.
   [[nodiscard]] router::Valkey::Command announcement(std::string_view tenant, std::string_view id) const;
-  void note(std::string_view tenant, std::string_view id, router::Seconds now);
+  void note(std::string_view tenant, std::string_view id, Seconds now);
   [[nodiscard]] bool has(std::string_view tenant, std::string_view id) const;
 
   // Calls `erase` for each deletion that is new here. Blocks; from one thread at a time.
-  void follow(const Erase& erase, router::Seconds now);
+  void follow(const Erase& erase, Seconds now);
   // Forgets the deletions that have outlived every copy. Blocks.
-  void expire(router::Seconds now);
+  void expire(Seconds now);
 
  private:
   [[nodiscard]] router::Valkey::Command announcement_of_none() const;

@@ -4,12 +4,12 @@
 #include <future>
 #include <thread>
 
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "config/percent.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "workers/host_protocol.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -77,7 +77,7 @@ bool Mover::is_worth_carrying(const ConversationCopy::Snapshot& snapshot, const 
 
 void Mover::keep_to_rate(std::size_t bytes, const Cancelled& cancelled) {
   using Clock = std::chrono::steady_clock;
-  const router::Seconds share(static_cast<double>(bytes) / static_cast<double>(placer_.settings->handover.rate));
+  const Seconds share(static_cast<double>(bytes) / static_cast<double>(placer_.settings->handover.rate));
   std::unique_lock lock(mutex_);
   const Clock::time_point start = std::max(link_free_at_, Clock::now());
   link_free_at_ = start + std::chrono::duration_cast<Clock::duration>(share);
@@ -149,7 +149,7 @@ Mover::Moved Mover::run(const Move& move) {
     return {earlier->to.lock(), earlier->from};
   under_way_.insert(request);
   lock.unlock();
-  const workers::ScopeExit end([&] {
+  const ScopeExit end([&] {
     const std::scoped_lock again(mutex_);
     under_way_.erase(request);
     ended_.notify_all();

@@ -18,7 +18,7 @@ class Mover {
     std::string from;
   };
 
-  Mover(const Placer& placer, workers::Pool& pool) : placer_(placer), pool_(pool) {}
+  Mover(const Placer& placer, Pool& pool) : placer_(placer), pool_(pool) {}
 
   // Whether conversations can be taken from it now.
   [[nodiscard]] bool can_give(const Worker& host) const;
@@ -56,7 +56,7 @@ class Mover {
   };
 
   const Placer& placer_;
-  workers::Pool& pool_;
+  Pool& pool_;
   mutable std::mutex mutex_;
   std::condition_variable ended_;
   std::set<Key> under_way_;

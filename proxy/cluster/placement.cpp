@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/clock.hpp"
 #include "proxy/cluster/ask.hpp"
-#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 
 namespace warmline::proxy {

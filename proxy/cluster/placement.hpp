@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "proxy/cluster/cluster.hpp"
-#include "proxy/fleet/model.hpp"
 #include "proxy/http/async.hpp"
+#include "proxy/models/model.hpp"
 
 namespace warmline::proxy {
 

@@ -4,8 +4,8 @@
 #include <map>
 #include <ranges>
 
+#include "base/clock.hpp"
 #include "config/config.hpp"
-#include "router/clock.hpp"
 #include "router/store/codec.hpp"
 #include "transcript/json/writer.hpp"
 

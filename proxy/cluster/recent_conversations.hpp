@@ -34,7 +34,7 @@ struct RecentConversation {
   Key reply;             // none unless it was complete
   std::size_t tokens = 0;
   std::uint64_t worker = 0;
-  router::Seconds used{};
+  Seconds used{};
   workers::FrontKeys front;
 };
 

@@ -4,13 +4,13 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.hpp"
+#include "base/error.hpp"
 #include "config/text.hpp"
 #include "proxy/cluster/ask.hpp"
 #include "proxy/cluster/deletions.hpp"
-#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/responses_request.hpp"
-#include "transcript/error.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {

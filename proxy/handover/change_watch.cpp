@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -52,10 +52,10 @@ void ChangeWatch::see_to_leaving(const SharedModel& model, const SharedWorker& w
   } else if (mover_.can_give(*worker)) {
     seen->is_moving = seen->has_begun = true;
     pool_.post([this, model, worker, seen, is_leaving] {
-      const workers::ScopeExit done([&] { seen->is_moving = false; });
+      const ScopeExit done([&] { seen->is_moving = false; });
       const Stopwatch watch;
       mover_.empty(*model, worker, [&] {
-        return !is_leaving() || pool_.is_stopping() || router::Seconds(watch.seconds()) > config().timeouts.drain;
+        return !is_leaving() || pool_.is_stopping() || Seconds(watch.seconds()) > config().timeouts.drain;
       });
     });
   } else if (scheduler_.is_drained(worker->endpoint->index)) {

@@ -10,7 +10,7 @@ namespace warmline::proxy {
 class ChangeWatch {
  public:
   ChangeWatch(const Fleet& fleet, Mover& mover, IdlePrefiller& prefiller, const Copier& copier,
-              const RecentConversations& recent, const router::Scheduler& scheduler, workers::Pool& pool)
+              const RecentConversations& recent, const router::Scheduler& scheduler, Pool& pool)
       : fleet_(fleet),
         mover_(mover),
         prefiller_(prefiller),
@@ -41,7 +41,7 @@ class ChangeWatch {
   const Copier& copier_;
   const RecentConversations& recent_;
   const router::Scheduler& scheduler_;
-  workers::Pool& pool_;
+  Pool& pool_;
   std::map<SharedWorker, std::shared_ptr<Seen>> workers_;
   std::map<std::string, std::set<Key>> identities_;  // by model, as last looked through
 };

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "proxy/turn/planning.hpp"
-#include "router/clock.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
@@ -110,7 +110,7 @@ std::shared_ptr<RecentConversation> Copier::enter(const ConversationCopy& copy, 
   std::shared_ptr<RecentConversation> turn = RecentConversation::of(*conversation, model->name(), served_by.worker);
   if (turn)
     std::tie(turn->reply, turn->tokens, turn->used) =
-        std::tuple(reply, copy.token_count, unix_now() - router::Seconds(copy.age_s));
+        std::tuple(reply, copy.token_count, unix_now() - Seconds(copy.age_s));
   return turn;
 }
 

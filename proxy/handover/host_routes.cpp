@@ -4,18 +4,16 @@
 #include <charconv>
 #include <thread>
 
+#include "base/scope_exit.hpp"
 #include "config/percent.hpp"
 #include "config/text.hpp"
-#include "router/deferral.hpp"
+#include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
-
-using router::Seconds;
 
 constexpr std::size_t most_listed_turns = 64;
 constexpr std::size_t most_offers = 256;
@@ -63,7 +61,7 @@ http::Response HandoverRoutes::answer(std::string_view verb, const http::Head& h
   if (!call.keys.owner || !call.model || !front.may_use(call.model->config()))
     throw Error(400, "invalid_request", "a front names itself and a model of this host");
   ++calls_;
-  const workers::ScopeExit end([this] {
+  const ScopeExit end([this] {
     last_call_ = unix_now();
     --calls_;
   });
@@ -273,7 +271,7 @@ void HandoverRoutes::write(const Call& call, std::string_view piece) {
   if (!is_open()) throw not_here();
   const workers::SnapshotFiles& files = *parts_.snapshots.files();
   // It may be given up meanwhile, and the write would make its file again.
-  const workers::ScopeExit check([&] {
+  const ScopeExit check([&] {
     if (!is_open()) files.remove(staging);
   });
   try {
@@ -293,7 +291,7 @@ std::string HandoverRoutes::finish(const Call& call) {
   found->second.touched = Seconds::max();
   Upload upload = found->second;
   lock.unlock();
-  const workers::ScopeExit end([&] {
+  const ScopeExit end([&] {
     const std::scoped_lock again(mutex_);
     uploads_.erase(staging);
   });

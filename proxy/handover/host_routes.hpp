@@ -4,10 +4,10 @@
 #include <set>
 #include <shared_mutex>
 
+#include "base/clock.hpp"
 #include "proxy/handover/prefiller.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/report/activity.hpp"
-#include "router/clock.hpp"
 
 namespace warmline::proxy {
 
@@ -35,7 +35,7 @@ class HandoverRoutes {
   // A front has asked for the host's status.
   void note_front() { front_seen_ = unix_now(); }
   // For a shutdown: whether a front is taking conversations, or is about to.
-  [[nodiscard]] bool is_handing_over(router::Seconds since) const;
+  [[nodiscard]] bool is_handing_over(Seconds since) const;
   // Gives up the uploads that have stalled, or with a selection those that match it.
   void end_uploads(const router::Selection* selection = nullptr);
 
@@ -45,7 +45,7 @@ class HandoverRoutes {
     Key owner;
     router::Snapshot snapshot;
     IdlePrefiller::Job otherwise;
-    router::Seconds touched{};
+    Seconds touched{};
   };
   struct Offer {
     Key request;
@@ -62,8 +62,8 @@ class HandoverRoutes {
   [[nodiscard]] std::string finish(const Call& call);
 
   Parts parts_;
-  std::atomic<router::Seconds> front_seen_{};
-  std::atomic<router::Seconds> last_call_{};
+  std::atomic<Seconds> front_seen_{};
+  std::atomic<Seconds> last_call_{};
   std::atomic<int> calls_ = 0;
   std::shared_mutex finishing_;  // taken before the other
   mutable std::mutex mutex_;

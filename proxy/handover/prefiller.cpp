@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "router/clock.hpp"
-#include "router/deferral.hpp"
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
+#include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t most_jobs = 1024;
-constexpr router::Seconds drain_patience{5};  // without idle time, after which a drain waits no more
+constexpr Seconds drain_patience{5};  // without idle time, after which a drain waits no more
 
 bool can_prefill(const workers::Profile& profile) { return profile.composes || profile.tokenizes; }
 
@@ -34,7 +34,7 @@ bool IdlePrefiller::is_working_for(const Worker& worker) const {
 
 void IdlePrefiller::purge(const router::Selection& selection) {
   ++purges_;
-  const workers::ScopeExit done([this] { --purges_; });
+  const ScopeExit done([this] { --purges_; });
   const std::scoped_lock lock(running_, mutex_);
   jobs_.remove_if([&](const Job& job) { return selection.matches(job.tenant, job.model->name(), job.used); });
 }

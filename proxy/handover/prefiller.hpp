@@ -12,7 +12,7 @@ class IdlePrefiller {
   struct Job {
     SharedModel model;
     std::string_view reason;  // drain, upgrade, move or join
-    router::Seconds used{};   // the latest goes first
+    Seconds used{};           // the latest goes first
     SharedRecent turn;
     std::shared_ptr<const ConversationCopy> head;
     std::string tenant;
@@ -22,7 +22,7 @@ class IdlePrefiller {
   };
 
   IdlePrefiller(const Copier& copier, const Placer& placer, router::Scheduler& scheduler, RecentConversations& recent,
-                workers::Pool& pool)
+                Pool& pool)
       : copier_(copier), placer_(placer), scheduler_(scheduler), recent_(recent), pool_(pool) {}
 
   void add(Job job);
@@ -45,12 +45,12 @@ class IdlePrefiller {
   const Placer& placer_;
   router::Scheduler& scheduler_;
   RecentConversations& recent_;
-  workers::Pool& pool_;
+  Pool& pool_;
   std::mutex running_;  // taken before the other
   mutable std::mutex mutex_;
   std::list<Job> jobs_;
   const Worker* working_for_ = nullptr;
-  router::Seconds last_progress_{};
+  Seconds last_progress_{};
   std::atomic<int> purges_ = 0;  // under way
 };
 

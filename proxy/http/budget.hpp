@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/error.hpp"
 #include "config/config.hpp"
 #include "config/reloadable.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::http {
 

@@ -7,7 +7,7 @@
 #include "config/text.hpp"
 #include "proxy/http/spare_bodies.hpp"
 #include "transcript/json/outline.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/sse.hpp"
 
 namespace warmline::http {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.hpp"
 #include "proxy/http/async.hpp"
 #include "proxy/http/budget.hpp"
 #include "proxy/http/message.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::http {
 

@@ -3,8 +3,8 @@
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 
+#include "base/error.hpp"
 #include "config/text.hpp"
-#include "transcript/error.hpp"
 
 namespace warmline::http {
 namespace {

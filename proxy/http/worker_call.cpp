@@ -7,10 +7,10 @@
 #include <boost/asio/connect.hpp>
 #include <boost/asio/redirect_error.hpp>
 
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
 #include "proxy/http/parser.hpp"
 #include "proxy/http/stream.hpp"
-#include "transcript/error.hpp"
-#include "workers/descriptor.hpp"
 
 namespace warmline::http {
 namespace {
@@ -237,7 +237,7 @@ class WorkerCall::State {
   }
 
   [[nodiscard]] Error unreachable(const std::string& cause) const {
-    if (!cancelled_ && workers::lacks_descriptors()) return out_of_descriptors();
+    if (!cancelled_ && lacks_descriptors()) return out_of_descriptors();
     if (cancelled_ || sent_) return failure();
     return worker_unreachable("cannot connect to the worker: " + (link_->expired ? "timed out" : cause));
   }

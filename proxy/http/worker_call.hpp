@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
+#include "base/rope.hpp"
 #include "config/config.hpp"
 #include "proxy/http/async.hpp"
 #include "proxy/http/message.hpp"
 #include "proxy/http/tls.hpp"
-#include "transcript/rope.hpp"
 
 namespace warmline::http {
 

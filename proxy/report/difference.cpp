@@ -5,9 +5,9 @@
 
 #include <fmt/format.h>
 
-#include "transcript/canonical.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/keys/canonical.hpp"
 
 namespace warmline::proxy {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "transcript/drift_rules.hpp"
+#include "transcript/keys/drift_rules.hpp"
 
 // Finds the first place at which a later request says something else than an earlier one. No I/O.
 namespace warmline::proxy {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
 #include "telemetry/metric_names.hpp"
 
 namespace warmline::proxy {

@@ -41,7 +41,7 @@ class RequestLog {
   std::mutex booked_mutex_;
   std::deque<TurnReport> recent_;
   std::string unwritten_;
-  router::Seconds last_purge_{};
+  Seconds last_purge_{};
 };
 
 }  // namespace warmline::proxy

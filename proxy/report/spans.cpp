@@ -5,8 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "base/random_hex.hpp"
 #include "transcript/json/text.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -86,7 +86,7 @@ std::string spans_of(const TurnReport& turn) {
   const auto phase = [&](std::string_view name, double end_s, const Attributes& attributes = {}) {
     const double from = std::exchange(at, std::clamp(end_s, at, std::max(at, turn.total_s)));
     spans.add(span(turn, name, SpanKind::internal, from, at)
-                  .escaped("spanId", workers::random_hex(8))
+                  .escaped("spanId", random_hex(8))
                   .escaped("parentSpanId", turn.trace->span_id)
                   .raw("attributes", attributes.str()));
   };

@@ -5,20 +5,20 @@
 #include <string>
 #include <string_view>
 
+#include "base/time.hpp"
 #include "proxy/report/difference.hpp"
 #include "proxy/report/trace_context.hpp"
-#include "router/miss.hpp"
-#include "router/time.hpp"
+#include "router/history/miss.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/reply.hpp"
+#include "transcript/stream/reply.hpp"
 
 namespace warmline::proxy {
 
 // What became of one request. Of the client's text, it holds only some headers and the excerpt.
 struct TurnReport {
   std::string id;
-  router::Seconds time{};
+  Seconds time{};
   std::string_view route;
   std::string tenant;
   std::string_view key_owner;  // the tenant as the config names it, whoever a front says it speaks for

@@ -1,8 +1,8 @@
 #include "proxy/turn/attempt.hpp"
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "transcript/json/text.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -34,7 +34,7 @@ http::Task<> Attempt::run(router::SharedLease lease, workers::Prompt prompt, con
 http::Task<> Attempt::prepare(const Channel& channel) {
   const Stopwatch watch;
   std::unique_ptr<workers::Session> session = std::move(session_);
-  const workers::ScopeExit hand_back([&] { session_ = std::move(session); });
+  const ScopeExit hand_back([&] { session_ = std::move(session); });
   const auto job = [&] { session->prepare(channel.waiting.cancelled()); };
   co_await channel.waiting.offload(job);
   channel.report.prepare_s += watch.seconds();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "proxy/cluster/recent_conversations.hpp"
-#include "proxy/fleet/worker.hpp"
+#include "proxy/models/worker.hpp"
 #include "proxy/report/turn_report.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/waiting.hpp"

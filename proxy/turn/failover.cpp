@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
 
 namespace warmline::proxy {
 
 Failover::Failover(RetryPolicy& policy, const Health& health, Model& model, std::function<Key()> identity)
     : policy_(policy), health_(health), model_(model), identity_(std::move(identity)) {
   policy.note_request();
-  if (const router::Seconds now = unix_now(); policy.suspects_any(now)) standing_ = policy.standing(identity_(), now);
+  if (const Seconds now = unix_now(); policy.suspects_any(now)) standing_ = policy.standing(identity_(), now);
   if (standing_ == Standing::banned) throw kills_workers();
 }
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "proxy/fleet/health.hpp"
+#include "proxy/models/health.hpp"
 #include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {

@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/download.hpp"
 

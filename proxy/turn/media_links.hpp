@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "proxy/fleet/model.hpp"
 #include "proxy/http/budget.hpp"
+#include "proxy/models/model.hpp"
 #include "transcript/json/outline.hpp"
 
 // Some engines fetch whatever URL a chat names, from loopback and private networks too. A check of the

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/clock.hpp"
 #include "config/load.hpp"
 #include "config/units.hpp"
 #include "proxy/turn/reranker.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/paging/pager.hpp"

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/clock.hpp"
 #include "proxy/http/spare_bodies.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/messages_writer.hpp"

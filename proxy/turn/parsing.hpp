@@ -8,7 +8,7 @@
 #include "proxy/turn/route.hpp"
 #include "proxy/turn/stored_responses.hpp"
 #include "transcript/dialects/reply_writer.hpp"
-#include "transcript/recognizer.hpp"
+#include "transcript/keys/recognizer.hpp"
 
 // The first stages of a request: its bytes, the parsed request, and the keyed conversation.
 namespace warmline::proxy {

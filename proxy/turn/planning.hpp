@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/fleet/model.hpp"
+#include "proxy/models/model.hpp"
 
 // From a conversation to its prompt. Calls that ask an engine block, and throw Error.
 namespace warmline::proxy {

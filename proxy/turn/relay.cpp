@@ -114,7 +114,7 @@ std::optional<std::string> Relay::renamed(json::Value response) const {
 
 void Relay::note_output() {
   const http::Clock::time_point now = http::Clock::now();
-  const router::Seconds gap = now - std::exchange(last_output_, now);
+  const Seconds gap = now - std::exchange(last_output_, now);
   if (!std::exchange(has_output_, true)) return on_first_output_();
   if (reply_.finish_reason.empty()) gaps_.add(gap.count());
 }

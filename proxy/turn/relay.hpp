@@ -10,9 +10,9 @@
 #include "proxy/http/worker_call.hpp"
 #include "proxy/turn/parsing.hpp"
 #include "telemetry/metrics.hpp"
-#include "transcript/chunk_pattern.hpp"
-#include "transcript/dialects/whole_completion.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/chunk_pattern.hpp"
+#include "transcript/stream/sse.hpp"
+#include "transcript/stream/whole_completion.hpp"
 #include "workers/session.hpp"
 
 namespace warmline::proxy {

@@ -1,8 +1,8 @@
 #include "proxy/turn/reporting.hpp"
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
+#include "base/random_hex.hpp"
 #include "transcript/json/document.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -15,17 +15,17 @@ std::optional<TraceContext> trace_of(const http::Head& head, const std::optional
   std::optional<TraceContext> trace = TraceContext::parse(head.field("traceparent"));
   if (!tracing) return trace;
   if (!trace) {
-    trace = TraceContext{.trace_id = workers::random_hex(16)};
+    trace = TraceContext{.trace_id = random_hex(16)};
     const auto drawn = static_cast<double>(std::stoul(trace->trace_id.substr(0, 8), nullptr, 16));
     if (drawn >= tracing->sample * 0x1p32) return std::nullopt;
   }
-  if (trace->sampled) trace->span_id = workers::random_hex(8);
+  if (trace->sampled) trace->span_id = random_hex(8);
   return trace;
 }
 
 }  // namespace
 
-std::string new_request_id() { return workers::random_hex(12); }
+std::string new_request_id() { return random_hex(12); }
 
 TurnReport begin_report(const http::Exchange& client, std::string_view route, std::string_view tenant,
                         const config::Config& config) {

@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/http_client.hpp"

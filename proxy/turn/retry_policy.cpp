@@ -5,10 +5,10 @@
 namespace warmline::proxy {
 namespace {
 
-constexpr router::Seconds first_ban = std::chrono::minutes(1);
+constexpr Seconds first_ban = std::chrono::minutes(1);
 constexpr unsigned max_ban_doublings = 6;
 // A request may prefill for many minutes before it kills its worker.
-constexpr router::Seconds death_memory = std::chrono::hours(1);
+constexpr Seconds death_memory = std::chrono::hours(1);
 constexpr std::size_t max_remembered = 10'000;
 
 }  // namespace
@@ -28,7 +28,7 @@ bool RetryPolicy::allows(const Error& error, std::size_t attempts, std::size_t m
   return false;
 }
 
-void RetryPolicy::note_death(Key request, Standing on_arrival, router::Seconds now) {
+void RetryPolicy::note_death(Key request, Standing on_arrival, Seconds now) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(suspects_, [&](const auto& entry) { return now - entry.second.banned_until > death_memory; });
   if (suspects_.size() >= max_remembered && !suspects_.contains(request))
@@ -45,10 +45,10 @@ void RetryPolicy::note_death(Key request, Standing on_arrival, router::Seconds n
 void RetryPolicy::note_answer(Key request) {
   const std::scoped_lock lock(mutex_);
   suspects_.erase(request);
-  if (suspects_.empty()) last_suspicion_end_ = router::Seconds();
+  if (suspects_.empty()) last_suspicion_end_ = Seconds();
 }
 
-Standing RetryPolicy::standing(Key request, router::Seconds now) {
+Standing RetryPolicy::standing(Key request, Seconds now) {
   const std::scoped_lock lock(mutex_);
   const auto found = suspects_.find(request);
   if (found == suspects_.end() || now - found->second.banned_until > death_memory) return Standing::clear;

@@ -5,9 +5,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "router/time.hpp"
-#include "transcript/error.hpp"
-#include "transcript/key.hpp"
+#include "base/error.hpp"
+#include "base/time.hpp"
+#include "transcript/keys/key.hpp"
 
 namespace warmline::proxy {
 
@@ -30,21 +30,21 @@ class RetryPolicy {
 
   // A worker died with this request in hand. If it was suspect when it came, it is banned for a minute, and each
   // further time for twice as long.
-  void note_death(Key request, Standing on_arrival, router::Seconds now);
+  void note_death(Key request, Standing on_arrival, Seconds now);
   void note_answer(Key request);
-  [[nodiscard]] bool suspects_any(router::Seconds now) const { return now < last_suspicion_end_.load(); }
-  [[nodiscard]] Standing standing(Key request, router::Seconds now);
+  [[nodiscard]] bool suspects_any(Seconds now) const { return now < last_suspicion_end_.load(); }
+  [[nodiscard]] Standing standing(Key request, Seconds now);
 
  private:
   struct Suspicion {
     unsigned bans = 0;
-    router::Seconds banned_until{};  // or the time of the death, before the first ban
+    Seconds banned_until{};  // or the time of the death, before the first ban
   };
 
   static constexpr int max_credit = max_saved_retries * requests_per_retry;
 
   std::atomic<int> credit_ = max_credit;  // in requests
-  std::atomic<router::Seconds> last_suspicion_end_{};
+  std::atomic<Seconds> last_suspicion_end_{};
   std::mutex mutex_;
   std::unordered_map<Key, Suspicion, KeyHash> suspects_;
 };

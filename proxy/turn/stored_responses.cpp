@@ -4,10 +4,10 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.hpp"
+#include "base/error.hpp"
 #include "proxy/turn/outline_cost.hpp"
-#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
-#include "transcript/error.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {

@@ -6,8 +6,8 @@
 
 #include "proxy/cluster/deletions.hpp"
 #include "proxy/cluster/shared_responses.hpp"
-#include "proxy/fleet/fleet.hpp"
 #include "proxy/http/budget.hpp"
+#include "proxy/models/fleet.hpp"
 
 namespace warmline::proxy {
 

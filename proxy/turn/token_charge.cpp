@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "workers/scope_exit.hpp"
+#include "base/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -12,7 +12,7 @@ constexpr std::size_t most_aside_per_result = 4096;
 constexpr std::size_t most_results = 1024;
 constexpr auto token_poll = std::chrono::milliseconds(25);
 
-router::Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
+Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
 
 std::size_t reply_tokens(json::Value body) {
   std::size_t each = 0;
@@ -28,7 +28,7 @@ std::size_t reply_tokens(json::Value body) {
 
 }  // namespace
 
-void TokenCharge::refuse_if_in_debt(Relay& relay, router::Seconds now) const {
+void TokenCharge::refuse_if_in_debt(Relay& relay, Seconds now) const {
   if (const std::optional<Tenant::Refusal> refusal = pass_.tenant().lacks_tokens(now)) {
     relay.ask_to_wait(refusal->retry_after());
     throw Error(refusal->error);
@@ -37,7 +37,7 @@ void TokenCharge::refuse_if_in_debt(Relay& relay, router::Seconds now) const {
 
 void TokenCharge::charge_estimate(std::size_t prompt_tokens, Relay& relay) {
   is_estimated_ = true;
-  const router::Seconds now = steady_now();
+  const Seconds now = steady_now();
   refuse_if_in_debt(relay, now);
   new_tokens_ = report_.new_part_of(prompt_tokens);
   if (has_limit()) pass_.tenant().quota().note_estimate(static_cast<double>(noted_ = new_tokens_));
@@ -51,8 +51,8 @@ http::Task<> TokenCharge::set_aside_reply(json::Value body, Waiting& waiting, Re
   Quota& quota = tenant.quota();
   if (!quota.token_waiters.enter(std::max<std::size_t>(config.limits.queue / 2, 1)))
     throw Error(429, "queue_full", "too many of this key's requests wait for tokens");
-  const workers::ScopeExit waits_no_more([&] { quota.token_waiters.leave(); });
-  const router::Seconds deadline = steady_now() + config.timeouts.queue;
+  const ScopeExit waits_no_more([&] { quota.token_waiters.leave(); });
+  const Seconds deadline = steady_now() + config.timeouts.queue;
   while (!quota.set_aside(tokens, tenant.settings().tokens_per_minute, steady_now())) {
     if (steady_now() > deadline)
       throw Error(429, "token_limit_exceeded", "the replies under way may take all the tokens that this key has left");

@@ -31,7 +31,7 @@ class TokenCharge {
   void charge_in_full(const Relay& relay, bool is_abandoned);
 
  private:
-  void refuse_if_in_debt(Relay& relay, router::Seconds now) const;
+  void refuse_if_in_debt(Relay& relay, Seconds now) const;
   void release();
 
   Tenant::Pass& pass_;

@@ -1,5 +1,7 @@
 #include "proxy/turn/turn.hpp"
 
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "proxy/cluster/fronts.hpp"
 #include "proxy/http/content_coding.hpp"
 #include "proxy/turn/attempt.hpp"
@@ -9,12 +11,10 @@
 #include "proxy/turn/outline_cost.hpp"
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/token_charge.hpp"
-#include "router/clock.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host_protocol.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -115,11 +115,11 @@ class Turn {
     // A fetch holds a thread of the pool for as long as a stranger's server likes.
     Places& fetches = pass_.tenant().quota().fetches;
     while (!fetches.enter(max_fetches)) {
-      if (watch_.seconds() > router::Seconds(settings_->timeouts.queue).count())
+      if (watch_.seconds() > Seconds(settings_->timeouts.queue).count())
         throw Error(503, "queue_timeout", "this key's other requests are still fetching their media");
       co_await waiting_.pause(fetch_poll);
     }
-    const workers::ScopeExit fetched([&] { fetches.leave(); });
+    const ScopeExit fetched([&] { fetches.leave(); });
     const auto job = [&] {
       parsed_ = steps_.parser.view(
           parsed_, with_media_bytes(chat, links, settings_->limits.body, received_->share, waiting_.cancelled()));

@@ -3,8 +3,8 @@
 #include "proxy/access/tenants.hpp"
 #include "proxy/cluster/mover.hpp"
 #include "proxy/cluster/recent_conversations.hpp"
-#include "proxy/fleet/loader.hpp"
 #include "proxy/http/exchange.hpp"
+#include "proxy/models/loader.hpp"
 #include "proxy/report/activity.hpp"
 #include "proxy/report/request_log.hpp"
 #include "proxy/turn/paging.hpp"
@@ -23,7 +23,7 @@ struct Pipeline {
   RetryPolicy& retries;
   const Health& health;
 
-  workers::Pool& pool;
+  Pool& pool;
   RecentConversations& recent;
   RequestLog& log;
   Activity& activity;

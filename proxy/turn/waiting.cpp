@@ -4,7 +4,7 @@ namespace warmline::proxy {
 
 using router::SharedLease;
 
-Waiting::Waiting(workers::Pool& pool, http::Exchange& client) : pool_(pool), client_(client), wake_(client.executor()) {
+Waiting::Waiting(Pool& pool, http::Exchange& client) : pool_(pool), client_(client), wake_(client.executor()) {
   client.on_gone([this] {
     gone_ = true;
     if (call_ != nullptr) call_->cancel();

@@ -5,11 +5,11 @@
 #include <functional>
 #include <memory>
 
-#include "proxy/fleet/loader.hpp"
+#include "base/pool.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/http/worker_call.hpp"
-#include "router/scheduler.hpp"
-#include "workers/pool.hpp"
+#include "proxy/models/loader.hpp"
+#include "router/queue/scheduler.hpp"
 
 namespace warmline::proxy {
 
@@ -32,7 +32,7 @@ template <typename Job>
 // The ways in which a request waits without blocking its I/O thread. Most end early when the client leaves.
 class Waiting {
  public:
-  Waiting(workers::Pool& pool, http::Exchange& client);
+  Waiting(Pool& pool, http::Exchange& client);
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
   ~Waiting();
@@ -62,7 +62,7 @@ class Waiting {
   http::Task<> until(std::function<bool()> is_over, config::Duration limit);
   http::Task<std::exception_ptr> on_pool(std::function<void()> job);
 
-  workers::Pool& pool_;
+  Pool& pool_;
   http::Exchange& client_;
   http::Signal wake_;
   http::WorkerCall* call_ = nullptr;

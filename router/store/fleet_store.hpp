@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "router/catalog.hpp"
-#include "router/frontier.hpp"
+#include "router/slots/catalog.hpp"
+#include "router/slots/frontier.hpp"
 #include "router/store/database.hpp"
 
 namespace warmline::router {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "router/generations.hpp"
+#include "router/caches/generations.hpp"
 #include "router/store/codec.hpp"
-#include "transcript/recent_values.hpp"
+#include "transcript/keys/recent_values.hpp"
 
 namespace warmline::router {
 namespace {

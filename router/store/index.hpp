@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "router/record.hpp"
+#include "base/time.hpp"
+#include "router/history/record.hpp"
 #include "router/store/database.hpp"
-#include "router/time.hpp"
 
 namespace warmline::router {
 

@@ -2,8 +2,8 @@
 
 import json
 
-from tests.e2e.agent import filler
-from tests.e2e.lab import CACHE
+from tests.helpers.agent import filler
+from tests.helpers.lab import CACHE
 
 MODULES = CACHE.expanduser() / "npm" / "agents" / "node_modules"
 KEY = "made-up-key"

@@ -5,8 +5,8 @@ import json
 import subprocess
 
 from tests.agents.agents import CONTEXT, KEY, TIMEOUT_SECONDS
-from tests.e2e.agent import filler
-from tests.e2e.lab import CACHE
+from tests.helpers.agent import filler
+from tests.helpers.lab import CACHE
 
 QUESTIONS = [filler(900, number) for number in range(6)]
 CHECKPOINT = 516

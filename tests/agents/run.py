@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.agents import aider
 from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL, Setup
 from tests.agents.prompter import Prompter
-from tests.e2e.lab import CACHE, Lab
+from tests.helpers.lab import CACHE, Lab
 from tests.models import scripted
 
 # What the user says, and how many calls the model makes before it answers.

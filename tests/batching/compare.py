@@ -9,7 +9,7 @@ import subprocess
 from tests.batching.engines import smollm
 from tests.bench import peers
 from tests.bench.scratch import scratch_lab
-from tests.e2e.lab import WARMLINE
+from tests.helpers.lab import WARMLINE
 
 # The conversations grow to about twice what both caches hold.
 KV_TOKENS = 4096

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.daemon import Daemon
-from tests.e2e import web
-from tests.e2e.lab import CACHE
+from tests.helpers import web
+from tests.helpers.lab import CACHE
 from tests.models import checkpoint, real, scripted
 
 INSTALLED = CACHE.expanduser() / "batching"

@@ -7,7 +7,7 @@ from pathlib import Path
 import zmq
 
 from tests.batching.engines import Sglang, Vllm
-from tests.e2e.agent import Agent, filler
+from tests.helpers.agent import Agent, filler
 
 FOLDER = Path(__file__).with_name("recorded")
 ROUTES = {

@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.batching.engines import smollm
 from tests.bench.real_fleet import BLOCK, make_trace
-from tests.e2e import web
-from tests.e2e.lab import WARMLINE
+from tests.helpers import web
+from tests.helpers.lab import WARMLINE
 
 KV_TOKENS, SEATS, LONGEST = 8192, 4, 4
 

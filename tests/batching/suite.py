@@ -7,10 +7,10 @@ from itertools import pairwise
 import pytest
 
 from tests.batching.engines import BLOCK, CONTEXT, Sglang, Vllm
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent, filler, is_same_state, signature
-from tests.e2e.lab import Lab
-from tests.e2e.tap import Tap
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent, filler, is_same_state, signature
+from tests.helpers.lab import Lab
+from tests.helpers.tap import Tap
 from tests.models.script import THOUGHTS, WORDS, chatml
 from tests.models.scripted import ARGUMENTS, FINAL_ANSWER, TEXT
 

@@ -18,9 +18,9 @@ from tests.bench.routers import ROUTERS
 from tests.bench.scratch import print_table
 from tests.bench.shapes import text
 from tests.bench.streams import stand_in
-from tests.e2e.edge import CHAT
-from tests.e2e.lab import Service
-from tests.e2e.stand_in import Call
+from tests.helpers.edge import CHAT
+from tests.helpers.lab import Service
+from tests.helpers.stand_in import Call
 
 CONVERSATIONS, TURNS = 16, 6
 MARK = {"cache_control": {"type": "ephemeral"}}

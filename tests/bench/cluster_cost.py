@@ -8,9 +8,9 @@ import json
 import time
 
 from tests.bench.scratch import scratch_lab, spread
-from tests.e2e.agent import Agent, filler
-from tests.e2e.cluster import start_fronts, start_valkey
-from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.helpers.agent import Agent, filler
+from tests.helpers.cluster import start_fronts, start_valkey
+from tests.helpers.stand_in import Call, StandIn, chunk
 from tests.stress import process
 
 ROUNDS, TURNS, TOKENS = 5, 40, 500

@@ -8,8 +8,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tests.e2e import web
-from tests.e2e.lab import CACHE, ROOT, Service
+from tests.helpers import web
+from tests.helpers.lab import CACHE, ROOT, Service
 
 
 class Daemon(Service):

@@ -15,8 +15,8 @@ from typing import Any
 
 from tests.bench import first_token_chart, peers
 from tests.bench.scratch import drop_from_page_cache, scratch_lab, spread
-from tests.e2e import web
-from tests.e2e.lab import WARMLINE, Engine, Lab, Proxy, Service
+from tests.helpers import web
+from tests.helpers.lab import WARMLINE, Engine, Lab, Proxy, Service
 from tests.models import real
 
 Result = dict[str, Any]

@@ -30,8 +30,8 @@ from tests.bench import nginx, streams, wrk
 from tests.bench.routers import CACHE_AWARE_PEERS, ROUTERS
 from tests.bench.scratch import print_table, spread
 from tests.bench.shapes import SHAPES, Shape, numbered, rendering
-from tests.e2e.edge import CHAT
-from tests.e2e.lab import Proxy, Service
+from tests.helpers.edge import CHAT
+from tests.helpers.lab import Proxy, Service
 from tests.stress import process
 
 WORKERS = 2  # with one, a policy has nothing to decide

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from tests.bench.daemon import Daemon, install, scratch_daemon
-from tests.e2e import web
-from tests.e2e.stand_in import USAGE
+from tests.helpers import web
+from tests.helpers.stand_in import USAGE
 
 MODELS = {"object": "list", "data": [{"id": "m", "object": "model", "created": 1, "owned_by": "bench"}]}
 REPLY = {"role": "assistant", "content": "Fine."}

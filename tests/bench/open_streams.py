@@ -20,9 +20,9 @@ from tests.bench.routers import warmline
 from tests.bench.scratch import print_table
 from tests.bench.shapes import SERIAL, chat, compact, numbered, template
 from tests.bench.streams import http_chunk, http_chunks, token_event
-from tests.e2e.edge import head
-from tests.e2e.lab import Proxy
-from tests.e2e.stand_in import chunk
+from tests.helpers.edge import head
+from tests.helpers.lab import Proxy
+from tests.helpers.stand_in import chunk
 from tests.stress import process
 
 SPARE_DESCRIPTORS = 320  # RocksDB may hold 256

@@ -7,10 +7,10 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
-#include "router/history.hpp"
+#include "router/history/history.hpp"
 #include "router/store/index.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/recognizer.hpp"
+#include "transcript/keys/recognizer.hpp"
 
 namespace warmline {
 namespace {

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from tests.bench.daemon import Daemon, install, scratch_daemon
 from tests.bench.nginx import proxy as nginx
-from tests.e2e import web
+from tests.helpers import web
 
 __all__ = ["AUTHORIZATION", "litellm", "nginx", "smg", "vllm_router"]
 

@@ -15,8 +15,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.e2e import web
-from tests.e2e.lab import WARMLINE, Engine, Lab, Proxy
+from tests.helpers import web
+from tests.helpers.lab import WARMLINE, Engine, Lab, Proxy
 from tests.models import scripted
 
 WORKERS, SLOTS, BLOCK = 2, 2, 512

@@ -8,8 +8,8 @@ import sys
 import time
 
 from tests.bench.scratch import drop_from_page_cache, scratch_lab, seconds_for, spread
-from tests.e2e import web
-from tests.e2e.agent import assemble
+from tests.helpers import web
+from tests.helpers.agent import assemble
 from tests.models import real
 
 

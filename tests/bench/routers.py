@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tests.bench import peers
 from tests.bench.scratch import scratch_lab
-from tests.e2e.lab import Proxy, Service
+from tests.helpers.lab import Proxy, Service
 
 
 @contextlib.contextmanager

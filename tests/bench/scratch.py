@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.e2e.lab import Lab
+from tests.helpers.lab import Lab
 from tests.models import scripted
 
 

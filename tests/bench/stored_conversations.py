@@ -22,8 +22,8 @@ from tests.bench import nginx, wrk
 from tests.bench.routers import warmline
 from tests.bench.scratch import drop_from_page_cache, print_table, spread
 from tests.bench.shapes import SERIAL, chat, numbered, template
-from tests.e2e.edge import CHAT
-from tests.e2e.lab import Proxy
+from tests.helpers.edge import CHAT
+from tests.helpers.lab import Proxy
 from tests.stress import process
 
 BATCH = 100_000

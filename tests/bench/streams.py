@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.bench.nginx import MODELS
 from tests.bench.peers import AUTHORIZATION
 from tests.bench.shapes import chat, compact, corpus, numbered, rendering, template
-from tests.e2e import web
-from tests.e2e.edge import CHAT
-from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.helpers import web
+from tests.helpers.edge import CHAT
+from tests.helpers.stand_in import Call, StandIn, chunk
 
 BURST_STREAMS, BURST_EVENTS = 8, 2000
 PACED_STREAMS, GAP_S = 100, 0.02

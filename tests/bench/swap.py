@@ -10,10 +10,10 @@ import statistics
 import time
 
 from tests.bench.scratch import print_table, scratch_lab, spread
-from tests.e2e import web
-from tests.e2e.agent import assemble
-from tests.e2e.lab import ENGINE, Engine
-from tests.e2e.launching import launched, launching
+from tests.helpers import web
+from tests.helpers.agent import assemble
+from tests.helpers.lab import ENGINE, Engine
+from tests.helpers.launching import launched, launching
 from tests.models import real
 
 ROUNDS = 5

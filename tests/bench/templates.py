@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tests.bench.scratch import scratch_lab
-from tests.e2e.agent import Agent
+from tests.helpers.agent import Agent
 from tests.models.scripted import Script
 
 MARKER = re.compile(

@@ -11,8 +11,8 @@ import threading
 import time
 
 from tests.bench.scratch import scratch_lab, seconds_for, spread
-from tests.e2e import web
-from tests.e2e.agent import Agent
+from tests.helpers import web
+from tests.helpers.agent import Agent
 
 WORDS = [" " + "".join(letters) for letters in itertools.product("abcdefgh", repeat=2)]  # a token each
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.bench.peers import AUTHORIZATION
 from tests.bench.shapes import SERIAL
-from tests.e2e.edge import CHAT
+from tests.helpers.edge import CHAT
 
 CONNECTIONS = 8
 SCRIPT = Path(__file__).with_suffix(".lua")

@@ -9,9 +9,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.e2e import web
-from tests.e2e.hub import REPOSITORY, Hub
-from tests.e2e.lab import Service
+from tests.helpers import web
+from tests.helpers.hub import REPOSITORY, Hub
+from tests.helpers.lab import Service
 
 # A company's own roots and proxy, without which nothing can be fetched.
 ROOTS = Path("/usr/local/share/ca-certificates")

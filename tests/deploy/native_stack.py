@@ -13,8 +13,8 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 from tests.deploy.tools import tool
-from tests.e2e import web
-from tests.e2e.lab import ENGINE, WARMLINE, Service
+from tests.helpers import web
+from tests.helpers.lab import ENGINE, WARMLINE, Service
 
 PATH = re.compile(r"(?<![\w/:.$}])/(?:etc|var|models|keys|kv|prometheus)\b[\w/.-]*")
 ADDRESS = re.compile(r"\b(0\.0\.0\.0|127\.0\.0\.1|[a-z][\w-]*):(\d{4})\b")

@@ -13,9 +13,9 @@ import yaml
 
 from tests.deploy.native_stack import NativeStack
 from tests.deploy.tools import alert_rules, compose_config, query, run
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, Agent
-from tests.e2e.lab import ROOT
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, Agent
+from tests.helpers.lab import ROOT
 
 COMPOSE = ROOT / "deploy/compose"
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()

@@ -10,11 +10,11 @@ import sys
 from pathlib import Path
 
 from tests.deploy.tools import query, tool
-from tests.e2e import web
-from tests.e2e.engine_stand_ins import Vllm
-from tests.e2e.hub import REPOSITORY, Hub
-from tests.e2e.lab import ENGINE, ROOT, WARMLINE, Service
 from tests.e2e.test_hub import variables
+from tests.helpers import web
+from tests.helpers.engine_stand_ins import Vllm
+from tests.helpers.hub import REPOSITORY, Hub
+from tests.helpers.lab import ENGINE, ROOT, WARMLINE, Service
 
 MODEL = "hf:Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_K_M"
 # These need another machine, or build and install. scripts/check-packages.sh runs the latter.

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.deploy.tools import run, tool
-from tests.e2e.lab import ENGINE, ROOT, WARMLINE
+from tests.helpers.lab import ENGINE, ROOT, WARMLINE
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.deploy.tools import run, tool
-from tests.e2e.lab import ROOT, WARMLINE
+from tests.helpers.lab import ROOT, WARMLINE
 
 OLDEST_KUBERNETES = "1.33"
 SECRET = dict.fromkeys(("ADMIN_TOKEN", "API_KEY", "CLUSTER_SECRET", "HOST_KEY", "VALKEY_PASSWORD"), "0123abcd")

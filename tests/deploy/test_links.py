@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.e2e.lab import ROOT
+from tests.helpers.lab import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 

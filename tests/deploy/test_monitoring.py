@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from tests.deploy.tools import ALERTS, BOARDS, alert_rules, declared_metrics, panel_queries, query, run, tool
-from tests.e2e import web
-from tests.e2e.agent import Agent
-from tests.e2e.edge import ask, key, reload, tenant
-from tests.e2e.lab import ROOT, Service
-from tests.e2e.stand_in import Call, StandIn
 from tests.e2e.test_paging import PASTE, chat, outcome, paging
+from tests.helpers import web
+from tests.helpers.agent import Agent
+from tests.helpers.edge import ask, key, reload, tenant
+from tests.helpers.lab import ROOT, Service
+from tests.helpers.stand_in import Call, StandIn
 
 RULE_TESTS = ROOT / "tests/deploy/alerts_test.yml"
 # Healthy traffic leaves these at zero. Every other query must come out above it.

@@ -3,7 +3,7 @@
 import re
 
 from tests.deploy.tools import alert_rules, declared_metrics
-from tests.e2e.lab import ROOT
+from tests.helpers.lab import ROOT
 
 
 def table(heading):

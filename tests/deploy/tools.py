@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from tests.e2e.lab import CACHE, ROOT
+from tests.helpers.lab import CACHE, ROOT
 
 BOARDS = sorted((ROOT / "dashboards/grafana").glob("*.json"))
 ALERTS = ROOT / "dashboards/prometheus/alerts.yml"

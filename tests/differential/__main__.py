@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tests.bench.scratch import scratch_lab
 from tests.differential import trial
-from tests.e2e.lab import CACHE
+from tests.helpers.lab import CACHE
 
 TEMPLATES = (CACHE / "current-engine" / "llama.cpp" / "models" / "templates").expanduser()
 # The counts that tell how much of warmline a template exercised.

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tests.differential.dialects import CHAT, COMPLETIONS
-from tests.e2e.tap import Tap
-from tests.e2e.web import Answer
+from tests.helpers.tap import Tap
+from tests.helpers.web import Answer
 
 SLOTS = 2
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.differential import prompts, replies
 from tests.differential.allowed import Allowed
-from tests.e2e.lab import ROOT
+from tests.helpers.lab import ROOT
 
 HEAD = "<|im_start|>system\nTools: read<|im_end|>\n<|im_start|>user\nBa1x Count. Ea1x"
 OPENING = "<|im_end|>\n<|im_start|>assistant\n"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.bench.scratch import scratch_lab
 from tests.differential.trial import Plan, run
-from tests.e2e.lab import Engine
+from tests.helpers.lab import Engine
 from tests.models.scripted import TEMPLATE
 
 # As in Kimi K2's and Command R7B's templates, a result says which of the conversation's calls it answers.

@@ -9,7 +9,7 @@ from tests.differential.dialects import CHAT
 from tests.differential.judge import Judge, Tally
 from tests.differential.scripting import BLANK, TOOLS, Manner, speech_for
 from tests.differential.sides import SLOTS, Alone, Proxied
-from tests.e2e import web
+from tests.helpers import web
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from tests.e2e.lab import Engine, Lab
+from tests.helpers.lab import Engine, Lab
 from tests.models import real, scripted
 
 

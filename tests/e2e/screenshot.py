@@ -11,9 +11,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.e2e.agent import Agent, filler, tool
-from tests.e2e.browser import Browser
-from tests.e2e.lab import ENGINE, Lab
+from tests.helpers.agent import Agent, filler, tool
+from tests.helpers.browser import Browser
+from tests.helpers.lab import ENGINE, Lab
 from tests.models import scripted
 
 SECONDS = 57  # just short of the plots' width

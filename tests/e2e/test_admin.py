@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent
-from tests.e2e.stand_in import StandIn
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent
+from tests.helpers.stand_in import StandIn
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 from tests.batching.suite import before, cached_by_events, continues, members, question, step
-from tests.e2e.agent import Agent, filler
-from tests.e2e.recorded_engines import Publisher, Recorded, render, tokenize
+from tests.helpers.agent import Agent, filler
+from tests.helpers.recorded_engines import Publisher, Recorded, render, tokenize
 
 EVENTS = {"kv_events": "auto"}
 

@@ -8,9 +8,9 @@ import subprocess
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.lab import WARMLINE
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import cli, web
+from tests.helpers.lab import WARMLINE
+from tests.helpers.stand_in import StandIn, chunk
 
 SIZES = ["--think", "0s", "--system-size", 400, "--message-size", 60]
 SMALL = ["--conversations", 3, "--turns", 4, *SIZES]

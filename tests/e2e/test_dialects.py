@@ -6,11 +6,11 @@ import anthropic
 import openai
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, filler
-from tests.e2e.lab import Lab
 from tests.e2e.sdks.python import SCHEMA, TOOL, anthropic_client, openai_client
-from tests.e2e.stand_in import StandIn
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, filler
+from tests.helpers.lab import Lab
+from tests.helpers.stand_in import StandIn
 
 FUNCTION = TOOL | {"type": "function", "parameters": SCHEMA, "strict": False}
 HELLO = [{"role": "user", "content": "Hello."}]

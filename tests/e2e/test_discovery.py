@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.edge import CHAT, ask
-from tests.e2e.stand_in import StandIn
+from tests.helpers import cli, web
+from tests.helpers.edge import CHAT, ask
+from tests.helpers.stand_in import StandIn
 
 NSS_WRAPPER = next(Path("/usr/lib").glob("*/libnss_wrapper.so"), None)
 VERSIONS = itertools.count(1)

@@ -5,10 +5,10 @@ import json
 import pytest
 import yaml
 
-from tests.e2e import cli
-from tests.e2e.agent import Agent, filler, forgetful
-from tests.e2e.edge import ask, key, reload, tenant
-from tests.e2e.stand_in import StandIn
+from tests.helpers import cli
+from tests.helpers.agent import Agent, filler, forgetful
+from tests.helpers.edge import ask, key, reload, tenant
+from tests.helpers.stand_in import StandIn
 
 KEPT = {"enabled": True}
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.e2e.agent import FRAMING, Agent, forgetful, is_same_state
-from tests.e2e.stand_in import USAGE, StandIn
+from tests.helpers.agent import FRAMING, Agent, forgetful, is_same_state
+from tests.helpers.stand_in import USAGE, StandIn
 from tests.models.script import CHATML_SPECIALS, Script
 from tests.models.scripted import FINAL_ANSWER, TEMPLATE
 

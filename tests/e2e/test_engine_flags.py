@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state
-from tests.e2e.edge import ask, key, reload, tenant
-from tests.e2e.tap import Tap
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state
+from tests.helpers.edge import ask, key, reload, tenant
+from tests.helpers.tap import Tap
 from tests.models import projector
 from tests.models.scripted import FINAL_ANSWER
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from tests.e2e.agent import Agent, filler
-from tests.e2e.engine_stand_ins import CONTEXT, ENGINES, Ds4, Generic, Lucebox, Ollama, Sglang, TensorFold, Vllm
-from tests.e2e.tap import Pages, Tap
 from tests.e2e.test_paging import PASTE
+from tests.helpers.agent import Agent, filler
+from tests.helpers.engine_stand_ins import CONTEXT, ENGINES, Ds4, Generic, Lucebox, Ollama, Sglang, TensorFold, Vllm
+from tests.helpers.tap import Pages, Tap
 
 QUICK = {"timeouts": {"health_interval": "20ms"}}
 TENANTS = [{"name": name, "api_key": f"key-{name}"} for name in "ab"]

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.e2e import cli
+from tests.helpers import cli
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 CALL = {"id": "c1", "type": "function", "function": {"name": "read", "arguments": '{"path": "a.txt"}'}}

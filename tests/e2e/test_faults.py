@@ -8,12 +8,12 @@ import threading
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, is_same_state
-from tests.e2e.edge import CHAT, Gate, Wire, ask, code, framed
-from tests.e2e.lab import WARMLINE
-from tests.e2e.stand_in import Call, StandIn, chunk
 from tests.e2e.test_paging import PASTE, outcome, paging
+from tests.helpers import web
+from tests.helpers.agent import Agent, is_same_state
+from tests.helpers.edge import CHAT, Gate, Wire, ask, code, framed
+from tests.helpers.lab import WARMLINE
+from tests.helpers.stand_in import Call, StandIn, chunk
 
 
 def refuse(status):

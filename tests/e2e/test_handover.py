@@ -5,13 +5,13 @@ import threading
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state
-from tests.e2e.cluster import HOST_KEY, name_of, start_fronts, start_host, start_valkey, through
-from tests.e2e.edge import key, tenant
-from tests.e2e.launching import EXACT, checked_turn, is_warm, launched, launching
-from tests.e2e.stand_in import StandIn
-from tests.e2e.tap import Tap
+from tests.helpers import cli, web
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state
+from tests.helpers.cluster import HOST_KEY, name_of, start_fronts, start_host, start_valkey, through
+from tests.helpers.edge import key, tenant
+from tests.helpers.launching import EXACT, checked_turn, is_warm, launched, launching
+from tests.helpers.stand_in import StandIn
+from tests.helpers.tap import Tap
 from tests.models.scripted import FINAL_ANSWER
 
 

@@ -10,9 +10,9 @@ import time
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.edge import CHAT, Gate, Wire, ask, code, framed, head, key, tenant
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import web
+from tests.helpers.edge import CHAT, Gate, Wire, ask, code, framed, head, key, tenant
+from tests.helpers.stand_in import StandIn, chunk
 
 
 @pytest.fixture

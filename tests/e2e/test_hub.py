@@ -5,11 +5,11 @@ import hashlib
 import pytest
 from gguf import GGUFReader, GGUFWriter
 
-from tests.e2e import cli
-from tests.e2e.edge import ask
-from tests.e2e.hub import COMMIT, REPOSITORY, Hub
-from tests.e2e.lab import ENGINE
-from tests.e2e.launching import engines_of, serving
+from tests.helpers import cli
+from tests.helpers.edge import ask
+from tests.helpers.hub import COMMIT, REPOSITORY, Hub
+from tests.helpers.lab import ENGINE
+from tests.helpers.launching import engines_of, serving
 from tests.models import projector
 
 

@@ -6,11 +6,11 @@ import shutil
 import gguf
 import pytest
 
-from tests.e2e.agent import Agent, is_same_state
-from tests.e2e.cluster import HOST_KEY, start_fronts
-from tests.e2e.lab import Engine
-from tests.e2e.launching import checked_turn, is_warm, launched, launching
 from tests.e2e.test_handover import drain
+from tests.helpers.agent import Agent, is_same_state
+from tests.helpers.cluster import HOST_KEY, start_fronts
+from tests.helpers.lab import Engine
+from tests.helpers.launching import checked_turn, is_warm, launched, launching
 
 QUIET = {"handover": {"prefill": False}, "timeouts": {"health_interval": "100ms"}}
 LARGE = 100 << 20  # too much to hash while a worker waits to start

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state
 from tests.models import projector
 from tests.models.scripted import FINAL_ANSWER
 

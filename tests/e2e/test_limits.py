@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.edge import CHAT, Gate, Wire, ask, code, head, key, tenant
-from tests.e2e.stand_in import USAGE, StandIn
+from tests.helpers import web
+from tests.helpers.edge import CHAT, Gate, Wire, ask, code, head, key, tenant
+from tests.helpers.stand_in import USAGE, StandIn
 from tests.stress.process import memory_mib
 
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state
-from tests.e2e.tap import Tap
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state
+from tests.helpers.tap import Tap
 from tests.models.scripted import FINAL_ANSWER, KINDS, REASONING, TEMPLATE
 
 

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent
-from tests.e2e.edge import CHAT, ask, code, reload
-from tests.e2e.lab import ENGINE, ROOT
-from tests.e2e.launching import checked_turn, engines_of, is_warm, launched, launching, loaded, serving, states
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent
+from tests.helpers.edge import CHAT, ask, code, reload
+from tests.helpers.lab import ENGINE, ROOT
+from tests.helpers.launching import checked_turn, engines_of, is_warm, launched, launching, loaded, serving, states
 from tests.models import encoder, projector
 
 ENDLESS = {"prompt": "Go", "stream": True, "logit_bias": [["a", 1000]], "max_tokens": 8000}
@@ -196,7 +196,9 @@ def test_a_reload_adds_changes_and_removes_models_and_costs_no_cache(lab, refere
 
 
 def test_a_command_supervises_another_engine_whose_replies_carry_the_models_name(lab):
-    serve = "import sys, time; from tests.e2e.stand_in import StandIn; StandIn(port=int(sys.argv[1])); time.sleep(600)"
+    serve = (
+        "import sys, time; from tests.helpers.stand_in import StandIn; StandIn(port=int(sys.argv[1])); time.sleep(600)"
+    )
     command = f"PYTHONPATH={ROOT} {sys.executable} \\\n  -c '{serve}' ${{PORT}} --port"
     proxy = launching(
         lab, [{"name": "own", "launch": {"command": command}}, *several(lab, "a")], loading={"max_models": 1}

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.edge import CHAT, Gate, ask, code
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import web
+from tests.helpers.edge import CHAT, Gate, ask, code
+from tests.helpers.stand_in import StandIn, chunk
 
 
 def history(count, ending=""):

@@ -3,12 +3,12 @@
 import os
 import signal
 
-from tests.e2e import web
-from tests.e2e.agent import Agent
-from tests.e2e.cluster import start_fronts, start_host
-from tests.e2e.edge import CHAT, Gate, ask
-from tests.e2e.launching import engines_of, launched, launching
-from tests.e2e.stand_in import Call, StandIn
+from tests.helpers import web
+from tests.helpers.agent import Agent
+from tests.helpers.cluster import start_fronts, start_host
+from tests.helpers.edge import CHAT, Gate, ask
+from tests.helpers.launching import engines_of, launched, launching
+from tests.helpers.stand_in import Call, StandIn
 
 IMPATIENT = {"health_interval": "100ms", "health_check": "250ms"}
 ENDLESS = {"ignore_eos": True, "logit_bias": {"97": 100}}

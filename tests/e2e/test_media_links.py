@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from tests.e2e.edge import ask, code
-from tests.e2e.lab import ROOT
-from tests.e2e.stand_in import Call, StandIn
 from tests.e2e.test_images import seeing
+from tests.helpers.edge import ask, code
+from tests.helpers.lab import ROOT
+from tests.helpers.stand_in import Call, StandIn
 from tests.models import projector
 
 PUBLIC, PRIVATE = "203.0.113.7", "10.0.0.7"  # of the test's own network namespace

@@ -11,12 +11,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tests.deploy.tools import declared_metrics
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent
-from tests.e2e.cluster import start_fronts, start_host
-from tests.e2e.edge import CHAT, ask, key, tenant
-from tests.e2e.lab import ROOT
-from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent
+from tests.helpers.cluster import start_fronts, start_host
+from tests.helpers.edge import CHAT, ask, key, tenant
+from tests.helpers.lab import ROOT
+from tests.helpers.stand_in import Call, StandIn, chunk
 
 TRACE, PARENT = "4b" * 16, "f0" * 8
 TRACEPARENT = f"00-{TRACE}-{PARENT}-01"
@@ -157,10 +157,10 @@ def test_every_counter_is_there_from_the_start(lab):
 def test_every_code_of_an_error_is_declared():
     sources = {
         file: file.read_text()
-        for folder in ("transcript", "router", "workers", "proxy")
+        for folder in ("base", "transcript", "router", "workers", "proxy")
         for file in (ROOT / folder).rglob("*.?pp")
     }
-    served = "".join(text for file, text in sources.items() if file.parent.name not in ("admin", "cli"))
+    served = "".join(text for file, text in sources.items() if file.parent.name != "admin")
     only_admin = {"worker_exists", "worker_is_launched", "model_is_not_launched"}
     declared = re.search(
         r"Metric errors\{.*?code=(.*?)\}", (ROOT / "telemetry/metric_names.hpp").read_text(), re.DOTALL

@@ -7,8 +7,8 @@ import zlib
 
 import pytest
 
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state, tool
-from tests.e2e.stand_in import StandIn
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state, tool
+from tests.helpers.stand_in import StandIn
 from tests.models import projector
 
 CHAT, MESSAGES, RESPONSES = "/v1/chat/completions", "/v1/messages", "/v1/responses"

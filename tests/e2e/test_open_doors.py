@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e import cli
-from tests.e2e.agent import Agent
-from tests.e2e.edge import ask, code, key, reload, tenant
-from tests.e2e.lab import ENGINE, Proxy
-from tests.e2e.launching import engines_of, launched, launching
-from tests.e2e.stand_in import StandIn
-from tests.e2e.tap import Tap
+from tests.helpers import cli
+from tests.helpers.agent import Agent
+from tests.helpers.edge import ask, code, key, reload, tenant
+from tests.helpers.lab import ENGINE, Proxy
+from tests.helpers.launching import engines_of, launched, launching
+from tests.helpers.stand_in import StandIn
+from tests.helpers.tap import Tap
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it looks into another process")
 LOCAL = ["localhost", "LocalHost.:1", "10.1.2.3:8080", "[fe80::1]:1", "gpu1", "gpu1.local", "host.docker.internal:80"]

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.e2e.agent import Agent, is_same_state
-from tests.e2e.edge import ask
-from tests.e2e.stand_in import StandIn
-from tests.e2e.tap import Tap
+from tests.helpers.agent import Agent, is_same_state
+from tests.helpers.edge import ask
+from tests.helpers.stand_in import StandIn
+from tests.helpers.tap import Tap
 from tests.models.scripted import REASONING, TEMPLATE
 
 THREE_LEVELS = """

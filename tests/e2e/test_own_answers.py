@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.e2e.agent import Agent, filler, is_same_state, signature, tool
-from tests.e2e.edge import CHAT, ask
-from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.helpers.agent import Agent, filler, is_same_state, signature, tool
+from tests.helpers.edge import CHAT, ask
+from tests.helpers.stand_in import Call, StandIn, chunk
 from tests.models import adapter
 from tests.models.script import CALL_TOKEN
 

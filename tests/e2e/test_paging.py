@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from tests.e2e.agent import Agent, filler
-from tests.e2e.stand_in import Call, StandIn
+from tests.helpers.agent import Agent, filler
+from tests.helpers.stand_in import Call, StandIn
 from tests.models.scripted import FINAL_ANSWER
 
 HEADER = "X-Warmline-Paging"

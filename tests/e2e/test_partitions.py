@@ -5,11 +5,11 @@ import json
 import pytest
 
 from tests.batching.suite import before, question
-from tests.e2e.agent import Agent, filler
-from tests.e2e.cluster import start_fronts, start_host
-from tests.e2e.edge import ask, key, tenant
-from tests.e2e.recorded_engines import Recorded
-from tests.e2e.stand_in import StandIn
+from tests.helpers.agent import Agent, filler
+from tests.helpers.cluster import start_fronts, start_host
+from tests.helpers.edge import ask, key, tenant
+from tests.helpers.recorded_engines import Recorded
+from tests.helpers.stand_in import StandIn
 
 TEXT = filler(2000, "guessed")
 TOOLS = [{"type": "function", "function": {"name": "look", "description": filler(900, "tool"), "parameters": {}}}]

@@ -5,10 +5,10 @@ import struct
 import threading
 import time
 
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent
-from tests.e2e.stand_in import StandIn
 from tests.e2e.test_paging import PASTE, chat, outcome, paging
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent
+from tests.helpers.stand_in import StandIn
 
 TENANTS = [{"name": name, "api_key": f"key-{name}"} for name in ("ann", "bob")]
 ANN, BOB = ({"x-api-key": tenant["api_key"]} for tenant in TENANTS)

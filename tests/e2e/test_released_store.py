@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.lab import Lab
-from tests.e2e.stand_in import USAGE, StandIn
+from tests.helpers.lab import Lab
+from tests.helpers.stand_in import USAGE, StandIn
 
 ARCHIVE = Path(__file__).with_name("store_format_1.zip")
 FOREVER = "36500d"

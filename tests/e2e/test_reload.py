@@ -1,8 +1,8 @@
 """SIGHUP."""
 
-from tests.e2e.edge import Gate, ask, code, key, reload, tenant
-from tests.e2e.stand_in import StandIn
 from tests.e2e.test_paging import PASTE, outcome, paging
+from tests.helpers.edge import Gate, ask, code, key, reload, tenant
+from tests.helpers.stand_in import StandIn
 
 
 def test_tenants_limits_and_cors_change_while_a_stream_goes_on(lab):

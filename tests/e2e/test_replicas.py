@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, assemble
-from tests.e2e.cluster import PATIENT, Valkey, await_valkey, start_fronts, start_host, start_valkey, through
-from tests.e2e.edge import CHAT, ask, code, key, tenant
-from tests.e2e.engine_stand_ins import Vllm
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import web
+from tests.helpers.agent import Agent, assemble
+from tests.helpers.cluster import PATIENT, Valkey, await_valkey, start_fronts, start_host, start_valkey, through
+from tests.helpers.edge import CHAT, ask, code, key, tenant
+from tests.helpers.engine_stand_ins import Vllm
+from tests.helpers.stand_in import StandIn, chunk
 
 DONE = "data: [DONE]\n\n"
 

@@ -1,9 +1,9 @@
 """Two proxies on one engine."""
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, is_same_state
-from tests.e2e.cluster import PATIENT, start_valkey, through
-from tests.e2e.edge import ask, key, tenant
+from tests.helpers import web
+from tests.helpers.agent import Agent, is_same_state
+from tests.helpers.cluster import PATIENT, start_valkey, through
+from tests.helpers.edge import ask, key, tenant
 from tests.models.scripted import FINAL_ANSWER
 
 QUICK = {"health_interval": "50ms"}

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, filler, is_same_state, signature
-from tests.e2e.lab import ENGINE, WARMLINE, Proxy
-from tests.e2e.stand_in import Call, StandIn, chunk
+from tests.helpers import web
+from tests.helpers.agent import Agent, filler, is_same_state, signature
+from tests.helpers.lab import ENGINE, WARMLINE, Proxy
+from tests.helpers.stand_in import Call, StandIn, chunk
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Greetings"}]}
 NO_SNAPSHOTS = {"enabled": False}

@@ -8,9 +8,9 @@ import openai
 import pydantic
 import pytest
 
-from tests.e2e.lab import Lab
 from tests.e2e.sdks.python import CONVERSATIONS, SCHEMA, TOOL, anthropic_client, openai_client
-from tests.e2e.stand_in import USAGE, StandIn, chunk
+from tests.helpers.lab import Lab
+from tests.helpers.stand_in import USAGE, StandIn, chunk
 
 HELLO = [{"role": "user", "content": "Hello."}]
 

@@ -7,12 +7,12 @@ import anthropic
 import openai
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, filler
-from tests.e2e.lab import Lab
 from tests.e2e.sdks.node import Node, SdkError
 from tests.e2e.sdks.python import CONVERSATIONS, anthropic_client, openai_client
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, filler
+from tests.helpers.lab import Lab
+from tests.helpers.stand_in import StandIn, chunk
 from tests.models.scripted import ARGUMENTS, FINAL_ANSWER, REASONING, TEXT
 
 CONTEXT = 4096

@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.agent import Agent
-from tests.e2e.cluster import start_fronts, start_host
-from tests.e2e.edge import CHAT, Gate, ask, code, reload
-from tests.e2e.lab import ENGINE, Engine
-from tests.e2e.launching import checked_turn, is_warm, launched, launching, loaded, serving, states
-from tests.e2e.stand_in import Call, StandIn
+from tests.helpers import cli, web
+from tests.helpers.agent import Agent
+from tests.helpers.cluster import start_fronts, start_host
+from tests.helpers.edge import CHAT, Gate, ask, code, reload
+from tests.helpers.lab import ENGINE, Engine
+from tests.helpers.launching import checked_turn, is_warm, launched, launching, loaded, serving, states
+from tests.helpers.stand_in import Call, StandIn
 
 
 def listing(lab, *entries, behave=Call.reply):

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.agent import Agent, filler
-from tests.e2e.edge import Wire, ask, code, framed, reload
-from tests.e2e.stand_in import StandIn
-from tests.e2e.tap import Tap
+from tests.helpers.agent import Agent, filler
+from tests.helpers.edge import Wire, ask, code, framed, reload
+from tests.helpers.stand_in import StandIn
+from tests.helpers.tap import Tap
 
 on_linux = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it looks into another process")
 

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state, signature
-from tests.e2e.tap import Tap
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state, signature
+from tests.helpers.tap import Tap
 from tests.models.script import CHATML_SPECIALS, Script
 from tests.models.scripted import KINDS
 

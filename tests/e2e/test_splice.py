@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.e2e.agent import FRAMING, Agent, filler, is_same_state, signature
-from tests.e2e.edge import key, tenant
+from tests.helpers.agent import FRAMING, Agent, filler, is_same_state, signature
+from tests.helpers.edge import key, tenant
 from tests.models.scripted import FINAL_ANSWER, TEMPLATE
 
 # As in Ministral's template, a prompt ends otherwise after a tool result than after a user message.

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.e2e.agent import Agent
-from tests.e2e.browser import CHROMIUM, Browser
-from tests.e2e.stand_in import StandIn
-from tests.e2e.web import unused_port
+from tests.helpers.agent import Agent
+from tests.helpers.browser import CHROMIUM, Browser
+from tests.helpers.stand_in import StandIn
+from tests.helpers.web import unused_port
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
 MARKUP = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script>'

@@ -5,11 +5,11 @@ import os
 import stat
 import threading
 
-from tests.e2e import web
-from tests.e2e.agent import FRAMING, Agent, filler
-from tests.e2e.cluster import start_fronts, start_host
-from tests.e2e.edge import CHAT, Gate, ask, code, key, reload, tenant
-from tests.e2e.stand_in import Call, StandIn
+from tests.helpers import web
+from tests.helpers.agent import FRAMING, Agent, filler
+from tests.helpers.cluster import start_fronts, start_host
+from tests.helpers.edge import CHAT, Gate, ask, code, key, reload, tenant
+from tests.helpers.stand_in import Call, StandIn
 
 BOTH = [tenant("a"), tenant("b")]
 

@@ -3,11 +3,11 @@
 import json
 import signal
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, filler, is_same_state
-from tests.e2e.cluster import HOST_KEY, name_of, start_fronts, start_host, through
-from tests.e2e.edge import CHAT, ask, code, key, tenant
-from tests.e2e.stand_in import Call, StandIn
+from tests.helpers import web
+from tests.helpers.agent import Agent, filler, is_same_state
+from tests.helpers.cluster import HOST_KEY, name_of, start_fronts, start_host, through
+from tests.helpers.edge import CHAT, ask, code, key, tenant
+from tests.helpers.stand_in import Call, StandIn
 
 
 def test_a_host_continues_the_sampled_tokens_and_the_front_tells_its_verdict(lab, reference):

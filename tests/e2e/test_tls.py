@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e import cli, web
-from tests.e2e.cluster import await_valkey, start_fronts, start_valkey
-from tests.e2e.edge import reload
-from tests.e2e.engine_stand_ins import Ds4, Vllm
-from tests.e2e.lab import WARMLINE
-from tests.e2e.stand_in import StandIn, chunk
+from tests.helpers import cli, web
+from tests.helpers.cluster import await_valkey, start_fronts, start_valkey
+from tests.helpers.edge import reload
+from tests.helpers.engine_stand_ins import Ds4, Vllm
+from tests.helpers.lab import WARMLINE
+from tests.helpers.stand_in import StandIn, chunk
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
 PATH = "/v1/chat/completions"

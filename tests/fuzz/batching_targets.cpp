@@ -1,6 +1,6 @@
 #include "tests/fuzz/targets.hpp"
 #include "transcript/json/outline.hpp"
-#include "transcript/token_echo.hpp"
+#include "transcript/stream/token_echo.hpp"
 #include "workers/batching/kv_events.hpp"
 #include "workers/batching/protocol.hpp"
 

@@ -2,10 +2,10 @@
 #include <stdexcept>
 
 #include "config/command_line.hpp"
-#include "proxy/cli/worker_models.hpp"
 #include "tests/fuzz/targets.hpp"
+#include "tools/worker_models.hpp"
+#include "workers/install/hub_listing.hpp"
 #include "workers/launch/engine_log.hpp"
-#include "workers/launch/hub_listing.hpp"
 #include "workers/launch/listener.hpp"
 #include "workers/launch/model_file.hpp"
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "proxy/cli/drift_advice.hpp"
 #include "proxy/report/difference.hpp"
 #include "proxy/report/trace_context.hpp"
 #include "tests/fuzz/targets.hpp"
+#include "tools/doctor/drift_advice.hpp"
 #include "transcript/json/document.hpp"
 
 namespace warmline::fuzz {

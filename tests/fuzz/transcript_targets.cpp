@@ -11,10 +11,10 @@
 #include "transcript/dialects/loose_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"
 #include "transcript/dialects/responses_writer.hpp"
-#include "transcript/dialects/whole_completion.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/sse.hpp"
+#include "transcript/stream/whole_completion.hpp"
 
 namespace warmline::fuzz {
 namespace {

@@ -1,4 +1,4 @@
-#include "proxy/fleet/fleet.hpp"
+#include "proxy/models/fleet.hpp"
 
 #include <gtest/gtest.h>
 

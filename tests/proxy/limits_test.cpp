@@ -4,13 +4,12 @@
 #include <gtest/gtest.h>
 
 #include "proxy/access/quota.hpp"
-#include "proxy/fleet/ejection.hpp"
+#include "proxy/models/ejection.hpp"
 #include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-using router::Seconds;
 constexpr Key poison{1, 1};
 constexpr Key harmless{2, 2};
 

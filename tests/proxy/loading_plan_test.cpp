@@ -1,4 +1,4 @@
-#include "proxy/fleet/loading_plan.hpp"
+#include "proxy/models/loading_plan.hpp"
 
 #include <algorithm>
 #include <random>
@@ -8,7 +8,6 @@
 namespace warmline::proxy {
 namespace {
 
-using router::Seconds;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using Load = LoadingPlan::Load;

@@ -2,11 +2,9 @@
 #include <numeric>
 #include <random>
 
-#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "router/router.hpp"
-#include "router/sim/comparison.hpp"
 
 namespace warmline::router {
 namespace {
@@ -161,53 +159,6 @@ TEST(BlockIndex, StaysBoundedAndThenKnowsThatItMissesSome) {
     ASSERT_LE(index.tokens(), 101 * 16);
   }
   EXPECT_FALSE(index.is_complete());
-}
-
-TEST(SharedPrefixes, ABusyFleetDoesNotCopyThoseThatPassQuickly) {
-  std::vector<sim::Request> requests;
-  for (std::int64_t burst = 0; burst < 40; ++burst) {
-    for (std::int64_t talk = 0; talk < 24; ++talk) {
-      std::vector<std::int64_t> blocks(34);
-      std::iota(blocks.begin(), blocks.end(), burst * 1000);
-      std::iota(blocks.begin() + 32, blocks.end(), (burst * 1000) + 100 + (2 * talk));
-      requests.push_back({512 * blocks.size(), 100, blocks,
-                          Seconds((2.5 * static_cast<double>(burst)) + (static_cast<double>(talk) / 200))});
-    }
-  }
-  const sim::Trace trace(std::move(requests), 512, sim::Conversations::inferred);
-  const sim::Comparison run = sim::compare(trace, {.fleet = {.slots = 32, .batching = true}}, {"warmline"});
-  EXPECT_GT(run.policies.front().second.hit_rate, 0.95 * trace.ceiling());
-}
-
-// Agents of 20 turns that all start within 16 s, and grow to 24,576 tokens each.
-sim::Trace agents(std::size_t count) {
-  std::string lines;
-  for (std::size_t agent = 0; agent < count; ++agent) {
-    lines += R"({"requests":[)";
-    std::string hashes = "0";
-    for (std::size_t turn = 0, blocks = 1; turn < 20; ++turn) {
-      for (; blocks < 308 + (4 * turn); ++blocks) hashes += "," + std::to_string(blocks);
-      lines += fmt::format(R"({}{{"t":{},"in":{},"out":60,"think_time":{},"hash_ids":[{}]}})", turn == 0 ? "" : ",",
-                           2 * turn, 64 * blocks, 1 + (agent % 3), hashes);
-    }
-    lines += "]}\n";
-  }
-  return sim::parse_trace(lines, "agents");
-}
-
-TEST(WorkingSet, HoldingColdConversationsBackFinishesMoreTurnsAndStarvesNone) {
-  const sim::Trace trace = agents(32);
-  sim::Setup setup{.fleet = {.workers = 2, .slots = 32, .batching = true, .kv_tokens = 8 * 24'576},
-                   .by_throughput = true};
-  const sim::Comparison all = sim::compare(trace, setup, {});
-  const sim::Result& ours = all.policies.front().second;
-  EXPECT_EQ(ours.served, trace.size());
-  EXPECT_LT(ours.ttft_max, setup.max_hold + Seconds(60));
-  for (const auto& [name, peer] : std::span(all.policies).subspan(1))
-    EXPECT_GT(ours.turns_per_minute, 1.5 * peer.turns_per_minute) << name;
-
-  sim::remove_term(setup.terms, "working-set");
-  EXPECT_LT(sim::compare(trace, setup, {"warmline"}).policies.front().second.hit_rate, ours.hit_rate - 0.2);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "router/history.hpp"
+#include "router/history/history.hpp"
 #include "transcript/worker_body.hpp"
 
 namespace warmline::router {

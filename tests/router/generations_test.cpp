@@ -1,4 +1,4 @@
-#include "router/generations.hpp"
+#include "router/caches/generations.hpp"
 
 #include <map>
 #include <random>

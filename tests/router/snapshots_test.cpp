@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "router/marks.hpp"
+#include "router/slots/marks.hpp"
 #include "tests/router/token_runs.hpp"
 
 namespace warmline::router {

@@ -4,7 +4,7 @@
 
 #include <gtest/gtest.h>
 
-#include "router/scheduler.hpp"
+#include "router/queue/scheduler.hpp"
 #include "router/store/backlog.hpp"
 #include "router/store/fleet_store.hpp"
 #include "router/store/index.hpp"

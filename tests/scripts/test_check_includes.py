@@ -16,8 +16,10 @@ def check(root, source, line):
 @pytest.mark.parametrize(
     ("source", "line", "reason"),
     [
+        ("base/a.hpp", '#include "transcript/tokens.hpp"', "base/ must not depend on transcript/"),
+        ("proxy/turn/a.cpp", '#include "tools/format.hpp"', "proxy/ must not depend on tools/"),
         ("router/a.hpp", '#include "workers/engine.hpp"', "router/ must not depend on workers/"),
-        ("proxy/fleet/a.cpp", '#include "proxy/turn/turn.hpp"', "proxy/fleet/ must not depend on proxy/turn"),
+        ("proxy/models/a.cpp", '#include "proxy/turn/turn.hpp"', "proxy/models/ must not depend on proxy/turn"),
         ("proxy/turn/a.cpp", '#include "proxy/application.hpp"', "proxy/turn/ must not depend on proxy/"),
         ("proxy/turn/a.cpp", '#include "workers/batching/engine.hpp"', "only through workers/engine.hpp"),
         ("workers/host/a.cpp", '#include "workers/llama/client.hpp"', "only through workers/engine.hpp"),
@@ -34,10 +36,18 @@ def test_a_wrong_line_is_named(tmp_path, source, line, reason):
 @pytest.mark.parametrize(
     ("source", "header"),
     [
-        ("proxy/turn/a.cpp", "proxy/fleet/fleet.hpp"),
+        ("proxy/turn/a.cpp", "proxy/models/fleet.hpp"),
         ("workers/engine_kinds.cpp", "workers/new/engine.hpp"),
         ("workers/new/a.cpp", "workers/snapshots/files.hpp"),
     ],
 )
 def test_an_include_that_runs_the_right_way_passes(tmp_path, source, header):
     assert check(tmp_path, source, f'#include "{header}"').returncode == 0
+
+
+def test_a_crowded_folder_is_named(tmp_path):
+    assert check(tmp_path, "router/a.hpp", "").returncode == 0
+    for number in range(32):
+        (tmp_path / "router" / f"{number}.cpp").touch()
+    ended = subprocess.run([sys.executable, SCRIPT], cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (1, "router/ has 33 files, and may have 32\n")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.e2e.lab import ROOT, WARMLINE
+from tests.helpers.lab import ROOT, WARMLINE
 from tests.scripts.engine_sources import REPOSITORY, GitHub, engine, offer_conda
 
 LOUD = "THIS MACHINE HAS A GPU"

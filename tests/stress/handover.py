@@ -21,12 +21,12 @@ from types import SimpleNamespace
 
 from tests.bench.scratch import scratch_lab, spread
 from tests.bench.swap import opening
-from tests.e2e import cli, web
-from tests.e2e.agent import FRAMING, Agent, is_same_state
-from tests.e2e.cluster import HOST_KEY, start_fronts
-from tests.e2e.edge import CHAT, tenant
-from tests.e2e.lab import CACHE, ENGINE, WARMLINE, Service
-from tests.e2e.launching import EXACT, checked_turn, is_warm, launched, launching
+from tests.helpers import cli, web
+from tests.helpers.agent import FRAMING, Agent, is_same_state
+from tests.helpers.cluster import HOST_KEY, start_fronts
+from tests.helpers.edge import CHAT, tenant
+from tests.helpers.lab import CACHE, ENGINE, WARMLINE, Service
+from tests.helpers.launching import EXACT, checked_turn, is_warm, launched, launching
 from tests.models import real
 
 LINK = "1gbit"

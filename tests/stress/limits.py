@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.e2e.edge import CHAT, Wire, ask, head
-from tests.e2e.lab import Lab
-from tests.e2e.stand_in import StandIn
+from tests.helpers.edge import CHAT, Wire, ask, head
+from tests.helpers.lab import Lab
+from tests.helpers.stand_in import StandIn
 from tests.stress import process
 
 MEMORY_CAP = 1 << 30

@@ -20,10 +20,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.e2e import web
-from tests.e2e.agent import Agent, assemble, is_same_state, signature
-from tests.e2e.edge import CHAT, key, reload, tenant
-from tests.e2e.lab import Lab
+from tests.helpers import web
+from tests.helpers.agent import Agent, assemble, is_same_state, signature
+from tests.helpers.edge import CHAT, key, reload, tenant
+from tests.helpers.lab import Lab
 from tests.models import scripted
 from tests.stress import process
 

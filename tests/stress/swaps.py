@@ -16,10 +16,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.bench.scratch import scratch_lab
-from tests.e2e import web
-from tests.e2e.agent import Agent, is_same_state, signature
-from tests.e2e.edge import CHAT
-from tests.e2e.launching import engines_of, launched, launching
+from tests.helpers import web
+from tests.helpers.agent import Agent, is_same_state, signature
+from tests.helpers.edge import CHAT
+from tests.helpers.launching import engines_of, launched, launching
 from tests.stress.process import descriptors, family, memory_mib
 
 KINDS = {"a": "hybrid", "b": "attention", "c": "sliding", "d": "attention"}

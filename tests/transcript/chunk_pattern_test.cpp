@@ -1,11 +1,11 @@
-#include "transcript/chunk_pattern.hpp"
+#include "transcript/stream/chunk_pattern.hpp"
 
 #include <array>
 #include <random>
 
 #include <gtest/gtest.h>
 
-#include "transcript/sse.hpp"
+#include "transcript/stream/sse.hpp"
 
 namespace warmline {
 namespace {

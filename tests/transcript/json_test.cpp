@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"

@@ -1,4 +1,4 @@
-#include "transcript/key.hpp"
+#include "transcript/keys/key.hpp"
 
 #include <array>
 #include <random>

@@ -1,9 +1,9 @@
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 
 #include <gtest/gtest.h>
 
 #include "transcript/dialects/messages_request.hpp"
-#include "transcript/reply.hpp"
+#include "transcript/stream/reply.hpp"
 
 namespace warmline {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "base/error.hpp"
 #include "tests/transcript/paging_support.hpp"
-#include "transcript/error.hpp"
 
 // What happens after a turn was paged: later turns, recall and hand-back.
 namespace warmline::paging::support {

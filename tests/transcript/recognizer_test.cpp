@@ -1,5 +1,5 @@
 // A recognized history must give what parsing and keying it from the start gives.
-#include "transcript/recognizer.hpp"
+#include "transcript/keys/recognizer.hpp"
 
 #include <random>
 
@@ -7,7 +7,7 @@
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 
 namespace warmline {
 namespace {

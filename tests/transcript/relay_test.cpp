@@ -1,12 +1,12 @@
 // What passes between client and worker: the request's checks, the worker's body, its stream and its reply.
 #include <gtest/gtest.h>
 
+#include "base/error.hpp"
 #include "transcript/dialects/chat_writer.hpp"
-#include "transcript/error.hpp"
 #include "transcript/replay_habit.hpp"
-#include "transcript/reply.hpp"
 #include "transcript/splice.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/reply.hpp"
+#include "transcript/stream/sse.hpp"
 #include "transcript/worker_body.hpp"
 
 namespace warmline {

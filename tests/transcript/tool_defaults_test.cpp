@@ -1,4 +1,4 @@
-#include "transcript/tool_defaults.hpp"
+#include "transcript/keys/tool_defaults.hpp"
 
 #include <gtest/gtest.h>
 

@@ -11,7 +11,7 @@
 #include "transcript/dialects/reply_writer.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/sse.hpp"
 
 namespace warmline::translation {
 

@@ -6,8 +6,8 @@
 #include <msgpack.hpp>
 
 #include "transcript/json/document.hpp"
-#include "transcript/reply.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/reply.hpp"
+#include "transcript/stream/sse.hpp"
 #include "workers/batching/kv_events.hpp"
 #include "workers/batching/protocol.hpp"
 #include "workers/batching/token_splice.hpp"

@@ -13,7 +13,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace warmline::workers {
 

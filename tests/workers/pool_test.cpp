@@ -1,4 +1,4 @@
-#include "workers/pool.hpp"
+#include "base/pool.hpp"
 
 #include <atomic>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "workers/random_hex.hpp"
+#include "base/random_hex.hpp"
 
 namespace warmline::workers {
 

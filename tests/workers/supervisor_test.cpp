@@ -7,9 +7,9 @@
 #include <gmock/gmock.h>
 #include <sys/stat.h>
 
+#include "base/files.hpp"
 #include "tests/workers/canned_server.hpp"
 #include "tests/workers/scratch.hpp"
-#include "workers/files.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_log.hpp"

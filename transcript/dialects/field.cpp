@@ -1,6 +1,6 @@
 #include "transcript/dialects/field.hpp"
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/mending.hpp"
 

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 

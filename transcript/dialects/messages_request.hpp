@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "transcript/json/outline.hpp"
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 
 namespace warmline {
 

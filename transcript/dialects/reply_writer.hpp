@@ -3,9 +3,9 @@
 #include <string>
 #include <string_view>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/outline.hpp"
-#include "transcript/reply.hpp"
+#include "transcript/stream/reply.hpp"
 
 namespace warmline {
 

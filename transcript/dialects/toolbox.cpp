@@ -1,6 +1,6 @@
 #include "transcript/dialects/toolbox.hpp"
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::translation {

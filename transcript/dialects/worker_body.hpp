@@ -9,7 +9,7 @@
 #include "transcript/dialects/field.hpp"
 #include "transcript/dialects/toolbox.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 
 namespace warmline::translation {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "transcript/json/outline.hpp"
-#include "transcript/key.hpp"
+#include "transcript/keys/key.hpp"
 
 namespace warmline::json {
 

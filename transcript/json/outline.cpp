@@ -7,7 +7,7 @@
 
 #include <simdjson.h>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/excerpt.hpp"
 #include "transcript/json/text.hpp"
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/json/outline.hpp"
 
 namespace warmline::json {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "transcript/error.hpp"
+#include "base/error.hpp"
 #include "transcript/paging/cutter.hpp"
 #include "transcript/paging/draft.hpp"
 #include "transcript/paging/question.hpp"

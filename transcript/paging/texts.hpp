@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transcript/canonical.hpp"
+#include "transcript/keys/canonical.hpp"
 
 // What paging reads of a transcript.
 namespace warmline::paging {

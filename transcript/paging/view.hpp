@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "transcript/canonical.hpp"
+#include "transcript/keys/canonical.hpp"
 #include "transcript/paging/passages.hpp"
 
 namespace warmline::paging {

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "workers/batching/composer.hpp"
@@ -9,7 +10,6 @@
 #include "workers/batching/request_fields.hpp"
 #include "workers/batching/session.hpp"
 #include "workers/partition.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::batching {
 namespace {

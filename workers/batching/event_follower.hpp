@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "router/block_index.hpp"
+#include "router/caches/block_index.hpp"
 #include "workers/batching/protocol.hpp"
 
 namespace warmline::workers::batching {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "router/block_index.hpp"
+#include "router/caches/block_index.hpp"
 
 namespace warmline::workers::batching {
 

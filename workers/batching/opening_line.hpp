@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "router/history.hpp"
+#include "router/history/history.hpp"
 #include "transcript/json/outline.hpp"
-#include "transcript/key.hpp"
+#include "transcript/keys/key.hpp"
 
 // On an engine that takes no salt, each partition's prompts open with a line that no other can know, so that no prefix
 // of theirs is shared from there on. No I/O.

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/config.hpp"
-#include "router/rank.hpp"
+#include "router/caches/rank.hpp"
 #include "workers/route_reader.hpp"
 
 // What vLLM and SGLang speak beyond the OpenAI API.

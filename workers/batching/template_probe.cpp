@@ -4,13 +4,13 @@
 
 #include <fmt/format.h>
 
+#include "base/random_hex.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/reply.hpp"
 #include "transcript/splice.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/reply.hpp"
+#include "transcript/stream/sse.hpp"
 #include "workers/batching/request_fields.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::workers::batching {
 namespace {

@@ -5,11 +5,11 @@
 
 #include <fmt/format.h>
 
+#include "base/scope_exit.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/host_protocol.hpp"
 #include "workers/partition.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::host {
 namespace {

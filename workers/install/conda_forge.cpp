@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "transcript/json/outline.hpp"
-#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/install/github.hpp"
 #include "workers/launch/launch_spec.hpp"

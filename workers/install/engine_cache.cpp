@@ -5,9 +5,9 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 
-#include "workers/files.hpp"
+#include "base/files.hpp"
+#include "base/random_hex.hpp"
 #include "workers/install/commands.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::workers::install {
 namespace {

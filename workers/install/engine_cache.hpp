@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "workers/install/build.hpp"
 
 // The engines on disk:

@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
 #include "workers/download.hpp"
-#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/launch/launch_spec.hpp"
 

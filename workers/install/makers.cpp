@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "workers/files.hpp"
+#include "base/files.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/install/github.hpp"
 

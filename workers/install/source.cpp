@@ -5,8 +5,8 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include "base/files.hpp"
 #include "transcript/json/outline.hpp"
-#include "workers/files.hpp"
 #include "workers/install/commands.hpp"
 #include "workers/install/github.hpp"
 #include "workers/launch/devices.hpp"

@@ -8,7 +8,7 @@
 
 #include <sys/types.h>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace warmline::workers {
 

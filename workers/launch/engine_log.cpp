@@ -9,7 +9,7 @@
 #include <re2/re2.h>
 #include <sys/stat.h>
 
-#include "workers/files.hpp"
+#include "base/files.hpp"
 
 namespace warmline::workers {
 namespace {

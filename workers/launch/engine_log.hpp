@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace warmline::workers {
 

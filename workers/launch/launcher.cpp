@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/files.hpp"
 #include "telemetry/log.hpp"
-#include "workers/files.hpp"
 #include "workers/launch/engine_command.hpp"
 #include "workers/launch/engine_rules.hpp"
 #include "workers/launch/model_file.hpp"

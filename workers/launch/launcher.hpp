@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "config/load.hpp"
+#include "workers/install/hub.hpp"
 #include "workers/launch/devices.hpp"
-#include "workers/launch/hub.hpp"
 #include "workers/launch/launch_spec.hpp"
 
 // From a model's `launch` to what a supervisor is given.

@@ -8,8 +8,8 @@
 #include <re2/re2.h>
 #include <unistd.h>
 
-#include "router/clock.hpp"
-#include "workers/files.hpp"
+#include "base/clock.hpp"
+#include "base/files.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -58,8 +58,8 @@ std::optional<Listener> find_listener(std::uint16_t port) {
     if (!holds_socket(process, sockets.front())) continue;
     const std::optional<std::uint64_t> ticks = start_ticks(read_file(process / "stat"));
     if (!ticks) break;
-    const router::Seconds uptime(std::strtod(read_file("/proc/uptime").c_str(), nullptr));
-    const router::Seconds after_boot(static_cast<double>(*ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK)));
+    const Seconds uptime(std::strtod(read_file("/proc/uptime").c_str(), nullptr));
+    const Seconds after_boot(static_cast<double>(*ticks) / static_cast<double>(::sysconf(_SC_CLK_TCK)));
     Listener listener{.folder = process, .started = unix_now() - uptime + after_boot};
     const std::string command = read_file(process / "cmdline");
     for (const auto word : command | std::views::split('\0')) listener.command.emplace_back(word.begin(), word.end());

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "router/time.hpp"
+#include "base/time.hpp"
 
 // Finds the local process behind an attached engine's port, in Linux's /proc.
 namespace warmline::workers {
@@ -15,7 +15,7 @@ namespace warmline::workers {
 struct Listener {
   std::filesystem::path folder;  // in /proc
   std::vector<std::string> command;
-  router::Seconds started{};  // Unix time
+  Seconds started{};  // Unix time
 
   // Where this process finds the file that the listener knows by that name.
   [[nodiscard]] std::filesystem::path sees(const std::filesystem::path& name) const {

@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include "base/descriptor.hpp"
 #include "config/text.hpp"
-#include "workers/descriptor.hpp"
 
 namespace warmline::workers {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "workers/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace warmline::workers {
 

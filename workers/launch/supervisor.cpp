@@ -11,7 +11,9 @@
 
 #include <spdlog/spdlog.h>
 
-#include "workers/files.hpp"
+#include "base/files.hpp"
+#include "base/private_dir.hpp"
+#include "base/random_hex.hpp"
 #include "workers/http_client.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
@@ -19,8 +21,6 @@
 #include "workers/launch/engine_log.hpp"
 #include "workers/launch/engine_rules.hpp"
 #include "workers/launch/reserved_port.hpp"
-#include "workers/private_dir.hpp"
-#include "workers/random_hex.hpp"
 
 namespace warmline::workers {
 namespace {

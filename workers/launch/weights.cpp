@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Processes and files get their times from clocks that tick at 100 Hz or faster.
-constexpr router::Seconds clock_tolerance{0.02};
+constexpr Seconds clock_tolerance{0.02};
 
 std::vector<std::string> values_of(const Listener& engine, std::initializer_list<std::string_view> flags) {
   std::vector<std::string> values;

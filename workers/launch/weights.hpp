@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "router/time.hpp"
+#include "base/time.hpp"
 
 namespace warmline::workers {
 
@@ -15,7 +15,7 @@ struct StampedFile {
   std::filesystem::path path;
   std::string stamp;  // changes with any write, since no program can set a file's change time
   std::uint64_t bytes = 0;
-  router::Seconds changed{};
+  Seconds changed{};
 
   // Nothing unless it is a plain file that can be read.
   static std::optional<StampedFile> of(const std::filesystem::path& path);

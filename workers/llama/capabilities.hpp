@@ -6,7 +6,7 @@
 #include <string>
 
 #include "router/fleet.hpp"
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 #include "transcript/splice.hpp"
 #include "workers/snapshots/identities.hpp"
 

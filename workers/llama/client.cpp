@@ -10,7 +10,7 @@
 #include "config/percent.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
-#include "transcript/sse.hpp"
+#include "transcript/stream/sse.hpp"
 
 namespace warmline::workers::llama {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
-#include "transcript/reply.hpp"
 #include "transcript/splice.hpp"
+#include "transcript/stream/reply.hpp"
 #include "transcript/tokens.hpp"
 #include "workers/http_client.hpp"
 #include "workers/snapshots/moved.hpp"

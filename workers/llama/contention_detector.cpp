@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
 #include "telemetry/log.hpp"
 
 namespace warmline::workers::llama {
@@ -10,7 +10,7 @@ namespace {
 
 // One request by hand is no rival.
 constexpr std::size_t convincing_traces = 3;
-constexpr router::Seconds trace_memory = std::chrono::minutes(1);
+constexpr Seconds trace_memory = std::chrono::minutes(1);
 // An engine whose /slots is read every second never notices that a client has left.
 constexpr std::size_t checks_per_look = 3;
 constexpr auto look_timeout = std::chrono::seconds(1);
@@ -30,7 +30,7 @@ bool ContentionDetector::update() {
   if (engine_.endpoint->launched.supervisor && !engine_.endpoint->config.api_key.empty()) return false;
   const std::size_t foreign = ++checks_ % checks_per_look == 0 ? count_foreign_tasks() : 0;
   const std::size_t found = foreign + surprises_.exchange(0);
-  const router::Seconds now = unix_now();
+  const Seconds now = unix_now();
   if (foreign > 0) foreign_task_seen_ = now;
   traces_.insert(traces_.end(), std::min(found, convincing_traces), now);
   while (!traces_.empty() && (traces_.size() > convincing_traces || now - traces_.front() > trace_memory))
@@ -95,7 +95,7 @@ std::size_t ContentionDetector::count_foreign_tasks() {
   return found;
 }
 
-void ContentionDetector::declare(router::Seconds now) {
+void ContentionDetector::declare(Seconds now) {
   const Replicas& replicas = engine_.services.replicas;
   if (replicas.valkey == nullptr) return;
   // Without a name for its process, only an address beyond loopback means the same engine to every replica.

@@ -27,12 +27,12 @@ class ContentionDetector {
 
  private:
   // Stays equal for as long as this proxy sends a slot nothing.
-  using Stamp = std::tuple<std::uint64_t, router::Seconds, bool, bool, std::size_t>;
+  using Stamp = std::tuple<std::uint64_t, Seconds, bool, bool, std::size_t>;
   using Stamps = std::vector<std::optional<Stamp>>;  // by slot; nothing for one that is not watched now
 
   [[nodiscard]] Stamps stamps() const;
   std::size_t count_foreign_tasks();
-  void declare(router::Seconds now);
+  void declare(Seconds now);
 
   const Engine& engine_;
   const Client& client_;
@@ -42,10 +42,10 @@ class ContentionDetector {
   std::size_t checks_ = 0;
   Stamps stamps_;
   std::vector<std::optional<std::size_t>> tasks_;
-  std::deque<router::Seconds> traces_;
-  router::Seconds foreign_task_seen_{};
-  router::Seconds seen_until_{};
-  router::Seconds declared_until_{};
+  std::deque<Seconds> traces_;
+  Seconds foreign_task_seen_{};
+  Seconds seen_until_{};
+  Seconds declared_until_{};
 };
 
 }  // namespace warmline::workers::llama

@@ -5,8 +5,10 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/clock.hpp"
+#include "base/random_hex.hpp"
+#include "base/scope_exit.hpp"
 #include "config/percent.hpp"
-#include "router/clock.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/digest.hpp"
@@ -18,8 +20,6 @@
 #include "workers/llama/slot_probe.hpp"
 #include "workers/llama/slot_runner.hpp"
 #include "workers/llama/template_probe.hpp"
-#include "workers/random_hex.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -28,7 +28,7 @@ constexpr std::string_view probe_text =
     "Seven quiet ferries cross the fjord at 4:15, while def f(x): return x**2 + 1. Naïve 東京 owls ask: why?";
 constexpr Reading router_role{"/props", "role"};
 constexpr auto render_timeout = std::chrono::minutes(2);
-constexpr router::Seconds longest_save_trial_interval = std::chrono::minutes(1);
+constexpr Seconds longest_save_trial_interval = std::chrono::minutes(1);
 
 std::string short_hash(std::string_view text) { return Hasher("warmline profile")(text).hex(); }
 

@@ -59,8 +59,8 @@ class LlamaEngine final : public Engine {
   mutable std::atomic<bool> has_several_users_ = false;
   bool shaped_for_tenants_ = false;
   bool can_save_ = false;
-  router::Seconds next_save_trial_{};
-  router::Seconds save_trial_interval_{0.25};
+  Seconds next_save_trial_{};
+  Seconds save_trial_interval_{0.25};
 };
 
 }  // namespace warmline::workers::llama

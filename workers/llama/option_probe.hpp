@@ -1,6 +1,6 @@
 #pragma once
 
-#include "transcript/option_rules.hpp"
+#include "transcript/keys/option_rules.hpp"
 #include "workers/llama/client.hpp"
 
 namespace warmline::workers::llama {

@@ -6,9 +6,9 @@
 
 #include <fmt/format.h>
 
+#include "base/scope_exit.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/llama/media.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
 namespace {

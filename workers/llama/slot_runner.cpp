@@ -1,10 +1,10 @@
 #include "workers/llama/slot_runner.hpp"
 
-#include "router/clock.hpp"
-#include "router/deferral.hpp"
+#include "base/clock.hpp"
+#include "base/scope_exit.hpp"
+#include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers::llama {
 namespace {

@@ -11,9 +11,9 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "workers/descriptor.hpp"
-#include "workers/private_dir.hpp"
-#include "workers/random_hex.hpp"
+#include "base/descriptor.hpp"
+#include "base/private_dir.hpp"
+#include "base/random_hex.hpp"
 
 namespace warmline::workers {
 namespace {

@@ -8,9 +8,9 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "base/clock.hpp"
+#include "base/descriptor.hpp"
 #include "config/config.hpp"
-#include "router/clock.hpp"
-#include "workers/descriptor.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -97,7 +97,7 @@ std::optional<Key> Identities::inherited(const Loaded& loaded, Key version) {
   const Key old = Digest(hasher_).add(loaded.behaviour).add(loaded.launch).key();
   if (const std::string heir = store_.note(old); !heir.empty())
     return heir == version.hex() ? std::optional(old) : std::nullopt;
-  router::Seconds since = loaded.weights.files.empty() && !loaded.is_known ? unix_now() : router::Seconds();
+  Seconds since = loaded.weights.files.empty() && !loaded.is_known ? unix_now() : Seconds();
   for (const StampedFile& file : loaded.weights.files) since = std::max(since, file.changed);
   std::vector<router::Snapshot> saved = store_.snapshots();
   std::erase_if(saved, [&](const router::Snapshot& snapshot) { return snapshot.identity != old; });

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "base/pool.hpp"
 #include "router/store/fleet_store.hpp"
 #include "workers/launch/weights.hpp"
-#include "workers/pool.hpp"
 
 namespace warmline::workers {
 

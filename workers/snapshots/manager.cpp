@@ -4,12 +4,12 @@
 
 #include <sys/stat.h>
 
-#include "router/clock.hpp"
+#include "base/clock.hpp"
+#include "base/descriptor.hpp"
+#include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
-#include "workers/descriptor.hpp"
 #include "workers/http_client.hpp"
-#include "workers/scope_exit.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 using router::Reason;
 using router::Snapshot;
 
-constexpr router::Seconds time_aside = std::chrono::minutes(1);
+constexpr Seconds time_aside = std::chrono::minutes(1);
 
 bool others_can_write(const std::filesystem::path& dir) {
   struct stat status{};
@@ -180,7 +180,7 @@ void SnapshotManager::save(Snapshot snapshot, std::size_t worker, const Transfer
   double waited_s = 0;
   if (!write_file(snapshot, write, waited_s)) return;
   if (!enter(snapshot)) return;
-  scheduler_.observe_file(worker, {snapshot.position, router::Seconds(watch.seconds() - waited_s)});
+  scheduler_.observe_file(worker, {snapshot.position, Seconds(watch.seconds() - waited_s)});
   failing_ = false;
   report_moved("save", snapshot, watch.seconds());
 }
@@ -209,7 +209,7 @@ std::optional<Reason> SnapshotManager::restore(const Snapshot& snapshot, std::si
     return Reason::restore_failed;
   }
   // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
-  scheduler_.observe_file(worker, {snapshot.position, router::Seconds(verify_s + watch.seconds() - moved.waited_s)});
+  scheduler_.observe_file(worker, {snapshot.position, Seconds(verify_s + watch.seconds() - moved.waited_s)});
   if (const auto used = scheduler_.resumed_snapshot(snapshot.key)) store_.put_snapshot(*used);
   report_moved("restore", snapshot, verify_s + watch.seconds());
   return std::nullopt;
@@ -238,7 +238,7 @@ void SnapshotManager::erase(const std::vector<Key>& given_up) {
 }
 
 void SnapshotManager::review_aside() {
-  const router::Seconds now = unix_now();
+  const Seconds now = unix_now();
   std::vector<Key> given_up;
   std::erase_if(aside_, [&](const auto& entry) {
     const auto& [snapshot, until] = entry.second;

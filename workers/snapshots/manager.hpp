@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "config/config.hpp"
-#include "router/scheduler.hpp"
+#include "router/queue/scheduler.hpp"
 #include "router/store/index.hpp"
 #include "telemetry/metrics.hpp"
 #include "workers/model_settings.hpp"
@@ -63,7 +63,7 @@ class SnapshotManager {
  private:
   struct Aside {
     router::Snapshot snapshot;
-    router::Seconds until;
+    Seconds until;
   };
 
   void load();

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.e2e.lab import CACHE
+from tests.helpers.lab import CACHE
 
 NODE = CACHE.expanduser() / "node" / "bin" / "node"
 MODULES = CACHE.expanduser() / "npm" / "sdks" / "node_modules"

@@ -1,0 +1,109 @@
+#include "proxy/models/discovery.hpp"
+
+#include <array>
+#include <fstream>
+#include <sstream>
+
+#include <netdb.h>
+#include <sys/socket.h>
+
+#include "base/typed_text.hpp"
+#include "config/load.hpp"
+#include "config/text.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr std::uintmax_t max_file_bytes = config::mib;
+
+std::vector<config::Url> resolve(const config::Url& name) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(name.address.host.c_str(), nullptr, &hints, &first); error != 0)
+    throw std::runtime_error(gai_strerror(error));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<config::Url> v4;
+  std::vector<config::Url> v6;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    std::array<char, NI_MAXHOST> host{};
+    if (getnameinfo(entry->ai_addr, entry->ai_addrlen, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+      continue;
+    (entry->ai_family == AF_INET ? v4 : v6).emplace_back(name).address.host = host.data();
+  }
+  // A machine with an address of each family would join twice.
+  return v4.empty() ? v6 : v4;
+}
+
+std::string read_list(const std::filesystem::path& file) {
+  const std::uintmax_t size = std::filesystem::file_size(file);
+  if (size > max_file_bytes) throw std::runtime_error("it is larger than 1 MiB");
+  std::string bytes(size, '\0');
+  if (!std::ifstream(file, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(size)))
+    throw std::runtime_error("it cannot be read");
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<config::Url> parse_worker_list(std::string_view bytes) {
+  const std::string text = with_plain_lines(bytes);
+  if (text.empty())
+    throw std::runtime_error("it is empty, as if half written; to list no worker, leave a comment in it");
+  std::istringstream lines(text);
+  std::vector<config::Url> urls;
+  std::size_t number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    const std::string_view url = config::trim(std::string_view(line).substr(0, line.find('#')));
+    // In UTF-16, even a comment's line would be misread.
+    if (!is_utf8_text(url) || line.find('\0') != std::string::npos) throw std::runtime_error(not_utf8_text);
+    try {
+      if (!url.empty()) urls.push_back(config::parse_url(url));
+    } catch (const config::ConfigError& error) {
+      throw std::runtime_error(fmt::format("line {}: {}", number, error.what()));
+    }
+  }
+  return urls;
+}
+
+void Discovery::operator()() {
+  const bool by_dns = source_.file.empty();
+  std::string trouble;
+  try {
+    const std::string bytes = by_dns ? "" : read_list(source_.file);
+    Urls listed;
+    for (const config::Url& url : by_dns ? resolve(source_.dns) : parse_worker_list(bytes))
+      listed.emplace(url.text(), url);
+    apply(listed);
+    if (!is_utf8_text(bytes)) trouble = fmt::format("has read its workers, but {}", not_utf8_text);
+  } catch (const std::runtime_error& error) {
+    trouble = fmt::format("failed, and keeps its {} workers: {}", added_.size(), error.what());
+    metrics_.add(metric::discovery_failures, {model_.name()});
+  }
+  if (std::exchange(logged_, trouble) == trouble || trouble.empty()) return;
+  log::warn("discovery from {} {}", by_dns ? source_.dns.address.host : source_.file.string(), trouble);
+}
+
+void Discovery::apply(const Urls& listed) {
+  // One that an operator removed joins again, since it is still listed.
+  std::erase_if(added_, [&](const auto& entry) {
+    if (entry.second->membership == Membership::removed) return true;
+    if (listed.contains(entry.first)) return false;
+    log::info("worker {} is no longer listed", entry.second->name());
+    fleet_.remove(*entry.second);
+    return true;
+  });
+  for (const auto& [text, url] : listed) {
+    if (added_.contains(text)) continue;
+    try {
+      const config::Worker worker{url, source_.engine, source_.api_key, source_.model, source_.ca_file, source_.duties};
+      log::info("worker {} was discovered", added_.emplace(text, fleet_.attach(model_, worker)).first->second->name());
+    } catch (const Error& error) {
+      if (error.status() != 409) throw;  // the model has it from the config or another source
+    }
+  }
+}
+
+}  // namespace warmline::proxy

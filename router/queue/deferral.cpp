@@ -1,0 +1,68 @@
+#include "router/queue/deferral.hpp"
+
+namespace warmline::router {
+namespace {
+
+// How long a request yields to conversations that come straight back, per second that replacing one would take.
+constexpr double linger_per_swap = 8;
+constexpr double hold_per_swap = 4;
+// With less before it, work is sent on, so that the engine does not run dry.
+constexpr Seconds least_backlog{0.4};
+// Shorter work may keep passing a held request, which without this bound would starve.
+constexpr Seconds longest_holding{120};
+// Half of the default time in the queue. A wait that might have to be longer is not begun.
+constexpr Seconds longest_block_wait{300};
+
+}  // namespace
+
+// An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
+// Nothing is held back from what may be a whole fleet.
+bool Deferral::behind_prefill(const Choice& choice) const {
+  const Worker& worker = fleet.workers[choice.worker];
+  const Rank& rank = worker.ranks[choice.rank];
+  const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
+  // A stream's first token corrects a guessed speed at once.
+  const bool is_timed = worker.speeds.prefill.measured() || request.streams;
+  return fleet.terms.holding && choice.estimate.work > hesitation && rank.workload.backlog(fleet.now) > least_backlog &&
+         is_one_engine && is_timed && waited < longest_holding;
+}
+
+// Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
+// to a part of the engine's time, however many wait.
+bool Deferral::for_working_set(const Choice& choice) const {
+  const Worker& worker = fleet.workers[choice.worker];
+  const auto waiting = static_cast<double>(1 + worker.ranks[choice.rank].claims.count);
+  return waited < std::min(request.max_hold, hold_per_swap * waiting * choice.estimate.work);
+}
+
+// Agents often send their next turn at once. A moment's wait then spares moving their state out and in again.
+bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
+  const double chance = fleet.arrivals.straight_back();
+  if (!fleet.terms.lingering || chance < 0.5 || destroyed == 0 || waited >= patience) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const Frontier& frontier = worker.slots[*choice.slot].frontier;
+  const Seconds swap =
+      worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
+  return fleet.now - frontier.used < Arrivals::moment && chance * swap > Arrivals::moment / 4 &&
+         waited < linger_per_swap * swap;
+}
+
+// While another request prefills and saves a shared block, this one need not prefill it too. The save may fail, so
+// the wait is bounded by the prefill that it spares.
+bool Deferral::for_block(const Choice& choice, std::span<const Match> matches) const {
+  const std::vector<Mark>& marks = choice.plan.marks;
+  const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
+  if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
+  const Worker& worker = fleet.workers[choice.worker];
+  const auto saves_it = [&](Match match) {
+    const auto [w, s] = where(match);
+    const Slot& slot = fleet.workers[w].slots[s];
+    return match.shared >= request.block_end && slot.saves_block && slot.phase == Phase::serving &&
+           fleet.workers[w].shape.identity == worker.shape.identity;
+  };
+  const PrefillCurve& curve = worker.speeds.prefill;
+  const Seconds bound = curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience;
+  return bound <= longest_block_wait && waited < bound && std::ranges::any_of(matches, saves_it);
+}
+
+}  // namespace warmline::router

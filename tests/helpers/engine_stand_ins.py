@@ -1,0 +1,184 @@
+"""Stand-ins for the engines that manage their own cache, written from their docs and source (see docs/engines.md).
+
+Each has its engine's routes, usage fields, framing and refusals, and a prefix cache in which a byte is a token.
+"""
+
+import json
+import os.path
+
+from tests.helpers.stand_in import Call, StandIn, chunk
+
+CONTEXT = 40960
+
+
+def error(message, **fields):
+    return {"error": {"message": message, "type": "invalid_request_error"} | fields}
+
+
+class EngineCall(Call):
+    def is_refused(self):
+        engine = self.server.worker
+        allowed = self.path in engine.keyless or self.headers["Authorization"] == f"Bearer {engine.key}"
+        if engine.key and not allowed:
+            self.send_json(error(f"bad key: {self.headers['Authorization']}"), 401)
+        return engine.key and not allowed
+
+    def do_GET(self):  # noqa: N802 (the base class names it)
+        engine = self.server.worker
+        engine.gets.append(self.path)
+        if not self.is_refused():
+            page = engine.pages.get(self.path, 404)
+            self.send_json(*((b"", page) if isinstance(page, int) else (page,)))
+
+    def do_POST(self):  # noqa: N802 (the base class names it)
+        if self.path != "/tokenize":
+            return super().do_POST()
+        self.rfile.read(int(self.headers["Content-Length"]))
+        return self.send_json(error("no such route"), 404)
+
+    def end_headers(self):
+        if self.server.worker.closes:
+            self.send_header("Connection", "close")
+        super().end_headers()
+
+    def send_stream(self, events):
+        """An engine that closes each connection also ends its streams that way, with no chunked framing."""
+        text = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        if self.server.worker.closes:
+            self.end_headers()
+            self.wfile.write(f": prefill\n\n{text}".encode())
+        else:
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            self.wfile.write(f"{len(text):x}\r\n{text}\r\n0\r\n\r\n".encode())
+
+
+class Generic(StandIn):
+    """A strict OpenAI-compatible server."""
+
+    handler = EngineCall
+    engine, owner, served = "openai", "acme", "acme/large"
+    context_field = "context_window"
+    keyless = ("/health", "/ready")
+    closes = always_sends_usage = takes_any_name = takes_salt = False
+    counts = True
+
+    def __init__(self, key=None, **options):
+        self.key, self.gets, self.cache = key, [], []
+        self.message = {"role": "assistant", "content": "Fine.\n"}
+        super().__init__(self.answer, **options)
+        self.pages = self.routes()
+        self.list_models(self.served)
+
+    def routes(self):
+        return {}
+
+    def list_models(self, *names):
+        entry = {"object": "model", "owned_by": self.owner}
+        entry |= {self.context_field: CONTEXT} if self.context_field else {}
+        self.pages["/v1/models"] = {"object": "list", "data": [entry | {"id": name} for name in names]}
+
+    def knows(self, name):
+        return self.takes_any_name or name in [entry["id"] for entry in self.pages["/v1/models"]["data"]]
+
+    def cached_fields(self, cached):
+        return {"prompt_tokens_details": {"cached_tokens": cached}}
+
+    def refuse_length(self, call):
+        call.send_json(error(f"This model's maximum context length is {CONTEXT} tokens.", code=400), 400)
+
+    def answer(self, call):
+        body = call.body
+        prompt = json.dumps([body.get("cache_salt"), *body["messages"]])[:-1]
+        if call.is_refused():
+            return None
+        if not self.knows(body["model"]):
+            return call.send_json(error(f"no model {body['model']}"), 404)
+        if "cache_salt" in body and not self.takes_salt:
+            return call.send_json(error("unknown field cache_salt"), 400)
+        if len(prompt) > CONTEXT:
+            return self.refuse_length(call)
+        shared = (len(os.path.commonprefix([prompt, held])) for held in self.cache)  # noqa: RUF071 (text, not paths)
+        cached = max(shared, default=0) // 16 * 16
+        self.cache.append(f"{prompt}, {json.dumps(self.message)}")
+        usage = {"prompt_tokens": len(prompt), "completion_tokens": 2, "total_tokens": len(prompt) + 2}
+        usage |= self.cached_fields(cached) if self.counts else {}
+        if not body.get("stream"):
+            return call.reply(usage, **self.message)
+        events = [chunk({"role": "assistant"}), chunk(self.message), chunk({}, "stop")]
+        if self.always_sends_usage or body.get("stream_options", {}).get("include_usage"):
+            events.append(chunk({}) | {"choices": [], "usage": usage})
+        return call.send_stream(events)
+
+
+class Vllm(Generic):
+    engine, owner, served = "vllm", "vllm", "Qwen/Qwen3-8B"
+    context_field, takes_salt = "max_model_len", True
+
+    def routes(self):
+        return {"/health": 200, "/version": {"version": "0.35.0"}}
+
+
+class Sglang(Generic):
+    engine, owner, served = "sglang", "sglang", "Qwen/Qwen3-32B"
+    context_field, takes_salt, takes_any_name = "max_model_len", True, True
+
+    def routes(self):
+        return {"/health": 200, "/ready": 200}
+
+    def cached_fields(self, cached):
+        return {"prompt_tokens_details": {"cached_tokens": cached} if cached else None}
+
+    def refuse_length(self, call):
+        message = f"The input (50000 tokens) is longer than the model's context length ({CONTEXT} tokens)."
+        call.send_json({"object": "error", "message": message, "code": 400}, 400)
+
+
+class Ds4(Generic):
+    engine, owner, served = "ds4", "ds4.c", "deepseek-v4-flash"
+    context_field, closes, takes_any_name = "context_length", True, True
+
+    def refuse_length(self, call):
+        call.send_json(error("too long", code="context_length_exceeded", n_prompt_tokens=50000, n_ctx=CONTEXT), 400)
+
+
+class Lucebox(Generic):
+    engine, owner, served = "lucebox", "dflash", "luce"
+    context_field = "context_length"
+    closes = always_sends_usage = takes_any_name = True
+
+    def routes(self):
+        props = {"default_generation_settings": {"n_ctx": CONTEXT}, "server": {"version": "0.0.0+cpp"}}
+        props |= {"daemon": {"alive": True}, "pflash": {"enabled": False, "mode": "off"}}
+        return {"/health": {"status": "ok"}, "/props": props}
+
+    def cached_fields(self, cached):
+        return {"timings": {"prefill_ms": 40.0, "cached_prefix_tokens": cached}}
+
+
+class TensorFold(Generic):
+    engine, owner, served = "tensorfold", "tensorfold", "Qwen3.8-27B"
+    context_field = "max_model_len"
+
+    def routes(self):
+        return {"/health": {"status": "ok", "version": "1.0.7"}}
+
+    def refuse_length(self, call):
+        refusal = error(f"This server's maximum context length is {CONTEXT} tokens", code="context_length_exceeded")
+        call.send_stream([refusal]) if call.body.get("stream") else call.send_json(refusal, 400)
+
+
+class Ollama(Generic):
+    engine, owner, served = "ollama", "library", "qwen3:8b"
+    context_field, counts = None, False
+
+    def routes(self):
+        return {"/api/version": {"version": "0.24.0"}, "/api/ps": {"models": []}}
+
+    def knows(self, name):
+        return super().knows(name) or super().knows(f"{name}:latest")
+
+
+ENGINES = [Vllm, Sglang, Ds4, Lucebox, TensorFold, Ollama, Generic]

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/worker_models.hpp"
+
+namespace warmline::cli {
+
+// The flags of `warmline serve`. Those that a config file has too win over it.
+struct ServeOptions {
+  std::string config;
+  std::string model;
+  std::string models_dir;
+  std::optional<std::size_t> max_models;
+  std::vector<std::string> workers;
+  std::string name;
+  std::optional<std::size_t> replicas;
+  std::optional<std::size_t> slots;
+  std::string context;
+  std::string engine;
+  std::string listen;
+  std::string admin_listen;
+  std::string data_dir;
+
+  // The models are whatever the workers list.
+  [[nodiscard]] bool follows_workers() const { return !workers.empty() && model.empty() && name.empty(); }
+  // These throw config::ConfigError. `listed` is for such workers.
+  [[nodiscard]] std::vector<config::Url> worker_urls() const;
+  [[nodiscard]] config::Config to_config(const WorkerModels& listed) const;
+  // Fetches the bundled engine if there is no engine at all, and nothing else stands in the way. Throws
+  // std::runtime_error.
+  void install_missing_engine(const config::Config& made) const;
+};
+
+}  // namespace warmline::cli
