@@ -62,4 +62,22 @@ void Pool::wind_down() {
 
 bool Pool::is_stopping() const { return state_->stopping; }
 
+void Lane::post(Pool& pool, std::size_t max_threads, std::function<void()> job) {
+  const std::scoped_lock posting(state_->mutex);
+  state_->jobs.push_back(std::move(job));
+  if (state_->threads >= max_threads) return;
+  ++state_->threads;
+  pool.post([state = state_] {
+    std::unique_lock lock(state->mutex);
+    while (!state->jobs.empty()) {
+      std::function<void()> next = std::move(state->jobs.front());
+      state->jobs.pop_front();
+      lock.unlock();
+      std::exchange(next, nullptr)();
+      lock.lock();
+    }
+    --state->threads;
+  });
+}
+
 }  // namespace warmline

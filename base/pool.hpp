@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 namespace warmline {
 
@@ -23,6 +25,21 @@ class Pool {
  private:
   struct State;
   std::unique_ptr<State> state_;
+};
+
+// Bounds the threads that one source of jobs takes. The other jobs wait in order, and hold no thread. Thread-safe.
+class Lane {
+ public:
+  // The job must not throw. It may outlive the lane.
+  void post(Pool& pool, std::size_t max_threads, std::function<void()> job);
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::deque<std::function<void()>> jobs;
+    std::size_t threads = 0;
+  };
+  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 }  // namespace warmline

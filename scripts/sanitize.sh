@@ -26,7 +26,7 @@ for kind in "${kinds[@]}"; do
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_damaged_file_is_deleted_and_the_turn_runs_cold)
   end_to_end+=('tests/e2e/test_snapshots.py::test_concurrent_equals_solo[hybrid-True]')
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_stream_is_kept_alive_while_its_snapshot_is_restored)
-  units=(workers_test proxy_test)
+  units=(base_test workers_test proxy_test)
   if [[ $kind == address ]]; then
     end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)
     units+=(transcript_test config_test router_test tools_test)

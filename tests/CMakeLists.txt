@@ -3,7 +3,7 @@ find_package(benchmark REQUIRED)
 include(GoogleTest)
 
 # One test program per library, from the folder that mirrors it.
-foreach(library IN ITEMS transcript config router workers proxy tools)
+foreach(library IN ITEMS base transcript config router workers proxy tools)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${library}/*.cpp)
   if(sources AND TARGET warmline_${library})
     add_executable(${library}_test ${sources})

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "base/pool.hpp"
 #include "base/time.hpp"
 
 namespace warmline::proxy {
@@ -26,12 +27,12 @@ class Places {
   std::atomic<std::size_t> taken_ = 0;
 };
 
-// What one tenant has used of its limits, each of which is off at 0. Thread-safe, without a lock.
+// What one tenant has used of its limits, each of which is off at 0. Thread-safe.
 class Quota {
  public:
   Places open;           // requests under way
   Places token_waiters;  // of those, the ones that wait for tokens
-  Places fetches;        // and the ones that fetch linked media
+  Lane fetches;          // of linked media
 
   // A token bucket, kept as the time at which it is full again. Returns the wait for a token, or zero if it took one.
   [[nodiscard]] Seconds take(std::size_t per_minute, std::size_t burst, Seconds now) {

@@ -88,7 +88,8 @@ Loader::SharedEntry Loader::entry_of(const SharedModel& model) {
   return entry;
 }
 
-std::unique_ptr<Loader::Claim> Loader::claim(const SharedModel& model, std::function<void()> decided) {
+std::unique_ptr<Loader::Claim> Loader::claim(const SharedModel& model, std::string_view tenant,
+                                             std::function<void()> decided) {
   if (!model->config().launch) return nullptr;
   std::unique_ptr<Claim> claim;  // outlives the lock
   const std::scoped_lock lock(mutex_);
@@ -97,10 +98,15 @@ std::unique_ptr<Loader::Claim> Loader::claim(const SharedModel& model, std::func
   const bool serves = entry->serves();
   if (!serves && std::ranges::any_of(*model->workers(), stands_in)) return nullptr;
   std::size_t waiting = 0;
-  for (const SharedEntry& each : entries_) waiting += each->waiting.size();
-  if (!serves && waiting >= std::max<std::size_t>(settings_->limits.queue, 1))
+  std::size_t own = 0;
+  for (const SharedEntry& each : entries_) {
+    waiting += each->waiting.size();
+    own += static_cast<std::size_t>(std::ranges::count(each->waiting, tenant, &Claim::tenant_));
+  }
+  if (!serves && waiting > 0 && queue_limit(*settings_).is_reached(waiting, own))
     throw Error(429, "queue_full", "the model is not loaded, and the queue is full");
   claim = std::make_unique<Claim>(*this, entry, std::move(decided));
+  claim->tenant_ = tenant;
   entry->waiting.push_back(claim.get());
   entry->is_parked = false;
   serves ? answer(*entry, std::nullopt) : review();

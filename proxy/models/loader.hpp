@@ -5,6 +5,10 @@
 
 namespace warmline::proxy {
 
+inline router::QueueLimit queue_limit(const config::Config& config) {
+  return {config.limits.queue, config.tenants.size() > 1};
+}
+
 // Loads and unloads the launched models, as loading_plan decides, and lets their requests wait. Thread-safe.
 class Loader {
   struct Entry;
@@ -29,6 +33,7 @@ class Loader {
     std::shared_ptr<Entry> entry_;
     std::function<void()> decided_;
     Seconds since_;
+    std::string tenant_;
     std::optional<Error> refusal_;
     std::atomic<bool> is_waiting_ = true;
     bool is_granted_ = false;
@@ -42,7 +47,8 @@ class Loader {
 
   // Null if the request needs nothing loaded. `decided` runs on any thread, under a lock, when the wait ends. Throws
   // Error (429) if too many wait.
-  [[nodiscard]] std::unique_ptr<Claim> claim(const SharedModel& model, std::function<void()> decided);
+  [[nodiscard]] std::unique_ptr<Claim> claim(const SharedModel& model, std::string_view tenant,
+                                             std::function<void()> decided);
 
   // An operator's orders, which return at once. They throw Error (409) for a model that is not launched.
   void load(const SharedModel& model);

@@ -74,7 +74,8 @@ class Model {
   const std::shared_ptr<workers::ModelSettings> settings;
   const std::size_t index;                // in the scheduler
   std::atomic<std::size_t> requests = 0;  // that have chosen it
-  std::atomic<bool> is_retired = false;   // a reload has removed it
+  mutable Lane engine_calls;
+  std::atomic<bool> is_retired = false;  // a reload has removed it
 
  private:
   mutable std::mutex mutex_;

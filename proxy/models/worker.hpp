@@ -22,6 +22,8 @@ enum class Membership : std::uint8_t {
 // The proxy's side of one worker: how to reach it, and what is known of it. Thread-safe.
 class Worker {
  public:
+  static constexpr std::size_t usual_calls = 16;  // at once, to describe prompts
+
   // `trust` is null for plain HTTP.
   Worker(std::shared_ptr<workers::Endpoint> place, std::shared_ptr<const http::TlsContext> trust)
       : endpoint(std::move(place)), tls(std::move(trust)) {
@@ -53,6 +55,7 @@ class Worker {
   std::atomic<std::uint64_t> restarts = 0;
   std::atomic<std::uint64_t> ejections = 0;
   std::atomic<std::uint64_t> attempts = 0;
+  std::atomic<std::size_t> calls = 0;       // under way, to describe prompts
   std::atomic<std::uint64_t> errors = 0;    // attempts that failed through it
   std::atomic<bool> checked = false;        // at least once, whatever came of it
   std::atomic<bool> restarting = false;     // a new process answers, and is being probed

@@ -9,10 +9,11 @@ void ModelChoice::take(const SharedModel& model) {
   use_.emplace(model);
 }
 
-http::Task<> ModelChoice::load(Waiting& waiting, Loader& loader, const Health& health, config::Duration limit) {
-  if (!claim_ && model()->config().launch) claim_ = co_await waiting.load(loader, model(), limit);
+http::Task<> ModelChoice::load(Waiting& waiting, Loader& loader, const Health& health, std::string_view tenant,
+                               const config::Config& config) {
+  if (!claim_ && model()->config().launch) claim_ = co_await waiting.load(loader, model(), tenant, config);
   const auto wake = [&] { health.wake(*model(), waiting.cancelled()); };
-  if (Health::may_sleep(*model())) co_await waiting.offload(wake);
+  if (Health::may_sleep(*model())) co_await waiting.call_engines(*model(), wake);
 }
 
 bool ModelChoice::fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant) {

@@ -12,7 +12,8 @@ class ModelChoice {
   [[nodiscard]] const SharedModel& model() const { return use_.value().model; }
 
   // Waits until it is loaded, by warmline or by its server. Throws Error.
-  http::Task<> load(Waiting& waiting, Loader& loader, const Health& health, config::Duration limit);
+  http::Task<> load(Waiting& waiting, Loader& loader, const Health& health, std::string_view tenant,
+                    const config::Config& config);
   // After a failure: takes the model's fallback if it has no worker. No model is taken twice.
   [[nodiscard]] bool fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant);
   // The request needs its engine no more.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/scope_exit.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 
 namespace warmline::proxy {
@@ -45,20 +46,20 @@ bool can_be_assembled(json::Value body) {
       [&](const char* field) { return body[field] && body[field].raw() != "false"; });
 }
 
-// The engines that are up: the conversation's own first, then the rest in turn.
-std::vector<std::shared_ptr<Engine>> engines_for(const Model& model, const router::RouteRequest& route) {
+// The workers that are up: the conversation's own first, then the rest in turn. One that is behind with its calls comes
+// last, since it may hang.
+std::vector<SharedWorker> workers_for(const Model& model, const router::RouteRequest& route) {
   static std::atomic<std::size_t> turn = 0;
-  std::vector<std::shared_ptr<Engine>> found;
-  const Model::Workers members = model.workers();
-  for (const SharedWorker& worker : *members) {
-    if (worker->is_up() && std::ranges::count(route.avoid, worker->endpoint->index) == 0)
-      found.push_back(worker->engine());
-  }
+  std::vector<SharedWorker> found = *model.workers();
+  std::erase_if(found, [&](const SharedWorker& worker) {
+    return !worker->is_up() || std::ranges::count(route.avoid, worker->endpoint->index) > 0;
+  });
   if (found.empty()) return found;
-  const auto is_home = [&](const auto& engine) { return route.continues && engine->endpoint->id == route.affinity; };
+  const auto is_home = [&](const auto& worker) { return route.continues && worker->endpoint->id == route.affinity; };
   const auto home = std::ranges::find_if(found, is_home);
   std::ranges::rotate(found,
                       home != found.end() ? home : found.begin() + static_cast<std::ptrdiff_t>(turn++ % found.size()));
+  std::ranges::stable_partition(found, [](const SharedWorker& worker) { return worker->calls < Worker::usual_calls; });
   return found;
 }
 
@@ -66,13 +67,15 @@ std::vector<std::shared_ptr<Engine>> engines_for(const Model& model, const route
 template <typename Ask>
 auto first_answer(const EngineCalls& calls, const router::RouteRequest& route, Ask ask) {
   std::invoke_result_t<Ask, const Engine&> answer;
-  for (const std::shared_ptr<Engine>& engine : engines_for(calls.model, route)) {
+  for (const SharedWorker& worker : workers_for(calls.model, route)) {
+    ++worker->calls;
+    const ScopeExit ended([&] { --worker->calls; });
     try {
-      answer = ask(*engine);
+      answer = ask(*worker->engine());
       if (answer) break;
     } catch (const Error& error) {
       if (!error.is_worth_retrying()) throw;
-      if (error.is_outage()) engine->endpoint->mark_down(error.what());
+      if (error.is_outage()) worker->endpoint->mark_down(error.what());
       if (error.fault() == Fault::died && calls.on_death) calls.on_death(error);
     }
   }
@@ -150,8 +153,8 @@ workers::Prompt compose_prompt(const EngineCalls& calls, workers::Prompt estimat
       });
   if (!prompt) {
     // Without its tokens, a request cannot be trusted with a slot's cache.
-    const auto composes = [](const auto& engine) { return engine->profile().composes; };
-    if (std::ranges::any_of(engines_for(calls.model, estimated.route), composes)) estimated.route.whole_worker = true;
+    const auto composes = [](const SharedWorker& worker) { return worker->engine()->profile().composes; };
+    if (std::ranges::any_of(workers_for(calls.model, estimated.route), composes)) estimated.route.whole_worker = true;
     return estimated;
   }
   const std::size_t context = largest_context(calls.model, template_id, &prompt->route.avoid);

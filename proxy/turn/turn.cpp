@@ -1,7 +1,6 @@
 #include "proxy/turn/turn.hpp"
 
 #include "base/clock.hpp"
-#include "base/scope_exit.hpp"
 #include "proxy/cluster/fronts.hpp"
 #include "proxy/http/content_coding.hpp"
 #include "proxy/turn/attempt.hpp"
@@ -28,7 +27,6 @@ constexpr std::size_t outlines_to_parse = 3;
 // Each copies the request. After these, all old images go at once.
 constexpr std::size_t max_single_mendings = 4;
 constexpr std::size_t max_fetches = 16;  // at once, for each tenant
-constexpr auto fetch_poll = std::chrono::milliseconds(50);
 constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
 
 class Turn {
@@ -96,7 +94,7 @@ class Turn {
   // A request is translated for what its model can do, which shows only once that has been loaded.
   Task<> load() {
     const Stopwatch watch;
-    co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
+    co_await choice_->load(waiting_, steps_.loader, steps_.health, report_.tenant, *settings_);
     report_.queue_s += watch.seconds();
     const SharedModel& model = choice_->model();
     relay_->name_model(model->config().launch ? model->name() : "");
@@ -112,27 +110,23 @@ class Turn {
     const json::Value chat = parsed_->request.body;
     const std::vector<MediaLink> links = media_links(chat);
     if (links.empty()) co_return;
-    // A fetch holds a thread of the pool for as long as a stranger's server likes.
-    Places& fetches = pass_.tenant().quota().fetches;
-    while (!fetches.enter(max_fetches)) {
-      if (watch_.seconds() > Seconds(settings_->timeouts.queue).count())
-        throw Error(503, "queue_timeout", "this key's other requests are still fetching their media");
-      co_await waiting_.pause(fetch_poll);
-    }
-    const ScopeExit fetched([&] { fetches.leave(); });
     const auto job = [&] {
+      reserve_to_parse();
       parsed_ = steps_.parser.view(
           parsed_, with_media_bytes(chat, links, settings_->limits.body, received_->share, waiting_.cancelled()));
     };
-    co_await parse_on_pool(job);
+    // A fetch holds its thread for as long as a stranger's server likes.
+    co_await waiting_.offload(pass_.tenant().quota().fetches, max_fetches, job);
     reserve_parsed(parsed_bytes_ + parsed_->size_bytes());
   }
 
   // Any number of jobs run on the pool at once, so one that parses takes the most that it can need beforehand. The
   // share keeps that until `reserve_parsed`.
+  void reserve_to_parse() { received_->share.grow_by(outlines_to_parse * outline_bytes(received_->body)); }
+
   Task<> parse_on_pool(std::function<void()> job) {
     const auto admitted = [&] {
-      received_->share.grow_by(outlines_to_parse * outline_bytes(received_->body));
+      reserve_to_parse();
       job();
     };
     co_await waiting_.offload(admitted);
@@ -231,7 +225,7 @@ class Turn {
     std::size_t tokens = 0;
     const auto job = [&] { tokens = count_tokens(calls, *conversation_); };
     if (is_composable(calls.model, *conversation_)) reserve_to_compose();
-    co_await waiting_.offload(job);
+    co_await waiting_.call_engines(calls.model, job);
     let_go();
     json::Object body;
     if (route_ == Route::input_tokens) body.text("object", "response.input_tokens");
@@ -241,7 +235,7 @@ class Turn {
   Task<> tokenize(const EngineCalls& calls) {
     std::string body;
     const auto job = [&] { body = pass_through(calls, parsed_->request); };
-    co_await waiting_.offload(job);
+    co_await waiting_.call_engines(calls.model, job);
     let_go();
     client_.respond({.body = std::move(body), .fields = headers(std::nullopt)});
   }
@@ -269,7 +263,7 @@ class Turn {
     if (is_composable(calls.model, *conversation_)) admit(estimate_prompt(calls.model, conversation_, {}).route);
     Pager::Paged paged;
     const auto job = [&] { paged = steps_.pager.page(parsed_, conversation_, calls); };
-    co_await waiting_.offload(job);
+    co_await waiting_.call_engines(calls.model, job);
     conversation_ = std::move(paged.conversation);
     report_.paging = std::move(paged.header);
   }
@@ -287,7 +281,7 @@ class Turn {
   Task<> compose(workers::Prompt& prompt, const EngineCalls& calls) {
     admit(prompt.route);
     const auto job = [&] { prompt = compose_prompt(calls, std::move(prompt)); };
-    co_await waiting_.offload(job);
+    co_await waiting_.call_engines(calls.model, job);
     received_->share.shrink_to(parsed_bytes_ + (prompt.composition ? prompt.composition->size_bytes() : 0));
     conversation_ = prompt.conversation;
   }
@@ -295,7 +289,7 @@ class Turn {
   // False if no worker was left, but one has come back.
   Task<bool> try_a_worker(const EngineCalls& calls, Failover& failover, Placement* placement) {
     if (report_.attempts++ > 0)
-      co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
+      co_await choice_->load(waiting_, steps_.loader, steps_.health, report_.tenant, *settings_);
     if (std::exchange(drops_hidden_text_, false)) {
       const auto job = [this] { conversation_ = conversation_->without_hidden_text(steps_.parser.hasher); };
       co_await waiting_.offload(job);
@@ -395,12 +389,12 @@ class Turn {
   Task<> wait_for_restart(Failover& failover) {
     if (failover.awaits_launch()) {
       choice_->release();
-      co_await choice_->load(waiting_, steps_.loader, steps_.health, settings_->timeouts.queue);
+      co_await choice_->load(waiting_, steps_.loader, steps_.health, report_.tenant, *settings_);
     }
     const std::vector<SharedWorker> doubtful = failover.doubtful_workers();
     bool is_back = false;
     const auto job = [&] { is_back = failover.recheck(doubtful); };
-    if (!doubtful.empty()) co_await waiting_.offload(job);
+    if (!doubtful.empty()) co_await waiting_.call_engines(*choice_->model(), job);
     if (!is_back) throw failover.exhausted();
   }
 
@@ -447,7 +441,7 @@ class Turn {
     failover.failed(error, attempt_->worker, report_.first_token_s.has_value());
     if (relay_->committed()) throw Error(error);
     const auto check = [&] { failover.check_for_loss(attempt_->worker, *attempt_->engine); };
-    if (error.fault() == Fault::died) co_await waiting_.offload(check);
+    if (error.fault() == Fault::died) co_await waiting_.call_engines(*choice_->model(), check);
     if (!has_cure(error, failover)) throw Error(error);
     note_progress(std::nullopt);
     attempt_.reset();

@@ -1,5 +1,7 @@
 #include "proxy/turn/waiting.hpp"
 
+#include <algorithm>
+
 namespace warmline::proxy {
 
 using router::SharedLease;
@@ -22,10 +24,10 @@ std::function<bool()> Waiting::cancelled() const {
   return [this] { return gone_.load(); };
 }
 
-http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job) {
+http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job, Lane* lane, std::size_t max_threads) {
   bool done = false;
   std::exception_ptr thrown;
-  pool_.post([&, executor = client_.executor()] {
+  const auto run = [&, executor = client_.executor()] {
     try {
       job();
     } catch (...) {
@@ -35,7 +37,8 @@ http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job) {
       done = true;
       wake_.notify();
     });
-  });
+  };
+  lane == nullptr ? pool_.post(run) : lane->post(pool_, max_threads, run);
   while (!done) co_await wake_.wait();
   co_return thrown;
 }
@@ -44,6 +47,18 @@ http::Task<> Waiting::offload(std::function<void()> job) {
   const std::exception_ptr thrown = co_await on_pool(std::move(job));
   require_client();
   if (thrown) std::rethrow_exception(thrown);
+}
+
+http::Task<> Waiting::offload(Lane& lane, std::size_t max_threads, std::function<void()> job) {
+  const std::exception_ptr thrown = co_await on_pool(std::move(job), &lane, max_threads);
+  require_client();
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+http::Task<> Waiting::call_engines(const Model& model, std::function<void()> job) {
+  constexpr std::size_t most_for_a_model = 128;
+  const std::size_t threads = Worker::usual_calls * std::max<std::size_t>(model.workers()->size(), 1);
+  return offload(model.engine_calls, std::min(threads, most_for_a_model), std::move(job));
 }
 
 http::Task<> Waiting::finish_on_pool(std::function<void()> job) {
@@ -68,17 +83,17 @@ http::Task<> Waiting::pause(config::Duration time) {
 }
 
 http::Task<std::unique_ptr<Loader::Claim>> Waiting::load(Loader& loader, const SharedModel& model,
-                                                         config::Duration limit) {
+                                                         std::string_view tenant, const config::Config& config) {
   const auto alive = std::make_shared<bool>();
   const auto decided = [this, weak = std::weak_ptr(alive), executor = client_.executor()] {
     http::asio::post(executor, [this, weak] {
       if (!weak.expired()) wake_.notify();
     });
   };
-  std::unique_ptr<Loader::Claim> claim = loader.claim(model, decided);
+  std::unique_ptr<Loader::Claim> claim = loader.claim(model, tenant, decided);
   if (!claim) co_return nullptr;
   const auto is_decided = [&] { return !claim->is_waiting(); };
-  if (!is_decided()) co_await until(is_decided, limit);
+  if (!is_decided()) co_await until(is_decided, config.timeouts.queue);
   require_client();
   if (!is_decided())
     throw Error(503, "queue_timeout", fmt::format("the model is still {}", name(model->residence().state)));

@@ -39,7 +39,11 @@ class Waiting {
 
   // Runs `job` on the pool, to its end, and rethrows what it threw.
   http::Task<> offload(std::function<void()> job);
-  // The same, but the request goes on even if its client has left.
+  // The same, once fewer than `max_threads` of the lane's jobs are running.
+  http::Task<> offload(Lane& lane, std::size_t max_threads, std::function<void()> job);
+  // The same for a job that calls the model's engines, so that one which hangs takes no threads from other models.
+  http::Task<> call_engines(const Model& model, std::function<void()> job);
+  // As the first, but the request goes on even if its client has left.
   http::Task<> finish_on_pool(std::function<void()> job);
   http::Task<> pause(config::Duration time);
   // For jobs to poll.
@@ -50,7 +54,8 @@ class Waiting {
                                         const config::Config& config);
 
   // Returns once the model is loaded; null if it needs no loading. Throws Error if it fails, or the wait is too long.
-  http::Task<std::unique_ptr<Loader::Claim>> load(Loader& loader, const SharedModel& model, config::Duration limit);
+  http::Task<std::unique_ptr<Loader::Claim>> load(Loader& loader, const SharedModel& model, std::string_view tenant,
+                                                  const config::Config& config);
 
   // Cancels the call if the client leaves while the result lives.
   using Watch = std::unique_ptr<Waiting, void (*)(Waiting*)>;
@@ -60,7 +65,7 @@ class Waiting {
   void require_client() const;
   // Until `is_over`, the limit, or the client's leaving.
   http::Task<> until(std::function<bool()> is_over, config::Duration limit);
-  http::Task<std::exception_ptr> on_pool(std::function<void()> job);
+  http::Task<std::exception_ptr> on_pool(std::function<void()> job, Lane* lane = nullptr, std::size_t max_threads = 0);
 
   Pool& pool_;
   http::Exchange& client_;
@@ -68,9 +73,5 @@ class Waiting {
   http::WorkerCall* call_ = nullptr;
   std::atomic<bool> gone_ = false;
 };
-
-inline router::QueueLimit queue_limit(const config::Config& config) {
-  return {config.limits.queue, config.tenants.size() > 1};
-}
 
 }  // namespace warmline::proxy

@@ -90,13 +90,10 @@ void Scheduler::store_frontiers(std::size_t worker) {
   }
 }
 
-bool Scheduler::overflows(std::uint64_t tenant, QueueLimit limit, std::size_t newcomers) const {
-  return router_.queued() + newcomers + (limit.shared ? router_.queued(tenant) + newcomers - 1 : 0) > limit.places;
-}
-
 void Scheduler::require_room(const RouteRequest& request, QueueLimit limit) const {
   const std::scoped_lock lock(mutex_);
-  if (overflows(request.tenant, limit, 1) && router_.can_serve(request) && !router_.has_room(request))
+  if (limit.is_reached(router_.queued(), router_.queued(request.tenant)) && router_.can_serve(request) &&
+      !router_.has_room(request))
     throw queue_full();
 }
 
@@ -110,7 +107,7 @@ Scheduler::Admission Scheduler::admit(RouteRequest request, QueueLimit limit, Ca
   waiting_.emplace(ticket, nullptr);
   Wakings wakings = serve_queue();
   const bool queued = waiting_.contains(ticket);
-  const bool refused = queued && overflows(tenant, limit, 0);
+  const bool refused = queued && limit.is_reached(router_.queued() - 1, router_.queued(tenant) - 1);
   if (refused) {
     router_.cancel(ticket);
     waiting_.erase(ticket);

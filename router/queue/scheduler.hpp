@@ -44,6 +44,11 @@ using SharedLease = std::shared_ptr<Lease>;
 struct QueueLimit {
   std::size_t places = 0;
   bool shared = false;  // a tenant then gets no more places than it leaves free, so none can lock the others out
+
+  // Whether one more request would be too many. `own` of those that are queued are its tenant's.
+  [[nodiscard]] bool is_reached(std::size_t queued, std::size_t own) const {
+    return queued + (shared ? own : 0) >= places;
+  }
 };
 
 // Of a worker that takes turns.
@@ -149,7 +154,6 @@ class Scheduler {
     const std::scoped_lock lock(mutex_);
     return act();
   }
-  [[nodiscard]] bool overflows(std::uint64_t tenant, QueueLimit limit, std::size_t newcomers) const;
   SharedLease make_lease(Grant grant);
   Wakings serve_queue();
   void store_frontiers(std::size_t worker);

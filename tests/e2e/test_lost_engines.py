@@ -6,7 +6,7 @@ import signal
 from tests.helpers import web
 from tests.helpers.agent import Agent
 from tests.helpers.cluster import start_fronts, start_host
-from tests.helpers.edge import CHAT, Gate, ask
+from tests.helpers.edge import CHAT, Gate, ask, key, tenant
 from tests.helpers.launching import engines_of, launched, launching
 from tests.helpers.stand_in import Call, StandIn
 
@@ -87,3 +87,29 @@ def test_a_turn_that_waits_for_one_model_keeps_no_other_from_saving(lab):
     proxy.chat(Agent("a").body()).ok()
     proxy.wait_for(lambda: proxy.metric("snapshot_operations_total", operation="save", outcome="ok"), "a save")
     assert [gate.finish(held).status, web.finish(waiting).status] == [200, 200]
+
+
+def test_turns_for_a_hung_engine_take_no_threads_from_another_model(lab):
+    proxy = launching(lab, [launched(name, lab.models("attention")) for name in "mn"], timeouts={"health_check": "1m"})
+    engine = next(pid for pid, words in engines_of(proxy).items() if "m" in words)
+    os.kill(engine, signal.SIGSTOP)
+    waiting = [web.begin(proxy.port, CHAT, ask(f"Question {number}")) for number in range(600)]
+    try:
+        for _ in range(3):
+            web.finish(web.begin(proxy.port, CHAT, ask(model="n"), timeout=30)).ok()
+        proxy.admin("/api/status").ok()
+    finally:
+        for connection in waiting:
+            connection.close()
+        os.kill(engine, signal.SIGCONT)
+
+
+def test_a_tenant_that_waits_for_a_load_leaves_half_of_the_queue_to_the_others(lab):
+    never = {"name": "slow", "launch": {"command": ["/bin/sh", "-c", "sleep 600", "${PORT}"]}}
+    config = {"loading": {}, "limits": {"queue": 4}, "tenants": [tenant("a"), tenant("b")]}
+    proxy = launching(lab, [never, launched("m", lab.models("attention"))], **config)
+    waiting = [web.begin(proxy.port, CHAT, ask(model="slow"), key("a")) for _ in range(4)]
+    proxy.wait_for(lambda: proxy.stdout.read_text().count("queue_full") == 2, "two of them to be refused")
+    proxy.chat(ask(), key("b")).ok()
+    for connection in waiting:
+        connection.close()
