@@ -6,7 +6,7 @@ debian_packages() {
     build)
       echo g++ cmake ninja-build ccache pkg-config libsimdjson-dev librocksdb-dev libcurl4-openssl-dev \
         prometheus-cpp-dev zlib1g-dev libyaml-cpp-dev libxxhash-dev libcli11-dev libspdlog-dev libfmt-dev \
-        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev libmsgpack-cxx-dev curl ca-certificates boost boost-url
+        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev nlohmann-json3-dev curl ca-certificates boost boost-url
       ;;
     test)
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps zstd
@@ -26,7 +26,7 @@ homebrew_packages() {
   case $1 in
     build)
       echo cmake ninja ccache pkgconf boost simdjson rocksdb prometheus-cpp yaml-cpp xxhash cli11 spdlog fmt \
-        openssl@3 re2 hiredis zstd cppzmq msgpack-cxx
+        openssl@3 re2 hiredis zstd cppzmq nlohmann-json
       ;;
     test) echo googletest google-benchmark ;;
     bench) echo nginx wrk ;;

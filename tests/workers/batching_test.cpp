@@ -3,12 +3,13 @@
 #include <sstream>
 
 #include <gmock/gmock.h>
-#include <msgpack.hpp>
+#include <nlohmann/json.hpp>
 
 #include "transcript/json/document.hpp"
 #include "transcript/stream/reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "workers/batching/kv_events.hpp"
+#include "workers/batching/msgpack.hpp"
 #include "workers/batching/protocol.hpp"
 #include "workers/batching/token_splice.hpp"
 
@@ -19,28 +20,9 @@ using router::KvEvent;
 using testing::ElementsAre;
 using Kind = KvEvent::Kind;
 
-void pack(msgpack::packer<std::ostream>& out, json::Value value) {
-  if (value.is_array() || value.is_object()) {
-    const auto size = static_cast<std::uint32_t>(value.size());
-    value.is_array() ? out.pack_array(size) : out.pack_map(size);
-    for (const json::Value child : value) {
-      if (value.is_object()) out.pack(std::string(child.name()));
-      pack(out, child);
-    }
-  } else if (value.is_string()) {
-    out.pack(value.text());
-  } else if (value.raw().starts_with('-')) {
-    out.pack(std::stoll(std::string(value.raw())));
-  } else {
-    value ? out.pack(std::stoull(std::string(value.raw()))) : out.pack_nil();
-  }
-}
-
 std::string packed(std::string_view events) {
-  std::ostringstream bytes;
-  msgpack::packer<std::ostream> out(bytes);
-  pack(out, json::Document("[1," + std::string(events) + ",0]").root());
-  return bytes.str();
+  const std::vector<std::uint8_t> bytes = nlohmann::json::to_msgpack({1.5, nlohmann::json::parse(events), 0});
+  return {bytes.begin(), bytes.end()};
 }
 
 std::vector<Kind> kinds(const std::vector<KvEvent>& events) {
@@ -58,11 +40,7 @@ class Recorded : public testing::TestWithParam<std::string> {
     return text.str();
   }
 
-  [[nodiscard]] Tokens prompt() const {
-    Tokens tokens;
-    for (const json::Value id : file["tokens"]) tokens.push_back(static_cast<Token>(id.count().value()));
-    return tokens;
-  }
+  [[nodiscard]] Tokens prompt() const { return nlohmann::json::parse(file["tokens"].raw()); }
 
   json::Document file{read(GetParam())};
   const Protocol& protocol = GetParam() == "vllm" ? vllm_protocol : sglang_protocol;
@@ -171,18 +149,10 @@ TEST(KvEventStream, SkipsAdaptersAndLayersThatHoldOnlyAWindow) {
   EXPECT_THAT(kinds(events), ElementsAre(Kind::cleared, Kind::stored));
 }
 
-TEST(KvEvents, AHashMayBeBytes) {
-  const auto removed = [](std::string_view hash) {
-    const std::string batch = "\x92\x01\x91\x92\254BlockRemoved\x91\xc4\x02" + std::string(hash);
-    return KvEventStream().take(0, batch).at(1).blocks;
-  };
-  EXPECT_EQ(removed("ab"), removed("ab"));
-  EXPECT_NE(removed("ab"), removed("ac"));
-}
-
-TEST(KvEvents, ABatchThatIsTooDeepOrClaimsTooMuchIsAGap) {
-  for (const std::string& batch : {std::string(1'000'000, '\x91'), std::string("\xdd\xff\xff\xff\xff"), std::string()})
-    EXPECT_THAT(kinds(KvEventStream().take(0, batch)), ElementsAre(Kind::cleared, Kind::gap));
+TEST(Msgpack, BytesBecomeHexAndDepthIsBounded) {
+  EXPECT_EQ(msgpack_to_json("\x92\xc4\x02\xab\x01\x81\xa1k\xc0"), R"(["ab01",{"k":null}])");
+  EXPECT_EQ(msgpack_to_json(std::string(1'000'000, '\x91')), std::nullopt);
+  EXPECT_EQ(msgpack_to_json("\xdd\xff\xff\xff\xff"), std::nullopt);
 }
 
 constexpr Token open = 1000;

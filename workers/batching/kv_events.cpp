@@ -2,112 +2,73 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 
-#include <msgpack.hpp>
+#include "transcript/json/document.hpp"
+#include "workers/batching/msgpack.hpp"
 
 namespace warmline::workers::batching {
 namespace {
 
 using router::KvEvent;
-using Value = msgpack::object;
 
-// These give nothing for a value of another type.
-// NOLINTBEGIN(*-union-access): the library's values are tagged unions
-std::span<const Value> elements(Value list) {
-  return list.type == msgpack::type::ARRAY ? std::span(list.via.array.ptr, list.via.array.size) : std::span<Value>();
-}
-
-std::span<const msgpack::object_kv> members(Value map) {
-  return map.type == msgpack::type::MAP ? std::span(map.via.map.ptr, map.via.map.size)
-                                        : std::span<msgpack::object_kv>();
-}
-
-std::string_view text_of(Value value) {
-  if (value.type == msgpack::type::BIN) return {value.via.bin.ptr, value.via.bin.size};
-  return value.type == msgpack::type::STR ? std::string_view(value.via.str.ptr, value.via.str.size) : "";
-}
-
-std::optional<std::size_t> count_of(Value value) {
-  return value.type == msgpack::type::POSITIVE_INTEGER ? std::optional<std::size_t>(value.via.u64) : std::nullopt;
+// An event is a map, or in older releases an array of its type and its fields.
+json::Value field(json::Value event, std::string_view name, std::size_t place) {
+  if (!event.is_array()) return event[name];
+  for (const json::Value value : event) {
+    if (place-- == 0) return value;
+  }
+  return {};
 }
 
 // A hash may be signed, unsigned or bytes.
-std::uint64_t name_of(Value hash) {
-  if (hash.type == msgpack::type::NEGATIVE_INTEGER) return static_cast<std::uint64_t>(hash.via.i64);
-  return count_of(hash).value_or(std::hash<std::string_view>()(text_of(hash)));
-}
-// NOLINTEND(*-union-access)
+std::uint64_t name_of(json::Value hash) { return std::hash<std::string_view>()(hash.raw()); }
 
-std::optional<Value> member(Value map, std::string_view name) {
-  const auto all = members(map);
-  const auto found = std::ranges::find(all, name, [](const msgpack::object_kv& pair) { return text_of(pair.key); });
-  return found == all.end() ? std::nullopt : std::optional(found->val);
-}
-
-// An event is a map, or in older releases an array of its type and its fields. A missing field is nil.
-Value field(Value event, std::string_view name, std::size_t place = SIZE_MAX) {
-  return place < elements(event).size() ? elements(event)[place] : member(event, name).value_or(Value());
-}
-
-std::uint8_t medium_of(Value medium) {
+std::uint8_t medium_of(json::Value medium) {
   constexpr std::array<std::string_view, 5> known{"GPU", "CPU", "CPU_PINNED", "DISK", "STORAGE"};
-  return medium.is_nil() ? 0 : static_cast<std::uint8_t>(std::ranges::find(known, text_of(medium)) - known.begin());
+  return medium ? static_cast<std::uint8_t>(std::ranges::find(known, medium.escaped()) - known.begin()) : 0;
 }
 
-// Only a prompt's first block tells it. A key that is no text, such as an image's, must match no request's salt.
-std::string_view salt_of(Value event) {
-  if (const std::optional<Value> salt = member(event, "request_cache_salt")) return text_of(*salt);
-  if (const Value salt = field(event, "cache_salt"); !salt.is_nil()) return text_of(salt);
-  const auto by_block = elements(field(event, "extra_keys", 8));
-  const auto keys = by_block.empty() ? by_block : elements(by_block.front());
-  if (keys.empty()) return "";
-  return keys.back().type == msgpack::type::STR ? text_of(keys.back()) : "no salt";
+// Only a prompt's first block tells it.
+std::string salt_of(json::Value event) {
+  if (const json::Value salt = event["request_cache_salt"]; salt.kind() != json::Kind::missing) return salt.text();
+  if (event["cache_salt"]) return event["cache_salt"].text();
+  std::string salt;
+  for (const json::Value key : field(event, "extra_keys", 8).first())
+    salt = key.is_string() ? key.text() : std::string(key.raw());
+  return salt;
 }
 
-bool read_stored(Value event, KvEvent& stored) {
-  if (!field(event, "lora_id", 5).is_nil() || !field(event, "lora_name", 7).is_nil()) return false;
-  if (const Value parent = field(event, "parent_block_hash", 2); !parent.is_nil()) stored.parent = name_of(parent);
-  for (const Value token : elements(field(event, "token_ids", 3))) {
+bool read_stored(json::Value event, KvEvent& stored) {
+  if (field(event, "lora_id", 5) || field(event, "lora_name", 7)) return false;
+  if (const json::Value parent = field(event, "parent_block_hash", 2)) stored.parent = name_of(parent);
+  for (const json::Value token : field(event, "token_ids", 3)) {
     // With speculative decoding, SGLang gives each token together with the next.
-    const std::size_t id = count_of(elements(token).empty() ? token : elements(token).front()).value_or(SIZE_MAX);
+    const std::size_t id = (token.is_array() ? token.first() : token).count().value_or(SIZE_MAX);
     if (id > INT32_MAX) return false;
     stored.tokens.push_back(static_cast<Token>(id));
   }
-  stored.block_size = count_of(field(event, "block_size", 4)).value_or(0);
-  if (stored.block_size > INT32_MAX) return false;
+  stored.block_size = field(event, "block_size", 4).count().value_or(0);
   stored.medium = medium_of(field(event, "medium", 6));
   stored.salt = salt_of(event);
   return true;
 }
 
-std::optional<KvEvent> read_event(Value event, std::optional<std::size_t>& followed) {
-  const std::string_view type = text_of(field(event, "type", 0));
+std::optional<KvEvent> read_event(json::Value event, std::optional<std::size_t>& followed) {
+  const std::string_view type = field(event, "type", 0).escaped();
   if (type == "AllBlocksCleared") return KvEvent{.kind = KvEvent::Kind::cleared};
-  if (text_of(field(event, "locality")) == "REMOTE") return std::nullopt;
-  if (const std::optional<std::size_t> group = count_of(field(event, "group_idx"))) {
-    const std::string_view kind = text_of(field(event, "kv_cache_spec_kind"));
-    const bool holds_all = kind.empty() || kind == "full_attention" || kind == "mla_attention";
+  if (event["locality"].escaped() == "REMOTE") return std::nullopt;
+  if (const std::optional<std::size_t> group = event["group_idx"].count()) {
+    const json::Value kind = event["kv_cache_spec_kind"];
+    const bool holds_all = !kind || kind.escaped() == "full_attention" || kind.escaped() == "mla_attention";
     if (!followed && type == "BlockStored" && holds_all) followed = group;
     if (group != followed) return std::nullopt;
   }
   KvEvent read;
-  for (const Value hash : elements(field(event, "block_hashes", 1))) read.blocks.push_back(name_of(hash));
+  for (const json::Value hash : field(event, "block_hashes", 1)) read.blocks.push_back(name_of(hash));
   if (type == "BlockStored") return read_stored(event, read) ? std::optional(std::move(read)) : std::nullopt;
   read.kind = KvEvent::Kind::removed;
   read.medium = medium_of(field(event, "medium", 2));
   return type == "BlockRemoved" ? std::optional(std::move(read)) : std::nullopt;
-}
-
-// Nil if the bytes are invalid. The library allocates what a header claims, so no claim may exceed the bytes.
-msgpack::object_handle unpacked(std::string_view bytes) {
-  constexpr std::size_t max_depth = 16;
-  const std::size_t most = bytes.size();
-  try {
-    return msgpack::unpack(bytes.data(), most, nullptr, nullptr, {most, most, most, most, most, max_depth});
-  } catch (const msgpack::unpack_error&) {
-    return {};
-  }
 }
 
 }  // namespace
@@ -117,15 +78,15 @@ void KvEventStream::note_published(std::uint64_t number) {
   last_published_ = number;
 }
 
-KvEventStream::Events KvEventStream::take(std::uint64_t number, std::string_view bytes) {
+KvEventStream::Events KvEventStream::take(std::uint64_t number, std::string_view msgpack) {
   Events events;
   if (number < next_) return events;
   if (number == 0) events.push_back({.kind = KvEvent::Kind::cleared});
-  const msgpack::object_handle batch = unpacked(bytes);
-  const Value listed = field(batch.get(), "events", 1);
-  if (number > next_ || listed.type != msgpack::type::ARRAY) events.push_back({.kind = KvEvent::Kind::gap});
+  const json::Document batch(msgpack_to_json(msgpack).value_or(""));
+  const json::Value listed = field(batch.root(), "events", 1);
+  if (number > next_ || !listed.is_array()) events.push_back({.kind = KvEvent::Kind::gap});
   next_ = number + 1;
-  for (const Value event : elements(listed)) {
+  for (const json::Value event : listed) {
     if (std::optional<KvEvent> read = read_event(event, group_)) events.push_back(std::move(*read));
   }
   return events;

@@ -19,7 +19,7 @@ class KvEventStream {
   // Call it first for a batch that was published, not replayed. Numbers start again when the engine does.
   void note_published(std::uint64_t number);
   // Nothing for a batch that it has had. One that is out of order or cannot be read counts as a gap.
-  Events take(std::uint64_t number, std::string_view bytes);
+  Events take(std::uint64_t number, std::string_view msgpack);
 
  private:
   std::uint64_t next_ = 0;
