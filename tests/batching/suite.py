@@ -93,6 +93,11 @@ def members(reply):
     return {*reply, *choice, *choice["message"]}
 
 
+def last_chat(tap):
+    """A check of the spliced prompt may call /tokenize after it."""
+    return [call.body for call in tap.calls if call.path == "/v1/chat/completions"][-1]
+
+
 def question(text, **fields):
     return {"model": "m", "temperature": 0, "max_tokens": 120, "messages": [{"role": "user", "content": text}]} | fields
 
@@ -118,7 +123,7 @@ def test_the_served_prompt_is_the_sampled_one(lab, engine):
     first = agent.body()
     for _ in range(3):
         step(agent, proxy)
-    body = tap.calls[-1].body
+    body = last_chat(tap)
     ids = body.get("input_ids") or body["kv_transfer_params"]["prompt_token_ids"]
     opening = engine.request("/tokenize", {key: first[key] for key in ("model", "messages", "tools")}).json()["tokens"]
     reply = "".join(("<think>", *THOUGHTS, "</think>", *WORDS, *chatml().call, "<|im_end|>\n"))
@@ -166,7 +171,7 @@ def test_an_engine_that_ignores_ids_is_served_messages(lab, engine):
     turns = [step(agent, proxy) for _ in range(2)]
     assert counts(turns[1].answer)[1] >= counts(turns[0].answer)[0] // BLOCK * BLOCK
     assert "does not serve the token ids" in proxy.log
-    assert not {"input_ids", "kv_transfer_params"} & set(ignoring.calls[-1].body)
+    assert not {"input_ids", "kv_transfer_params"} & set(last_chat(ignoring))
 
 
 def test_messages_with_reminders_in_mid_conversation(lab, engine):

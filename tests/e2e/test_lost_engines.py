@@ -2,6 +2,7 @@
 
 import os
 import signal
+from pathlib import Path
 
 from tests.helpers import web
 from tests.helpers.agent import Agent
@@ -39,7 +40,7 @@ def test_a_hung_engine_holds_up_no_swap(lab):
 def test_a_hung_engine_holds_up_no_stop(lab):
     proxy, engine = frozen(lab)
     proxy.stop()
-    web.until(lambda: not os.path.exists(f"/proc/{engine}/fd/0"), "the engine to end")
+    web.until(lambda: not Path(f"/proc/{engine}/fd/0").exists(), "the engine to end")
 
 
 def test_an_engine_that_misses_checks_but_then_answers_is_left_alone(lab):
