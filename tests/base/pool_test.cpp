@@ -2,23 +2,22 @@
 
 #include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <future>
 #include <vector>
 
 #include <gtest/gtest.h>
 
-#include "tests/workers/scratch.hpp"
-
 namespace warmline {
 namespace {
 
 TEST(Pool, AJobCanWaitForOneThatItPosts) {
-  std::atomic<bool> inner_ran = false;
+  std::promise<void> inner_ran;
   std::atomic<bool> outer_saw_it = false;
   Pool pool;
   pool.post([&] {
-    pool.post([&] { inner_ran = true; });
-    outer_saw_it = eventually([&] { return inner_ran.load(); });
+    pool.post([&] { inner_ran.set_value(); });
+    outer_saw_it = inner_ran.get_future().wait_for(std::chrono::seconds(30)) == std::future_status::ready;
   });
   pool.wind_down();
   EXPECT_TRUE(outer_saw_it);
