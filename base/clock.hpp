@@ -7,6 +7,7 @@
 namespace warmline {
 
 inline Seconds unix_now() { return std::chrono::system_clock::now().time_since_epoch(); }
+inline Seconds steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
 
 class Stopwatch {
  public:

@@ -13,8 +13,6 @@ namespace {
 constexpr Seconds first_retry_delay{5};
 constexpr Seconds longest_retry_delay{60};
 
-Seconds steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
-
 std::string files_of(const config::Launch& launch) {
   return workers::strict_identity(
       {.binary = launch.binary, .model = launch.model, .args = {launch.projector}, .command = launch.command});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "base/scope_exit.hpp"
 
 namespace warmline::proxy {
@@ -11,8 +12,6 @@ namespace {
 constexpr std::size_t most_aside_per_result = 4096;
 constexpr std::size_t most_results = 1024;
 constexpr auto token_poll = std::chrono::milliseconds(25);
-
-Seconds steady_now() { return http::Clock::now().time_since_epoch(); }
 
 std::size_t reply_tokens(json::Value body) {
   std::size_t each = 0;
