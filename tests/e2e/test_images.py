@@ -84,7 +84,7 @@ def test_a_snapshot_with_an_image_is_not_given_to_another_projector(lab):
     projector.write(lab.folder / "projector-1.gguf", lab.models("attention"), seed=2)
     engine.start()
     turn = talk(agent, proxy.start())
-    assert (turn.miss, turn.cached) == ("restore_failed", 0)
+    assert (turn.miss, turn.cached) == ("worker_lost", 0)
 
 
 @pytest.mark.parametrize("kind", ["attention", "hybrid"])

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include "tests/transcript/translation_support.hpp"
 #include "transcript/dialects/callable_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"

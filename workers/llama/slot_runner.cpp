@@ -103,7 +103,7 @@ class SlotRunner {
     return {.cached = result.cached, .evaluated = result.evaluated};
   }
 
-  // What an image became depends on the projector too, which is no part of an engine's identity.
+  // What an image became depends on the projector too, whose file may be unknown.
   [[nodiscard]] Key kv_key(Key scope, TokenSpan tokens, std::size_t position) const {
     Digest key = kv_digest(engine_.services.hasher, scope, engine_.can.identity, tokens, position);
     if (text_prefix(tokens) < tokens.size()) key.add(engine_.can.slot.sight);
