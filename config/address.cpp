@@ -1,8 +1,8 @@
 #include <arpa/inet.h>
 #include <boost/url/parse.hpp>
 
+#include "base/ascii.hpp"
 #include "config/load.hpp"
-#include "config/text.hpp"
 
 // No message here repeats its input, since a URL may hold a password.
 namespace warmline::config {

@@ -6,8 +6,8 @@
 
 #include <fmt/format.h>
 
+#include "base/ascii.hpp"
 #include "config/load.hpp"
-#include "config/text.hpp"
 #include "config/units.hpp"
 
 namespace warmline::config {

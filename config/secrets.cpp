@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.hpp"
 #include "config/percent.hpp"
-#include "config/text.hpp"
 
 namespace warmline::config {
 namespace {

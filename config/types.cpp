@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/ascii.hpp"
 #include "config/hub_model.hpp"
-#include "config/text.hpp"
 #include "config/units.hpp"
 
 namespace warmline::config {

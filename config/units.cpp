@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "base/ascii.hpp"
 #include "config/load.hpp"
-#include "config/text.hpp"
 
 namespace warmline::config {
 namespace {

@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include "base/ascii.hpp"
 #include "config/command_line.hpp"
 #include "config/hub_model.hpp"
-#include "config/text.hpp"
 
 namespace warmline::config {
 namespace {

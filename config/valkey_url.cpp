@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
-#include "config/text.hpp"
 #include "config/units.hpp"
 
 // No message here repeats its input, which may hold a password.

@@ -9,8 +9,8 @@
 #include <fmt/ranges.h>
 #include <yaml-cpp/eventhandler.h>
 
+#include "base/ascii.hpp"
 #include "config/command_line.hpp"
-#include "config/text.hpp"
 
 namespace warmline::config {
 namespace {

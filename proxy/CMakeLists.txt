@@ -1,13 +1,9 @@
 find_package(ZLIB REQUIRED)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 
-warmline_library(proxy warmline_workers OpenSSL::SSL ZLIB::ZLIB PkgConfig::zstd)
+warmline_library(proxy warmline_workers ZLIB::ZLIB PkgConfig::zstd)
 target_compile_definitions(warmline_proxy PRIVATE ZLIB_CONST)
 target_compile_definitions(warmline_proxy PUBLIC WARMLINE_VERSION="${PROJECT_VERSION}")
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # GCC misreads the frames of Asio's coroutines.
-  target_compile_options(warmline_proxy PUBLIC -Wno-mismatched-new-delete)
-endif()
 
 # The status page is built in. Each file becomes the variable of its name.
 foreach(name IN ITEMS index.html status.css status.js plots.js text.js icon.svg)

@@ -6,8 +6,8 @@
 #include <mach-o/dyld.h>
 #endif
 
+#include "base/http/tls.hpp"
 #include "config/load.hpp"
-#include "proxy/http/tls.hpp"
 #include "telemetry/log.hpp"
 
 namespace warmline::proxy {

@@ -4,8 +4,8 @@
 
 #include <fmt/format.h>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
-#include "config/text.hpp"
 
 namespace warmline::proxy {
 
@@ -13,11 +13,11 @@ std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head
   const std::string_view origin = head.field("origin");
   if (origin.empty()) return std::nullopt;
   const bool preflight = head.method == "OPTIONS" && !head.field("access-control-request-method").empty();
-  const std::string wanted = config::lowercase(origin);
+  const std::string wanted = lowercase(origin);
   if (std::ranges::none_of(cors.origins,
                            [&](const std::string& listed) { return listed == "*" || listed == wanted; })) {
     // Desktop apps send an Origin too. A page cannot send JSON without asking first, so JSON is let through.
-    const bool is_json = config::lowercase(head.field("content-type")).starts_with("application/json");
+    const bool is_json = lowercase(head.field("content-type")).starts_with("application/json");
     if (!preflight && (head.method != "POST" || is_json)) return std::nullopt;
     throw Error(403, "origin_not_allowed",
                 fmt::format("the origin '{}' is not in cors.origins", origin.substr(0, 200)));

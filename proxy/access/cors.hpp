@@ -2,8 +2,8 @@
 
 #include <optional>
 
+#include "base/http/message.hpp"
 #include "config/config.hpp"
-#include "proxy/http/message.hpp"
 
 namespace warmline::proxy {
 

@@ -7,9 +7,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "config/load.hpp"
-#include "config/text.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -27,7 +27,7 @@ bool is_local_name(const std::string& host) {
 const std::string& machine_name() {
   static const std::string name = [] {
     std::array<char, 256> buffer{};
-    return ::gethostname(buffer.data(), buffer.size() - 1) == 0 ? config::lowercase(buffer.data()) : std::string();
+    return ::gethostname(buffer.data(), buffer.size() - 1) == 0 ? lowercase(buffer.data()) : std::string();
   }();
   return name;
 }

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/http/message.hpp"
 #include "config/config.hpp"
-#include "proxy/http/message.hpp"
 
 // A site can point its own name at this machine. Its pages are then of the same origin as a listener here, and only the
 // Host field tells. So a listener that asks for no key answers only to names that no such site can have.

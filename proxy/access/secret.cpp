@@ -6,7 +6,7 @@
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 
 namespace warmline::proxy {
 
@@ -22,7 +22,7 @@ bool Secret::operator==(const Secret& other) const {
 std::string_view bearer_token(const http::Head& head) {
   constexpr std::string_view scheme = "bearer ";
   const std::string_view field = head.field("authorization");
-  if (config::lowercase(field.substr(0, scheme.size())) != scheme) return {};
+  if (lowercase(field.substr(0, scheme.size())) != scheme) return {};
   return field.substr(std::min(field.size(), field.find_first_not_of(' ', scheme.size())));
 }
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <string_view>
 
-#include "proxy/http/message.hpp"
+#include "base/http/message.hpp"
 
 namespace warmline::proxy {
 

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/http/message.hpp"
 #include "config/config.hpp"
 #include "config/reloadable.hpp"
 #include "proxy/access/quota.hpp"
 #include "proxy/access/secret.hpp"
-#include "proxy/http/message.hpp"
 
 namespace warmline::proxy {
 

@@ -1,7 +1,7 @@
 #include "proxy/admin/guard.hpp"
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
-#include "config/text.hpp"
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/access/secret.hpp"
 
@@ -16,8 +16,8 @@ void require_token(const http::Head& head, std::string_view token) {
 
 void require_same_origin(const http::Head& head) {
   const std::string_view site = head.field("sec-fetch-site");
-  const std::string origin = config::lowercase(head.field("origin"));
-  const std::string host = config::lowercase(head.field("host"));
+  const std::string origin = lowercase(head.field("origin"));
+  const std::string host = lowercase(head.field("host"));
   // Browsers send Sec-Fetch-Site to HTTPS and loopback addresses only.
   const bool same = site.empty() ? origin.empty() || origin == "http://" + host || origin == "https://" + host
                                  : site == "same-origin" || site == "none";
@@ -26,7 +26,7 @@ void require_same_origin(const http::Head& head) {
 
 // A form cannot send this type, and a script needs a preflight for it, which is never granted.
 void require_json(const http::Head& head) {
-  const std::string type = config::lowercase(head.field("content-type"));
+  const std::string type = lowercase(head.field("content-type"));
   if (type.substr(0, type.find_first_of("; ")) != "application/json")
     throw Error(415, "not_json", "a POST needs 'Content-Type: application/json'");
 }

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "proxy/http/message.hpp"
+#include "base/http/message.hpp"
 
 namespace warmline::proxy {
 

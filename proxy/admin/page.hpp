@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "proxy/http/message.hpp"
+#include "base/http/message.hpp"
 
 namespace warmline::proxy {
 

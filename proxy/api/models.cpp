@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "config/percent.hpp"
-#include "config/text.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
@@ -29,7 +29,7 @@ bool is_ready_as_asked(Fleet& fleet, const http::Head& head) {
   bool any = head.path() == "/health";
   for (const auto& [key, value] : config::query_of(head.target)) {
     const std::string text = value.value_or("");
-    if (key == "any") any = text != "0" && config::lowercase(text) != "false";
+    if (key == "any") any = text != "0" && lowercase(text) != "false";
     if (key != "model") continue;
     const SharedModel model = fleet.model_named(text);
     if (!model) throw no_such_model(text);

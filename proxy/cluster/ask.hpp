@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/http/async.hpp"
+#include "base/async.hpp"
 #include "router/store/valkey.hpp"
 
 namespace warmline::proxy {

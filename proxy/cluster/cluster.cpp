@@ -1,7 +1,7 @@
 #include "proxy/cluster/cluster.hpp"
 
+#include "base/http/tls.hpp"
 #include "base/random_hex.hpp"
-#include "proxy/http/tls.hpp"
 #include "telemetry/log.hpp"
 
 namespace warmline::proxy {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 #include "proxy/access/secret.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
@@ -19,7 +19,7 @@ bool speaks_for_others(const config::Config& config, std::string_view tenant) {
   return config.tenants.empty() || (found != config.tenants.end() && found->front);
 }
 
-bool is_name(std::string_view text) { return text.size() <= max_name_bytes && config::is_word(text, "_.-"); }
+bool is_name(std::string_view text) { return text.size() <= max_name_bytes && is_word(text, "_.-"); }
 
 }  // namespace
 

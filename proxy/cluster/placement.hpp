@@ -2,8 +2,8 @@
 
 #include <vector>
 
+#include "base/async.hpp"
 #include "proxy/cluster/cluster.hpp"
-#include "proxy/http/async.hpp"
 #include "proxy/models/model.hpp"
 
 namespace warmline::proxy {

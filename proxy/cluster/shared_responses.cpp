@@ -4,9 +4,9 @@
 
 #include <fmt/format.h>
 
+#include "base/ascii.hpp"
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "config/text.hpp"
 #include "proxy/cluster/ask.hpp"
 #include "proxy/cluster/deletions.hpp"
 #include "telemetry/metric_names.hpp"
@@ -121,7 +121,7 @@ std::string opening_of_stored(std::string_view model) { return fmt::format(R"({{
 std::size_t purge_shared_responses(router::Valkey& valkey, const router::Selection& selection, config::Duration ttl,
                                    const std::function<bool()>& stopping) {
   const std::optional<std::string>& tenant = selection.tenant;
-  if (tenant && !tenant->empty() && !config::is_word(*tenant, "_.-")) return 0;  // no such name, but a pattern
+  if (tenant && !tenant->empty() && !is_word(*tenant, "_.-")) return 0;  // no such name, but a pattern
   const std::string pattern = key_prefix("response", tenant.value_or("*")) + "*";
   // Each use renews a key's time to live, so what is left of that tells its age.
   const config::Duration most_left =

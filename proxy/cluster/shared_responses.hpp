@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/async.hpp"
 #include "proxy/cluster/cluster.hpp"
-#include "proxy/http/async.hpp"
 #include "router/store/index.hpp"
 
 namespace warmline::proxy {

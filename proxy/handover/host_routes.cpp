@@ -4,9 +4,9 @@
 #include <charconv>
 #include <thread>
 
+#include "base/ascii.hpp"
 #include "base/scope_exit.hpp"
 #include "config/percent.hpp"
-#include "config/text.hpp"
 #include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/writer.hpp"
@@ -200,7 +200,7 @@ std::string HandoverRoutes::read(const Call& call) const {
 std::string HandoverRoutes::import_copy(const Call& call, std::string_view body) {
   const Parser& parser = parts_.copier.parser;
   std::optional<ConversationCopy> copy = ConversationCopy::decode(body);
-  if (!copy || (!copy->tenant.empty() && !config::is_word(copy->tenant, "_.-")))
+  if (!copy || (!copy->tenant.empty() && !is_word(copy->tenant, "_.-")))
     throw Error(400, "invalid_request", "the body is not a conversation that this release can read");
   if (parts_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
   const ConversationCopy::Snapshot& offered = copy->snapshot;

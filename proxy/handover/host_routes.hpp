@@ -5,8 +5,8 @@
 #include <shared_mutex>
 
 #include "base/clock.hpp"
+#include "base/http/message.hpp"
 #include "proxy/handover/prefiller.hpp"
-#include "proxy/http/message.hpp"
 #include "proxy/report/activity.hpp"
 
 namespace warmline::proxy {

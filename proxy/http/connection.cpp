@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 #include "proxy/http/spare_bodies.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/stream/sse.hpp"
@@ -130,7 +130,7 @@ Task<Body> Connection::read_body() {
   Body body{.share = Budget::Share(context_.budget)};
   const std::optional<std::uint64_t> size = head().content_length;
   require_allowed(size.value_or(0));
-  if (!body_read_ && config::lowercase(head().field("expect")) == "100-continue") {
+  if (!body_read_ && lowercase(head().field("expect")) == "100-continue") {
     output_ += "HTTP/1.1 100 Continue\r\n\r\n";
     flush();
   }

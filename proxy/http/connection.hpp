@@ -2,10 +2,10 @@
 
 #include <memory>
 
+#include "base/http/parser.hpp"
+#include "base/http/stream.hpp"
 #include "config/config.hpp"
 #include "proxy/http/exchange.hpp"
-#include "proxy/http/parser.hpp"
-#include "proxy/http/stream.hpp"
 
 namespace warmline::http {
 

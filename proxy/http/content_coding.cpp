@@ -6,7 +6,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 #include "transcript/json/outline.hpp"
 
 namespace warmline::http {
@@ -78,7 +78,7 @@ void decode_zstd(std::string_view packed, DecodedBytes& out) {
 
 void decode_body(Body& body, std::string_view content_encoding, std::size_t limit) {
   constexpr std::size_t max_quoted = 40;
-  const std::string coding = config::lowercase(content_encoding);
+  const std::string coding = lowercase(content_encoding);
   if (coding == "identity") return;
   if (coding != "gzip" && coding != "x-gzip" && coding != "deflate" && coding != "zstd") {
     throw Error(

@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "base/async.hpp"
 #include "base/error.hpp"
-#include "proxy/http/async.hpp"
+#include "base/http/message.hpp"
 #include "proxy/http/budget.hpp"
-#include "proxy/http/message.hpp"
 
 namespace warmline::http {
 

@@ -7,9 +7,9 @@
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include "base/ascii.hpp"
 #include "base/typed_text.hpp"
 #include "config/load.hpp"
-#include "config/text.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 
@@ -56,7 +56,7 @@ std::vector<config::Url> parse_worker_list(std::string_view bytes) {
   std::size_t number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
-    const std::string_view url = config::trim(std::string_view(line).substr(0, line.find('#')));
+    const std::string_view url = trim(std::string_view(line).substr(0, line.find('#')));
     // In UTF-16, even a comment's line would be misread.
     if (!is_utf8_text(url) || line.find('\0') != std::string::npos) throw std::runtime_error(not_utf8_text);
     try {

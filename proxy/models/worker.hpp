@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
-#include "proxy/http/message.hpp"
-#include "proxy/http/tls.hpp"
+#include "base/http/message.hpp"
+#include "base/http/tls.hpp"
 #include "proxy/models/ejection.hpp"
 #include "workers/engine.hpp"
 

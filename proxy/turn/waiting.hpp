@@ -7,9 +7,9 @@
 
 #include "base/pool.hpp"
 #include "proxy/http/exchange.hpp"
-#include "proxy/http/worker_call.hpp"
 #include "proxy/models/loader.hpp"
 #include "router/queue/scheduler.hpp"
+#include "workers/worker_call.hpp"
 
 namespace warmline::proxy {
 

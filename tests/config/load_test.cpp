@@ -7,8 +7,8 @@
 
 #include <gmock/gmock.h>
 
+#include "base/ascii.hpp"
 #include "config/schema.hpp"
-#include "config/text.hpp"
 #include "config/units.hpp"
 
 namespace warmline::config {

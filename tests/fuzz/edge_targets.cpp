@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/http/parser.hpp"
 #include "base/typed_text.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
@@ -10,7 +11,6 @@
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/admin/guard.hpp"
 #include "proxy/cluster/conversation_copy.hpp"
-#include "proxy/http/parser.hpp"
 #include "proxy/models/discovery.hpp"
 #include "router/store/codec.hpp"
 #include "tests/fuzz/targets.hpp"

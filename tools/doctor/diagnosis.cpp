@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 #include "config/units.hpp"
 #include "router/history/miss.hpp"
 #include "tools/doctor/drift_advice.hpp"
@@ -39,7 +39,7 @@ std::string_view client_setting(Reason reason, std::string_view user_agent) {
       {"claude-cli", Reason::system_changed, " In Claude Code, set CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS=1."},
       {"opencode", Reason::message_edited, " In OpenCode, set OPENCODE_DISABLE_PRUNE=1."},
   }};
-  const std::string agent = config::lowercase(user_agent);
+  const std::string agent = lowercase(user_agent);
   for (const Setting& setting : settings) {
     if (setting.reason == reason && agent.find(setting.agent) != std::string::npos) return setting.text;
   }

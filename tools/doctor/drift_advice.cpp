@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/keys/drift_rules.hpp"
 
@@ -42,7 +42,7 @@ std::optional<DriftAdvice> for_system_line(json::Value excerpt) {
   static const RE2 labelled(
       R"(((?:[^\s\d]+[ \t]+){0,3}[^\s\d]*[:=>][ \t]*|(?:[^\s\d]+[ \t]+){1,4})(?:\S*\d\S*[ \t]*)*\S*$)");
   std::string label;
-  if (!RE2::PartialMatch(shared, labelled, &label) || config::trim(label).size() < shortest_label) return std::nullopt;
+  if (!RE2::PartialMatch(shared, labelled, &label) || trim(label).size() < shortest_label) return std::nullopt;
   // As little as will do: the numbers after it, one word, or the rest of the line.
   for (const char* value : {R"(\d+(?:[-:/., T]\d+)*\b)", R"(\S+)", ".*"}) {
     const bool is_number = value[1] == 'd';
@@ -66,8 +66,7 @@ std::optional<DriftAdvice> for_moved_block(json::Value excerpt) {
   }
   const bool is_own_paragraph = earlier.starts_with('\n') || before.ends_with('\n');
   static const RE2 first_words(fmt::format(R"(\A\s*([^\n\d]{{{},{}}}))", 4 * shortest_label, quoted_of_ending));
-  if (std::string start;
-      config::trim(later).empty() && is_own_paragraph && RE2::PartialMatch(earlier, first_words, &start))
+  if (std::string start; trim(later).empty() && is_own_paragraph && RE2::PartialMatch(earlier, first_words, &start))
     return DriftAdvice{"moving_reminders", "(?s)" + literal(start) + ".*"};
   return std::nullopt;
 }

@@ -10,10 +10,10 @@
 #include <re2/re2.h>
 #include <sys/file.h>
 
+#include "base/ascii.hpp"
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
 #include "config/percent.hpp"
-#include "config/text.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/outline.hpp"
 #include "workers/download.hpp"
@@ -48,8 +48,7 @@ fs::path folder_of(std::string repository) {
 // The cache alone cannot tell which file a name means, since a better match may be on the hub. So what the hub's list
 // gave is noted: a commit, the model's file and its projector's, each on a line.
 fs::path note_of_choice(const config::HubModel& model) {
-  return folder_of(model.repository) / ".warmline" /
-         ("choice-" + config::percent_encoded(config::lowercase(model.quant)));
+  return folder_of(model.repository) / ".warmline" / ("choice-" + config::percent_encoded(lowercase(model.quant)));
 }
 
 struct Cached {
@@ -85,7 +84,7 @@ std::optional<Cached> find_in(const fs::path& snapshot, const std::string& quant
 std::optional<Cached> find_cached(const config::HubModel& model) {
   if (std::optional<Cached> noted = find_noted(model)) return noted;
   const fs::path folder = folder_of(model.repository);
-  const std::string main(config::trim(read_file(folder / "refs" / "main")));
+  const std::string main(trim(read_file(folder / "refs" / "main")));
   std::vector<fs::path> snapshots;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(folder / "snapshots", ignored)) snapshots.push_back(entry.path());
@@ -101,7 +100,7 @@ class HubFetch {
   HubFetch(config::HubModel model, const Progress& progress)
       : model_(std::move(model)), progress_(progress), folder_(folder_of(model_.repository)) {
     if (endpoint_.ends_with('/')) endpoint_.pop_back();
-    const std::string offline = config::lowercase(variable("HF_HUB_OFFLINE"));
+    const std::string offline = lowercase(variable("HF_HUB_OFFLINE"));
     if (offline == "1" || offline == "true" || offline == "yes" || offline == "on")
       throw std::runtime_error(fmt::format("{} is not in the cache, and HF_HUB_OFFLINE is set", model_.repository));
   }
@@ -289,7 +288,7 @@ class HubFetch {
   fs::path folder_;
   std::string endpoint_ = first_variable({"HF_ENDPOINT"}, "https://huggingface.co");
   std::string token_{
-      config::trim(first_variable({"HF_TOKEN"}, read_file(first_variable({"HF_TOKEN_PATH"}, hub_home() / "token"))))};
+      trim(first_variable({"HF_TOKEN"}, read_file(first_variable({"HF_TOKEN_PATH"}, hub_home() / "token"))))};
   std::uint64_t total_bytes_ = 0;
   std::uint64_t done_bytes_ = 0;
 };

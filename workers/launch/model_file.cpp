@@ -7,8 +7,8 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
+#include "base/ascii.hpp"
 #include "base/descriptor.hpp"
-#include "config/text.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -103,10 +103,10 @@ std::string model_name_of(const std::filesystem::path& file) {
   return name.parts > 0 ? name.stem : file.stem().string();
 }
 
-bool is_gguf_name(const std::filesystem::path& file) { return config::lowercase(file.extension().string()) == ".gguf"; }
+bool is_gguf_name(const std::filesystem::path& file) { return lowercase(file.extension().string()) == ".gguf"; }
 
 bool is_projector_name(const std::filesystem::path& file) {
-  return is_gguf_name(file) && config::lowercase(file.filename().string()).find("mmproj") != std::string::npos;
+  return is_gguf_name(file) && lowercase(file.filename().string()).find("mmproj") != std::string::npos;
 }
 
 bool is_model_name(const std::filesystem::path& file) {
@@ -117,7 +117,7 @@ bool is_model_name(const std::filesystem::path& file) {
 
 std::string family_of(const std::filesystem::path& file) {
   static const RE2 noise(R"(mmproj|\bmodel\b|\b(ud-)?(i?q\d\w*|b?f(p)?(16|32)|mxfp4\w*)\b)", RE2::Latin1);
-  std::string name = config::lowercase(model_name_of(file));
+  std::string name = lowercase(model_name_of(file));
   RE2::GlobalReplace(&name, noise, "");
   std::erase_if(name, [](char c) { return c == '-' || c == '_' || c == '.' || c == ' '; });
   return name;

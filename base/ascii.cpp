@@ -1,11 +1,11 @@
-#include "config/text.hpp"
+#include "base/ascii.hpp"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 #include <vector>
 
-namespace warmline::config {
+namespace warmline {
 namespace {
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -47,4 +47,4 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-}  // namespace warmline::config
+}  // namespace warmline

@@ -1,4 +1,4 @@
-#include "proxy/http/tls.hpp"
+#include "base/http/tls.hpp"
 
 #include <cerrno>
 #include <new>

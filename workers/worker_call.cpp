@@ -1,4 +1,4 @@
-#include "proxy/http/worker_call.hpp"
+#include "workers/worker_call.hpp"
 
 #include <map>
 #include <span>
@@ -9,8 +9,8 @@
 
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
-#include "proxy/http/parser.hpp"
-#include "proxy/http/stream.hpp"
+#include "base/http/parser.hpp"
+#include "base/http/stream.hpp"
 
 namespace warmline::http {
 namespace {

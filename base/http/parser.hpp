@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "proxy/http/message.hpp"
+#include "base/http/message.hpp"
 
 namespace warmline::http {
 

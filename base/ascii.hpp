@@ -5,7 +5,7 @@
 #include <string_view>
 
 // ASCII helpers that ignore the locale.
-namespace warmline::config {
+namespace warmline {
 
 [[nodiscard]] std::string_view trim(std::string_view text);
 [[nodiscard]] std::string lowercase(std::string_view text);
@@ -16,4 +16,4 @@ namespace warmline::config {
 
 [[nodiscard]] std::size_t edit_distance(std::string_view from, std::string_view to);
 
-}  // namespace warmline::config
+}  // namespace warmline

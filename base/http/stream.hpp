@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 
-#include "proxy/http/socket.hpp"
-#include "proxy/http/tls.hpp"
+#include "base/http/socket.hpp"
+#include "base/http/tls.hpp"
 
 namespace warmline::http {
 

@@ -1,10 +1,10 @@
-#include "proxy/http/parser.hpp"
+#include "base/http/parser.hpp"
 
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
-#include "config/text.hpp"
 
 namespace warmline::http {
 namespace {
@@ -62,7 +62,7 @@ class BeastParser final : public Parser, beast::http::basic_parser<IsRequest> {
     std::size_t framings = 0;
     for (const auto& [name, value] : head.fields) {
       if (name == "content-length" || name == "transfer-encoding") ++framings;
-      if (name == "transfer-encoding" && (config::lowercase(value) != "chunked" || head.old_version)) framings += 2;
+      if (name == "transfer-encoding" && (lowercase(value) != "chunked" || head.old_version)) framings += 2;
     }
     if (framings > 1) {
       throw Error(400, "invalid_http",
@@ -82,7 +82,7 @@ class BeastParser final : public Parser, beast::http::basic_parser<IsRequest> {
   }
 
   void on_field_impl(beast::http::field, string_view name, string_view value, error_code&) override {
-    if (!has_head()) head.fields.emplace_back(config::lowercase(name), value);  // trailers are dropped
+    if (!has_head()) head.fields.emplace_back(lowercase(name), value);  // trailers are dropped
   }
 
   // Newer Boost releases report trailers here. Older ones have no such function to override.

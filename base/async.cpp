@@ -1,4 +1,4 @@
-#include "proxy/http/async.hpp"
+#include "base/async.hpp"
 
 #include <boost/asio/basic_waitable_timer.hpp>
 

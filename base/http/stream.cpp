@@ -1,4 +1,4 @@
-#include "proxy/http/stream.hpp"
+#include "base/http/stream.hpp"
 
 #include <boost/asio/redirect_error.hpp>
 

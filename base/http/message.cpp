@@ -1,4 +1,4 @@
-#include "proxy/http/message.hpp"
+#include "base/http/message.hpp"
 
 #include <algorithm>
 

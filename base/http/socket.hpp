@@ -5,7 +5,7 @@
 
 #include <boost/asio/ip/tcp.hpp>
 
-#include "proxy/http/async.hpp"
+#include "base/async.hpp"
 
 namespace warmline::http {
 

@@ -5,11 +5,11 @@
 #include <string>
 #include <string_view>
 
+#include "base/async.hpp"
+#include "base/http/message.hpp"
+#include "base/http/tls.hpp"
 #include "base/rope.hpp"
 #include "config/config.hpp"
-#include "proxy/http/async.hpp"
-#include "proxy/http/message.hpp"
-#include "proxy/http/tls.hpp"
 
 namespace warmline::http {
 
