@@ -3,7 +3,6 @@
 #include <array>
 #include <fstream>
 #include <memory>
-#include <sstream>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,10 +12,25 @@
 
 namespace warmline {
 
+std::string read_file_or_throw(const std::filesystem::path& file, std::size_t max_bytes) {
+  const Descriptor in(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!in) throw_errno(file.string());
+  std::string text;
+  for (std::array<char, 16384> block{}; text.size() <= max_bytes;) {
+    const ssize_t count = ::read(in.get(), block.data(), block.size());
+    if (count == 0) return text;
+    if (count < 0 && errno != EINTR) throw_errno(file.string());
+    if (count > 0) text.append(block.data(), static_cast<std::size_t>(count));
+  }
+  throw std::system_error(std::make_error_code(std::errc::file_too_large), file.string());
+}
+
 std::string read_file(const std::filesystem::path& file) {
-  std::ostringstream text;
-  text << std::ifstream(file, std::ios::binary).rdbuf();
-  return text.str();
+  try {
+    return read_file_or_throw(file);
+  } catch (const std::system_error&) {
+    return {};
+  }
 }
 
 void replace_file(const std::filesystem::path& file, std::string_view text) {

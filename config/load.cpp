@@ -2,12 +2,12 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <system_error>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "base/files.hpp"
 #include "config/schema.hpp"
 #include "config/validate.hpp"
 #include "config/value.hpp"
@@ -17,20 +17,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string read_file(const fs::path& file) {
-  const auto unreadable = [&](std::string_view cause) {
-    return ConfigError(fmt::format("{}: cannot read the config file: {}", file.string(), cause));
-  };
-  std::error_code ignored;
-  if (fs::is_directory(file, ignored)) throw unreadable("it is a folder");
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream) throw unreadable(std::generic_category().message(errno));
-  std::string text(4 * mib, '\0');
-  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (stream.bad()) throw unreadable("input error");
-  if (!stream.eof()) throw unreadable("it is larger than 4 MiB; a model file goes with --model");
-  text.resize(static_cast<std::size_t>(stream.gcount()));
-  return text;
+std::string read_config(const fs::path& file) {
+  try {
+    return read_file_or_throw(file, 4 * mib);
+  } catch (const std::system_error& error) {
+    std::string cause = error.code().message();
+    if (error.code() == std::errc::is_a_directory) cause = "it is a folder";
+    if (error.code() == std::errc::file_too_large) cause = "it is larger than 4 MiB; a model file goes with --model";
+    throw ConfigError(fmt::format("{}: cannot read the config file: {}", file.string(), cause));
+  }
 }
 
 // A pipe, such as /dev/stdin, has no folder worth the name.
@@ -47,7 +42,7 @@ std::optional<std::string> process_env(const std::string& name) {
 }
 
 Config load(const fs::path& file, EngineNames engines, const Inspector& inspect) {
-  return parse(read_file(file), file, process_env, engines, inspect);
+  return parse(read_config(file), file, process_env, engines, inspect);
 }
 
 Config parse(std::string_view yaml, const fs::path& name, const EnvLookup& env, EngineNames engines,

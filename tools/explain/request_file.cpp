@@ -1,10 +1,11 @@
 #include "tools/explain/request_file.hpp"
 
-#include <fstream>
+#include <system_error>
 
 #include <fmt/format.h>
 
 #include "base/error.hpp"
+#include "base/files.hpp"
 #include "base/typed_text.hpp"
 #include "config/load.hpp"
 #include "tools/format.hpp"
@@ -16,15 +17,14 @@ namespace {
 
 constexpr std::size_t max_file_size = 256 * config::mib;
 
-std::string read_file(const std::string& file) {
-  std::ifstream stream(file, std::ios::binary);
+std::string read_request(const std::string& file) {
   std::string text;
-  for (std::string piece(64 * config::kib, '\0'); stream && text.size() <= max_file_size;) {
-    stream.read(piece.data(), static_cast<std::streamsize>(piece.size()));
-    text.append(piece, 0, static_cast<std::size_t>(stream.gcount()));
+  try {
+    text = read_file_or_throw(file, max_file_size);
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::file_too_large) throw Error(413, "body_too_large", "it is larger than 256 MiB");
+    throw Error(400, "unreadable", "it cannot be read");
   }
-  if (text.size() > max_file_size) throw Error(413, "body_too_large", "it is larger than 256 MiB");
-  if (!stream.eof()) throw Error(400, "unreadable", "it cannot be read");
   if (!is_utf8_text(text)) throw Error(400, "unreadable", not_utf8_text);
   return with_plain_lines(text);
 }
@@ -60,7 +60,7 @@ RequestFile::RequestFile(const std::string& file, std::string dialect) : dialect
 }
 
 void RequestFile::read(const std::string& file) {
-  body_ = read_file(file);
+  body_ = read_request(file);
   sent_ = json::Outline::repairing(body_, json::default_depth);
   if (!sent_.root().is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
   if (dialect_.empty()) dialect_ = dialect_of(sent_.root());
