@@ -3,7 +3,6 @@ include(GNUInstallDirs)
 set(data ${CMAKE_INSTALL_DATADIR}/warmline)
 
 install(TARGETS warmline)
-install(PROGRAMS warmline-install-engine.sh TYPE BIN RENAME warmline-install-engine)
 install(FILES warmline.service DESTINATION lib/systemd/system)
 install(DIRECTORY ../config/examples ../dashboards/grafana ../dashboards/prometheus DESTINATION ${data})
 install(FILES warmline.yaml DESTINATION ${data}/examples RENAME service.yaml)

@@ -39,7 +39,7 @@ check_clone() {
   cmake --install "$clone/build" --prefix "$work/prefix" >/dev/null
   cp "$clone/tests/deploy/converse.sh" "$work"
   rm -rf "$clone"
-  WARMLINE_CACHE=$work/cache "$work/prefix/bin/warmline-install-engine" --backend cpu
+  WARMLINE_CACHE=$work/cache "$work/prefix/bin/warmline" engine install --backend cpu
   WARMLINE_CACHE=$work/cache "$work/converse.sh" "$work/prefix/bin/warmline" \
     "$work/prefix/share/warmline/examples/service.yaml" "$model"
 }

@@ -16,7 +16,7 @@ case ${1:-} in
 esac
 
 install_python_packages test
-LLAMA_SERVER=${LLAMA_SERVER:-$("$scripts/install-engine.sh")}
+LLAMA_SERVER=${LLAMA_SERVER:-$(run_warmline engine install)}
 export LLAMA_SERVER
 cd "$ROOT"
 

@@ -15,4 +15,4 @@ prepare_isolation
 install_python_packages test
 cd "$ROOT"
 "$VENV/bin/python" -m tests.models.real >/dev/null
-run_isolated "LLAMA_SERVER=${LLAMA_SERVER:-$("$scripts/install-engine.sh")}" "$VENV/bin/python" -u -m tests.stress.handover "$@"
+run_isolated "LLAMA_SERVER=${LLAMA_SERVER:-$(run_warmline engine install)}" "$VENV/bin/python" -u -m tests.stress.handover "$@"

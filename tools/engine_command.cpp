@@ -5,8 +5,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "workers/install/github.hpp"
 #include "workers/install/install.hpp"
-#include "workers/install/release.hpp"
 #include "workers/launch/launch_spec.hpp"
 
 namespace warmline::cli {
@@ -30,11 +30,11 @@ std::optional<install::Backend> chosen_backend(const std::optional<std::string>&
                              "unknown backend '" + name + "': use auto, cuda, metal, hip, vulkan or cpu");
 }
 
-install::Request install_request(const InstallOptions& options) {
-  install::Request request{.backend = chosen_backend(options.backend),
-                           .source = options.source.value_or(""),
-                           .upgrade = options.upgrade,
-                           .retry = options.retry};
+install::InstallRequest install_request(const InstallOptions& options) {
+  install::InstallRequest request{.backend = chosen_backend(options.backend),
+                                  .source = options.source.value_or(""),
+                                  .upgrade = options.upgrade,
+                                  .retry = options.retry};
   if (options.source && request.source.empty()) throw CLI::ValidationError("--source", "give a folder or a tag");
   if (options.version) {
     const auto tag = install::parse_tag(*options.version);

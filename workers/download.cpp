@@ -1,18 +1,30 @@
 #include "workers/download.hpp"
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
+#include <stdexcept>
+#include <thread>
 
 #include <curl/curl.h>
 #include <fmt/format.h>
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
 #include "config/public_address.hpp"
 
 namespace warmline::workers {
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int most_fruitless_tries = 3;
+constexpr std::chrono::seconds progress_interval{5};
 
 struct Body {
   std::ostream& out;
@@ -49,6 +61,45 @@ Downloaded::End end_of(CURLcode code, long status) {
   if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_OPERATION_TIMEDOUT)
     return broke_off;
   return status >= 500 || status == 429 || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
+}
+
+Downloaded append_rest(const RemoteFile& file, const FileOptions& options, const fs::path& partial) {
+  std::ofstream out(partial, std::ios::binary | std::ios::app);
+  if (!out) throw_errno("cannot write " + partial.string());
+  const std::uint64_t offset = fs::file_size(partial);
+  if (offset >= file.size_bytes) return {};
+  const std::uint64_t rest = file.size_bytes - offset;
+  if (fs::space(partial).available < rest) {
+    throw std::runtime_error(fmt::format("{} needs {} MB more, and {} has no room for that", file.name,
+                                         rest / 1'000'000, partial.parent_path().string()));
+  }
+  auto next_report = std::chrono::steady_clock::now();
+  const auto goes_on = [&](std::uint64_t received) {
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_report) {
+      next_report = now + progress_interval;
+      options.report(fmt::format("downloading {}: {} of {} MB", file.name, (offset + received) / 1'000'000,
+                                 file.size_bytes / 1'000'000));
+    }
+    return !options.goes_on || options.goes_on(offset + received);
+  };
+  Downloaded result =
+      download(file.url, {.max_bytes = rest, .offset = offset, .token = options.token, .goes_on = goes_on}, out);
+  if (!out.flush()) throw_errno("cannot write " + partial.string());
+  return result;
+}
+
+Downloaded append_with_retries(const RemoteFile& file, const FileOptions& options, const fs::path& partial) {
+  using enum Downloaded::End;
+  std::uint64_t furthest = 0;
+  for (int fruitless = 0;;) {
+    Downloaded result = append_rest(file, options, partial);
+    const std::uint64_t size = fs::file_size(partial);
+    fruitless = size > furthest ? 0 : fruitless + 1;
+    furthest = std::max(furthest, size);
+    if ((result.end != broke_off && result.end != cannot_resume) || fruitless == most_fruitless_tries) return result;
+    if (result.end == cannot_resume) fs::remove(partial);
+    std::this_thread::sleep_for(fruitless * std::chrono::milliseconds(500));
+  }
 }
 
 }  // namespace
@@ -99,6 +150,26 @@ Downloaded download(const std::string& url, const DownloadOptions& options, std:
                      ? fmt::format("it is larger than {} bytes", options.offset + options.max_bytes)
                      : std::string(error.data());
   return result;
+}
+
+Downloaded download_file(const RemoteFile& file, const FileOptions& options, const fs::path& target) {
+  const fs::path partial = target.string() + ".incomplete";
+  fs::create_directories(target.parent_path());
+  // If an earlier run left a start, a wrong digest may be that start's fault.
+  for (bool has_old_start = fs::exists(partial);; has_old_start = false) {
+    Downloaded result = append_with_retries(file, options, partial);
+    if (result.end != Downloaded::End::whole) return result;
+    const std::string digest = sha256_of(partial);
+    if (digest == file.sha256) {
+      fs::rename(partial, target);
+      return result;
+    }
+    fs::remove(partial);
+    if (!has_old_start) {
+      throw std::runtime_error(fmt::format("wrong checksum: {} has the SHA-256 digest {}, and should have {}",
+                                           file.name, digest, file.sha256));
+    }
+  }
 }
 
 }  // namespace warmline::workers

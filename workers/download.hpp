@@ -1,16 +1,13 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <ostream>
 #include <string>
 
 // GET requests to the outside world. Unlike a call to a worker, they obey the proxy variables and follow redirects.
 namespace warmline::workers {
-
-// How often a download that people wait for is reported.
-inline constexpr std::chrono::seconds progress_interval{5};
 
 struct DownloadOptions {
   long connect_s = 15;
@@ -33,5 +30,24 @@ struct Downloaded {
 };
 
 [[nodiscard]] Downloaded download(const std::string& url, const DownloadOptions& options, std::ostream& out);
+
+// A file whose size and digest are known beforehand.
+struct RemoteFile {
+  std::string name;  // for messages
+  std::string url;
+  std::string sha256;  // in hex
+  std::uint64_t size_bytes = 0;
+};
+
+struct FileOptions {
+  std::string token;
+  std::function<void(const std::string& line)> report;  // of progress, at the start and every few seconds
+  std::function<bool(std::uint64_t stored)> goes_on;    // optional
+};
+
+// Goes on from what `target`.incomplete holds, and tries again while that grows. `target` exists only once its digest
+// is right. Returns how the last request ended. Throws std::runtime_error for a wrong digest or trouble with the disk.
+[[nodiscard]] Downloaded download_file(const RemoteFile& file, const FileOptions& options,
+                                       const std::filesystem::path& target);
 
 }  // namespace warmline::workers

@@ -35,7 +35,7 @@ install_portable() {
   cmake --install "$BUILD" --prefix "$1" --strip >/dev/null
   # systemd would never look there, but a user may copy the unit.
   mv "$1/lib/systemd/system/warmline.service" "$1/share/warmline/examples/"
-  rm -r "$1/lib/systemd" "$1/bin/warmline-install-engine"
+  rm -r "$1/lib/systemd"
   mkdir -p "$1/lib/warmline"
   if have dpkg; then bundle_from_debian "$1"; else bundle_from_homebrew "$1"; fi
 }

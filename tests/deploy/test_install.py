@@ -25,7 +25,7 @@ def test_the_installed_program_names_the_installed_way_to_an_engine(prefix, tmp_
     result = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert result.returncode == 1
     assert f"run WARMLINE_CACHE={tmp_path} warmline engine install" in result.stderr
-    assert "--backend" in run(prefix / "bin/warmline-install-engine", "--help")
+    assert "--backend" in run(prefix / "bin/warmline", "engine", "install", "--help")
 
 
 def test_the_installed_program_holds_a_conversation_on_the_service_config(prefix, models):

@@ -3,7 +3,7 @@
 
 #include "tests/fuzz/targets.hpp"
 #include "workers/install/build.hpp"
-#include "workers/install/release.hpp"
+#include "workers/install/github.hpp"
 
 namespace warmline::fuzz {
 namespace {
@@ -18,13 +18,13 @@ bool is_plain_name(const std::string& tag) {
 void read_as_release(std::string_view input) {
   const install::Release release = install::parse_release(input);
   promise(is_plain_name(release.tag), "a release's tag is safe in a path");
-  for (const install::Asset& asset : release.assets) {
+  for (const workers::RemoteFile& asset : release.assets) {
     promise(asset.sha256.empty() || asset.sha256.size() == 64, "a digest is whole or absent");
   }
   const install::Machine machine{
       .system = install::System::gnu_linux, .processor = install::Processor::x64, .cuda = install::Toolkit{13, 0}};
   for (const auto backend : {install::Backend::cpu, install::Backend::cuda, install::Backend::hip}) {
-    for (const install::Asset& asset : install::choose_archives(release, backend, machine)) {
+    for (const workers::RemoteFile& asset : install::choose_archives(release, backend, machine)) {
       promise(asset.name.find(release.tag) != std::string::npos, "an archive is of the release's own build");
     }
   }

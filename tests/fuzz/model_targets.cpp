@@ -4,7 +4,7 @@
 #include "config/command_line.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tools/worker_models.hpp"
-#include "workers/install/hub_listing.hpp"
+#include "workers/install/hub.hpp"
 #include "workers/launch/engine_log.hpp"
 #include "workers/launch/listener.hpp"
 #include "workers/launch/model_file.hpp"
@@ -19,10 +19,10 @@ void read_as_gguf(const std::string& bytes) {
 
 void read_as_tree(const std::string& json) {
   std::vector<std::string> paths;
-  for (const workers::HubFile& file : workers::parse_hub_tree(json)) {
-    promise(!("/" + file.path).starts_with("//") && ("/" + file.path).find("/../") == std::string::npos,
+  for (const workers::RemoteFile& file : workers::parse_hub_tree(json)) {
+    promise(!("/" + file.name).starts_with("//") && ("/" + file.name).find("/../") == std::string::npos,
             "a path stays in its folder");
-    paths.push_back(file.path);
+    paths.push_back(file.name);
   }
   if (const auto model = workers::choose_model(paths, ""))
     promise(workers::parts_of(*model).front() == *model, "a model is its first part");

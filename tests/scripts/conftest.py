@@ -43,6 +43,7 @@ class Machine:
         path.chmod(0o755)
 
     def run(self, script, *arguments, status=0):
+        """`script` is a name in scripts/, or the path of a program."""
         self.log.write_text("")
         command = [self.root / "scripts" / script, *arguments]
         result = subprocess.run(command, cwd=self.root, env=self.env, capture_output=True, text=True, timeout=60)

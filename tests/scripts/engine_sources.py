@@ -63,7 +63,13 @@ class Handler(BaseHTTPRequestHandler):
             status = 302
         if not self.headers["User-Agent"]:
             status = 403
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
+        if status == 200 and start and github.resumes:
+            status = 206
         self.send_response(github.status or status)
+        if status == 206:
+            self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            body = body[start:]
         if status == 302:
             self.send_header("Location", self.path.replace("/download/", "/storage/"))
         self.send_header("Content-Length", str(len(body)))
@@ -85,6 +91,7 @@ class GitHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.pages, self.asked, self.breaks_once = {}, [], set()
         self.status = None  # of every answer, if it is set
+        self.resumes = True  # whether it obeys a Range header
         self.before = lambda path: None
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 

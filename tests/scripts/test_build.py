@@ -49,13 +49,14 @@ def test_a_build_installs_the_engine_and_only_warns_if_that_fails(machine, statu
     assert machine.calls("warmline") == ["engine install"]
 
 
-def test_the_engines_script_builds_the_program_and_prints_only_what_that_prints(machine):
+def test_a_script_that_runs_the_program_builds_it_first_and_gets_only_what_that_prints(machine):
+    machine.stub(machine.root / "scripts/other.sh", 'source scripts/lib/common.sh && run_warmline engine install "$@"')
     machine.stub("cmake", "echo compiling")
     machine.stub(machine.root / "build/warmline", "echo path")
-    assert machine.run("install-engine.sh", "--backend", "cpu", "--retry").stdout == "path\n"
+    assert machine.run("other.sh", "--backend", "cpu", "--retry").stdout == "path\n"
     assert machine.calls("warmline") == ["engine install --backend cpu --retry"]
     machine.stub("cmake", "exit 1")
-    machine.run("install-engine.sh", status=1)
+    machine.run("other.sh", status=1)
     assert machine.calls("warmline") == []
 
 

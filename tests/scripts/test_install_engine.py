@@ -1,4 +1,4 @@
-"""`warmline engine install`, run through scripts/install-engine.sh, against a local server and stub commands."""
+"""`warmline engine install` against a local server and stub commands."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.helpers.lab import ROOT, WARMLINE
+from tests.helpers.lab import WARMLINE
 from tests.scripts.engine_sources import REPOSITORY, GitHub, engine, offer_conda
 
 LOUD = "THIS MACHINE HAS A GPU"
@@ -37,7 +37,7 @@ def go_offline(machine):
 
 def install(machine, *arguments, status=0):
     """Returns what it told the user. Whatever happens, stdout has only the path, and no unfinished work stays."""
-    result = machine.run("install-engine.sh", *arguments, status=status)
+    result = machine.run(WARMLINE, "engine", "install", *arguments, status=status)
     assert result.stdout == ("" if status else f"{machine.cache}/engine/bin/llama-server\n")
     assert [*machine.cache.glob("engines/*.part"), *machine.cache.glob("engines/.work")] == []
     return result.stderr
@@ -100,12 +100,9 @@ def test_the_makers_newest_release_is_installed_and_recorded(machine, github):
     assert github.downloads() == [CPU_ARCHIVE]
 
 
-def test_the_packaged_command_runs_the_program_beside_it(machine, tmp_path):
-    for name, file in (("warmline", WARMLINE), ("realpath", shutil.which("realpath"))):
-        (machine.bin / name).symlink_to(file)
-    shutil.copy(ROOT / "deploy/warmline-install-engine.sh", machine.bin / "warmline-install-engine")
+def test_a_relative_cache_gives_an_absolute_path(machine, tmp_path):
     env = machine.env | {"WARMLINE_CACHE": machine.cache.name}
-    path = subprocess.check_output(["warmline-install-engine", "--backend=vulkan"], env=env, cwd=tmp_path, text=True)
+    path = subprocess.check_output([WARMLINE, "engine", "install", "--backend=vulkan"], env=env, cwd=tmp_path, text=True)
     assert (path, active(machine)) == (f"{machine.cache}/engine/bin/llama-server\n", "b200 ubuntu-vulkan-x64")
 
 
@@ -256,10 +253,12 @@ def test_a_bad_release_harms_no_installed_engine_and_a_first_install_falls_back(
     assert (active(machine), len(folders(machine))) == ("conda 9222 cpu", 1)
 
 
-def test_a_download_that_breaks_off_is_tried_again(machine, github):
+@pytest.mark.parametrize(("resumes", "requests"), [(True, 2), (False, 3)])
+def test_a_download_that_breaks_off_goes_on_or_starts_again(machine, github, resumes, requests):
+    github.resumes = resumes
     github.breaks_once.add(f"/storage/b200/{CPU_ARCHIVE}")
     install(machine)
-    assert (active(machine), github.downloads()) == ("b200 ubuntu-x64", [CPU_ARCHIVE] * 2)
+    assert (active(machine), github.downloads()) == ("b200 ubuntu-x64", [CPU_ARCHIVE] * requests)
 
 
 def test_only_an_upgrade_replaces_the_engine_and_only_with_another_build(machine, github):

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "workers/install/github.hpp"
 #include "workers/install/plan.hpp"
-#include "workers/install/release.hpp"
 
 namespace warmline::workers::install {
 namespace {
@@ -130,7 +130,7 @@ TEST(InstallRelease, CudaComesWithItsLibrariesOrNotAtAll) {
   Release release = published();
   EXPECT_EQ(choose_archives(release, Backend::cuda, nvidia).at(1).name,
             "cudart-llama-b7-bin-ubuntu-cuda-12.8-x64.tar.gz");
-  std::erase_if(release.assets, [](const Asset& asset) { return asset.name.starts_with("cudart-"); });
+  std::erase_if(release.assets, [](const RemoteFile& asset) { return asset.name.starts_with("cudart-"); });
   EXPECT_THAT([&] { return choose_archives(release, Backend::cuda, nvidia); }, refuses("lacks cudart-"));
 }
 
@@ -184,21 +184,21 @@ TEST(InstallPlan, ANamedBackendHasNoFallbackAndNeedsNoDevice) {
 
 TEST(InstallPlan, AnInstalledEngineStaysUnlessAnotherIsAskedFor) {
   const Current cpu = installed(Origin::conda_forge, Backend::cpu);
-  for (const Request& request :
-       {Request{}, {.backend = Backend::cpu}, {.version = "b7"}, {.version = "v1.0.0"}, {.retry = true}}) {
+  for (const InstallRequest& request :
+       {InstallRequest{}, {.backend = Backend::cpu}, {.version = "b7"}, {.version = "v1.0.0"}, {.retry = true}}) {
     EXPECT_THAT(plan_install(request, plain, cpu).attempts, IsEmpty());
   }
   EXPECT_THAT(plan_install({}, nvidia, cpu).attempts, IsEmpty());
   EXPECT_THAT(plan_install({}, nvidia, Current{.starts = false}).attempts, IsEmpty());
-  for (const Request& request :
-       {Request{.upgrade = true}, {.backend = Backend::cuda}, {.version = "b8"}, {.source = "b7"}}) {
+  for (const InstallRequest& request :
+       {InstallRequest{.upgrade = true}, {.backend = Backend::cuda}, {.version = "b8"}, {.source = "b7"}}) {
     const Plan plan = plan_install(request, plain, cpu);
     EXPECT_FALSE(plan.attempts.empty() || plan.may_fail);
   }
 }
 
 TEST(InstallPlan, AnUpgradeNeverGivesUpTheGpuOrABetterBuild) {
-  const Request upgrade{.upgrade = true};
+  const InstallRequest upgrade{.upgrade = true};
   EXPECT_THAT(steps(plan_install(upgrade, nvidia, installed(Origin::makers, Backend::cuda))),
               ElementsAre("makers cuda!"));
   Current current = installed(Origin::source, Backend::cpu);

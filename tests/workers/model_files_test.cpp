@@ -2,7 +2,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/workers/scratch.hpp"
-#include "workers/install/hub_listing.hpp"
+#include "workers/install/hub.hpp"
 #include "workers/launch/model_file.hpp"
 #include "workers/server.hpp"
 

@@ -108,8 +108,7 @@ std::optional<std::string> advice(const Build& build, std::chrono::sys_days toda
   if (faults.empty()) return std::nullopt;
   return fmt::format(
       "This engine {}. For a better one, run `warmline engine install --upgrade` where GitHub is in reach, or compile "
-      "one with `--source "
-      "DIR|TAG`.",
+      "one with `--source DIR|TAG`.",
       fmt::join(faults, " and "));
 }
 

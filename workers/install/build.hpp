@@ -40,7 +40,7 @@ struct Build {
 [[nodiscard]] std::string write_record(const Build& build);
 [[nodiscard]] std::optional<Build> parse_record(std::string_view text);
 
-// warmline 0.1.0 wrote no record, and named a folder as in "9222-cpu".
+// For a build without a record, whose folder is named as in "9222-cpu". Release 0.1.0 installed these.
 [[nodiscard]] std::optional<Build> parse_folder_name(const std::string& name);
 
 // From what the engine prints for --version, and in a verbose start. What it does not say is not held against it.

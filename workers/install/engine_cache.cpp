@@ -1,13 +1,13 @@
 #include "workers/install/engine_cache.hpp"
 
 #include <algorithm>
+#include <cstdio>
 
 #include <fmt/format.h>
 #include <sys/file.h>
 
 #include "base/files.hpp"
 #include "base/random_hex.hpp"
-#include "workers/install/commands.hpp"
 
 namespace warmline::workers::install {
 namespace {
@@ -32,6 +32,8 @@ fs::file_time_type last_used(const StoredBuild& stored) {
 }
 
 }  // namespace
+
+void say(std::string_view line) { fmt::print(stderr, "==> {}\n", line); }
 
 std::optional<StoredBuild> EngineCache::in_use() const {
   std::error_code error;
@@ -86,7 +88,7 @@ void CacheWriter::keep(const StoredBuild& stored) const {
 
 void CacheWriter::use(const StoredBuild& stored) const {
   keep(stored);
-  const fs::path link = engines_.parent_path() / "engine";
+  const fs::path link = root() / "engine";
   if (fs::is_directory(fs::symlink_status(link))) {
     const fs::path aside = engines_ / ("own-" + random_hex(4));
     fs::rename(link, aside);

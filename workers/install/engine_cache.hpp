@@ -3,17 +3,21 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/descriptor.hpp"
 #include "workers/install/build.hpp"
 
-// The engines on disk:
+// Keeps the installed engines on disk, laid out like this:
 //   CACHE/engine              a link to the build in use
 //   CACHE/engines/NAME/       a build, with bin/llama-server and its record; its programs never change
 //   CACHE/engines/NAME.part   says that NAME is not complete yet
 //   CACHE/engines/.work/      downloads and compilation
 namespace warmline::workers::install {
+
+// Tells the user of an install a line of progress, on stderr.
+void say(std::string_view line);
 
 struct StoredBuild {
   std::filesystem::path folder;
@@ -46,6 +50,7 @@ class CacheWriter {
   CacheWriter(const CacheWriter&) = delete;
   CacheWriter& operator=(const CacheWriter&) = delete;
 
+  [[nodiscard]] std::filesystem::path root() const { return engines_.parent_path(); }
   [[nodiscard]] std::filesystem::path work() const { return engines_ / ".work"; }
 
   // A path that no build has had. The folder is not made, since conda's tools want to do that.

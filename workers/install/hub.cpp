@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <sstream>
 #include <thread>
 
@@ -16,8 +15,6 @@
 #include "config/percent.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/outline.hpp"
-#include "workers/download.hpp"
-#include "workers/install/hub_listing.hpp"
 #include "workers/launch/launch_spec.hpp"
 #include "workers/launch/model_file.hpp"
 
@@ -26,7 +23,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int most_fruitless_tries = 3;
 constexpr int most_tree_pages = 20;
 
 std::string first_variable(std::initializer_list<const char*> names, const std::string& otherwise) {
@@ -109,24 +105,24 @@ class HubFetch {
   ModelPaths run(std::string commit, bool wants_projector) {
     const bool is_newest = commit.empty();
     if (is_newest) commit = newest_commit();
-    const std::vector<HubFile> listed = list(commit);
+    const std::vector<RemoteFile> listed = list(commit);
     std::vector<std::string> paths;
     paths.reserve(listed.size());
-    for (const HubFile& file : listed) paths.push_back(file.path);
+    for (const RemoteFile& file : listed) paths.push_back(file.name);
     const std::optional<std::string> first = choose_model(paths, model_.quant);
     if (!first) throw std::runtime_error(not_offered(paths));
     const std::optional<std::string> projector = choose_projector(paths, *first);
 
     std::vector<std::string> wanted = parts_of(*first);
     if (projector && wants_projector) wanted.insert(wanted.begin(), *projector);
-    std::vector<HubFile> files;
+    std::vector<RemoteFile> files;
     for (const std::string& path : wanted) {
-      const auto found = std::ranges::find(listed, path, &HubFile::path);
+      const auto found = std::ranges::find(listed, path, &RemoteFile::name);
       if (found == listed.end()) throw std::runtime_error(fmt::format("{} lacks {}", model_.repository, path));
-      total_bytes_ += files.emplace_back(*found).bytes;
+      total_bytes_ += files.emplace_back(*found).size_bytes;
     }
     const fs::path snapshot = folder_ / "snapshots" / commit;
-    for (const HubFile& file : files) obtain(file, snapshot);
+    for (const RemoteFile& file : files) obtain(file, snapshot);
     put(note_of_choice(model_), fmt::format("{}\n{}\n{}\n", commit, *first, projector.value_or("")));
     if (is_newest) put(folder_ / "refs" / "main", commit);
     return {snapshot / *first, projector && wants_projector ? snapshot / *projector : fs::path()};
@@ -182,9 +178,9 @@ class HubFetch {
   }
 
   // Only the query of the next page's address is used, so the token goes to no other host.
-  [[nodiscard]] std::vector<HubFile> list(const std::string& commit) const {
+  [[nodiscard]] std::vector<RemoteFile> list(const std::string& commit) const {
     static const RE2 next(R"(<[^>?]*\?([^>]*)>;\s*rel="next")");
-    std::vector<HubFile> files;
+    std::vector<RemoteFile> files;
     std::string query = "recursive=true";
     for (int page = 0; page < most_tree_pages; ++page) {
       std::string link;
@@ -195,12 +191,12 @@ class HubFetch {
     return files;
   }
 
-  void obtain(const HubFile& file, const fs::path& snapshot) {
-    const fs::path link = snapshot / file.path;
+  void obtain(const RemoteFile& file, const fs::path& snapshot) {
+    const fs::path link = snapshot / file.name;
     if (!fs::exists(link)) {
       if (file.sha256.empty()) {
         throw std::runtime_error(
-            fmt::format("the hub gives no checksum for {}; a gated repository needs HF_TOKEN", file.path));
+            fmt::format("the hub gives no checksum for {}; a gated repository needs HF_TOKEN", file.name));
       }
       const fs::path blob = folder_ / "blobs" / file.sha256;
       const Descriptor lock = wait_for_lock(file);
@@ -211,10 +207,10 @@ class HubFetch {
         fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
       }
     }
-    done_bytes_ += file.bytes;
+    done_bytes_ += file.size_bytes;
   }
 
-  [[nodiscard]] Descriptor wait_for_lock(const HubFile& file) const {
+  [[nodiscard]] Descriptor wait_for_lock(const RemoteFile& file) const {
     const fs::path path = folder_.parent_path() / ".locks" / folder_.filename() / (file.sha256 + ".lock");
     fs::create_directories(path.parent_path());
     Descriptor lock(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
@@ -231,56 +227,14 @@ class HubFetch {
            static_cast<double>(std::max<std::uint64_t>(total_bytes_, 1));
   }
 
-  void download_blob(const HubFile& file, const std::string& commit, const fs::path& blob) const {
-    const fs::path partial = blob.string() + ".incomplete";
-    fs::create_directories(blob.parent_path());
-    const bool resumes = fs::exists(partial);
-    download_rest(file, commit, partial);
-    bool is_right = sha256_of(partial) == file.sha256;
-    if (!is_right && resumes) {  // what was there may be at fault
-      fs::remove(partial);
-      download_rest(file, commit, partial);
-      is_right = sha256_of(partial) == file.sha256;
-    }
-    if (is_right) return fs::rename(partial, blob);
-    fs::remove(partial);
-    throw std::runtime_error(fmt::format("{} arrived with the wrong checksum, and was deleted", file.path));
-  }
-
-  void download_rest(const HubFile& file, const std::string& commit, const fs::path& partial) const {
-    std::string url = fmt::format("{}/{}/resolve/{}", endpoint_, model_.repository, commit);
-    for (const fs::path& part : fs::path(file.path)) url += "/" + config::percent_encoded(part.string());
-    std::uint64_t furthest = 0;
-    for (int fruitless = 0;;) {
-      std::ofstream out(partial, std::ios::binary | std::ios::app);
-      if (!out) throw_errno("cannot write " + partial.string());
-      const std::uint64_t offset = fs::file_size(partial);
-      if (offset >= file.bytes) return;
-      if (fs::space(partial).available < file.bytes - offset) {
-        throw std::runtime_error(fmt::format("{} needs {} MB more, and {} has no room for that", file.path,
-                                             (file.bytes - offset) / 1'000'000, partial.parent_path().string()));
-      }
-      auto next_report = std::chrono::steady_clock::now();
-      const auto goes_on = [&](std::uint64_t received) {
-        if (const auto now = std::chrono::steady_clock::now(); now >= next_report) {
-          next_report = now + progress_interval;
-          log::info("downloading {}: {} of {} MB", file.path, (offset + received) / 1'000'000, file.bytes / 1'000'000);
-        }
-        return progress_(share(offset + received));
-      };
-      const Downloaded result =
-          download(url, {.max_bytes = file.bytes - offset, .offset = offset, .token = token_, .goes_on = goes_on}, out);
-      if (!out.flush()) throw_errno("cannot write " + partial.string());
-      using enum Downloaded::End;
-      if (result.end == whole) return;
-      const std::uint64_t size = fs::file_size(partial);
-      fruitless = size > furthest ? 0 : fruitless + 1;
-      furthest = std::max(furthest, size);
-      if (result.end == refused || result.end == cancelled || fruitless == most_fruitless_tries)
-        throw failure(result, file.path);
-      if (result.end == cannot_resume) fs::remove(partial);
-      std::this_thread::sleep_for(fruitless * std::chrono::milliseconds(500));
-    }
+  void download_blob(RemoteFile file, const std::string& commit, const fs::path& blob) const {
+    file.url = fmt::format("{}/{}/resolve/{}", endpoint_, model_.repository, commit);
+    for (const fs::path& part : fs::path(file.name)) file.url += "/" + config::percent_encoded(part.string());
+    const FileOptions options{.token = token_,
+                              .report = [](const std::string& line) { log::info("{}", line); },
+                              .goes_on = [this](std::uint64_t stored) { return progress_(share(stored)); }};
+    const Downloaded result = download_file(file, options, blob);
+    if (result.end != Downloaded::End::whole) throw failure(result, file.name);
   }
 
   config::HubModel model_;
@@ -294,6 +248,23 @@ class HubFetch {
 };
 
 }  // namespace
+
+std::vector<RemoteFile> parse_hub_tree(std::string_view json) {
+  static const RE2 safe_path(R"([^./\x00-\x1f][^/\x00-\x1f]*(/[^./\x00-\x1f][^/\x00-\x1f]*)*)", RE2::Latin1);
+  static const RE2 digest("[0-9a-f]{64}");
+  const json::Outline tree = json::Outline::lenient(json);
+  if (!tree.root().is_array()) throw std::runtime_error("the hub's list of files is not a JSON array");
+  std::vector<RemoteFile> files;
+  for (const json::Value entry : tree.root()) {
+    RemoteFile file{.name = entry["path"].text(),
+                    .sha256 = entry["lfs"]["oid"].text(),
+                    .size_bytes = entry["size"].count().value_or(0)};
+    if (entry["type"].text() != "file" || !RE2::FullMatch(file.name, safe_path) || !is_gguf_name(file.name)) continue;
+    if (!RE2::FullMatch(file.sha256, digest)) file.sha256.clear();
+    files.push_back(std::move(file));
+  }
+  return files;
+}
 
 std::optional<ModelPaths> cached_model(const config::HubModel& model) {
   const std::optional<Cached> cached = find_cached(model);

@@ -3,8 +3,11 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "config/hub_model.hpp"
+#include "workers/download.hpp"
 
 // Models from the Hugging Face hub, in the cache that its own tools use.
 namespace warmline::workers {
@@ -17,11 +20,15 @@ struct ModelPaths {
 // Is told the share that has arrived, and returns whether to go on.
 using Progress = std::function<bool(double share)>;
 
-// What the cache has of it, if that is every part of the model.
+// The GGUF files on one page of the tree API, without their URLs. A name is a path within the repository, and safe to
+// join to a folder. A digest is empty if the hub gives none. Throws std::runtime_error.
+[[nodiscard]] std::vector<RemoteFile> parse_hub_tree(std::string_view json);
+
+// The cache's copy of the model, if that has every part.
 [[nodiscard]] std::optional<ModelPaths> cached_model(const config::HubModel& model);
 
-// Downloads what the cache lacks. A cached model is never replaced by a newer one, since its snapshots would not fit.
-// Blocks, and throws std::runtime_error.
+// Downloads what the cache lacks. A cached model is never replaced by a newer version, since its snapshots would not
+// fit. Blocks, and throws std::runtime_error.
 [[nodiscard]] ModelPaths fetch_model(const config::HubModel& model, bool wants_projector, const Progress& progress);
 
 }  // namespace warmline::workers

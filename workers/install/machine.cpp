@@ -5,6 +5,8 @@
 
 #include <re2/re2.h>
 
+#include "workers/launch/programs.hpp"
+
 namespace warmline::workers::install {
 namespace {
 
@@ -43,6 +45,20 @@ Machine machine_from(const Survey& survey) {
     machine.cuda = cuda;
   }
   return machine;
+}
+
+Machine inspect_machine(const std::function<bool()>& cancelled) {
+  const auto answer_of = [&](const std::vector<std::string>& words) {
+    const Finished finished = run_program(words, {.timeout = std::chrono::seconds(30), .cancelled = cancelled});
+    return finished.status == 0 ? finished.output : "";
+  };
+  return machine_from({.system = answer_of({"uname", "-s"}),
+                       .processor = answer_of({"uname", "-m"}),
+                       .nvidia_gpus = answer_of({"nvidia-smi", "-L"}),
+                       .nvidia_banner = answer_of({"nvidia-smi"}),
+                       .rocminfo = answer_of({"rocminfo"}),
+                       .vulkaninfo = answer_of({"vulkaninfo", "--summary"}),
+                       .lspci = answer_of({"lspci"})});
 }
 
 }  // namespace warmline::workers::install

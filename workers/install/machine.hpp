@@ -2,11 +2,12 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
-// What a machine is, as far as that decides its engine. No I/O.
+// What a machine is, as far as that decides its engine.
 namespace warmline::workers::install {
 
 enum class Backend : std::uint8_t { cpu, cuda, metal, hip, vulkan };
@@ -44,5 +45,7 @@ struct Survey {
 };
 
 [[nodiscard]] Machine machine_from(const Survey& survey);
+// Runs the commands of a Survey, until `cancelled` turns true.
+[[nodiscard]] Machine inspect_machine(const std::function<bool()>& cancelled = {});
 
 }  // namespace warmline::workers::install

@@ -24,7 +24,7 @@ std::vector<Backend> gpu_backends(const Machine& machine) {
   return backends;
 }
 
-bool asks_for_another(const Request& request, const std::optional<Build>& build) {
+bool asks_for_another(const InstallRequest& request, const std::optional<Build>& build) {
   if (request.upgrade) return true;
   if (request.backend && (!build || build->backend != request.backend)) return true;
   return !request.version.empty() && (!build || !build->is(request.version));
@@ -36,14 +36,14 @@ bool conda_forge_has(Backend backend, bool is_only_backend) {
 }
 
 // conda-forge's build is the last resort, so it is no upgrade of a working one from elsewhere.
-bool would_downgrade(const Request& request, Backend backend, const std::optional<Current>& current) {
+bool would_downgrade(const InstallRequest& request, Backend backend, const std::optional<Current>& current) {
   if (!request.upgrade || !request.version.empty() || !current || !current->starts) return false;
   return !current->build || (current->build->origin != Origin::conda_forge && current->build->backend == backend);
 }
 
 }  // namespace
 
-Plan plan_install(const Request& request, const Machine& machine, const std::optional<Current>& current) {
+Plan plan_install(const InstallRequest& request, const Machine& machine, const std::optional<Current>& current) {
   if (request.backend) check_backend(*request.backend, machine);
   if (!request.source.empty()) {
     const Backend backend = request.backend.value_or(machine.backend);

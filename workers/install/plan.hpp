@@ -9,7 +9,7 @@
 // Whether to change the engine, and which builds to try for that. No I/O.
 namespace warmline::workers::install {
 
-struct Request {
+struct InstallRequest {
   std::optional<Backend> backend;  // empty: suit the machine
   std::string version;             // a tag to pin
   std::string source;              // a folder or a tag to compile
@@ -38,6 +38,7 @@ struct Plan {
 };
 
 // Throws std::runtime_error for a back end that this system cannot have.
-[[nodiscard]] Plan plan_install(const Request& request, const Machine& machine, const std::optional<Current>& current);
+[[nodiscard]] Plan plan_install(const InstallRequest& request, const Machine& machine,
+                                const std::optional<Current>& current);
 
 }  // namespace warmline::workers::install

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <fstream>
+#include <optional>
 #include <sstream>
 #include <thread>
 
 #include <re2/re2.h>
 #include <unistd.h>
 
-#include "workers/launch/child_process.hpp"
 #include "workers/launch/engine_rules.hpp"
+#include "workers/launch/programs.hpp"
 
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -21,8 +22,6 @@ namespace warmline::workers {
 namespace {
 
 constexpr auto npos = std::string::npos;
-constexpr auto listing_timeout = std::chrono::seconds(60);  // Metal compiles its shaders first
-constexpr std::size_t largest_listing = std::size_t{1} << 20;
 
 std::size_t physical_cores() {
   std::size_t cores = std::thread::hardware_concurrency();
@@ -109,35 +108,11 @@ std::vector<Gpu> parse_gpus(std::string_view listing) {
 
 std::vector<Gpu> list_gpus(const std::filesystem::path& binary, const std::vector<std::string>& env,
                            const std::function<bool()>& cancelled) {
-  try {
-    std::vector<std::string> environment = without_engine_settings(with_variables(current_environment(), env));
-    // For Vulkan's log, under the old name and the new.
-    environment.insert(environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
-    ChildProcess child({{binary.string(), "--list-devices"}, std::move(environment)});
-    const auto deadline = std::chrono::steady_clock::now() + listing_timeout;
-    std::string listing;
-    while (!cancelled() && std::chrono::steady_clock::now() < deadline && listing.size() < largest_listing) {
-      const bool ended = child.ending().has_value();
-      const auto output = child.read(std::chrono::milliseconds(ended ? 0 : 20));
-      if (ended && output.empty()) return parse_gpus(listing);
-      listing += output;
-    }
-    return {};
-  } catch (const std::system_error&) {
-    return {};  // the launch that follows reports the cause
-  }
-}
-
-std::optional<std::string> host_gpu() {
-#if defined(__APPLE__) && defined(__aarch64__)
-  return "an Apple GPU";
-#else
-  std::error_code ignored;
-  if (std::filesystem::exists("/dev/nvidiactl", ignored)) return "an NVIDIA GPU";
-  if (std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored)) return "an NVIDIA GPU";
-  if (std::filesystem::exists("/dev/kfd", ignored)) return "an AMD GPU";
-  return std::nullopt;
-#endif
+  RunOptions options{without_engine_settings(with_variables(current_environment(), env)), engine_start_timeout,
+                     cancelled};
+  // For Vulkan's log. Build 9222 reads the first name, and current builds the second.
+  options.environment.insert(options.environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
+  return parse_gpus(run_program({binary.string(), "--list-devices"}, options).output);
 }
 
 std::size_t usable_cores() {

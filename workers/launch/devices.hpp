@@ -1,15 +1,19 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+// The GPUs, cores and memory that an engine can use.
 namespace warmline::workers {
+
+// For a start without a model. Metal compiles its shaders first.
+inline constexpr std::chrono::seconds engine_start_timeout{120};
 
 struct Gpu {
   std::string name;
@@ -21,12 +25,9 @@ struct Gpu {
 // other.
 [[nodiscard]] std::vector<Gpu> parse_gpus(std::string_view listing);
 
-// Asks the engine, which can take seconds. Empty if it fails or `cancelled` turns true.
-[[nodiscard]] std::vector<Gpu> list_gpus(const std::filesystem::path& binary, const std::vector<std::string>& env,
-                                         const std::function<bool()>& cancelled);
-
-// "an NVIDIA GPU" or the like, if the host has one, whatever the engine supports.
-[[nodiscard]] std::optional<std::string> host_gpu();
+// Asks the engine, which can take seconds. Empty if the engine fails or `cancelled` turns true.
+[[nodiscard]] std::vector<Gpu> list_gpus(const std::filesystem::path& binary, const std::vector<std::string>& env = {},
+                                         const std::function<bool()>& cancelled = {});
 
 // Physical cores that this process may use, within its affinity and its container's quota.
 [[nodiscard]] std::size_t usable_cores();

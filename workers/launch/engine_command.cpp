@@ -30,7 +30,7 @@ std::vector<std::string> engine_environment(const LaunchSpec& spec, const Host& 
   entries.push_back("LLAMA_API_KEY=" + api_key);
   entries.emplace_back("LLAMA_SERVER_SLOTS_DEBUG=1");  // makes /slots give each slot's text
   // A full list loses the checkpoints that lie within this many tokens of an earlier one. At the default of 8,192, a
-  // short list would keep none for a retry. It is a variable because older builds refuse the flag.
+  // short list would keep none for a retry. It is a variable because build 9222 refuses the flag.
   if (kept_checkpoints(spec) < default_checkpoints) entries.emplace_back("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT=512");
   return entries;
 }

@@ -4,6 +4,7 @@
 
 #include "base/files.hpp"
 #include "telemetry/log.hpp"
+#include "workers/install/machine.hpp"
 #include "workers/launch/engine_command.hpp"
 #include "workers/launch/engine_rules.hpp"
 #include "workers/launch/model_file.hpp"
@@ -197,11 +198,11 @@ std::vector<Gpu> Launcher::gpus_of(const LaunchSpec& spec, const Progress& progr
   std::vector<Gpu> gpus = list_gpus(spec.binary, spec.env, [&] { return !progress(1); });
   if (!progress(1)) throw std::runtime_error("the load was stopped");
   for (Gpu& gpu : gpus) gpu.free_bytes = first_free_.try_emplace(card_of(gpu, spec.env), gpu.free_bytes).first->second;
-  if (const auto gpu = host_gpu(); gpu && gpus.empty() && !chooses_devices(spec.args)) {
+  if (gpus.empty() && !chooses_devices(spec.args) && install::inspect_machine([&] { return !progress(1); }).has_gpu) {
     log::warn(
-        "RUNNING ON THE CPU: this host has {}, but {} lists no GPU. Run warmline engine install --upgrade, or set "
+        "RUNNING ON THE CPU: this host has a GPU, but {} lists none. Run warmline engine install --upgrade, or set "
         "engine.binary to a build for this GPU",
-        *gpu, spec.binary.string());
+        spec.binary.string());
     return gpus;  // the listing may have failed by chance, so the next load asks again
   }
   return listings_[key] = gpus;

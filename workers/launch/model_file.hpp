@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,5 +41,10 @@ struct ModelFile {
 // What the quantizations of one model and their projectors have in common: "gemma3" for both
 // gemma-3-Q4_K_M.gguf and mmproj-gemma-3-f16.gguf.
 [[nodiscard]] std::string family_of(const std::filesystem::path& file);
+
+// The first part of the model with this quantization or file name. With none named: Q4_K_M, else Q8_0, else the first.
+[[nodiscard]] std::optional<std::string> choose_model(std::vector<std::string> paths, std::string_view quant);
+// The projector that has the model's name, and at 16 bits, if there is a choice.
+[[nodiscard]] std::optional<std::string> choose_projector(std::vector<std::string> paths, const std::string& model);
 
 }  // namespace warmline::workers
