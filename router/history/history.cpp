@@ -47,7 +47,6 @@ void History::find_records() {
     if (rekeyed) link.key = chain(hasher_, parent->key, link.digest);
     if (rekeyed || !parent->record) link.record.reset();
     if (parent->record) {
-      if (link.former_digest) find_former(link, *parent);
       if (!link.record) link.record = records_.find(link.key);
       if (link.role == Role::assistant) find_reply(link, *parent);
       if (link.record) ++known_;
@@ -58,11 +57,6 @@ void History::find_records() {
   for (std::size_t i = links_.size() - 1; i-- > 1;) {
     links_[i - 1].answer = links_[i].role == Role::assistant ? links_[i].key : links_[i].answer;
   }
-}
-
-void History::find_former(ServedLink& link, const ServedLink& parent) {
-  const Key former = chain(hasher_, parent.key, link.former_digest);
-  if (std::optional<Record> record = records_.find(former)) std::tie(link.key, link.record) = std::pair(former, record);
 }
 
 void History::find_reply(ServedLink& link, const ServedLink& parent) {

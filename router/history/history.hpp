@@ -81,7 +81,6 @@ class History {
   struct Renaming;
 
   void find_records();
-  void find_former(ServedLink& link, const ServedLink& parent);
   void find_reply(ServedLink& link, const ServedLink& parent);
   [[nodiscard]] Key tidied_key(const ServedLink& link) const;
   [[nodiscard]] Key respelling_key(const ServedLink& link, Key sampled_key) const;

@@ -117,6 +117,10 @@ def upgraded(lab):
 def test_every_kind_of_message_is_served_as_the_release_served_it(upgraded):
     proxy, worker, _ = upgraded
     for name, first in CHATS.items():
+        if name == "masked":
+            # The release keyed a system text with a date line differently, so that conversation is served anew once.
+            proxy.chat(first, TENANT).ok()
+            assert worker.calls[-1].body == first
         replay = json.loads(json.dumps(first).replace("2031-01-01", "2031-01-02").replace("\\n<env>first</env>", ""))
         replay["messages"] = [message | {"cache_control": {"type": "ephemeral"}} for message in replay["messages"]]
         replay["messages"] += [REPLAYED, say("tool", "Done.", tool_call_id="replayed")]

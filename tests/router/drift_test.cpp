@@ -339,14 +339,6 @@ TEST(DriftRule, VolatileTextMayComeAndGo) {
   EXPECT_EQ(with_system(gateway, {said("system", "Be kind."), marker, marker}, 1).miss, "");
 }
 
-TEST(DriftRule, AConversationThatWasKeyedWithASignForEachMatchIsStillFound) {
-  Gateway gateway;
-  with_system(gateway, {said("system", "It is \\u0001 now.")}, 0);
-  const Key former = with_system(gateway, {said("system", "It is \\u0001 now.")}, 1).key;
-  gateway.rules = DriftRules({"[0-9]+"}, {}, false);
-  EXPECT_EQ(with_system(gateway, {said("system", "It is 12 now.")}, 1).key, former);
-}
-
 TEST(DriftRule, AReminderIsServedAgainOnlyWhenItHasChanged) {
   Gateway gateway{.rules = DriftRules({}, {"<mode>.*?</mode>", "<clock>.*?</clock>"}, false)};
   std::vector<std::string> history;

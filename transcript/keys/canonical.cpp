@@ -157,10 +157,8 @@ class Linker {
       link.digest = message_digest(link, messages_[at], {});
     }
     if (link.role == Role::system && rules_.has_volatile_system()) {
-      const Key former = message_digest(link, messages_[at], {}, Masking::former);
-      if (former != link.digest) link.former_digest = former;
       const auto is_marker = [&](std::size_t i) {
-        return messages_[i].role == Role::system && vanishes(messages_[i], Masking::current);
+        return messages_[i].role == Role::system && vanishes(messages_[i], Role::system);
       };
       while (end < messages_.size() && is_marker(at) && is_marker(end)) ++end;  // their number may change
     }
@@ -171,11 +169,12 @@ class Linker {
   [[nodiscard]] bool is_reminder(std::size_t at) const {
     const Message& message = messages_[at];
     return rules_.covers(Role::user) && (message.role == Role::user || message.role == Role::system) &&
-           vanishes(message, Masking::former);
+           vanishes(message, Role::user);
   }
 
-  [[nodiscard]] bool vanishes(const Message& message, Masking how) const {
-    const auto goes = [&](json::Value text) { return text && rules_.mask(message.role, text.escaped(), how) == ""; };
+  // Whether the rules for `role` mask the whole message. A user's rules are those for reminders alone.
+  [[nodiscard]] bool vanishes(const Message& message, Role role) const {
+    const auto goes = [&](json::Value text) { return text && rules_.mask(role, text.escaped()) == ""; };
     if (!message.content.is_array()) return goes(message.content);
     bool all = !message.content.empty();
     for (const json::Value part : message.content) all = all && goes(part_text(part));
@@ -197,12 +196,11 @@ class Linker {
     return sum;
   }
 
-  Key message_digest(Link& link, const Message& message, std::string_view implied_name,
-                     Masking how = Masking::current) const {
+  Key message_digest(Link& link, const Message& message, std::string_view implied_name) const {
     Digest out(hasher_);
     out.add(message.value["role"].escaped()).add(other_members(hasher_, message, implied_name));
     const auto add_text = [&](std::string_view text, bool alone) {
-      const std::optional<std::string> masked = rules_.mask(message.role, text, how);
+      const std::optional<std::string> masked = rules_.mask(message.role, text);
       if (masked) text = *masked;
       if (!text.empty() || (!alone && !masked)) out.add(text);
     };

@@ -20,7 +20,6 @@ struct Link {
   std::size_t first = 0;  // its messages in the transcript
   std::size_t count = 1;
   Key digest;           // of what it says, reasoning aside
-  Key former_digest;    // under Masking::former, if that differs
   Key key;              // of the transcript up to here
   Key reasoning;        // none if it has no reasoning
   Key sent;             // hash of its messages as they lie in the request; none if they do not

@@ -10,15 +10,12 @@
 namespace warmline {
 namespace {
 
-std::shared_ptr<const re2::RE2> compile(const std::string& pattern) {
-  auto compiled = std::make_shared<const re2::RE2>(pattern, re2::RE2::Quiet);
-  if (!compiled->ok()) throw std::invalid_argument("the pattern '" + pattern + "' is invalid: " + compiled->error());
-  return compiled;
-}
-
 // A match brings the whitespace that sets it off, and takes that along when it moves or goes.
 std::shared_ptr<const re2::RE2> compile_with_spacing(const std::string& pattern) {
-  return compile("\\A(?:(?:" + pattern + ")\\s*)+|\\s*(?:" + pattern + ")");
+  const std::string spaced = "\\A(?:(?:" + pattern + ")\\s*)+|\\s*(?:" + pattern + ")";
+  auto compiled = std::make_shared<const re2::RE2>(spaced, re2::RE2::Quiet);
+  if (!compiled->ok()) throw std::invalid_argument("the pattern '" + pattern + "' is invalid: " + compiled->error());
+  return compiled;
 }
 
 }  // namespace
@@ -32,10 +29,7 @@ const std::string_view date_line_pattern =
 DriftRules::DriftRules(const std::vector<std::string>& volatile_system,
                        const std::vector<std::string>& moving_reminders, bool tidied_calls)
     : tidied_calls_(tidied_calls) {
-  for (const std::string& pattern : volatile_system) {
-    former_volatile_.push_back(compile(pattern));
-    volatile_system_.push_back(compile_with_spacing(pattern));
-  }
+  for (const std::string& pattern : volatile_system) volatile_system_.push_back(compile_with_spacing(pattern));
   for (const std::string& pattern : moving_reminders) moving_reminders_.push_back(compile_with_spacing(pattern));
 }
 
@@ -43,15 +37,13 @@ bool DriftRules::covers(Role role) const {
   return role != Role::assistant && (!moving_reminders_.empty() || (role == Role::system && !volatile_system_.empty()));
 }
 
-std::optional<std::string> DriftRules::mask(Role role, std::string_view escaped, Masking how) const {
+std::optional<std::string> DriftRules::mask(Role role, std::string_view escaped) const {
   if (!covers(role)) return std::nullopt;
   std::string text = json::unescape(escaped);
   int matches = 0;
   for (const auto& pattern : moving_reminders_) matches += re2::RE2::GlobalReplace(&text, *pattern, "");
   if (role == Role::system) {
-    const bool former = how == Masking::former;
-    for (const auto& pattern : former ? former_volatile_ : volatile_system_)
-      matches += re2::RE2::GlobalReplace(&text, *pattern, former ? "\x01" : "");
+    for (const auto& pattern : volatile_system_) matches += re2::RE2::GlobalReplace(&text, *pattern, "");
   }
   return matches == 0 ? std::nullopt : std::optional(json::escape(text));
 }

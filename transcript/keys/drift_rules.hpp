@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,9 +18,6 @@ namespace warmline {
 // The lines in which agents and chat UIs tell the model the date or the time.
 extern const std::string_view date_line_pattern;
 
-// A store may have keys in which each volatile match left a sign, so that their number counted.
-enum class Masking : std::uint8_t { current, former };
-
 // The operator's rules for drift that changes what the model reads. Text that a pattern matches is left out of the
 // key, so the worker keeps getting it as it was first served. Thread-safe.
 class DriftRules {
@@ -32,8 +29,7 @@ class DriftRules {
 
   [[nodiscard]] bool covers(Role role) const;
   // The escaped text without its matches, or nothing if it has none.
-  [[nodiscard]] std::optional<std::string> mask(Role role, std::string_view escaped,
-                                                Masking how = Masking::current) const;
+  [[nodiscard]] std::optional<std::string> mask(Role role, std::string_view escaped) const;
   [[nodiscard]] bool has_volatile_system() const { return !volatile_system_.empty(); }
   [[nodiscard]] std::size_t reminder_rules() const { return moving_reminders_.size(); }
   // What one of those matches in an escaped text, and the text without that.
@@ -44,7 +40,6 @@ class DriftRules {
  private:
   using Patterns = std::vector<std::shared_ptr<const re2::RE2>>;
   Patterns volatile_system_;
-  Patterns former_volatile_;
   Patterns moving_reminders_;
   bool tidied_calls_ = false;
 };
