@@ -73,31 +73,22 @@ RecentConversations::RecentConversations(router::Database& database) : database_
 void RecentConversations::save() const {
   const std::scoped_lock lock(mutex_);
   router::Encoder out;
-  for (const SharedRecent& turn : std::views::reverse(by_use_)) recent_fields(out, *turn);
-  if (!by_use_.empty()) database_.put(recent_key, out.take());
-}
-
-void RecentConversations::erase(Key tail) {
-  const auto found = by_tail_.find(tail);
-  if (found == by_tail_.end()) return;
-  bytes_ -= bytes_of(**found->second);
-  by_use_.erase(found->second);
-  by_tail_.erase(found);
+  for (const auto& [turn] : std::views::reverse(turns_.latest_first())) recent_fields(out, *turn);
+  if (turns_.count() > 0) database_.put(recent_key, out.take());
 }
 
 void RecentConversations::note(SharedRecent turn) {
   const std::scoped_lock lock(mutex_);
-  erase(turn->tail());
-  for (const Key link : std::views::reverse(turn->links) | std::views::take(links_searched)) erase(link);
-  bytes_ += bytes_of(*turn);
-  by_use_.push_front(std::move(turn));
-  by_tail_.emplace(by_use_.front()->tail(), by_use_.begin());
-  while (by_use_.size() > most_recent || bytes_ > most_recent_bytes) erase(by_use_.back()->tail());
+  turns_.remove(turn->tail());
+  for (const Key link : std::views::reverse(turn->links) | std::views::take(links_searched)) turns_.remove(link);
+  const std::size_t bytes = bytes_of(*turn);
+  turns_.add({std::move(turn)}, bytes);
+  while (turns_.count() > most_recent || turns_.size() > most_recent_bytes) turns_.remove_oldest();
 }
 
 void RecentConversations::forget(const RecentConversation& turn) {
   const std::scoped_lock lock(mutex_);
-  erase(turn.tail());
+  turns_.remove(turn.tail());
 }
 
 void RecentConversations::purge(const router::Selection& selection) {
@@ -109,14 +100,14 @@ void RecentConversations::purge(const router::Selection& selection) {
 
 bool RecentConversations::is_latest(const RecentConversation& turn) const {
   const std::scoped_lock lock(mutex_);
-  return by_tail_.contains(turn.tail());
+  return turns_.peek(turn.tail()) != nullptr;
 }
 
 std::vector<SharedRecent> RecentConversations::select(
     const std::function<bool(const RecentConversation&)>& wanted) const {
   std::vector<SharedRecent> found;
   const std::scoped_lock lock(mutex_);
-  for (const SharedRecent& turn : by_use_) {
+  for (const auto& [turn] : turns_.latest_first()) {
     if (wanted(*turn)) found.push_back(turn);
   }
   std::ranges::stable_sort(found, std::greater(), [](const SharedRecent& turn) { return turn->used; });
@@ -133,11 +124,13 @@ SharedRecent RecentConversations::departed_by(const workers::Conversation& conve
     return known <= turn->links.size() && turn->links[known - 1] == last_known;
   };
   const std::scoped_lock lock(mutex_);
-  const auto named = by_tail_.find(history.departed_reply());
-  if (named != by_tail_.end() && shares_start(*named->second)) return *named->second;
+  const Entry* named = turns_.peek(history.departed_reply());
+  if (named != nullptr && shares_start(named->turn)) return named->turn;
   if (known <= history.head_size()) return nullptr;  // a system prompt alone tells no conversation
-  const auto latest = std::ranges::find_if(by_use_, shares_start);
-  return latest == by_use_.end() ? nullptr : *latest;
+  for (const auto& [turn] : turns_.latest_first()) {
+    if (shares_start(turn)) return turn;
+  }
+  return nullptr;
 }
 
 std::vector<SharedRecent> RecentConversations::with_common_heads(const std::vector<SharedRecent>& turns) {

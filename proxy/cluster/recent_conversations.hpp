@@ -1,9 +1,8 @@
 #pragma once
 
-#include <list>
 #include <mutex>
-#include <unordered_map>
 
+#include "base/lru.hpp"
 #include "workers/conversation.hpp"
 
 namespace warmline::proxy {
@@ -62,13 +61,15 @@ class RecentConversations {
   [[nodiscard]] static std::vector<SharedRecent> with_common_heads(const std::vector<SharedRecent>& turns);
 
  private:
-  void erase(Key tail);
+  struct Entry {
+    SharedRecent turn;
+
+    void for_each_key(auto visit) const { visit(turn->tail()); }
+  };
 
   router::Database& database_;
   mutable std::mutex mutex_;
-  std::list<SharedRecent> by_use_;
-  std::unordered_map<Key, std::list<SharedRecent>::iterator, KeyHash> by_tail_;
-  std::size_t bytes_ = 0;
+  Lru<Key, Entry, KeyHash> turns_;
 };
 
 }  // namespace warmline::proxy

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
 
+#include "base/lru.hpp"
 #include "transcript/keys/key.hpp"
 
 namespace warmline {
@@ -18,44 +17,33 @@ class RecentValues {
 
   std::shared_ptr<const Value> find(Key key) {
     const std::scoped_lock lock(mutex_);
-    const auto found = places_.find(key);
-    if (found == places_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->value;
+    const Entry* entry = entries_.use(key);
+    return entry != nullptr ? entry->value : nullptr;
   }
 
   void put(Key key, std::shared_ptr<const Value> value, std::size_t size) {
     const std::scoped_lock lock(mutex_);
-    if (const auto found = places_.find(key); found != places_.end()) erase(found->second);
-    size_ += size;
-    places_[key] = entries_.insert(entries_.begin(), {key, std::move(value), size});
-    while (size_ > max_size_ && entries_.size() > 1) erase(std::prev(entries_.end()));
+    entries_.remove(key);
+    entries_.add({key, std::move(value)}, size);
+    while (entries_.size() > max_size_ && entries_.count() > 1) entries_.remove_oldest();
   }
 
   void clear() {
     const std::scoped_lock lock(mutex_);
-    while (!entries_.empty()) erase(entries_.begin());
+    entries_.clear();
   }
 
  private:
   struct Entry {
     Key key;
     std::shared_ptr<const Value> value;
-    std::size_t size = 0;
-  };
-  using Place = typename std::list<Entry>::iterator;
 
-  void erase(Place place) {
-    size_ -= place->size;
-    places_.erase(place->key);
-    entries_.erase(place);
-  }
+    void for_each_key(auto visit) const { visit(key); }
+  };
 
   std::size_t max_size_;
-  std::size_t size_ = 0;
   std::mutex mutex_;
-  std::list<Entry> entries_;
-  std::unordered_map<Key, Place, KeyHash> places_;
+  Lru<Key, Entry, KeyHash> entries_;
 };
 
 }  // namespace warmline

@@ -48,49 +48,35 @@ struct Recognizer::Seen {
   }
 };
 
+void Recognizer::Entry::for_each_key(auto visit) const { for_landmarks(seen->blocks, visit); }
+
 Recognizer::SharedSeen Recognizer::find(const std::vector<Key>& blocks) {
   const std::scoped_lock lock(mutex_);
   for (std::size_t i = blocks.size(); i-- > 0;) {
-    const auto found = places_.find(blocks[i]);
-    if (found == places_.end()) continue;
-    recent_.splice(recent_.begin(), recent_, found->second);
-    return recent_.front();
+    if (const Entry* found = recent_.use(blocks[i])) return found->seen;
   }
   return nullptr;
 }
 
 void Recognizer::add(SharedSeen seen, const Seen* outgrown) {
-  if (seen->size_bytes() > max_bytes_ / 4) return;
-  std::vector<SharedSeen> dropped;  // freed after the lock
+  const std::size_t bytes = seen->size_bytes();
+  if (bytes > max_bytes_ / 4) return;
+  std::vector<Entry> dropped;  // freed after the lock, as is `outgrown`, which the caller holds
   const std::scoped_lock lock(mutex_);
-  const auto old = outgrown == nullptr ? places_.end() : places_.find(outgrown->blocks.back());
-  if (old != places_.end() && old->second->get() == outgrown) dropped.push_back(erase(old->second));
-  size_bytes_ += seen->size_bytes();
-  recent_.push_front(std::move(seen));
-  for_landmarks(recent_.front()->blocks, [&](Key block) { places_[block] = recent_.begin(); });
-  while (size_bytes_ > max_bytes_) dropped.push_back(erase(std::prev(recent_.end())));
-}
-
-Recognizer::SharedSeen Recognizer::erase(Place place) {
-  SharedSeen seen = std::move(*place);
-  for_landmarks(seen->blocks, [&](Key block) {
-    if (const auto found = places_.find(block); found != places_.end() && found->second == place) places_.erase(found);
-  });
-  size_bytes_ -= seen->size_bytes();
-  recent_.erase(place);
-  return seen;
+  const auto is_outgrown = [&](const Entry& entry) { return entry.seen.get() == outgrown; };
+  if (outgrown != nullptr) recent_.remove_if(outgrown->blocks.back(), is_outgrown);
+  recent_.add({std::move(seen)}, bytes);
+  while (recent_.size() > max_bytes_) dropped.push_back(recent_.remove_oldest());
 }
 
 void Recognizer::clear() {
   const std::scoped_lock lock(mutex_);
-  places_.clear();
   recent_.clear();
-  size_bytes_ = 0;
 }
 
 std::size_t Recognizer::size_bytes() const {
   const std::scoped_lock lock(mutex_);
-  return size_bytes_;
+  return recent_.size();
 }
 
 Recognizer::Reading::Reading(Recognizer& recognizer, std::string& text, std::string_view list, std::size_t max_depth,

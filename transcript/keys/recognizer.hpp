@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <list>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "base/lru.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/keys/canonical.hpp"
 
@@ -32,19 +31,20 @@ class Recognizer {
  private:
   struct Seen;
   using SharedSeen = std::shared_ptr<const Seen>;
-  using Place = std::list<SharedSeen>::iterator;
+  struct Entry {
+    SharedSeen seen;
+
+    void for_each_key(auto visit) const;
+  };
 
   SharedSeen find(const std::vector<Key>& blocks);
   void add(SharedSeen seen, const Seen* outgrown);
-  SharedSeen erase(Place place);
 
   const Hasher& hasher_;
   std::size_t max_bytes_;
   std::size_t block_bytes_;
   mutable std::mutex mutex_;
-  std::size_t size_bytes_ = 0;
-  std::list<SharedSeen> recent_;                    // the latest first
-  std::unordered_map<Key, Place, KeyHash> places_;  // by a few of their blocks
+  Lru<Key, Entry, KeyHash> recent_;  // by a few of their blocks
 };
 
 // One text on its way to an outline, and perhaps on to keys.
