@@ -1,47 +1,67 @@
 #include "base/http/stream.hpp"
 
 #include <boost/asio/redirect_error.hpp>
+#include <boost/asio/ssl/error.hpp>
+#include <boost/asio/ssl/stream.hpp>
 
 namespace warmline::http {
-namespace {
 
-using Outcome = TlsSession::Outcome;
+struct Stream::Tls {
+  Tls(Socket& socket, TlsSession session) : stream(socket, session.release()) {}
 
-ErrorCode error_of(Outcome outcome) {
-  if (outcome == Outcome::done) return {};
-  if (outcome == Outcome::closed) return asio::error::eof;
-  return asio::error::connection_aborted;
-}
+  asio::ssl::stream<Socket&> stream;
+  std::string outgoing;  // of the pending write
+  bool peer_spoke_http = false;
+};
 
-}  // namespace
+Stream::Stream(Socket socket) : socket_(std::move(socket)) {}
+Stream::~Stream() = default;
 
 Task<std::string> Stream::secure(const TlsContext& context, std::string host) {
+  tls_ = std::make_unique<Tls>(socket_, context.new_session(host));
+  const auto side = host.empty() ? asio::ssl::stream_base::server : asio::ssl::stream_base::client;
   ErrorCode error;
-  socket_.non_blocking(true, error);
-  if (error) co_return error.message();
-  tls_ = std::make_unique<TlsSession>(context, socket_.native_handle(), host);
-  const auto start = [this](auto handler) { drive([this] { return tls_->handshake(); }, share(std::move(handler))); };
-  auto token = asio::redirect_error(use_task, error);
-  co_await asio::async_initiate<decltype(token), Completion>(start, token);
+  co_await tls_->stream.async_handshake(side, asio::redirect_error(use_task, error));
   if (!error) co_return std::string();
-  co_return tls_->failure().empty() ? std::string("the connection was closed") : tls_->failure();
+  if (error.category() != asio::error::get_ssl_category()) co_return std::string("the connection was closed");
+  const auto code = static_cast<unsigned long>(error.value());
+  tls_->peer_spoke_http = ERR_GET_REASON(code) == SSL_R_HTTP_REQUEST;
+  co_return tls_failure(tls_->stream.native_handle(), code);
 }
 
 bool Stream::fall_back_to_plain() {
-  if (tls_ && tls_->peer_spoke_http()) tls_.reset();
+  if (tls_ && tls_->peer_spoke_http) tls_.reset();
   return !tls_;
 }
 
 void Stream::end_sending() {
-  if (tls_ && socket_.is_open()) tls_->say_goodbye();
+  send_close_notify();
   ErrorCode ignored;
   socket_.shutdown(Socket::shutdown_send, ignored);
 }
 
 void Stream::close() {
-  if (tls_ && socket_.is_open()) tls_->say_goodbye();
+  send_close_notify();
   ErrorCode ignored;
   socket_.close(ignored);
+}
+
+// Asio's shutdown would wait for the peer's answer, and use the buffers of a pending read or write. So the alert is
+// made in memory, and sent only if that takes no wait.
+void Stream::send_close_notify() {
+  SSL* session = tls_ ? tls_->stream.native_handle() : nullptr;
+  if (session == nullptr || SSL_is_init_finished(session) != 1 || (SSL_get_shutdown(session) & SSL_SENT_SHUTDOWN) != 0)
+    return;
+  BIO* memory = BIO_new(BIO_s_mem());
+  if (memory == nullptr) return;
+  SSL_set0_wbio(session, memory);
+  SSL_shutdown(session);
+  ERR_clear_error();
+  char* alert = nullptr;
+  const auto size = static_cast<std::size_t>(BIO_get_mem_data(memory, &alert));
+  ErrorCode error;
+  socket_.non_blocking(true, error);
+  if (!error) socket_.write_some(asio::buffer(alert, size), error);
 }
 
 bool Stream::can_try() {
@@ -61,25 +81,16 @@ std::size_t Stream::try_write(std::span<const asio::const_buffer> pieces) {
   return pieces.size() == 1 ? socket_.write_some(pieces.front(), ignored) : socket_.write_some(pieces, ignored);
 }
 
+// HTTP's framing shows a message that was cut short, and many peers close without an alert.
 void Stream::read_tls(asio::mutable_buffer space, Done done) {
-  drive([this, space] { return tls_->read({static_cast<char*>(space.data()), space.size()}); }, std::move(done));
+  tls_->stream.async_read_some(space, [finish = std::move(done)](ErrorCode error, std::size_t count) {
+    finish(error == asio::ssl::error::stream_truncated ? asio::error::eof : error, count);
+  });
 }
 
 void Stream::write_tls(std::string bytes, Done done) {
-  drive([this, gathered = std::move(bytes)] { return tls_->write(gathered); }, std::move(done));
-}
-
-void Stream::drive(Operation operation, Done done) {
-  // Once closed, the descriptor's number may be another connection's.
-  const TlsSession::Step step = socket_.is_open() ? operation() : TlsSession::Step{Outcome::failed};
-  if (step.outcome != Outcome::wait_to_read && step.outcome != Outcome::wait_to_write) {
-    asio::post(get_executor(), [step, finish = std::move(done)] { finish(error_of(step.outcome), step.count); });
-    return;
-  }
-  socket_.async_wait(step.outcome == Outcome::wait_to_read ? Socket::wait_read : Socket::wait_write,
-                     [this, again = std::move(operation), finish = std::move(done)](ErrorCode error) mutable {
-                       error ? finish(error, 0) : drive(std::move(again), std::move(finish));
-                     });
+  tls_->outgoing = std::move(bytes);
+  tls_->stream.async_write_some(asio::buffer(tls_->outgoing), std::move(done));
 }
 
 }  // namespace warmline::http

@@ -16,7 +16,10 @@ class Stream {
  public:
   using executor_type = Executor;
 
-  explicit Stream(Socket socket) : socket_(std::move(socket)) {}
+  explicit Stream(Socket socket);
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
 
   [[nodiscard]] Executor get_executor() { return socket_.get_executor(); }
   [[nodiscard]] Socket& socket() { return socket_; }
@@ -57,10 +60,10 @@ class Stream {
   }
 
  private:
+  struct Tls;
   using Completion = void(ErrorCode, std::size_t);
   using Done = std::function<Completion>;
-  using Operation = std::function<TlsSession::Step()>;
-  static constexpr std::size_t largest_tls_write = std::size_t{64} * 1024;
+  static constexpr std::size_t largest_tls_write = std::size_t{16} * 1024;  // one record
 
   // Asio's handlers cannot be copied.
   template <typename Handler>
@@ -73,10 +76,10 @@ class Stream {
   bool can_try();
   void read_tls(asio::mutable_buffer space, Done done);
   void write_tls(std::string bytes, Done done);
-  void drive(Operation operation, Done done);
+  void send_close_notify();
 
   Socket socket_;
-  std::unique_ptr<TlsSession> tls_;
+  std::unique_ptr<Tls> tls_;
 };
 
 }  // namespace warmline::http

@@ -16,12 +16,14 @@ namespace {
 
 using Path = std::filesystem::path;
 
-// The first error of this thread's queue is the cause; later ones only wrap it.
-std::string take_error() {
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
+std::string reason_of(unsigned long code) {
+  const char* reason = ERR_reason_error_string(code);
   ERR_clear_error();
   return reason != nullptr ? reason : "unknown error";
 }
+
+// The first error of this thread's queue is the cause; later errors only wrap it.
+std::string take_error() { return reason_of(ERR_peek_error()); }
 
 [[noreturn]] void refuse(std::string_view what, const Path& file, std::string_view cause) {
   throw std::runtime_error(fmt::format("cannot use the {} {}: {}", what, file.string(), cause));
@@ -71,11 +73,8 @@ TlsContext::TlsContext() : context_(SSL_CTX_new(TLS_method()), SSL_CTX_free) {
   if (!context_) throw std::runtime_error("cannot set up TLS: " + take_error());
   ERR_clear_error();
   SSL_CTX_set_min_proto_version(get(), TLS1_2_VERSION);
-  // HTTP's framing shows a message that was cut short, and many peers close without an alert.
   SSL_CTX_set_options(get(), SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_mode(get(), SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   SSL_CTX_set_session_cache_mode(get(), SSL_SESS_CACHE_OFF);  // clients resume by ticket, which costs no memory
-  SSL_CTX_set_read_ahead(get(), 1);
   SSL_CTX_set_default_passwd_cb(get(), no_passphrase);
 }
 
@@ -95,58 +94,57 @@ std::shared_ptr<const TlsContext> TlsContext::for_workers(const Path& ca_file) {
   return system;
 }
 
-TlsSession::TlsSession(const TlsContext& context, int socket, const std::string& host)
-    : ssl_(SSL_new(context.get()), SSL_free) {
-  if (!ssl_ || SSL_set_fd(ssl_.get(), socket) != 1) throw std::bad_alloc();
-  if (host.empty()) {
-    SSL_set_accept_state(ssl_.get());
-    return;
-  }
-  SSL_set_connect_state(ssl_.get());
-  X509_VERIFY_PARAM* wanted = SSL_get0_param(ssl_.get());
-  if (X509_VERIFY_PARAM_set1_ip_asc(wanted, host.c_str()) == 1) return;
+TlsSession TlsContext::new_session(const std::string& host) const {
+  TlsSession session(SSL_new(get()), SSL_free);
+  if (!session) throw std::bad_alloc();
+  X509_VERIFY_PARAM* wanted = SSL_get0_param(session.get());
+  if (host.empty() || X509_VERIFY_PARAM_set1_ip_asc(wanted, host.c_str()) == 1) return session;
   X509_VERIFY_PARAM_set_hostflags(wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
   if (X509_VERIFY_PARAM_set1_host(wanted, host.c_str(), host.size()) != 1) throw std::bad_alloc();
-  SSL_set_tlsext_host_name(ssl_.get(), host.c_str());
+  SSL_set_tlsext_host_name(session.get(), host.c_str());
+  return session;
 }
 
-TlsSession::Step TlsSession::handshake() {
-  ERR_clear_error();
-  return judge(SSL_do_handshake(ssl_.get()), 0);
+std::string tls_failure(const ssl_st* session, unsigned long code) {
+  const long verdict = SSL_get_verify_result(session);
+  return verdict == X509_V_OK ? reason_of(code) : reason_of(code) + ": " + X509_verify_cert_error_string(verdict);
 }
 
-TlsSession::Step TlsSession::read(std::span<char> space) {
+BlockingTls::BlockingTls(const TlsContext& context, int socket, const std::string& host)
+    : session_(context.new_session(host)) {
+  if (SSL_set_fd(session_.get(), socket) != 1) throw std::bad_alloc();
   ERR_clear_error();
+  check(SSL_connect(session_.get()));
+}
+
+std::size_t BlockingTls::read(std::span<char> space) {
   std::size_t count = 0;
-  const int result = SSL_read_ex(ssl_.get(), space.data(), space.size(), &count);
-  return judge(result, count);
+  ERR_clear_error();
+  check(SSL_read_ex(session_.get(), space.data(), space.size(), &count));
+  return count;
 }
 
-TlsSession::Step TlsSession::write(std::string_view bytes) {
-  ERR_clear_error();
+std::size_t BlockingTls::write(std::string_view bytes) {
   std::size_t count = 0;
-  const int result = SSL_write_ex(ssl_.get(), bytes.data(), bytes.size(), &count);
-  return judge(result, count);
-}
-
-void TlsSession::say_goodbye() {
-  const bool said = (SSL_get_shutdown(ssl_.get()) & SSL_SENT_SHUTDOWN) != 0;
-  if (!said && failure_.empty() && SSL_is_init_finished(ssl_.get()) == 1) SSL_shutdown(ssl_.get());
   ERR_clear_error();
+  check(SSL_write_ex(session_.get(), bytes.data(), bytes.size(), &count));
+  return count;
 }
 
-TlsSession::Step TlsSession::judge(int result, std::size_t count) {
-  if (result == 1) return {Outcome::done, count};
-  const int error = SSL_get_error(ssl_.get(), result);
-  if (error == SSL_ERROR_WANT_READ) return {Outcome::wait_to_read};
-  if (error == SSL_ERROR_WANT_WRITE) return {Outcome::wait_to_write};
-  if (error == SSL_ERROR_ZERO_RETURN) return {Outcome::closed};
-
-  peer_spoke_http_ = error == SSL_ERROR_SSL && ERR_GET_REASON(ERR_peek_error()) == SSL_R_HTTP_REQUEST;
-  const long verdict = SSL_get_verify_result(ssl_.get());
-  failure_ = error == SSL_ERROR_SSL ? take_error() : "the connection broke";
-  if (verdict != X509_V_OK) failure_.append(": ").append(X509_verify_cert_error_string(verdict));
-  return {Outcome::failed};
+void BlockingTls::check(int result) const {
+  switch (SSL_get_error(session_.get(), result)) {
+    case SSL_ERROR_NONE:
+      return;
+    case SSL_ERROR_WANT_READ:
+    case SSL_ERROR_WANT_WRITE:
+      throw std::runtime_error("it does not answer in TLS");
+    case SSL_ERROR_ZERO_RETURN:
+      throw std::runtime_error("it closed the connection");
+    case SSL_ERROR_SSL:
+      throw std::runtime_error("TLS failed: " + tls_failure(session_.get(), ERR_peek_error()));
+    default:
+      throw std::runtime_error("TLS failed: the connection broke");
+  }
 }
 
 }  // namespace warmline::http

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -11,10 +10,13 @@
 struct ssl_ctx_st;
 struct ssl_st;
 
-// OpenSSL, kept out of headers. It is used directly, as Asio's wrapper would make a template of every connection.
+// Certificates, trust and the settings of TLS, with OpenSSL kept out of headers.
 namespace warmline::http {
 
-// What all connections of one side share. Thread-safe. Making one throws std::runtime_error with the file and cause.
+using TlsSession = std::unique_ptr<ssl_st, void (*)(ssl_st*)>;
+
+// What all connections of one side share. Thread-safe. Making a context throws std::runtime_error with the file and
+// cause.
 class TlsContext {
  public:
   static std::shared_ptr<const TlsContext> for_listener(const std::filesystem::path& certificate,
@@ -24,40 +26,29 @@ class TlsContext {
 
   TlsContext();
   [[nodiscard]] ssl_ctx_st* get() const { return context_.get(); }
+  // With a `host` it is the client's side, and the peer's certificate must name that host.
+  [[nodiscard]] TlsSession new_session(const std::string& host) const;
 
  private:
   std::unique_ptr<ssl_ctx_st, void (*)(ssl_ctx_st*)> context_;
 };
 
-// TLS over one non-blocking socket, which must be open during every call. A step that asks for a wait is to be
-// repeated with the same bytes.
-class TlsSession {
+// The cause of a failure, from OpenSSL's error code and its verdict on the peer's certificate.
+[[nodiscard]] std::string tls_failure(const ssl_st* session, unsigned long code);
+
+// A client's side of TLS over a blocking socket, for a thread that has no event loop. Every call throws
+// std::runtime_error if it fails or the socket's timeout passes.
+class BlockingTls {
  public:
-  enum class Outcome : std::uint8_t { done, wait_to_read, wait_to_write, closed, failed };
-  struct Step {
-    Outcome outcome = Outcome::done;
-    std::size_t count = 0;
-  };
+  BlockingTls(const TlsContext& context, int socket, const std::string& host);  // shakes hands
 
-  // With a `host` it is the client's side, and the peer's certificate must name that host.
-  TlsSession(const TlsContext& context, int socket, const std::string& host);
-
-  Step handshake();
-  Step read(std::span<char> space);
-  Step write(std::string_view bytes);  // all or nothing
-  // Tells the peer that nothing follows, if that takes no wait.
-  void say_goodbye();
-
-  // Why the handshake failed.
-  [[nodiscard]] const std::string& failure() const { return failure_; }
-  [[nodiscard]] bool peer_spoke_http() const { return peer_spoke_http_; }
+  std::size_t read(std::span<char> space);
+  std::size_t write(std::string_view bytes);
 
  private:
-  Step judge(int result, std::size_t count);
+  void check(int result) const;
 
-  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
-  std::string failure_;
-  bool peer_spoke_http_ = false;
+  TlsSession session_;
 };
 
 }  // namespace warmline::http

@@ -7,19 +7,10 @@
 namespace warmline::proxy {
 namespace {
 
-// The socket blocks, so a step that asks for a wait has run into its timeout.
 router::Valkey::Transport tls_transport(const http::TlsContext& trust, int socket, const std::string& host) {
-  using Outcome = http::TlsSession::Outcome;
-  const auto session = std::make_shared<http::TlsSession>(trust, socket, host);
-  const auto done = [session](http::TlsSession::Step step) {
-    if (step.outcome == Outcome::done) return step.count;
-    if (step.outcome == Outcome::failed) throw std::runtime_error("TLS failed: " + session->failure());
-    throw std::runtime_error(step.outcome == Outcome::closed ? "it closed the connection"
-                                                             : "it does not answer in TLS");
-  };
-  done(session->handshake());
-  return {[=](std::span<char> space) { return done(session->read(space)); },
-          [=](std::string_view bytes) { return done(session->write(bytes)); }};
+  const auto tls = std::make_shared<http::BlockingTls>(trust, socket, host);
+  return {[=](std::span<char> space) { return tls->read(space); },
+          [=](std::string_view bytes) { return tls->write(bytes); }};
 }
 
 std::unique_ptr<router::Valkey> connect(const config::Cluster& settings, config::Duration timeout, const char* use) {
