@@ -14,7 +14,7 @@
 namespace warmline::proxy {
 namespace {
 
-using paging::Outcome;
+using paging::PagingOutcome;
 
 // A request as paging sees it. A view must suit whichever worker gets the turn, so it is made for all of them.
 struct Subject {
@@ -45,7 +45,7 @@ struct Subject {
     keys = paging::view_keys(keyed.canonical, hasher, template_id, settings.context);
   }
 
-  paging::Conversation conversation;
+  paging::KeyedTranscript conversation;
   paging::Settings settings;
   std::vector<Key> keys;
   bool has_worker = false;
@@ -139,8 +139,8 @@ paging::Decision decide(const Pager& pager, const Parsed& parsed, const workers:
 std::string report(Metrics& metrics, const Parsed& parsed, const paging::Decision& decision) {
   const std::string& model = parsed.model->name();
   if (decision.broken) metrics.add(metric::broken_views, {model});
-  if (decision.outcome == Outcome::none) return {};
-  if (decision.outcome == Outcome::scorer_failed) {
+  if (decision.outcome == PagingOutcome::none) return {};
+  if (decision.outcome == PagingOutcome::scorer_failed) {
     log::warn("request {} is served whole, because the reranker failed: {}", parsed.request.caller.id,
               decision.failure);
   }
@@ -167,7 +167,7 @@ Pager::Paged Pager::page(const std::shared_ptr<Parsed>& parsed,
                          const std::shared_ptr<workers::Conversation>& conversation, const EngineCalls& calls) const {
   World world(*this, parsed, conversation, calls);
   const paging::Decision decision = opts_out(parsed->request.caller.paging)
-                                        ? paging::Decision{Outcome::opted_out}
+                                        ? paging::Decision{PagingOutcome::opted_out}
                                         : decide(*this, *parsed, *conversation, world);
   std::string header = report(metrics, *parsed, decision);
   return {world.with_body(decision.body), std::move(header)};

@@ -47,29 +47,29 @@ const std::string& paste() {
   return message;
 }
 
-void time_turn(benchmark::State& state, const Request& request, const View& stored, Outcome expected) {
+void time_turn(benchmark::State& state, const Request& request, const View& stored, PagingOutcome expected) {
   while (state.KeepRunning()) {
     if (request.paged(stored).outcome != expected) state.SkipWithError("the turn did not take the path to be timed");
   }
 }
 
-void time_follow_up(benchmark::State& state, const std::string& messages, Outcome expected) {
+void time_follow_up(benchmark::State& state, const std::string& messages, PagingOutcome expected) {
   time_turn(state, Request(paste() + messages), Request(paste()).paged({}).grown, expected);
 }
 
-void paging_cuts_a_megabyte(benchmark::State& state) { time_turn(state, Request(paste()), {}, Outcome::paged); }
+void paging_cuts_a_megabyte(benchmark::State& state) { time_turn(state, Request(paste()), {}, PagingOutcome::paged); }
 
 void paging_continues_its_view(benchmark::State& state) {
   time_follow_up(state,
                  R"(,{"role":"assistant","tool_calls":[{"id":"a","function":{"name":"date","arguments":"{}"}}]},)"
                  R"({"role":"tool","tool_call_id":"a","content":"Monday"})",
-                 Outcome::continued);
+                 PagingOutcome::continued);
 }
 
 void paging_recalls_from_it(benchmark::State& state) {
   time_follow_up(state,
                  R"(,{"role":"assistant","content":"At noon."},{"role":"user","content":"Which certificate expired?"})",
-                 Outcome::recalled);
+                 PagingOutcome::recalled);
 }
 
 BENCHMARK(paging_cuts_a_megabyte)->Unit(benchmark::kMillisecond);

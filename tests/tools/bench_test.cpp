@@ -18,7 +18,7 @@ Reply call_reply(const char* finish = "tool_calls") {
 }
 
 std::string second_request(const Workload& of, std::size_t number, const Reply& reply = call_reply()) {
-  Conversation talk(of, number);
+  SimulatedAgent talk(of, number);
   talk.hear(reply);
   return talk.request();
 }
@@ -36,7 +36,7 @@ TEST(BenchWorkload, ASeedGivesTheSameRequestsAndAnotherSeedOthers) {
 }
 
 TEST(BenchWorkload, ConversationsShareASystemPromptAndToolsThatNameTheRun) {
-  const std::string body = Conversation(workload, 5).request();
+  const std::string body = SimulatedAgent(workload, 5).request();
   const std::string shared = shared_request(workload);
   const json::Outline request(body);
   const std::string system = request["messages"].first()["content"].text();

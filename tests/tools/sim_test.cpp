@@ -17,7 +17,7 @@ using testing::HasSubstr;
 Trace chats(std::uint32_t seed, std::size_t conversations) {
   constexpr std::size_t block = 128;
   std::mt19937 random(seed);
-  std::vector<Request> requests;
+  std::vector<TraceEntry> requests;
   std::int64_t hash = 100;
   for (std::size_t talk = 0; talk < conversations; ++talk) {
     std::vector<std::int64_t> blocks{1, 2, 3, 4, 5};
@@ -29,7 +29,7 @@ Trace chats(std::uint32_t seed, std::size_t conversations) {
       requests.push_back({(blocks.size() * block) + (random() % block), 1 + (random() % 300), blocks, time});
     }
   }
-  std::ranges::stable_sort(requests, {}, &Request::delay);
+  std::ranges::stable_sort(requests, {}, &TraceEntry::delay);
   return {std::move(requests), block, Conversations::inferred};
 }
 
@@ -147,7 +147,7 @@ TEST(Simulator, InvariantsHoldUnderSeededFaults) {
 }
 
 TEST(SharedPrefixes, ABusyFleetDoesNotCopyThoseThatPassQuickly) {
-  std::vector<Request> requests;
+  std::vector<TraceEntry> requests;
   for (std::int64_t burst = 0; burst < 40; ++burst) {
     for (std::int64_t talk = 0; talk < 24; ++talk) {
       std::vector<std::int64_t> blocks(34);

@@ -48,7 +48,7 @@ std::vector<Term> terms_of(std::string_view plain) {
 
 TEST_F(PagingCut, AToolResultKeepsTheAnswerItsEndsAndAboutThreeTenths) {
   const Served served = warm(reading(text));
-  EXPECT_EQ(served.outcome, Outcome::paged);
+  EXPECT_EQ(served.outcome, PagingOutcome::paged);
   EXPECT_THAT(served.contents[2],
               AllOf(StartsWith("entry q0 "), EndsWith(text.substr(text.rfind('\n'))), HasSubstr(answer),
                     Not(HasSubstr(aside)), HasSubstr("this content was shortened")));
@@ -60,7 +60,7 @@ TEST_F(PagingCut, EveryOtherByteOfTheRequestStaysSystemTextAndToolsIncluded) {
   tools = json::Array().add(json::Object().text("description", text)).str();
   const Served served = send({said("system", text), user(text + "\n\n" + question)});
   const std::size_t paste = served.request.find(R"({"role":"user")");
-  EXPECT_EQ(served.outcome, Outcome::paged);
+  EXPECT_EQ(served.outcome, PagingOutcome::paged);
   EXPECT_EQ(served.body.substr(0, paste), served.request.substr(0, paste));
   EXPECT_THAT(served.body, EndsWith(question + "\"}]}"));
 }
@@ -75,7 +75,7 @@ TEST_F(PagingCut, MarkersAccountForEveryLineInOrderWhateverTheLinesHold) {
     }
     lines[random() % 700 + 100] = answer;
     const Served served = warm(reading(fmt::format("{}\n", fmt::join(lines, "\n"))));
-    ASSERT_EQ(served.outcome, Outcome::paged) << seed;
+    ASSERT_EQ(served.outcome, PagingOutcome::paged) << seed;
     std::istringstream shown(served.contents[2]);
     std::size_t at = 0;
     for (std::string line; std::getline(shown, line);) {
@@ -105,12 +105,12 @@ TEST_F(PagingCut, MinTokensCountsDroppableTokensAsTheWorkerDoes) {
   world.count_tokens = [](std::string_view counted) { return counted.size() / 4; };
   EXPECT_TRUE(warm(reading(text + "1")).is_whole());
   settings.min_tokens = 4000;
-  EXPECT_EQ(warm(reading(text + "2")).outcome, Outcome::paged);
+  EXPECT_EQ(warm(reading(text + "2")).outcome, PagingOutcome::paged);
 }
 
 TEST_F(PagingCut, AShortTurnAsksNothingOfTheWorld) {
   world = {};
-  EXPECT_EQ(send({user(text), reply(), user(question)}).outcome, Outcome::none);
+  EXPECT_EQ(send({user(text), reply(), user(question)}).outcome, PagingOutcome::none);
 }
 
 TEST_F(PagingCut, ContentWithoutLinesIsServedWhole) {
@@ -118,7 +118,7 @@ TEST_F(PagingCut, ContentWithoutLinesIsServedWhole) {
   std::ranges::replace(one_line, '\n', ' ');
   for (const std::string& content : {one_line, json::escape(text), notes({{50, one_line + one_line}}, 100)}) {
     const Served served = warm(reading(content));
-    EXPECT_EQ(served.outcome, Outcome::no_lines);
+    EXPECT_EQ(served.outcome, PagingOutcome::no_lines);
     EXPECT_TRUE(served.is_whole());
   }
 }
@@ -127,23 +127,23 @@ TEST_F(PagingCut, HistoryIsNeverPaged) {
   send(reading(text), false);
   const Served served =
       send(reading(text) + Messages{reply(), user(notes({{99, answer}}, 400, 1) + "\n\n" + question)});
-  EXPECT_EQ(served.outcome, Outcome::paged);
+  EXPECT_EQ(served.outcome, PagingOutcome::paged);
   EXPECT_EQ(served.contents[2], text);
 }
 
 TEST_F(PagingCut, ContentThatWasServedWholeStaysWhole) {
   send({user(text)}, false);
   const Served served = send({user(text), user(question)});
-  EXPECT_EQ(served.outcome, Outcome::cached);
+  EXPECT_EQ(served.outcome, PagingOutcome::cached);
   EXPECT_TRUE(served.is_whole());
 }
 
 TEST_F(PagingCut, WhatASlotHoldsOfANewMessageIsNotCut) {
   world.uncached_tokens = [](std::string_view) { return 50; };
-  EXPECT_EQ(send({user(text + "\n\n" + question)}).outcome, Outcome::cached);
+  EXPECT_EQ(send({user(text + "\n\n" + question)}).outcome, PagingOutcome::cached);
   world.uncached_tokens = [](std::string_view) { return text.size(); };
   const Served served = send({user(text + "\n" + notes({{200, answer}}, 400, 1) + "\n\n" + question)});
-  EXPECT_EQ(served.outcome, Outcome::paged);
+  EXPECT_EQ(served.outcome, PagingOutcome::paged);
   EXPECT_THAT(served.contents[0], StartsWith(text));
 }
 
@@ -188,7 +188,7 @@ TEST_F(PagingCut, TheQuestionIsFoundAndStaysWholeWhereverItStands) {
     Rig rig;
     if (messages.size() == 3) rig.send({messages[0]});
     const Served served = rig.send(messages);
-    EXPECT_EQ(served.outcome, Outcome::paged) << messages[0].substr(0, 80);
+    EXPECT_EQ(served.outcome, PagingOutcome::paged) << messages[0].substr(0, 80);
     EXPECT_THAT(served.body, AllOf(HasSubstr(json::escape(asked)), HasSubstr(answer))) << messages[0].substr(0, 80);
   }
 }
@@ -196,7 +196,7 @@ TEST_F(PagingCut, TheQuestionIsFoundAndStaysWholeWhereverItStands) {
 TEST_F(PagingCut, AQuestionThatPointsNowhereGetsTheWholeText) {
   for (const auto* asked : {"Summarize this, please.", "What about zebras?", "Is there filler?"}) {
     const Served served = warm(reading(text, asked));
-    EXPECT_EQ(served.outcome, Outcome::no_signal) << asked;
+    EXPECT_EQ(served.outcome, PagingOutcome::no_signal) << asked;
     EXPECT_TRUE(served.is_whole());
   }
 }

@@ -45,7 +45,7 @@ TEST_F(PagingView, LaterTurnsAndRetriesContinueItByteForByte) {
   EXPECT_EQ(send(history).body, first.body);
   settings.keep = 0.6;
   const Served served = read("short");
-  EXPECT_EQ(served.outcome, Outcome::continued);
+  EXPECT_EQ(served.outcome, PagingOutcome::continued);
   EXPECT_THAT(served.body, StartsWith(first.body.substr(0, first.body.size() - 2)));
   EXPECT_EQ(served.whole, first.added);
   EXPECT_EQ(served.added, Tally{});
@@ -55,7 +55,7 @@ TEST_F(PagingView, LaterTurnsAndRetriesContinueItByteForByte) {
 TEST_F(PagingView, ItSurvivesNewCallIdsReorderedResultsPartsAndNewTools) {
   const Messages before = history;
   const Served both = go_on({calls({call("b"), call("c", "ls")}), result("b", other_text), result("c", "x")});
-  ASSERT_EQ(both.outcome, Outcome::paged);
+  ASSERT_EQ(both.outcome, PagingOutcome::paged);
   const std::string in_parts = fmt::format(
       R"({{"role":"tool","tool_call_id":"y","content":[{{"type":"text","text":{}}}]}})", json::quote(other_text));
   const Messages respelled = before + Messages{calls({call("y"), call("z", "ls")}), result("z", "x"), in_parts};
@@ -81,7 +81,7 @@ TEST_F(PagingView, AReminderThatMovesAwayChangesNeitherTheCutNorTheExcerpts) {
 TEST_F(PagingView, AnEditOfALeftOutLineIsPagedAfresh) {
   const Served served =
       send({history[0], history[1], result("a", notes({{100, answer}, {200, "workload limit raised"}}))});
-  EXPECT_EQ(served.outcome, Outcome::paged);
+  EXPECT_EQ(served.outcome, PagingOutcome::paged);
   EXPECT_THAT(served.contents[2], HasSubstr("workload limit raised"));
 }
 
@@ -91,11 +91,11 @@ TEST_F(PagingView, AResultThatRereadsWhatWasCutIsServedWholeAndNeedsNoRecall) {
   for (const char c : "\n" + text) numbered += c == '\n' ? fmt::format("\n{:6}\t", ++number) : std::string(1, c);
   for (const std::string& content : {numbered, text, text.substr(6000)}) {
     const Served served = read(content);
-    EXPECT_EQ(served.outcome, Outcome::reread);
+    EXPECT_EQ(served.outcome, PagingOutcome::reread);
     EXPECT_EQ(served.contents.back(), content);
     EXPECT_EQ(served.contents[2], first.contents[2]);
   }
-  EXPECT_EQ(read(other_text).outcome, Outcome::paged);
+  EXPECT_EQ(read(other_text).outcome, PagingOutcome::paged);
   EXPECT_EQ(ask(who).contents.back(), who);
 }
 
@@ -103,7 +103,7 @@ TEST_F(PagingView, AQuestionBringsLinesBackAtItsStartAndTheyStay) {
   ASSERT_THAT(first.body, Not(HasSubstr(porter)));
   const Served served = ask(who);
   const std::string& message = served.contents.back();
-  EXPECT_EQ(served.outcome, Outcome::recalled);
+  EXPECT_EQ(served.outcome, PagingOutcome::recalled);
   EXPECT_THAT(message, AllOf(StartsWith("[Lines 19"), HasSubstr(porter), EndsWith("\n\n" + who)));
   EXPECT_EQ(served.added, (Tally{0, 0, message.size() - who.size()}));
   EXPECT_EQ(send(history).body, served.body);
@@ -119,7 +119,7 @@ TEST_F(PagingView, RecallReachesEveryPagedTextWithinItsBudget) {
   EXPECT_THAT(served.contents.back(), AllOf(HasSubstr(porter), HasSubstr("the gardener is Quill")));
   EXPECT_LE(served.added.recalled, 800U);
   settings.recall_tokens = 0;
-  EXPECT_EQ(ask("Which cooks are in the kitchen?").outcome, Outcome::continued);
+  EXPECT_EQ(ask("Which cooks are in the kitchen?").outcome, PagingOutcome::continued);
 }
 
 TEST_F(PagingView, SmallTalkStrayWordsAndHeldAnswersRecallNothing) {
@@ -130,10 +130,10 @@ TEST_F(PagingView, SmallTalkStrayWordsAndHeldAnswersRecallNothing) {
 
 TEST_F(PagingView, TheShareAndTheFloorEachCloseTheGate) {
   settings.gate = {.share = 0.2, .floor = 0};
-  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, Outcome::continued);
-  EXPECT_EQ(ask("Put that in a table.").outcome, Outcome::recalled);
+  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, PagingOutcome::continued);
+  EXPECT_EQ(ask("Put that in a table.").outcome, PagingOutcome::recalled);
   settings.gate = {};
-  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, Outcome::recalled);
+  EXPECT_EQ(ask("And the workload retry limit at night?").outcome, PagingOutcome::recalled);
 }
 
 TEST_F(PagingView, ToolResultsRecallNothing) { EXPECT_EQ(read(who).contents.back(), who); }
@@ -154,7 +154,7 @@ TEST_F(PagingView, AReplyThatTheClientStartsIsPartOfTheTurn) {
 TEST_F(PagingView, AMessageWithoutSignalIsServedWholeAndTheViewGoesOn) {
   const std::string unrelated = notes({}, 400, 2);
   const Served served = read(unrelated);
-  EXPECT_EQ(served.outcome, Outcome::no_signal);
+  EXPECT_EQ(served.outcome, PagingOutcome::no_signal);
   EXPECT_EQ(served.contents.back(), unrelated);
   EXPECT_EQ(ask("Thanks.").contents[2], first.contents[2]);
 }
@@ -162,10 +162,10 @@ TEST_F(PagingView, AMessageWithoutSignalIsServedWholeAndTheViewGoesOn) {
 TEST_F(PagingView, AColdHistoryWithoutAViewIsHandedBackAndOnceWarmOnlyNewContentIsPaged) {
   views.clear();
   const Served cold = read(other_text);
-  EXPECT_EQ(cold.outcome, Outcome::cold_history);
+  EXPECT_EQ(cold.outcome, PagingOutcome::cold_history);
   EXPECT_TRUE(cold.is_whole());
   const Served warm = read(notes({{99, answer}}, 400, 2));
-  EXPECT_EQ(warm.outcome, Outcome::paged);
+  EXPECT_EQ(warm.outcome, PagingOutcome::paged);
   EXPECT_EQ(warm.contents[2], text);
 }
 
@@ -175,7 +175,7 @@ TEST_F(PagingView, AnUnreadableTurnIsHandedBackAndEndsTheView) {
     views = kept;
     tools = fmt::format("[{}]", message.size());
     const Served served = send(history + Messages{calls({call("b")}), message});
-    EXPECT_EQ(served.outcome, Outcome::unreadable_turn);
+    EXPECT_EQ(served.outcome, PagingOutcome::unreadable_turn);
     EXPECT_TRUE(served.is_whole());
     EXPECT_TRUE(views.empty());
   }
@@ -185,7 +185,7 @@ TEST_F(PagingView, AFailedScorerHandsBackAndNoLaterTurnRevivesTheView) {
   const auto kept = views;
   break_scorer();
   const Served served = ask(who);
-  EXPECT_EQ(served.outcome, Outcome::scorer_failed);
+  EXPECT_EQ(served.outcome, PagingOutcome::scorer_failed);
   EXPECT_TRUE(served.is_whole());
   EXPECT_TRUE(views.empty());
   world.reranker = {};
@@ -195,9 +195,9 @@ TEST_F(PagingView, AFailedScorerHandsBackAndNoLaterTurnRevivesTheView) {
 
 TEST_F(PagingView, UnusableScoresAreAFailure) {
   world.reranker = [](std::string_view, Passages) { return std::vector<double>{1}; };
-  EXPECT_EQ(send({user(text), user(who)}).outcome, Outcome::scorer_failed);
+  EXPECT_EQ(send({user(text), user(who)}).outcome, PagingOutcome::scorer_failed);
   world.reranker = [](std::string_view, Passages passages) { return std::vector<double>(passages.size(), NAN); };
-  EXPECT_EQ(send({user(other_text), user(who)}).outcome, Outcome::scorer_failed);
+  EXPECT_EQ(send({user(other_text), user(who)}).outcome, PagingOutcome::scorer_failed);
 }
 
 TEST_F(PagingView, FailingClosedIsAnErrorThatKeepsTheView) {
@@ -205,14 +205,14 @@ TEST_F(PagingView, FailingClosedIsAnErrorThatKeepsTheView) {
   break_scorer();
   EXPECT_THAT([&] { ask(who); }, testing::Throws<Error>(testing::Property(&Error::status, 503)));
   world.reranker = {};
-  EXPECT_EQ(send(history).outcome, Outcome::recalled);
+  EXPECT_EQ(send(history).outcome, PagingOutcome::recalled);
 }
 
 TEST_F(PagingView, AConversationThatOptedOutStaysWholeWhileItsForkGoesOn) {
   const Messages whole = history + Messages{reply("One."), user("More.")};
   send(whole, false);
   EXPECT_TRUE(send(whole + Messages{reply(), user("Thanks.")}).is_whole());
-  EXPECT_EQ(ask("Thanks.").outcome, Outcome::continued);
+  EXPECT_EQ(ask("Thanks.").outcome, PagingOutcome::continued);
 }
 
 TEST_F(PagingView, AViewThatFailsAnyCheckIsDeletedAndNotUsed) {
@@ -250,7 +250,7 @@ TEST_F(PagingView, AnotherTenantModelTemplateOrContextNeverReadsIt) {
   EXPECT_TRUE(send(later).is_whole());
   settings.context = 0;
   tools = "[]";
-  EXPECT_EQ(send(later).outcome, Outcome::continued);
+  EXPECT_EQ(send(later).outcome, PagingOutcome::continued);
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ class Player {
     }
   }
 
-  static Sample take_turn(Client& client, Conversation& talk) {
+  static Sample take_turn(Client& client, SimulatedAgent& talk) {
     Reply reply;
     Sample sample = client.ask(talk.request(), talk.name(), reply);
     if (!sample.error.empty()) return sample;
@@ -103,7 +103,7 @@ class Player {
   const Workload& workload_;
   const Target& target_;
   const Conduct& conduct_;
-  std::vector<Conversation> talks_;
+  std::vector<SimulatedAgent> talks_;
   std::size_t last_turn_ = 0;
 
   std::mutex mutex_;

@@ -46,7 +46,7 @@ std::size_t message_size(Dice& dice, std::size_t mean) {
 
 }  // namespace
 
-Conversation::Conversation(const Workload& workload, std::size_t number)
+SimulatedAgent::SimulatedAgent(const Workload& workload, std::size_t number)
     : workload_(workload), number_(static_cast<std::uint32_t>(number)) {
   Dice habits = dice(Purpose::drift);
   if (workload.drift) drift_ = Drift::draw(habits);
@@ -56,15 +56,15 @@ Conversation::Conversation(const Workload& workload, std::size_t number)
   newest_.push_back({role("user"), fmt::format("Task {}: {}Which file do you need first?", number + 1, task)});
 }
 
-Dice Conversation::dice(Purpose purpose) const {
+Dice SimulatedAgent::dice(Purpose purpose) const {
   return {workload_.seed, number_, turn_, static_cast<std::uint32_t>(purpose)};
 }
 
-std::string Conversation::name() const { return fmt::format("{}-{}", workload_.run_id, number_ + 1); }
+std::string SimulatedAgent::name() const { return fmt::format("{}-{}", workload_.run_id, number_ + 1); }
 
-double Conversation::think_s() const { return 2 * workload_.think_s * dice(Purpose::pause).share(); }
+double SimulatedAgent::think_s() const { return 2 * workload_.think_s * dice(Purpose::pause).share(); }
 
-std::string Conversation::request() const {
+std::string SimulatedAgent::request() const {
   json::Array messages = history_;
   for (Said said : newest_) {
     if (drift_.newest_as_parts) {
@@ -77,7 +77,7 @@ std::string Conversation::request() const {
   return drift_.spell(chat_body(workload_, messages, workload_.max_tokens));
 }
 
-void Conversation::hear(const Reply& reply) {
+void SimulatedAgent::hear(const Reply& reply) {
   for (Said& said : newest_) history_.add(said.speaker.text("content", said.text));
   newest_.clear();
   Reply replayed = drift_.replay(reply);

@@ -26,10 +26,10 @@ struct Workload {
 };
 
 // A coding agent. It states a task, and answers each reply with tool results or with a pasted file.
-class Conversation {
+class SimulatedAgent {
  public:
   // `workload` must outlive it.
-  Conversation(const Workload& workload, std::size_t number);
+  SimulatedAgent(const Workload& workload, std::size_t number);
 
   [[nodiscard]] std::string name() const;
   [[nodiscard]] const Drift& drift() const { return drift_; }

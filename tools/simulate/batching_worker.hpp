@@ -60,7 +60,7 @@ class BatchingWorker final : public SimulatedWorker {
   Replay& replay_;
   const Trace& trace_;
   const FleetSpec& spec_;
-  const Engine& engine_;
+  const SimulatedEngine& engine_;
   BlockPool pool_;
   std::deque<Job> queue_;
   PromptSet queued_;

@@ -46,7 +46,7 @@ void Disk::remove(State file) {
   if (is_whole(file)) prompts_.erase(file.request);
 }
 
-Engine::Engine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& disk)
+SimulatedEngine::SimulatedEngine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& disk)
     : slots(spec.slots),
       clock_(clock),
       disk_(disk),
@@ -58,35 +58,35 @@ Engine::Engine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& dis
   if (spec.batching && (context_ == 0 || context_ > spec.kv_tokens)) context_ = spec.kv_tokens;
 }
 
-Seconds Engine::prefill_time(std::size_t from, std::size_t to) const {
+Seconds SimulatedEngine::prefill_time(std::size_t from, std::size_t to) const {
   const double drag = half_speed_at_ > 0 ? static_cast<double>(from + to) / 2 / half_speed_at_ : 0;
   return prefill_token_ * static_cast<double>(to - from) * (1 + drag);
 }
 
-Seconds Engine::work(Seconds time) {
+Seconds SimulatedEngine::work(Seconds time) {
   worked_ += time;
   return free_at_ = std::max(free_at_, clock_.now()) + time;
 }
 
-Seconds Engine::write(std::size_t tokens) {
+Seconds SimulatedEngine::write(std::size_t tokens) {
   written_ += tokens;
   return work(file_time(tokens));
 }
 
-void Engine::decode(std::size_t tokens, Action done) {
+void SimulatedEngine::decode(std::size_t tokens, Action done) {
   const auto steps = static_cast<double>(std::max<std::size_t>(tokens, 1) - 1);
   finish_at(work({}) + decode_token_ * steps, std::move(done));
 }
 
 // Work that is given before the reply ends puts that end back.
-void Engine::finish_at(Seconds unstalled, Action done) {
+void SimulatedEngine::finish_at(Seconds unstalled, Action done) {
   clock_.at(unstalled, [this, before = worked_, done = std::move(done)] {
     if (worked_ == before) return done();
     finish_at(clock_.now() + (worked_ - before), done);
   });
 }
 
-void Engine::crash() {
+void SimulatedEngine::crash() {
   std::ranges::fill(slots, State{});
   free_at_ = clock_.now();
 }

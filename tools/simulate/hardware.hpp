@@ -46,13 +46,13 @@ class Disk {
 };
 
 // One worker. It saves, restores and prefills one piece at a time, in the order given, and its replies stall meanwhile.
-class Engine {
+class SimulatedEngine {
  public:
-  Engine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& disk);
+  SimulatedEngine(const FleetSpec& spec, std::size_t index, Clock& clock, Disk& disk);
 
   [[nodiscard]] Seconds prefill_time(std::size_t from, std::size_t to) const;
   [[nodiscard]] Seconds file_time(std::size_t tokens) const { return file_token_ * static_cast<double>(tokens); }
-  [[nodiscard]] bool fits(const Request& request) const { return context_ == 0 || request.input < context_; }
+  [[nodiscard]] bool fits(const TraceEntry& request) const { return context_ == 0 || request.input < context_; }
   [[nodiscard]] std::size_t context() const { return context_; }
   [[nodiscard]] Disk& disk() const { return disk_; }
   [[nodiscard]] std::size_t written_tokens() const { return written_; }
@@ -85,7 +85,7 @@ struct Hardware {
   Hardware(const Trace& trace, const FleetSpec& spec, Clock& clock);
 
   std::deque<Disk> disks;
-  std::deque<Engine> engines;
+  std::deque<SimulatedEngine> engines;
 };
 
 // All that a slot holds after serving a request.

@@ -28,7 +28,7 @@ class ManagedWorker final : public SimulatedWorker {
 
   Replay& replay_;
   const Trace& trace_;
-  Engine& engine_;
+  SimulatedEngine& engine_;
   std::vector<Use> uses_;
   std::deque<Job> queue_;
   PromptSet present_;  // in a slot or in the queue

@@ -21,7 +21,7 @@ struct Candidate {
 };
 
 struct Arrival {
-  const Request& request;
+  const TraceEntry& request;
   std::uint64_t seed = 0;
   std::span<const Candidate> candidates;  // the least recently chosen first
 };

@@ -60,7 +60,7 @@ Result Replay::score() const {
   double cached = 0;
   double prompts = 0;
   for (RequestId id = 0; id < trace.size(); ++id) {
-    const Outcome& outcome = outcomes_[id];
+    const Timing& outcome = outcomes_[id];
     if (!outcome.ended) throw std::logic_error("a request was lost");
     if (!outcome.served) continue;
     result.ttft_mean += waits.emplace_back(outcome.first_token - outcome.arrived);
@@ -85,7 +85,7 @@ Result Replay::score() const {
   result.turns_per_minute = static_cast<double>(most) / (ends[most - 1] / std::chrono::minutes(1));
   const auto slots = static_cast<double>(setup.fleet.workers * (setup.fleet.batching ? 1 : setup.fleet.slots));
   result.busy = counted_until_ > Seconds{} ? slot_time_ / counted_until_ / slots : 0;
-  for (const Engine& engine : hardware.engines) {
+  for (const SimulatedEngine& engine : hardware.engines) {
     result.written_bytes += static_cast<double>(engine.written_tokens()) * static_cast<double>(setup.fleet.kv_bytes);
   }
   return result;

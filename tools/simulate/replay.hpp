@@ -23,7 +23,7 @@ class Replay {
   Hardware hardware;
 
  private:
-  struct Outcome {
+  struct Timing {
     Seconds arrived{};
     Seconds first_token{};
     std::optional<Seconds> ended;
@@ -35,7 +35,7 @@ class Replay {
   [[nodiscard]] Result score() const;
 
   std::function<void(RequestId)> arrive_;
-  std::vector<Outcome> outcomes_;
+  std::vector<Timing> outcomes_;
   std::size_t arrivals_ = 0;
   int occupied_ = 0;
   Seconds counted_until_{};

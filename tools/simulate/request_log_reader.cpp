@@ -51,13 +51,13 @@ LoggedTurn read_turn(json::Value line) {
 // was known, or else the tools and system text of others.
 Trace trace_of(std::vector<LoggedTurn> turns) {
   std::ranges::stable_sort(turns, {}, &LoggedTurn::time);
-  std::vector<Request> requests;
+  std::vector<TraceEntry> requests;
   std::unordered_map<std::string, RequestId> latest_of_conversation;
   std::unordered_map<std::string, RequestId> first_with_head;
   std::size_t conversations = 0;
   std::int64_t blocks_named = 0;
   for (const LoggedTurn& turn : turns) {
-    Request request{.input = turn.input, .output = turn.output, .delay = Seconds(turn.time - turns.front().time)};
+    TraceEntry request{.input = turn.input, .output = turn.output, .delay = Seconds(turn.time - turns.front().time)};
     const auto repeat = [&](RequestId earlier, std::size_t tokens) {
       const std::vector<std::int64_t>& blocks = requests[earlier].blocks;
       const std::size_t count = std::min(std::min(tokens, turn.input) / logged_block, blocks.size());

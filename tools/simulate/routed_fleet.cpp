@@ -66,7 +66,7 @@ class RoutedFleet {
     bool answering = false;
   };
 
-  Engine& engine(std::size_t worker) { return replay_.hardware.engines[worker]; }
+  SimulatedEngine& engine(std::size_t worker) { return replay_.hardware.engines[worker]; }
   bool strikes(double chance) { return chance > 0 && static_cast<double>(scramble(++dice_) >> 11U) < chance * 0x1p53; }
   std::size_t roll(std::size_t sides) { return scramble(++dice_) % sides; }
 
@@ -110,7 +110,7 @@ class RoutedFleet {
   }
 
   void enqueue(Turn turn) {
-    const Request& request = trace_[turn.request];
+    const TraceEntry& request = trace_[turn.request];
     RouteRequest route{.scope = scope, .prompt = {.tokens = turn.tokens, .history_end = request.input}};
     route.affinity = homes_[request.conversation];
     route.continues = route.affinity != 0;
@@ -210,7 +210,7 @@ class RoutedFleet {
   }
 
   State restore(const Run& run, const Snapshot& snapshot) {
-    Engine& worker = engine(run.grant.worker);
+    SimulatedEngine& worker = engine(run.grant.worker);
     const State file = file_of(snapshot.key);
     require(snapshot.identity == identity(run.grant.worker), "a snapshot went to the wrong worker");
     if (strikes(faults_.damaged_file)) worker.disk().remove(file);
@@ -229,7 +229,7 @@ class RoutedFleet {
   std::pair<std::size_t, std::size_t> prepare_slot(const Run& run) {
     const SlotLease& lease = *run.grant.slot;
     const RequestId id = run.turn->request;
-    Engine& worker = engine(run.grant.worker);
+    SimulatedEngine& worker = engine(run.grant.worker);
     save_frontier(run, lease);
     clock_.at(worker.work({}),
               step(run, [this](Run& saved) { router_.update(saved.grant, frontier(saved), Phase::serving); }));
@@ -259,8 +259,8 @@ class RoutedFleet {
   }
 
   void serve(const Run& run) {
-    Engine& worker = engine(run.grant.worker);
-    const Request& request = trace_[run.turn->request];
+    SimulatedEngine& worker = engine(run.grant.worker);
+    const TraceEntry& request = trace_[run.turn->request];
     for (const SlotLease& evicted : run.grant.evicted) save_frontier(run, evicted);
     const auto [cached, from] = run.grant.slot ? prepare_slot(run) : std::pair<std::size_t, std::size_t>();
     if (!run.grant.slot) std::ranges::fill(worker.slots, State{});
@@ -273,7 +273,7 @@ class RoutedFleet {
 
   // Such a worker reports its usage, and no timings.
   void delegate(const Run& run) {
-    const Request& request = trace_[run.turn->request];
+    const TraceEntry& request = trace_[run.turn->request];
     const auto seen =
         std::make_shared<Observation>(Observation{.prompt_tokens = request.input, .completion_tokens = request.output});
     const Action ready = step(run, [this, seen](Run& running) { first_token(running, *seen->cached_tokens); });

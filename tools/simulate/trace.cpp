@@ -8,7 +8,7 @@
 
 namespace warmline::router::sim {
 
-Trace::Trace(std::vector<Request> requests, std::size_t block_size, Conversations conversations)
+Trace::Trace(std::vector<TraceEntry> requests, std::size_t block_size, Conversations conversations)
     : requests_(std::move(requests)), block_size_(block_size), naming_(conversations), order_(requests_.size()) {
   name_prefixes();
   std::vector<RequestId> sorted(size());
@@ -29,7 +29,7 @@ void Trace::name_prefixes() {
   double cached = 0;
   double total = 0;
   for (RequestId id = 0; id < size(); ++id) {
-    Request& request = requests_[id];
+    TraceEntry& request = requests_[id];
     std::size_t known = 0;
     RequestId earlier = 0;
     std::uint64_t parent = naming_ == Conversations::apart ? ~request.conversation : ~0ULL;
@@ -56,8 +56,8 @@ void Trace::name_prefixes() {
 }
 
 std::size_t Trace::shared(RequestId a, RequestId b) const {
-  const Request& one = requests_[a];
-  const Request& other = requests_[b];
+  const TraceEntry& one = requests_[a];
+  const TraceEntry& other = requests_[b];
   if (a == b) return one.input;
   std::size_t low = 0;
   for (std::size_t high = std::min(one.blocks.size(), other.blocks.size()); low < high;) {
@@ -72,13 +72,13 @@ std::size_t Trace::shared(RequestId a, RequestId b) const {
 }
 
 std::size_t Trace::repeated(RequestId id) const {
-  const Request& request = requests_[id];
+  const TraceEntry& request = requests_[id];
   const std::size_t whole = std::min(request.input / block_size_, request.blocks.size()) * block_size_;
   return whole > preamble_ ? whole : request.input;
 }
 
 SharedTokens Trace::tokens(RequestId id) const {
-  const Request& request = requests_[id];
+  const TraceEntry& request = requests_[id];
   auto tokens = std::make_shared<Tokens>();
   tokens->reserve(request.input);
   for (const std::int64_t block : request.blocks) {

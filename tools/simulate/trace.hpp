@@ -17,7 +17,7 @@ namespace warmline::router::sim {
 
 using RequestId = std::size_t;
 
-struct Request {
+struct TraceEntry {
   std::size_t input = 0;
   std::size_t output = 0;
   std::vector<std::int64_t> blocks;  // hashes of its leading blocks; in a Trace, each names a whole prefix
@@ -34,9 +34,9 @@ enum class Conversations : std::uint8_t {
 
 class Trace {
  public:
-  Trace(std::vector<Request> requests, std::size_t block_size, Conversations conversations);
+  Trace(std::vector<TraceEntry> requests, std::size_t block_size, Conversations conversations);
 
-  [[nodiscard]] const Request& operator[](RequestId id) const { return requests_[id]; }
+  [[nodiscard]] const TraceEntry& operator[](RequestId id) const { return requests_[id]; }
   [[nodiscard]] std::size_t size() const { return requests_.size(); }
   [[nodiscard]] std::size_t block_size() const { return block_size_; }
   [[nodiscard]] std::size_t conversations() const { return conversations_; }
@@ -56,7 +56,7 @@ class Trace {
  private:
   void name_prefixes();
 
-  std::vector<Request> requests_;
+  std::vector<TraceEntry> requests_;
   std::size_t block_size_;
   Conversations naming_;
   std::size_t conversations_ = 0;

@@ -1,12 +1,10 @@
-#include <cerrno>
 #include <charconv>
 #include <cmath>
-#include <fstream>
-#include <sstream>
 #include <stdexcept>
 
 #include <fmt/format.h>
 
+#include "base/files.hpp"
 #include "base/typed_text.hpp"
 #include "tools/simulate/request_log_reader.hpp"
 #include "transcript/json/outline.hpp"
@@ -34,8 +32,8 @@ double read_time(json::Value object, std::string_view name) {
   return *time;
 }
 
-Request read_request(json::Value object, std::string_view input, std::string_view output, std::size_t block_size) {
-  Request request{.input = read_tokens(object, input, 1), .output = read_tokens(object, output, 0)};
+TraceEntry read_request(json::Value object, std::string_view input, std::string_view output, std::size_t block_size) {
+  TraceEntry request{.input = read_tokens(object, input, 1), .output = read_tokens(object, output, 0)};
   const json::Value hashes = object["hash_ids"];
   if (!hashes.is_array()) throw std::runtime_error("\"hash_ids\" must be a list");
   for (const json::Value hash : hashes) {
@@ -81,9 +79,9 @@ class Reader {
     if (conversations_) {
       stagger();
     } else {
-      std::ranges::stable_sort(requests_, {}, &Request::delay);
+      std::ranges::stable_sort(requests_, {}, &TraceEntry::delay);
       const Seconds first = requests_.front().delay;
-      for (Request& request : requests_) request.delay -= first;
+      for (TraceEntry& request : requests_) request.delay -= first;
     }
     return {std::move(requests_), block_size_, conversations_ ? Conversations::apart : Conversations::inferred};
   }
@@ -96,7 +94,7 @@ class Reader {
     double time = 0;
     for (const json::Value turn : turns) {
       if (turn["requests"]) throw std::runtime_error("nested \"requests\" of sub-agents are not supported");
-      Request request = read_request(turn, "in", "out", block_size_);
+      TraceEntry request = read_request(turn, "in", "out", block_size_);
       time = read_time(turn, "t");
       request.conversation = durations_.size();
       request.waits = answered.has_value();
@@ -112,12 +110,12 @@ class Reader {
   void stagger() {
     std::ranges::sort(durations_);
     const Seconds gap(std::max(durations_[durations_.size() / 2], 1.0) / static_cast<double>(durations_.size()));
-    for (Request& request : requests_) {
+    for (TraceEntry& request : requests_) {
       if (!request.waits) request.delay = gap * static_cast<double>(request.conversation);
     }
   }
 
-  std::vector<Request> requests_;
+  std::vector<TraceEntry> requests_;
   std::vector<double> durations_;
   std::size_t block_size_ = 0;
   bool conversations_ = false;
@@ -152,11 +150,7 @@ Trace parse_trace(std::string_view text, std::string_view source, std::string_vi
 }
 
 Trace read_trace(const std::string& path, std::string_view model) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) throw std::runtime_error(fmt::format("{}: {}", path, std::generic_category().message(errno)));
-  std::ostringstream text;
-  text << file.rdbuf();
-  return parse_trace(text.view(), path, model);
+  return parse_trace(read_file_or_throw(path), path, model);
 }
 
 }  // namespace warmline::router::sim

@@ -80,26 +80,26 @@ class Cutter {
     measure();
     if (!enough()) return cuts;
     cuts.outcome = narrow(question);
-    if (cuts.outcome != Outcome::paged) return cuts;
+    if (cuts.outcome != PagingOutcome::paged) return cuts;
     const double share = kept_share();
-    cuts.outcome = Outcome::no_lines;
+    cuts.outcome = PagingOutcome::no_lines;
     for (const Candidate& candidate : candidates_) {
       cuts.edits[candidate.index] = shorten(candidate, share);
-      if (!cuts.edits[candidate.index].kept.empty()) cuts.outcome = Outcome::paged;
+      if (!cuts.edits[candidate.index].kept.empty()) cuts.outcome = PagingOutcome::paged;
     }
     return cuts;
   }
 
  private:
-  Outcome narrow(std::string_view question) {
+  PagingOutcome narrow(std::string_view question) {
     pin_ends();
-    if (!enough()) return Outcome::no_lines;
+    if (!enough()) return PagingOutcome::no_lines;
     drop_rereads();
-    if (!enough()) return Outcome::reread;
+    if (!enough()) return PagingOutcome::reread;
     pin_cached();
-    if (!enough()) return Outcome::cached;
+    if (!enough()) return PagingOutcome::cached;
     drop_unscored(question);
-    return enough() ? Outcome::paged : Outcome::no_signal;
+    return enough() ? PagingOutcome::paged : PagingOutcome::no_signal;
   }
 
   [[nodiscard]] bool enough() const {

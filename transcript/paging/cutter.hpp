@@ -16,8 +16,8 @@ std::string question_in(std::span<const Text> texts);
 bool is_long(std::span<const Text> texts, const Settings& settings);
 
 struct Cuts {
-  std::vector<Edit> edits;          // one for each text; without kept spans if it stays whole
-  Outcome outcome = Outcome::none;  // paged, or why long content was not
+  std::vector<Edit> edits;                      // one for each text; without kept spans if it stays whole
+  PagingOutcome outcome = PagingOutcome::none;  // paged, or why long content was not
 };
 
 // Decides what is served of a turn's new texts. Throws ScorerError.

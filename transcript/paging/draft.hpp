@@ -22,7 +22,7 @@ class Draft {
     [[nodiscard]] std::string_view source() const { return edit.original.empty() ? text.stable() : edit.original; }
   };
 
-  Draft(const Conversation& conversation, const Hasher& hasher) : conversation_(conversation), hasher_(hasher) {}
+  Draft(const KeyedTranscript& conversation, const Hasher& hasher) : conversation_(conversation), hasher_(hasher) {}
 
   // Checks every edit against the request, down to the bytes that it gives. If one fails, the draft stays empty.
   bool restore(const View& view);
@@ -40,7 +40,7 @@ class Draft {
   bool restore_edit(const Edit& edit, std::span<const Text> texts);
   [[nodiscard]] std::string render(const Entry& entry) const;
 
-  const Conversation& conversation_;
+  const KeyedTranscript& conversation_;
   const Hasher& hasher_;
   std::deque<Entry> entries_;
   std::set<std::pair<std::size_t, std::size_t>> places_;

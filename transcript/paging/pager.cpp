@@ -13,7 +13,7 @@ namespace {
 
 class Pager {
  public:
-  Pager(const Conversation& conversation, std::span<const Key> keys, const Hasher& hasher, const Settings& settings,
+  Pager(const KeyedTranscript& conversation, std::span<const Key> keys, const Hasher& hasher, const Settings& settings,
         const Surroundings& world)
       : conversation_(conversation),
         links_(conversation.canonical.links),
@@ -27,18 +27,18 @@ class Pager {
     if (!stored.empty() && !was_served_whole(stored)) decision_.broken = !draft_.restore(stored);
     decision_.ends_views = decision_.broken;
     if (!has_view() && !may_page(conversation_, settings_)) return std::move(decision_);
-    if (!turn_.readable) return hand_back(Outcome::unreadable_turn);
+    if (!turn_.readable) return hand_back(PagingOutcome::unreadable_turn);
     // The last reply itself may be unknown: one that was cut short is not recorded.
-    if (!has_view() && world_.known_links({}) + 1 < turn_.first) return hand_back(Outcome::cold_history);
+    if (!has_view() && world_.known_links({}) + 1 < turn_.first) return hand_back(PagingOutcome::cold_history);
     try {
       extend();
     } catch (const ScorerError& error) {
       decision_.failure = error.what();
-      if (!settings_.fail_closed) return hand_back(Outcome::scorer_failed);
+      if (!settings_.fail_closed) return hand_back(PagingOutcome::scorer_failed);
       throw Error(503, "scorer_failed", "the reranker that paging needs has failed: " + decision_.failure);
     }
     for (const Draft::Entry& entry : draft_.entries()) decision_.whole += entry.edit.tokens;
-    if (has_view() && decision_.outcome == Outcome::none) decision_.outcome = Outcome::continued;
+    if (has_view() && decision_.outcome == PagingOutcome::none) decision_.outcome = PagingOutcome::continued;
     decision_.body = draft_.body();
     return std::move(decision_);
   }
@@ -55,7 +55,7 @@ class Pager {
     return false;
   }
 
-  Decision hand_back(Outcome why) {
+  Decision hand_back(PagingOutcome why) {
     decision_.outcome = why;
     decision_.ends_views = true;
     return std::move(decision_);
@@ -92,7 +92,7 @@ class Pager {
     std::erase_if(texts, [&](const Text& text) { return text.link < known; });
 
     Cuts cuts = cut(texts, was_long ? question_for_cutting() : "", draft_, settings_, world_);
-    decision_.outcome = was_long && !is_long(texts, settings_) ? Outcome::cached : cuts.outcome;
+    decision_.outcome = was_long && !is_long(texts, settings_) ? PagingOutcome::cached : cuts.outcome;
     const auto asker = std::ranges::find_if(texts, is_question);
     if (asker != texts.end()) add_excerpts(cuts.edits[static_cast<std::size_t>(asker - texts.begin())], texts);
 
@@ -112,10 +112,10 @@ class Pager {
     edit.excerpts = recall(conversation_, draft_, question_in(texts), settings_, world_);
     if (edit.excerpts.empty()) return;
     edit.tokens.recalled = world_.count_tokens(draft_.excerpts(edit));
-    if (decision_.outcome != Outcome::paged) decision_.outcome = Outcome::recalled;
+    if (decision_.outcome != PagingOutcome::paged) decision_.outcome = PagingOutcome::recalled;
   }
 
-  const Conversation& conversation_;
+  const KeyedTranscript& conversation_;
   const std::vector<Link>& links_;
   std::span<const Key> keys_;
   const Settings& settings_;
@@ -127,12 +127,12 @@ class Pager {
 
 }  // namespace
 
-Decision page(const Conversation& conversation, std::span<const Key> keys, const View& stored, const Hasher& hasher,
+Decision page(const KeyedTranscript& conversation, std::span<const Key> keys, const View& stored, const Hasher& hasher,
               const Settings& settings, const Surroundings& world) {
   return Pager(conversation, keys, hasher, settings, world).run(stored);
 }
 
-bool may_page(const Conversation& conversation, const Settings& settings) {
+bool may_page(const KeyedTranscript& conversation, const Settings& settings) {
   if (conversation.transcript.request().raw().size() < settings.min_tokens) return false;
   const NewestTurn turn = conversation.newest_turn();
   return is_long(conversation.texts(turn.first, turn.end), settings);

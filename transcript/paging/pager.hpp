@@ -39,7 +39,7 @@ struct Surroundings {
   Reranker reranker;  // none: BM25
 };
 
-enum class Outcome : std::uint8_t {
+enum class PagingOutcome : std::uint8_t {
   none,
   continued,
   paged,
@@ -61,7 +61,7 @@ inline constexpr std::array<std::string_view, 12> outcome_names{
     "no_lines", "no_signal", "opted_out", "cold_history", "unreadable_turn", "scorer_failed"};
 
 struct Decision {
-  Outcome outcome = Outcome::none;
+  PagingOutcome outcome = PagingOutcome::none;
   std::string body;         // the chat request to key and serve; empty: the client's own
   bool ends_views = false;  // the conversation's stored views must be deleted
   bool broken = false;      // because one failed its check
@@ -73,11 +73,11 @@ struct Decision {
 
 // `keys` are the conversation's view keys, and `stored` is the deepest view found under them, or empty. Throws Error
 // (503) if the scorer fails and the settings say to fail closed.
-Decision page(const Conversation& conversation, std::span<const Key> keys, const View& stored, const Hasher& hasher,
+Decision page(const KeyedTranscript& conversation, std::span<const Key> keys, const View& stored, const Hasher& hasher,
               const Settings& settings, const Surroundings& world);
 
 // False if a conversation without a view surely stays as it is. It costs nearly nothing.
-bool may_page(const Conversation& conversation, const Settings& settings);
+bool may_page(const KeyedTranscript& conversation, const Settings& settings);
 
 // For workers that cannot count.
 std::size_t estimate_tokens(std::string_view text);

@@ -37,7 +37,7 @@ struct Corpus {
 };
 
 // Lines that were read again, or quoted by the user, are in the prompt already.
-void hold_repeated(Corpus& corpus, const Conversation& conversation, const Draft& draft) {
+void hold_repeated(Corpus& corpus, const KeyedTranscript& conversation, const Draft& draft) {
   LineSet repeated;
   for (const Text& text : conversation.texts(draft.entries().front().edit.link, conversation.canonical.links.size())) {
     if (!draft.covers(text)) repeated.add(text.sent());
@@ -52,7 +52,7 @@ void hold_repeated(Corpus& corpus, const Conversation& conversation, const Draft
 
 }  // namespace
 
-std::vector<Excerpt> recall(const Conversation& conversation, const Draft& draft, std::string_view question,
+std::vector<Excerpt> recall(const KeyedTranscript& conversation, const Draft& draft, std::string_view question,
                             const Settings& settings, const Surroundings& world) {
   std::vector<Excerpt> excerpts;
   if (draft.entries().empty() || question.empty() || settings.recall_tokens == 0) return excerpts;

@@ -9,7 +9,7 @@
 namespace warmline::paging {
 
 // The left-out lines that a new question brings back, in the order of their texts. Throws ScorerError.
-std::vector<Excerpt> recall(const Conversation& conversation, const Draft& draft, std::string_view question,
+std::vector<Excerpt> recall(const KeyedTranscript& conversation, const Draft& draft, std::string_view question,
                             const Settings& settings, const Surroundings& world);
 
 }  // namespace warmline::paging

@@ -8,12 +8,12 @@ namespace {
 
 constexpr std::size_t farthest_result = 16;  // links after its call; the bound keeps reading linear
 
-std::span<const Message> messages_of(const Conversation& conversation, std::size_t index) {
+std::span<const Message> messages_of(const KeyedTranscript& conversation, std::size_t index) {
   const Link& link = conversation.canonical.links[index];
   return std::span(conversation.transcript.messages()).subspan(link.first, link.count);
 }
 
-std::vector<json::Value> calls_before(const Conversation& conversation, std::size_t link) {
+std::vector<json::Value> calls_before(const KeyedTranscript& conversation, std::size_t link) {
   const std::vector<Link>& links = conversation.canonical.links;
   std::vector<json::Value> calls;
   if (links[link].role != Role::tool) return calls;
@@ -34,7 +34,7 @@ std::vector<std::size_t> pair_results(std::span<const Message> messages, std::sp
   return positions;
 }
 
-bool answers_calls(const Conversation& conversation, std::size_t link) {
+bool answers_calls(const KeyedTranscript& conversation, std::size_t link) {
   const std::span<const Message> messages = messages_of(conversation, link);
   const std::vector<json::Value> calls = calls_before(conversation, link);
   const std::vector<std::size_t> positions = pair_results(messages, calls);
@@ -46,7 +46,7 @@ bool answers_calls(const Conversation& conversation, std::size_t link) {
 
 }  // namespace
 
-std::vector<Text> Conversation::texts(std::size_t link) const {
+std::vector<Text> KeyedTranscript::texts(std::size_t link) const {
   std::vector<Text> out;
   const Role role = canonical.links[link].role;
   if (role != Role::user && role != Role::tool) return out;
@@ -71,13 +71,13 @@ std::vector<Text> Conversation::texts(std::size_t link) const {
   return out;
 }
 
-std::vector<Text> Conversation::texts(std::size_t first, std::size_t end) const {
+std::vector<Text> KeyedTranscript::texts(std::size_t first, std::size_t end) const {
   std::vector<Text> out;
   for (std::size_t link = first; link < end; ++link) std::ranges::move(texts(link), std::back_inserter(out));
   return out;
 }
 
-NewestTurn Conversation::newest_turn() const {
+NewestTurn KeyedTranscript::newest_turn() const {
   const std::vector<Link>& links = canonical.links;
   // An assistant message at the very end is the start of this turn's reply.
   const std::size_t last = links.size() - (links.back().role == Role::assistant ? 1 : 0);

@@ -33,7 +33,7 @@ struct NewestTurn {
 };
 
 // A client's request with its keys. It refers to all three.
-struct Conversation {
+struct KeyedTranscript {
   const Transcript& transcript;
   const Canonical& canonical;
   const DriftRules& rules;
