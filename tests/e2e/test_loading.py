@@ -280,3 +280,15 @@ models:
     causes += ["4: models[0].launch.model: cannot read", "but a folder", "page.gguf is not a GGUF file"]
     causes += ["cannot read the projector", "must not hold --port", "no-such-program is neither"]
     assert [cause in line for cause, line in zip(causes, lines, strict=True)] == [True] * len(causes), lines
+
+
+def test_an_engine_that_lists_no_gpu_on_a_host_that_has_one_is_warned_of(lab):
+    tool = lab.folder / "nvidia-smi"
+    tool.write_text("#!/bin/sh\necho 'GPU 0: NVIDIA L4'\n")
+    tool.chmod(0o755)
+    engine = lab.folder / "cpu-engine"
+    engine.write_text(f'#!/bin/sh\n[ "$1" = --list-devices ] || exec "{ENGINE}" "$@"\n')
+    engine.chmod(0o755)
+    env = {"PATH": f"{lab.folder}:{os.environ['PATH']}"}
+    proxy = serving(lab, "--model", lab.models("attention"), engine=engine, env=env)
+    assert "RUNNING ON THE CPU" in proxy.log

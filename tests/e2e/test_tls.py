@@ -146,6 +146,15 @@ def test_megabytes_cross_tls_on_both_sides_of_one_connection(lab, pairs):
     assert connection.sock is first
 
 
+def test_the_end_of_a_connection_is_announced_with_an_alert(lab, pairs):
+    proxy = listening(lab, pairs["good"], lab.adopt(StandIn()))
+    plain, trust = socket.create_connection(("127.0.0.1", proxy.port), timeout=30), pairs["ca"].trusted()
+    trust.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+    with trust.wrap_socket(plain, server_hostname="127.0.0.1", suppress_ragged_eofs=False) as client:
+        client.sendall(b"GET /v1/models HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: close\r\n\r\n")
+        assert b"".join(iter(lambda: client.recv(4096), b"")).startswith(b"HTTP/1.1 200")
+
+
 def test_a_tls_client_that_leaves_stops_its_worker(lab, pairs):
     hung_up = []
 

@@ -18,10 +18,10 @@ def launching(lab, models, ready=True, **config):
     return lab.proxy({"engine": {"binary": ENGINE}, "models": models} | config, ready)
 
 
-def serving(lab, *flags, env=None, ready=True):
+def serving(lab, *flags, env=None, ready=True, engine=ENGINE):
     """A proxy without a config file."""
     proxy = lab.adopt(Proxy(lab.folder, f"proxy-{len(lab.services)}", {}))
-    places = ["--listen", 0, "--admin-listen", 0, "--data-dir", proxy.data_dir, "--engine", ENGINE]
+    places = ["--listen", 0, "--admin-listen", 0, "--data-dir", proxy.data_dir, "--engine", engine]
     return proxy.start(ready, [WARMLINE, "serve", *flags, *places], env)
 
 
