@@ -102,7 +102,8 @@ def test_the_makers_newest_release_is_installed_and_recorded(machine, github):
 
 def test_a_relative_cache_gives_an_absolute_path(machine, tmp_path):
     env = machine.env | {"WARMLINE_CACHE": machine.cache.name}
-    path = subprocess.check_output([WARMLINE, "engine", "install", "--backend=vulkan"], env=env, cwd=tmp_path, text=True)
+    command = [WARMLINE, "engine", "install", "--backend=vulkan"]
+    path = subprocess.check_output(command, env=env, cwd=tmp_path, text=True)
     assert (path, active(machine)) == (f"{machine.cache}/engine/bin/llama-server\n", "b200 ubuntu-vulkan-x64")
 
 
