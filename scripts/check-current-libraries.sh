@@ -10,8 +10,9 @@ case ${1:-} in -h | --help) usage && exit ;; esac
 
 prefix=$CACHE/current-libraries folder=$ROOT/build-current
 # Left to itself, the solver pairs the newest fmt with an spdlog so old that it brings its own.
-[[ -x $prefix/bin/c++ ]] || conda_create "$prefix" gxx cmake ninja pkg-config libboost-devel simdjson rocksdb libcurl \
-  prometheus-cpp zlib zstd yaml-cpp xxhash cli11 'spdlog>=1.15' fmt openssl re2 libhiredis cppzmq nlohmann_json
+[[ -x $prefix/bin/c++ && -f $prefix/include/msgpack.hpp ]] ||
+  conda_create "$prefix" gxx cmake ninja pkg-config libboost-devel simdjson rocksdb libcurl \
+    prometheus-cpp zlib zstd yaml-cpp xxhash cli11 'spdlog>=1.15' fmt openssl re2 libhiredis cppzmq msgpack-cxx
 
 export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 # As one unoptimised file for each library, which takes a fraction of the usual time.

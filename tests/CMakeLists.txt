@@ -15,6 +15,8 @@ foreach(library IN ITEMS base transcript config router workers proxy tools)
     gtest_discover_tests(${library}_test DISCOVERY_MODE PRE_TEST)
   endif()
 endforeach()
+target_include_directories(workers_test SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
+target_compile_definitions(workers_test PRIVATE MSGPACK_NO_BOOST)
 
 file(GLOB benchmarks CONFIGURE_DEPENDS bench/*.cpp)
 if(benchmarks)

@@ -6,12 +6,13 @@ debian_packages() {
     build)
       echo g++ cmake ninja-build ccache pkg-config libsimdjson-dev librocksdb-dev libcurl4-openssl-dev \
         prometheus-cpp-dev zlib1g-dev libyaml-cpp-dev libxxhash-dev libcli11-dev libspdlog-dev libfmt-dev \
-        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev nlohmann-json3-dev curl ca-certificates boost boost-url
+        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev curl ca-certificates boost boost-url
       ;;
     test)
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps zstd
       if grep -qsx ID=debian /etc/os-release; then echo chromium; fi # Ubuntu has it only as a snap
       ;;
+    msgpack) echo libmsgpack-cxx-dev ;;
     bench) echo nginx-light wrk ;;
     deb) echo dpkg-dev file ;;
     portable) echo ca-certificates patchelf ;;
@@ -26,7 +27,7 @@ homebrew_packages() {
   case $1 in
     build)
       echo cmake ninja ccache pkgconf boost simdjson rocksdb prometheus-cpp yaml-cpp xxhash cli11 spdlog fmt \
-        openssl@3 re2 hiredis zstd cppzmq nlohmann-json
+        openssl@3 re2 hiredis zstd cppzmq msgpack-cxx
       ;;
     test) echo googletest google-benchmark ;;
     bench) echo nginx wrk ;;
@@ -56,11 +57,15 @@ debian_has() {
   fi
 }
 
-debian_name() {
+default_boost_is_new_enough() {
   local minor
-  [[ $1 == boost* ]] || { echo "$1" && return; }
   minor=$(LC_ALL=C apt-cache policy libboost-dev | sed -n 's/^ *Candidate: 1\.\([0-9]*\).*/\1/p')
-  if ((${minor:-0} >= 81)); then echo "lib$1-dev"; else echo "lib${1}1.81-dev"; fi
+  ((${minor:-0} >= 81))
+}
+
+debian_name() {
+  [[ $1 == boost* ]] || { echo "$1" && return; }
+  if default_boost_is_new_enough; then echo "lib$1-dev"; else echo "lib${1}1.81-dev"; fi
 }
 
 install_with_apt() {
@@ -78,6 +83,24 @@ install_with_apt() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends \
     -o DPkg::Lock::Timeout=300 "${names[@]}" >&2 ||
     die "apt could not install these. Debian 12 and Ubuntu 24.04 are the oldest releases that have them all."
+}
+
+# On Debian 12, installing msgpack-cxx would replace Boost 1.81 with 1.74. The library is only headers, so there its
+# package is unpacked into build-msgpack, where CMake looks.
+provide_msgpack() {
+  local folder=$ROOT/build-msgpack
+  if [[ -d $folder/usr ]]; then return 0; fi
+  if default_boost_is_new_enough; then
+    install_with_apt msgpack
+    return
+  fi
+  say "Unpacking libmsgpack-cxx-dev into $folder"
+  rm -rf "$folder" && mkdir -p "$folder"
+  (
+    cd "$folder" || exit
+    apt-get download -q libmsgpack-cxx-dev || { as_root apt-get update -q && apt-get download -q libmsgpack-cxx-dev; } &&
+      dpkg-deb --extract ./*.deb partial && mv partial/usr usr
+  ) >&2 || die "apt could not download libmsgpack-cxx-dev."
 }
 
 install_with_homebrew() {
@@ -102,6 +125,7 @@ install_packages() {
     install_with_homebrew "$@"
   elif have apt-get; then
     install_with_apt "$@"
+    if [[ " $* " == *" build "* ]]; then provide_msgpack; fi
   else
     warn "No apt here, so nothing was installed. docs/install.md lists what is needed."
   fi

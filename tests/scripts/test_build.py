@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 
@@ -7,6 +9,7 @@ def bare_debian(machine):
     machine.stub("cmake", "mkdir -p build && touch build/build.ninja")
     machine.stub("apt-cache", "echo '  Candidate: 1.74.0.3'")
     machine.stub("apt-get", 'if [[ $1 == install ]]; then printf "installed %s\\n" "$@" >>"$HOME/packages"; fi')
+    machine.stub("dpkg-deb", 'mkdir -p "$3/usr/include" && touch "$3/usr/include/msgpack.hpp"')
     machine.stub("dpkg-query", 'echo "installed libboost1.74-dev"; cat "$HOME/packages" 2>/dev/null || true')
 
 
@@ -23,6 +26,31 @@ def test_the_default_boost_is_taken_where_it_is_new_enough(machine, default, pac
     machine.stub("apt-cache", f"echo '  Candidate: {default}'")
     machine.run("build.sh", "--no-engine")
     assert package in machine.calls("apt-get")[1].split()
+
+
+def test_msgpack_is_unpacked_without_root_where_installing_it_would_remove_boost(machine):
+    machine.run("build.sh", "--no-engine")
+    assert [call.split()[0] for call in machine.calls("apt-get") if "msgpack" in call] == ["download"]
+    shutil.rmtree(machine.root / "build-msgpack")
+    machine.stub("id", "echo 1000")
+    machine.run("build.sh", "--no-engine")
+    assert (machine.root / "build-msgpack/usr/include/msgpack.hpp").exists()
+
+
+def test_msgpack_is_installed_where_the_default_boost_is_new_enough(machine):
+    machine.stub("apt-cache", "echo '  Candidate: 1.83.0.2'")
+    machine.run("build.sh", "--no-engine")
+    assert [call.split()[0] for call in machine.calls("apt-get") if "msgpack" in call] == ["install"]
+    assert not (machine.root / "build-msgpack").exists()
+
+
+def test_a_failed_download_of_msgpack_stops_the_build_and_is_tried_again_with_new_package_lists(machine):
+    machine.stub("apt-get", "[[ $1 != download ]]")
+    assert "could not download" in machine.run("build.sh", "--no-engine", status=1).stderr
+    assert [call.split()[0] for call in machine.calls("apt-get")[2:]] == ["download", "update", "download"]
+    machine.stub("apt-get")
+    machine.run("build.sh", "--no-engine")
+    assert (machine.root / "build-msgpack/usr/include/msgpack.hpp").exists()
 
 
 def test_an_ordinary_user_installs_through_sudo(machine):

@@ -3,13 +3,12 @@
 #include <sstream>
 
 #include <gmock/gmock.h>
-#include <nlohmann/json.hpp>
+#include <msgpack.hpp>
 
 #include "transcript/json/document.hpp"
 #include "transcript/stream/reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "workers/batching/kv_events.hpp"
-#include "workers/batching/msgpack.hpp"
 #include "workers/batching/protocol.hpp"
 #include "workers/batching/token_splice.hpp"
 
@@ -20,9 +19,30 @@ using router::KvEvent;
 using testing::ElementsAre;
 using Kind = KvEvent::Kind;
 
+void pack(msgpack::packer<std::ostream>& out, json::Value value) {
+  if (value.is_array() || value.is_object()) {
+    const auto size = static_cast<std::uint32_t>(value.size());
+    value.is_array() ? out.pack_array(size) : out.pack_map(size);
+    for (const json::Value child : value) {
+      if (value.is_object()) out.pack(std::string(child.name()));
+      pack(out, child);
+    }
+  } else if (value.is_string()) {
+    out.pack(value.text());
+  } else if (value.raw().starts_with('-')) {
+    out.pack(std::stoll(std::string(value.raw())));
+  } else {
+    value ? out.pack(std::stoull(std::string(value.raw()))) : out.pack_nil();
+  }
+}
+
 std::string packed(std::string_view events) {
-  const std::vector<std::uint8_t> bytes = nlohmann::json::to_msgpack({1.5, nlohmann::json::parse(events), 0});
-  return {bytes.begin(), bytes.end()};
+  std::ostringstream bytes;
+  msgpack::packer<std::ostream> out(bytes);
+  out.pack_array(3).pack_double(1.5);
+  pack(out, json::Document(std::string(events)).root());
+  out.pack(0);
+  return bytes.str();
 }
 
 std::vector<Kind> kinds(const std::vector<KvEvent>& events) {
@@ -40,7 +60,11 @@ class Recorded : public testing::TestWithParam<std::string> {
     return text.str();
   }
 
-  [[nodiscard]] Tokens prompt() const { return nlohmann::json::parse(file["tokens"].raw()); }
+  [[nodiscard]] Tokens prompt() const {
+    Tokens tokens;
+    for (const json::Value id : file["tokens"]) tokens.push_back(static_cast<Token>(id.count().value()));
+    return tokens;
+  }
 
   json::Document file{read(GetParam())};
   const Protocol& protocol = GetParam() == "vllm" ? vllm_protocol : sglang_protocol;
@@ -149,10 +173,36 @@ TEST(KvEventStream, SkipsAdaptersAndLayersThatHoldOnlyAWindow) {
   EXPECT_THAT(kinds(events), ElementsAre(Kind::cleared, Kind::stored));
 }
 
-TEST(Msgpack, BytesBecomeHexAndDepthIsBounded) {
-  EXPECT_EQ(msgpack_to_json("\x92\xc4\x02\xab\x01\x81\xa1k\xc0"), R"(["ab01",{"k":null}])");
-  EXPECT_EQ(msgpack_to_json(std::string(1'000'000, '\x91')), std::nullopt);
-  EXPECT_EQ(msgpack_to_json("\xdd\xff\xff\xff\xff"), std::nullopt);
+TEST(KvEventStream, AHashMayBeBytes) {
+  const auto removed = [](std::string_view hash) {
+    const std::string batch = "\x92\x01\x91\x92\254BlockRemoved\x91\xc4\x02" + std::string(hash);
+    return KvEventStream().take(0, batch).at(1).blocks;
+  };
+  EXPECT_EQ(removed("ab"), removed("ab"));
+  EXPECT_NE(removed("ab"), removed("ac"));
+}
+
+TEST(KvEventStream, AnExtraKeyThatIsNotTextIsNotTheEmptySalt) {
+  const auto events = KvEventStream().take(0, packed(R"([{"type":"BlockStored","extra_keys":[[["image",0]]]},
+      {"type":"BlockStored","extra_keys":[["pepper"]]}, {"type":"BlockStored","extra_keys":[null]}])"));
+  EXPECT_NE(events.at(1).salt, "");
+  EXPECT_EQ(events.at(2).salt, "pepper");
+  EXPECT_EQ(events.at(3).salt, "");
+}
+
+TEST(KvEventStream, ABatchThatIsTooDeepClaimsTooMuchOrHasTheWrongLengthIsAGap) {
+  const auto nested = [](std::size_t depth) { return packed(std::string(depth, '[') + std::string(depth, ']')); };
+  EXPECT_THAT(kinds(KvEventStream().take(0, nested(15))), ElementsAre(Kind::cleared));
+  const std::vector<std::string> batches{nested(16),
+                                         std::string(1'000'000, '\x91'),
+                                         "\xdd\xff\xff\xff\xff",
+                                         "\xdf\xff\xff\xff\xff",
+                                         "\xdb\xff\xff\xff\xff",
+                                         "\xc9\xff\xff\xff\xff",
+                                         "",
+                                         packed("[]") + "\x01"};
+  for (const std::string& batch : batches)
+    EXPECT_THAT(kinds(KvEventStream().take(0, batch)), ElementsAre(Kind::cleared, Kind::gap));
 }
 
 constexpr Token open = 1000;

@@ -2,73 +2,127 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <utility>
 
-#include "transcript/json/document.hpp"
-#include "workers/batching/msgpack.hpp"
+#include <msgpack.hpp>
 
 namespace warmline::workers::batching {
 namespace {
 
 using router::KvEvent;
+using Packed = msgpack::object;
 
-// An event is a map, or in older releases an array of its type and its fields.
-json::Value field(json::Value event, std::string_view name, std::size_t place) {
-  if (!event.is_array()) return event[name];
-  for (const json::Value value : event) {
-    if (place-- == 0) return value;
-  }
-  return {};
+// These give nothing for a value of another type.
+// NOLINTBEGIN(*-union-access): the library's values are tagged unions
+std::span<const Packed> packed_items(Packed list) {
+  return list.type == msgpack::type::ARRAY ? std::span(list.via.array.ptr, list.via.array.size) : std::span<Packed>();
+}
+
+std::span<const msgpack::object_kv> packed_pairs(Packed map) {
+  return map.type == msgpack::type::MAP ? std::span(map.via.map.ptr, map.via.map.size)
+                                        : std::span<msgpack::object_kv>();
+}
+
+std::string_view packed_text(Packed value) {
+  if (value.type == msgpack::type::BIN) return {value.via.bin.ptr, value.via.bin.size};
+  return value.type == msgpack::type::STR ? std::string_view(value.via.str.ptr, value.via.str.size) : "";
+}
+
+std::optional<std::size_t> packed_count(Packed value) {
+  return value.type == msgpack::type::POSITIVE_INTEGER ? std::optional<std::size_t>(value.via.u64) : std::nullopt;
 }
 
 // A hash may be signed, unsigned or bytes.
-std::uint64_t name_of(json::Value hash) { return std::hash<std::string_view>()(hash.raw()); }
+std::uint64_t block_id(Packed hash) {
+  if (hash.type == msgpack::type::NEGATIVE_INTEGER) return static_cast<std::uint64_t>(hash.via.i64);
+  return packed_count(hash).value_or(std::hash<std::string_view>()(packed_text(hash)));
+}
+// NOLINTEND(*-union-access)
 
-std::uint8_t medium_of(json::Value medium) {
+std::optional<Packed> packed_member(Packed map, std::string_view name) {
+  const auto all = packed_pairs(map);
+  const auto found = std::ranges::find(all, name, [](const msgpack::object_kv& pair) { return packed_text(pair.key); });
+  return found == all.end() ? std::nullopt : std::optional(found->val);
+}
+
+// An event is a map, or in older releases an array of its type and its fields. A missing field is nil.
+Packed field(Packed event, std::string_view name, std::size_t place = SIZE_MAX) {
+  return place < packed_items(event).size() ? packed_items(event)[place]
+                                            : packed_member(event, name).value_or(Packed());
+}
+
+std::uint8_t medium_of(Packed medium) {
   constexpr std::array<std::string_view, 5> known{"GPU", "CPU", "CPU_PINNED", "DISK", "STORAGE"};
-  return medium ? static_cast<std::uint8_t>(std::ranges::find(known, medium.escaped()) - known.begin()) : 0;
+  return medium.is_nil() ? 0 : static_cast<std::uint8_t>(std::ranges::find(known, packed_text(medium)) - known.begin());
 }
 
-// Only a prompt's first block tells it.
-std::string salt_of(json::Value event) {
-  if (const json::Value salt = event["request_cache_salt"]; salt.kind() != json::Kind::missing) return salt.text();
-  if (event["cache_salt"]) return event["cache_salt"].text();
-  std::string salt;
-  for (const json::Value key : field(event, "extra_keys", 8).first())
-    salt = key.is_string() ? key.text() : std::string(key.raw());
-  return salt;
+// Only a prompt's first block carries the salt. An extra key that is not text, such as an image's, must match no
+// request's salt.
+std::string_view salt_of(Packed event) {
+  if (const std::optional<Packed> salt = packed_member(event, "request_cache_salt")) return packed_text(*salt);
+  if (const Packed salt = field(event, "cache_salt"); !salt.is_nil()) return packed_text(salt);
+  const auto by_block = packed_items(field(event, "extra_keys", 8));
+  const auto keys = by_block.empty() ? by_block : packed_items(by_block.front());
+  if (keys.empty()) return "";
+  return keys.back().type == msgpack::type::STR ? packed_text(keys.back()) : "no salt";
 }
 
-bool read_stored(json::Value event, KvEvent& stored) {
-  if (field(event, "lora_id", 5) || field(event, "lora_name", 7)) return false;
-  if (const json::Value parent = field(event, "parent_block_hash", 2)) stored.parent = name_of(parent);
-  for (const json::Value token : field(event, "token_ids", 3)) {
+bool read_stored(Packed event, KvEvent& stored) {
+  if (!field(event, "lora_id", 5).is_nil() || !field(event, "lora_name", 7).is_nil()) return false;
+  if (const Packed parent = field(event, "parent_block_hash", 2); !parent.is_nil()) stored.parent = block_id(parent);
+  for (const Packed token : packed_items(field(event, "token_ids", 3))) {
     // With speculative decoding, SGLang gives each token together with the next.
-    const std::size_t id = (token.is_array() ? token.first() : token).count().value_or(SIZE_MAX);
+    const std::size_t id =
+        packed_count(packed_items(token).empty() ? token : packed_items(token).front()).value_or(SIZE_MAX);
     if (id > INT32_MAX) return false;
     stored.tokens.push_back(static_cast<Token>(id));
   }
-  stored.block_size = field(event, "block_size", 4).count().value_or(0);
+  stored.block_size = packed_count(field(event, "block_size", 4)).value_or(0);
   stored.medium = medium_of(field(event, "medium", 6));
   stored.salt = salt_of(event);
   return true;
 }
 
-std::optional<KvEvent> read_event(json::Value event, std::optional<std::size_t>& followed) {
-  const std::string_view type = field(event, "type", 0).escaped();
+std::optional<KvEvent> read_event(Packed event, std::optional<std::size_t>& followed) {
+  const std::string_view type = packed_text(field(event, "type", 0));
   if (type == "AllBlocksCleared") return KvEvent{.kind = KvEvent::Kind::cleared};
-  if (event["locality"].escaped() == "REMOTE") return std::nullopt;
-  if (const std::optional<std::size_t> group = event["group_idx"].count()) {
-    const json::Value kind = event["kv_cache_spec_kind"];
-    const bool holds_all = !kind || kind.escaped() == "full_attention" || kind.escaped() == "mla_attention";
+  if (packed_text(field(event, "locality")) == "REMOTE") return std::nullopt;
+  if (const std::optional<std::size_t> group = packed_count(field(event, "group_idx"))) {
+    const std::string_view kind = packed_text(field(event, "kv_cache_spec_kind"));
+    const bool holds_all = kind.empty() || kind == "full_attention" || kind == "mla_attention";
     if (!followed && type == "BlockStored" && holds_all) followed = group;
     if (group != followed) return std::nullopt;
   }
   KvEvent read;
-  for (const json::Value hash : field(event, "block_hashes", 1)) read.blocks.push_back(name_of(hash));
+  for (const Packed hash : packed_items(field(event, "block_hashes", 1))) read.blocks.push_back(block_id(hash));
   if (type == "BlockStored") return read_stored(event, read) ? std::optional(std::move(read)) : std::nullopt;
   read.kind = KvEvent::Kind::removed;
   read.medium = medium_of(field(event, "medium", 2));
   return type == "BlockRemoved" ? std::optional(std::move(read)) : std::nullopt;
+}
+
+// Walks a batch without building its values.
+struct DepthCheck : msgpack::null_visitor {
+  static constexpr int max_depth = 16;
+
+  bool start_array(std::uint32_t /*size*/) { return ++depth <= max_depth; }
+  bool start_map(std::uint32_t size) { return start_array(size); }
+  bool end_array() { return --depth >= 0; }
+  bool end_map() { return end_array(); }
+
+  int depth = 0;
+};
+
+// Nil if the bytes are invalid. `unpack` allocates whatever a header claims, so a first pass checks that every claimed
+// element is there. Memory then stays in proportion to the bytes.
+msgpack::object_handle unpack_batch(std::string_view bytes) {
+  DepthCheck check;
+  std::size_t end = 0;
+  if (!msgpack::parse(bytes.data(), bytes.size(), end, check) || end != bytes.size()) return {};
+  return msgpack::unpack(bytes.data(), bytes.size());
 }
 
 }  // namespace
@@ -78,15 +132,15 @@ void KvEventStream::note_published(std::uint64_t number) {
   last_published_ = number;
 }
 
-KvEventStream::Events KvEventStream::take(std::uint64_t number, std::string_view msgpack) {
+KvEventStream::Events KvEventStream::take(std::uint64_t number, std::string_view bytes) {
   Events events;
   if (number < next_) return events;
   if (number == 0) events.push_back({.kind = KvEvent::Kind::cleared});
-  const json::Document batch(msgpack_to_json(msgpack).value_or(""));
-  const json::Value listed = field(batch.root(), "events", 1);
-  if (number > next_ || !listed.is_array()) events.push_back({.kind = KvEvent::Kind::gap});
+  const msgpack::object_handle batch = unpack_batch(bytes);
+  const Packed listed = field(batch.get(), "events", 1);
+  if (number > next_ || listed.type != msgpack::type::ARRAY) events.push_back({.kind = KvEvent::Kind::gap});
   next_ = number + 1;
-  for (const json::Value event : listed) {
+  for (const Packed event : packed_items(listed)) {
     if (std::optional<KvEvent> read = read_event(event, group_)) events.push_back(std::move(*read));
   }
   return events;

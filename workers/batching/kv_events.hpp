@@ -14,12 +14,12 @@ class KvEventStream {
  public:
   using Events = std::vector<router::KvEvent>;
 
-  // The number of the first batch that it lacks.
+  // The number of the first batch that has not been taken.
   [[nodiscard]] std::uint64_t next() const { return next_; }
   // Call it first for a batch that was published, not replayed. Numbers start again when the engine does.
   void note_published(std::uint64_t number);
-  // Nothing for a batch that it has had. One that is out of order or cannot be read counts as a gap.
-  Events take(std::uint64_t number, std::string_view msgpack);
+  // Gives nothing for a repeated batch. A batch that is out of order or cannot be read counts as a gap.
+  Events take(std::uint64_t number, std::string_view bytes);
 
  private:
   std::uint64_t next_ = 0;
