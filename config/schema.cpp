@@ -142,7 +142,7 @@ Table<Resume> resume_keys() {
   return {
       key("page", &Resume::page, type::tokens),
       key("lookahead", &Resume::lookahead, type::tokens),
-      key("grid", &Resume::grid, type::grid),
+      key("grid", &Resume::grid, type::tokens),
   };
 }
 
@@ -164,8 +164,8 @@ Table<Paging> paging_keys() {
       key("taper_tokens", &Paging::taper_tokens, type::tokens),
       key("tools", &Paging::tools, type::texts),
       key("recall_tokens", &Paging::recall_tokens, type::tokens),
-      key("recall_share", &Paging::recall_share, type::optional_share),
-      key("recall_floor", &Paging::recall_floor, type::optional_share),
+      key("recall_share", &Paging::recall_share, type::share_or_zero),
+      key("recall_floor", &Paging::recall_floor, type::share_or_zero),
       section("reranker", &Paging::reranker, reranker_keys()),
       key("fail_closed", &Paging::fail_closed, type::flag),
       key("max_views", &Paging::max_views, type::positive_count),
@@ -184,7 +184,7 @@ Table<Launch> launch_keys() {
       key("binary", &Launch::binary, type::program),
       key("env", &Launch::env, type::environment),
       key("command", &Launch::command, type::command),
-      key("memory", &Launch::memory, type::optional_size),
+      key("memory", &Launch::memory, type::size_or_zero),
       key("keep_loaded", &Launch::keep_loaded, type::flag),
   };
 }
@@ -193,7 +193,7 @@ Table<Loading> loading_keys() {
   return {
       key("max_models", &Loading::max_models, type::positive_count),
       key("idle_unload", &Loading::idle_unload, type::duration_or_zero),
-      key("memory", &Loading::memory, type::optional_size),
+      key("memory", &Loading::memory, type::size_or_zero),
       key("max_wait", &Loading::max_wait, type::duration_or_zero),
       key("timeout", &Loading::timeout, type::duration),
   };

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "config/schema.hpp"
@@ -17,7 +18,7 @@ namespace warmline::config {
 template <class T>
 struct Type {
   T (*read)(const Value&);
-  std::string (*show)(const T&);
+  std::string (*show)(const T&) = nullptr;  // null for kinds whose keys have no default
 };
 
 using Paths = std::vector<std::string>;
@@ -55,12 +56,15 @@ void compare_table(const Table<Owner>& table, const std::string& prefix, const O
   for (const auto& entry : table) entry.compare(prefix + std::string(entry.name), a, b, changed);
 }
 
-template <class Owner, class T>
-Key<Owner> key(std::string_view name, T Owner::* member, Type<T> type) {
+// `Field` is T, or an optional T, which has no default.
+template <class Owner, class Field, class T>
+Key<Owner> key(std::string_view name, Field Owner::* member, Type<T> type) {
+  static_assert(std::is_same_v<Field, T> || std::is_same_v<Field, std::optional<T>>);
   return {name, [=](const Value& value, Owner& owner) { owner.*member = type.read(value); },
           [=](const std::string& path, std::vector<KeyInfo>& out) {
             static const Owner defaults{};
-            out.push_back({path, type.show(defaults.*member)});
+            const std::optional<T> preset = defaults.*member;
+            out.push_back({path, preset && type.show != nullptr ? type.show(*preset) : ""});
           },
           [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
             if (a.*member != b.*member) changed.push_back(path);

@@ -12,12 +12,7 @@ namespace {
 
 template <auto parser>
 auto parsed(const Value& value) {
-  const auto written = value.text();
-  try {
-    return parser(written);
-  } catch (const ConfigError& error) {
-    value.fail(error.what());
-  }
+  return value.parse(value.text(), parser);
 }
 
 template <auto parser>
@@ -30,12 +25,7 @@ auto positive(const Value& value) {
 std::string parse_text(std::string_view text) { return std::string(trim(text)); }
 
 std::string read_engine(const Value& value) {
-  const std::string written = value.text();
-  try {
-    return parse_engine(written, value.source().engines);
-  } catch (const ConfigError& error) {
-    value.fail(error.what());
-  }
+  return value.parse(value.text(), [&](std::string_view name) { return parse_engine(name, value.source().engines); });
 }
 
 Continuation parse_continuation(std::string_view text) {
@@ -128,60 +118,49 @@ Texts read_names(const Value& value) {
   return names;
 }
 
-std::optional<std::uint64_t> read_size(const Value& value) { return parsed<parse_size>(value); }
-std::optional<std::size_t> read_grid(const Value& value) { return parsed<parse_tokens>(value); }
-std::optional<Valkey> read_valkey(const Value& value) { return parsed<parse_valkey>(value); }
-std::optional<double> read_share(const Value& value) { return parsed<parse_share>(value); }
-
-constexpr auto show_nothing = [](const auto&) { return std::string(); };
-std::string show_number(const std::size_t& number) { return std::to_string(number); }
-std::string show_share(const double& share) { return fmt::format("{}", share); }
+constexpr auto show_plain = [](const auto& value) { return fmt::format("{}", value); };
 std::string show_size(const std::uint64_t& bytes) { return format_size(bytes); }
 std::string show_duration(const Duration& duration) { return format_duration(duration); }
-std::string show_bool(const bool& on) { return on ? "true" : "false"; }
 std::string show_path(const Path& file) { return file.string(); }
 std::string show_address(const Address& where) { return Url{where, ""}.authority(); }
 std::string show_continuation(const Continuation& mode) { return mode == Continuation::live ? "live" : "faithful"; }
 std::string show_role(const Role& role) { return role == Role::decode ? "decode" : "prefill"; }
 std::string show_kv_events(const KvEvents& events) { return events.enabled ? "auto" : "off"; }
-std::string show_text(const std::string& text) { return text; }
 std::string show_priority(const Priority& /*the default*/) { return "normal"; }
 
 }  // namespace
 
 namespace type {
-const Type<bool> flag{parsed<parse_bool>, show_bool};
-const Type<std::size_t> count{parsed<parse_count>, show_number};
-const Type<std::size_t> positive_count{positive<parse_count>, show_number};
-const Type<std::size_t> tokens{parsed<parse_tokens>, show_number};
-const Type<std::optional<std::size_t>> grid{read_grid, show_nothing};
-const Type<double> share{positive<parse_share>, show_share};
-const Type<std::optional<double>> optional_share{read_share, show_nothing};
+const Type<bool> flag{parsed<parse_bool>, show_plain};
+const Type<std::size_t> count{parsed<parse_count>, show_plain};
+const Type<std::size_t> positive_count{positive<parse_count>, show_plain};
+const Type<std::size_t> tokens{parsed<parse_tokens>, show_plain};
+const Type<double> share{positive<parse_share>, show_plain};
 const Type<std::uint64_t> size{positive<parse_size>, show_size};
 const Type<Duration> duration{positive<parse_duration>, show_duration};
 const Type<Duration> duration_or_zero{parsed<parse_duration>, show_duration};
-const Type<std::string> text{parsed<parse_text>, show_text};
-const Type<Texts> texts{read_texts, show_nothing};
-const Type<Texts> names{read_names, show_nothing};
-const Type<Texts> words{read_words, show_nothing};
-const Type<Texts> command{read_command, show_nothing};
-const Type<Texts> environment{read_environment, show_nothing};
-const Type<std::optional<std::uint64_t>> optional_size{read_size, show_nothing};
+const Type<std::string> text{parsed<parse_text>, show_plain};
+const Type<Texts> texts{read_texts};
+const Type<Texts> names{read_names};
+const Type<Texts> words{read_words};
+const Type<Texts> command{read_command};
+const Type<Texts> environment{read_environment};
+const Type<std::uint64_t> size_or_zero{parsed<parse_size>, show_size};
 const Type<Path> model{read_model, show_path};
 const Type<Path> projector{read_projector, show_path};
-const Type<Texts> origins{read_origins, show_nothing};
+const Type<Texts> origins{read_origins};
 const Type<Path> path{read_path, show_path};
 const Type<Path> program{read_program, show_path};
 const Type<Address> address{parsed<parse_address>, show_address};
-const Type<Url> url{parsed<parse_url>, show_nothing};
-const Type<std::optional<Valkey>> valkey{read_valkey, show_nothing};
-const Type<std::string> engine_kind{read_engine, show_text};
+const Type<Url> url{parsed<parse_url>};
+const Type<Valkey> valkey{parsed<parse_valkey>};
+const Type<std::string> engine_kind{read_engine, show_plain};
 const Type<Continuation> continuation{parsed<parse_continuation>, show_continuation};
-const Type<double> weight{parsed<parse_weight>, show_share};
+const Type<double> weight{parsed<parse_weight>, show_plain};
 const Type<Role> role{parsed<parse_role>, show_role};
 const Type<KvEvents> kv_events{parsed<parse_kv_events>, show_kv_events};
-const Type<double> share_or_zero{parsed<parse_share>, show_share};
-const Type<Url> collector{parsed<parse_collector>, show_nothing};
+const Type<double> share_or_zero{parsed<parse_share>, show_plain};
+const Type<Url> collector{parsed<parse_collector>};
 const Type<Priority> priority{parsed<parse_priority>, show_priority};
 }  // namespace type
 

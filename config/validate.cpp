@@ -48,7 +48,7 @@ class Validator {
       check_model(config.models[i], fmt::format("models[{}]", i), names);
     require(config.default_model.empty() || names.contains(config.default_model), "default_model", no_such_model);
     check_tenants(config.tenants, names);
-    check_fallbacks(config.models);
+    check_fallbacks(config.models, names);
     if (config.loading) check_places(config.models, config.loading->max_models);
     return std::move(findings_);
   }
@@ -230,13 +230,12 @@ class Validator {
       check_discovery(model.discovery[d], fmt::format("{}.discovery[{}]", at, d));
   }
 
-  void check_fallbacks(const std::vector<Model>& models) {
+  void check_fallbacks(const std::vector<Model>& models, const Seen& names) {
     for (std::size_t i = 0; i < models.size(); ++i) {
       if (models[i].fallback.empty()) continue;
       const auto at = fmt::format("models[{}].fallback", i);
       require(!models[i].answers_to(models[i].fallback), at, "must be another model");
-      require(std::ranges::any_of(models, [&](const Model& other) { return other.answers_to(models[i].fallback); }), at,
-              no_such_model);
+      require(names.contains(models[i].fallback), at, no_such_model);
     }
   }
 

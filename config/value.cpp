@@ -70,7 +70,7 @@ void refuse_later_documents(const std::string& yaml, const Source& source) {
   }
 }
 
-// yaml-cpp does not take a lone CR for a line end. UTF-16, known by its NULs, is left to it.
+// yaml-cpp does not take a lone CR for a line end. UTF-16, known by its NULs, is left unchanged.
 std::string with_line_feeds(std::string_view yaml) {
   std::string text(yaml);
   if (text.find('\0') != std::string_view::npos) return text;
@@ -110,13 +110,13 @@ void Source::fail(int line, std::string_view cause) const {
   throw ConfigError(fmt::format("{}:{}: {}", name, line, cause));
 }
 
-void Source::fail_at(const std::string& path, std::string_view cause) const {
+std::string Source::error_at(const std::string& path, std::string_view cause) const {
   auto place = path;
   while (!place.empty() && !lines.contains(place)) {
     const auto cut = place.find_last_of(".[");
     place.resize(cut == std::string_view::npos ? 0 : cut);
   }
-  fail(place.empty() ? 1 : lines.at(place), path.empty() ? std::string(cause) : fmt::format("{}: {}", path, cause));
+  return fmt::format("{}:{}: {}{}", name, place.empty() ? 1 : lines.at(place), path.empty() ? "" : path + ": ", cause);
 }
 
 void Source::keep(std::string error) {
@@ -134,15 +134,11 @@ void Source::note(const Finding& finding) {
   for (std::size_t end = 0; end != std::string::npos; end = path.find_first_of(".[", end + 1)) {
     if (refused.contains(path.substr(0, end))) return;
   }
-  try {
-    fail_at(path, finding.cause);
-  } catch (const ConfigError& error) {
-    keep(error.what());
-    refused.insert(path);
-  }
+  keep(error_at(path, finding.cause));
+  refused.insert(path);
 }
 
-void Value::fail(std::string_view cause) const { source_->fail_at(path_, cause); }
+void Value::fail(std::string_view cause) const { throw ConfigError(source_->error_at(path_, cause)); }
 
 void Value::attempt(const std::function<void()>& read) const {
   try {
@@ -200,12 +196,8 @@ std::vector<std::string> Value::words() const {
     for (const Value& item : items()) result.push_back(item.expanded(true));
     return result;
   }
-  const std::string line = expanded(true);
-  try {
-    return split_words(line, source_->env("HOME").value_or(""));
-  } catch (const ConfigError& error) {
-    fail(error.what());
-  }
+  return parse(expanded(true),
+               [&](std::string_view line) { return split_words(line, source_->env("HOME").value_or("")); });
 }
 
 std::filesystem::path Value::path() const {

@@ -26,12 +26,12 @@ struct Source {
 
   // Keeps an error for the end, unless there are too many already.
   void keep(std::string error);
-  // The same, unless it may only follow from an earlier error at, above or below its path.
+  // Keeps a finding as an error, unless an earlier error at, above or below its path may be the cause.
   void note(const Finding& finding);
   [[noreturn]] void fail(int line, std::string_view cause) const;
 
-  // Blames the key's line or, for a key that the file leaves out, that of its nearest section.
-  [[noreturn]] void fail_at(const std::string& path, std::string_view cause) const;
+  // The error's text. It names the key's line or, for a key that the file leaves out, the line of its nearest section.
+  [[nodiscard]] std::string error_at(const std::string& path, std::string_view cause) const;
 };
 
 // A YAML node that knows its place in the file. Accessors throw ConfigError on a node of another type.
@@ -60,6 +60,14 @@ class Value {
   [[nodiscard]] std::vector<Value> members(const std::vector<std::string_view>& known) const;
 
   [[noreturn]] void fail(std::string_view cause) const;
+  // Calls `parser`, and blames this value for a ConfigError that the parser throws.
+  auto parse(const std::string& written, auto parser) const {
+    try {
+      return parser(written);
+    } catch (const ConfigError& error) {
+      fail(error.what());
+    }
+  }
   // Keeps the error if reading this value fails, so that the rest of the file is still read.
   void attempt(const std::function<void()>& read) const;
 
