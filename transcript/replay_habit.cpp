@@ -3,32 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline {
 namespace {
 
-std::string with_sorted_members(json::Value value) {
-  std::vector<json::Value> children;
-  for (const json::Value child : value) children.push_back(child);
-  if (value.is_array()) {
-    json::Array out;
-    for (const json::Value element : children) out.raw(with_sorted_members(element));
-    return out.str();
-  }
-  if (!value.is_object()) return value.is_string() ? json::quote_escaped(value.escaped()) : std::string(value.raw());
-  std::ranges::sort(children, {}, &json::Value::name);
-  json::Object out;
-  for (const json::Value member : children) out.raw(member.name(), with_sorted_members(member));
-  return out.str();
-}
-
 // Whether the first call with several arguments lists them by name. Nothing if there is no such call.
 std::optional<bool> has_sorted_arguments(const Message& message) {
   for (const json::Value call : message.calls) {
-    const std::string text = call["function"]["arguments"].text();
-    const json::Outline arguments = json::Outline::lenient(text);
+    const json::Document arguments(call["function"]["arguments"].text());
     std::vector<std::string_view> names;
     for (const json::Value member : arguments.root()) names.push_back(member.name());
     if (names.size() > 1) return std::ranges::is_sorted(names);
@@ -48,10 +33,10 @@ Reply ReplayHabit::replay(Reply reply) const {
       reply.content.insert(0, "<think>\\n" + std::string(json::trim(words)) + "\\n</think>\\n\\n");
     }
   }
+  if (!sorts_arguments) return reply;
   for (ReplyCall& call : reply.calls) {
-    const std::string text = json::unescape(call.arguments);
-    const json::Outline arguments = json::Outline::lenient(text);
-    if (sorts_arguments && arguments.root()) call.arguments = json::escape(with_sorted_members(arguments.root()));
+    const json::Document arguments(json::unescape(call.arguments));
+    if (arguments.root()) call.arguments = json::escape(json::compact(arguments.root(), json::MemberOrder::by_name));
   }
   return reply;
 }

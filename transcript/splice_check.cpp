@@ -22,7 +22,7 @@ std::string ending_in(const Message& input, std::string_view marker) {
 
 // Every message ends in a marker. Replies become stand-ins, since live continuation serves them in its own way.
 std::string with_markers(std::string_view messages, const Markers& markers) {
-  const json::Document list(fmt::format("[{}]", messages));
+  const auto list = json::Document::of_elements(messages);
   json::Array marked;
   for (const json::Value value : list.root()) {
     const Message message = read_message(value);

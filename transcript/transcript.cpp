@@ -19,13 +19,6 @@ Role role_named(std::string_view name) {
   return name == "system" || name == "developer" ? Role::system : Role::other;
 }
 
-std::string_view after_first_line(std::string_view escaped) {
-  for (auto at = escaped.find('\\'); at != std::string_view::npos; at = escaped.find('\\', at + 2)) {
-    if (escaped[at + 1] == 'n') return escaped.substr(at + 2);
-  }
-  return {};
-}
-
 }  // namespace
 
 json::Value part_text(json::Value part) {
@@ -75,7 +68,8 @@ void Transcript::drop_billing_line() {
   Message& first = messages_.front();
   const json::Value opening = first.content.is_array() ? part_text(first.content.first()) : first.content;
   if (first.role != Role::system || !opening.escaped().starts_with(billing_prefix)) return;
-  const std::string_view rest = after_first_line(opening.escaped());
+  std::string_view rest = opening.escaped();
+  json::take_line(rest);
   std::string content = json::quote_escaped(rest);
   if (first.content.is_array() && first.content.size() > 1) {
     json::Array parts;

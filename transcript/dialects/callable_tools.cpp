@@ -18,6 +18,14 @@ std::set<std::string_view> chosen_names(json::Value choice) {
 
 }  // namespace
 
+std::string kwargs_showing_tools(json::Value chat_body) {
+  const json::Value given = chat_body["chat_template_kwargs"];
+  const json::Value shown = chat_body["tools"];
+  json::Object kwargs(given, {});
+  if (given["tools"].kind() == json::Kind::missing) kwargs.raw("tools", shown ? shown.raw() : "[]");
+  return kwargs.str();
+}
+
 std::optional<std::string> with_callable_tools(json::Value chat_body, std::string_view loaded_tools) {
   const json::Value choice = chat_body["tool_choice"];
   const std::set<std::string_view> chosen = chosen_names(choice);
@@ -35,11 +43,8 @@ std::optional<std::string> with_callable_tools(json::Value chat_body, std::strin
   }
   if (callable.empty()) return std::nullopt;
 
-  const json::Value given_options = chat_body["chat_template_kwargs"];
-  json::Object options(given_options, {});
-  if (given_options["tools"].kind() == json::Kind::missing) options.raw("tools", shown ? shown.raw() : "[]");
   json::Object body(chat_body, {"tools", "tool_choice", "chat_template_kwargs"});
-  body.raw("tools", callable.str()).raw("chat_template_kwargs", options.str());
+  body.raw("tools", callable.str()).raw("chat_template_kwargs", kwargs_showing_tools(chat_body));
   if (chosen.empty()) return body.copy("tool_choice", choice).str();
   return body.escaped("tool_choice", choice["allowed_tools"]["mode"].escaped() == "auto" ? "auto" : "required").str();
 }

@@ -16,6 +16,9 @@ namespace warmline {
 // it last, after keying: the prompt is unchanged, so the key must be too.
 std::optional<std::string> with_callable_tools(json::Value chat_body, std::string_view loaded_tools);
 
+// The `chat_template_kwargs` under which the template shows the body's present tools, whatever `tools` then becomes.
+std::string kwargs_showing_tools(json::Value chat_body);
+
 // For an engine that does not know the `allowed_tools` choice: the JSON array of the tools that it names.
 std::string allowed_tools(json::Value chat_body);
 

@@ -1,5 +1,6 @@
 #include "transcript/dialects/loose_tools.hpp"
 
+#include "transcript/dialects/callable_tools.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline {
@@ -59,10 +60,9 @@ class Loosener {
 }  // namespace
 
 std::optional<std::string> with_loose_tools(json::Value chat_body) {
-  const json::Value shown = chat_body["tools"];
   json::Array tools;
   bool has_changed = false;
-  for (const json::Value tool : shown) {
+  for (const json::Value tool : chat_body["tools"]) {
     const json::Value schema = tool["function"]["parameters"];
     if (schema.empty()) {
       tools.raw(tool.raw());
@@ -76,11 +76,8 @@ std::optional<std::string> with_loose_tools(json::Value chat_body) {
     has_changed = has_changed || loosener.has_changed();
   }
   if (!has_changed) return std::nullopt;
-  const json::Value given_options = chat_body["chat_template_kwargs"];
-  json::Object options(given_options, {});
-  if (given_options["tools"].kind() == json::Kind::missing) options.raw("tools", shown.raw());
   json::Object body(chat_body, {"tools", "chat_template_kwargs"});
-  return body.raw("tools", tools.str()).raw("chat_template_kwargs", options.str()).str();
+  return body.raw("tools", tools.str()).raw("chat_template_kwargs", kwargs_showing_tools(chat_body)).str();
 }
 
 }  // namespace warmline

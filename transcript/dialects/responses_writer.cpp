@@ -5,6 +5,7 @@
 
 #include "transcript/dialects/block_writer.hpp"
 #include "transcript/dialects/responses_items.hpp"
+#include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline {
@@ -34,8 +35,7 @@ constexpr Form search_form{"tool_search_call", "tsc_"};
 
 // Where a model ignores the one parameter that it was given, the tool gets what it wrote.
 std::string custom_input(std::string_view arguments) {
-  const std::string plain = json::unescape(arguments);
-  const json::Outline parsed = json::Outline::lenient(plain);
+  const json::Document parsed(json::unescape(arguments));
   const json::Value input = parsed[translation::custom_parameter];
   return std::string(input.is_string() ? input.escaped() : arguments);
 }

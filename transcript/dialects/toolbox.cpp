@@ -9,28 +9,6 @@ namespace {
 // Each short reference repeats a whole definition, so a small request could otherwise grow without bound.
 constexpr std::size_t max_loaded_bytes = std::size_t{32} << 20U;
 
-void append_compact(std::string& out, json::Value value) {
-  if (value.is_string()) {
-    out += json::quote_escaped(value.escaped());
-  } else if (value.is_object() || value.is_array()) {
-    out += value.raw().front();
-    for (auto at = value.begin(); at != value.end(); ++at) {
-      if (at != value.begin()) out += ',';
-      if (value.is_object()) out.append(json::quote_escaped((*at).name())).append(1, ':');
-      append_compact(out, *at);
-    }
-    out += value.raw().back();
-  } else {
-    out += value.raw();
-  }
-}
-
-std::string compact(json::Value value) {
-  std::string out;
-  append_compact(out, value);
-  return out;
-}
-
 std::string definition(const Function& function, std::string_view parameters) {
   json::Object out;
   out.escaped("name", function.name).escaped("description", function.description);
@@ -45,7 +23,7 @@ std::string as_tool(std::string_view function) {
 
 }  // namespace
 
-std::string as_text(json::Value value) { return json::escape(compact(value)); }
+std::string as_text(json::Value value) { return json::escape(json::compact(value)); }
 
 std::string named_function(std::string_view name) { return as_tool(json::Object().escaped("name", name).str()); }
 
@@ -60,7 +38,7 @@ void Toolbox::show(const Function& function) {
 }
 
 std::string Toolbox::load(const Function& function) {
-  const std::string defined = definition(function, compact(function.parameters));
+  const std::string defined = definition(function, json::compact(function.parameters));
   loaded_bytes_ += defined.size();
   if (loaded_bytes_ > max_loaded_bytes) throw bad_field("tools", "come to over 32 MiB where the history loads them");
   loaded_[function.name] = as_tool(defined);

@@ -12,6 +12,8 @@ namespace warmline::json {
 class Document {
  public:
   explicit Document(std::string text) : text_(std::move(text)), outline_(Outline::lenient(text_)) {}
+  // For the elements of an array, given without brackets.
+  static Document of_elements(std::string_view elements) { return Document("[" + std::string(elements) + "]"); }
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
   Document(Document&&) = delete;

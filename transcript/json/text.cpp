@@ -224,6 +224,14 @@ std::string_view whole_start(std::string_view escaped, std::size_t bytes) {
   return escaped.substr(0, end == 0 ? bytes : end);
 }
 
+std::string_view take_line(std::string_view& escaped) {
+  std::size_t at = escaped.find('\\');
+  while (at != std::string_view::npos && escaped.substr(at, 2) != "\\n") at = escaped.find('\\', at + 2);
+  const std::string_view line = at == std::string_view::npos ? escaped : escaped.substr(0, at + 2);
+  escaped.remove_prefix(line.size());
+  return line;
+}
+
 std::string_view trim_front(std::string_view escaped) {
   while (true) {
     if (escaped.starts_with(' ')) {

@@ -34,6 +34,9 @@ std::string_view whole_start(std::string_view escaped, std::size_t bytes);
 // Whether an escaped text is a whole JSON object.
 bool is_escaped_object(std::string_view escaped);
 
+// Removes the first line from an escaped text, and returns that line with its line end.
+std::string_view take_line(std::string_view& escaped);
+
 std::string_view trim_front(std::string_view escaped);
 std::string_view trim_back(std::string_view escaped);
 inline std::string_view trim(std::string_view escaped) { return trim_back(trim_front(escaped)); }

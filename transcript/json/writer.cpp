@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include <fmt/format.h>
 
@@ -17,6 +18,23 @@ std::string enclosed(char opening, std::string_view inside, char closing) {
   out.reserve(inside.size() + 2);
   out.append(1, opening).append(inside).append(1, closing);
   return out;
+}
+
+void append_compact(std::string& out, Value value, MemberOrder order) {
+  if (!value.is_object() && !value.is_array()) {
+    out += value.is_string() ? quote_escaped(value.escaped()) : std::string(value.raw());
+    return;
+  }
+  std::vector<Value> children;
+  for (const Value child : value) children.push_back(child);
+  if (value.is_object() && order == MemberOrder::by_name) std::ranges::sort(children, {}, &Value::name);
+  out += value.raw().front();
+  for (const Value& child : children) {
+    if (&child != children.data()) out += ',';
+    if (value.is_object()) out.append(quote_escaped(child.name())).append(1, ':');
+    append_compact(out, child, order);
+  }
+  out += value.raw().back();
 }
 
 }  // namespace
@@ -63,6 +81,12 @@ Array& Array::raw(std::string_view json) {
   if (!elements_.empty()) elements_ += ',';
   elements_.append(json);
   return *this;
+}
+
+std::string compact(Value value, MemberOrder order) {
+  std::string out;
+  append_compact(out, value, order);
+  return out;
 }
 
 }  // namespace warmline::json

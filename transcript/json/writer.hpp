@@ -46,4 +46,9 @@ class Array {
   std::string elements_;
 };
 
+enum class MemberOrder : bool { as_given, by_name };
+
+// The value without spacing, and with its strings in their canonical spelling.
+std::string compact(Value value, MemberOrder order = MemberOrder::as_given);
+
 }  // namespace warmline::json

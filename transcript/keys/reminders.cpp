@@ -8,7 +8,7 @@ namespace warmline {
 namespace {
 
 std::string reminders_in(const DriftRules& rules, std::size_t rule, std::string_view messages) {
-  const json::Document list("[" + std::string(messages) + "]");
+  const auto list = json::Document::of_elements(messages);
   std::string found;
   for (const json::Value message : list.root()) {
     if (message["role"].escaped() == "assistant") continue;
@@ -36,7 +36,7 @@ std::string content_without(const DriftRules& rules, std::size_t rule, json::Val
 }
 
 std::string messages_without(const DriftRules& rules, std::size_t rule, std::string_view messages) {
-  const json::Document list("[" + std::string(messages) + "]");
+  const auto list = json::Document::of_elements(messages);
   json::Array out;
   for (const json::Value message : list.root()) {
     const std::string content = content_without(rules, rule, message["content"]);

@@ -27,14 +27,14 @@ std::string_view essence(std::string_view line) {
 
 void LineSet::add(std::string_view text) {
   while (!text.empty()) {
-    if (const std::string_view line = essence(take_line(text)); !line.empty()) lines_.insert(line);
+    if (const std::string_view line = essence(json::take_line(text)); !line.empty()) lines_.insert(line);
   }
 }
 
 LineSet::Overlap LineSet::overlap(std::string_view text) const {
   Overlap found;
   while (!text.empty()) {
-    const std::string_view line = essence(take_line(text));
+    const std::string_view line = essence(json::take_line(text));
     found.lines += line.empty() ? 0 : 1;
     found.shared += lines_.count(line);
   }

@@ -10,17 +10,9 @@ constexpr std::size_t passage_bytes = 256;
 
 }  // namespace
 
-std::string_view take_line(std::string_view& text) {
-  std::size_t at = text.find('\\');
-  while (at != std::string_view::npos && text.substr(at, 2) != "\\n") at = text.find('\\', at + 2);
-  const std::string_view line = at == std::string_view::npos ? text : text.substr(0, at + 2);
-  text.remove_prefix(line.size());
-  return line;
-}
-
 std::size_t count_lines(std::string_view text) {
   std::size_t count = 0;
-  for (; !text.empty(); take_line(text)) ++count;
+  for (; !text.empty(); json::take_line(text)) ++count;
   return count;
 }
 
@@ -28,7 +20,7 @@ std::vector<std::string_view> split_passages(std::string_view text) {
   std::vector<std::string_view> passages;
   bool open = false;
   while (!text.empty()) {
-    const std::string_view line = take_line(text);
+    const std::string_view line = json::take_line(text);
     if (open && line.size() < passage_bytes) {
       passages.back() = {passages.back().begin(), line.end()};
     } else {

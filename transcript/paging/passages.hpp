@@ -18,8 +18,6 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
-// Removes the first line from `text` and returns it, with its line end.
-std::string_view take_line(std::string_view& text);
 std::size_t count_lines(std::string_view text);
 
 // The groups of lines that are scored, kept and recalled as one. Joined, they are `text`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::paging {
@@ -30,7 +31,7 @@ using Lines = std::vector<Line>;
 Lines lines_of(std::string_view text) {
   Lines lines;
   for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view line = take_line(rest);
+    const std::string_view line = json::take_line(rest);
     lines.push_back({span_in(text, line), json::trim(line)});
   }
   return lines;
@@ -122,8 +123,7 @@ Question find_question(std::string_view text) {
 
 std::string argument_words(json::Value call) {
   const json::Value arguments = call["function"]["arguments"];
-  const std::string text = arguments.text();
-  const json::Outline parsed = json::Outline::lenient(text);
+  const json::Document parsed(arguments.text());
   std::string words;
   add_values(parsed.root() ? parsed.root() : arguments, words);
   return words;

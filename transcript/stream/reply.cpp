@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 
@@ -69,8 +70,7 @@ bool has_values(std::string_view sampled, json::Value value) {
 bool Reply::is_in(std::string_view sampled) const {
   const auto has = [&](std::string_view text) { return sampled.find(json::trim(text)) != std::string_view::npos; };
   return has(reasoning) && has(content) && std::ranges::all_of(calls, [&](const ReplyCall& call) {
-           const std::string arguments = json::unescape(call.arguments);
-           const json::Outline parsed = json::Outline::lenient(arguments);
+           const json::Document parsed(json::unescape(call.arguments));
            return has(call.name) && (parsed.root() ? has_values(sampled, parsed.root()) : has(call.arguments));
          });
 }
