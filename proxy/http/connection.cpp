@@ -2,10 +2,10 @@
 
 #include <boost/asio/redirect_error.hpp>
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include "base/ascii.hpp"
 #include "proxy/http/spare_bodies.hpp"
+#include "telemetry/log.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/stream/sse.hpp"
 
@@ -59,7 +59,7 @@ Task<> Connection::serve_request() {
   } catch (const Error& error) {
     failure = error;
   } catch (const std::exception& error) {
-    spdlog::error("a request failed unexpectedly: {}", error.what());
+    log::error("a request failed unexpectedly: {}", error.what());
     failure.emplace(500, "internal_error", "warmline failed on this request; its log has the cause");
   }
   on_gone_ = on_silence_ = nullptr;

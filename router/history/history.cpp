@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/keys/reminders.hpp"
 
@@ -72,8 +73,7 @@ void History::find_reply(ServedLink& link, const ServedLink& parent) {
     link.record = records_.find(alias);
     if (link.record) link.key = alias;
   }
-  // Only what a model sampled may be restored: to delete reasoning that the client wrote itself is an edit.
-  if (link.record && link.reasoning != link.record->reasoning && (link.reasoning || !link.record->generated)) {
+  if (link.record && link.record->conflicts_with_reasoning(link.reasoning)) {
     link.key = chain(hasher_, link.key, link.reasoning);
     link.record = records_.find(link.key);
   }
@@ -96,10 +96,9 @@ Key History::tidied_key(const ServedLink& link) const {
 // Covers the drift that only the sampled reply can reveal: reasoning inlined without tags, and tidied calls. Returns
 // the key under which to remember that `link` is that reply, or none if it is not.
 Key History::respelling_key(const ServedLink& link, Key sampled_key) const {
-  const std::string list = "[" + records_.spelling(sampled_key).value_or("") + "]";
-  const json::Outline outline = json::Outline::lenient(list);
-  if (outline.root().empty()) return {};
-  const AssistantTurn sampled = read_assistant_turn(outline.root());
+  const auto messages = json::Document::of_elements(records_.spelling(sampled_key).value_or(""));
+  if (messages.root().empty()) return {};
+  const AssistantTurn sampled = read_assistant_turn(messages.root());
   const AssistantTurn replayed = sent_turn(link);
   if (!same_words(replayed, sampled)) return {};
   const json::Value tools = transcript_.tools();
@@ -176,9 +175,8 @@ void History::spell_as_stored(ServedLink& link, Key at, const Record& record, Ke
 }
 
 History::Renaming History::renaming_of(const ServedLink& reply) const {
-  const std::string served_list = "[" + std::string(reply.json) + "]";
-  const json::Outline outline = json::Outline::lenient(served_list);
-  const AssistantTurn served = read_assistant_turn(outline.root());
+  const auto messages = json::Document::of_elements(reply.json);
+  const AssistantTurn served = read_assistant_turn(messages.root());
   const AssistantTurn sent = sent_turn(reply);
   Renaming out;
   if (served.calls.size() != sent.calls.size() || same_call_ids(served, sent)) return out;

@@ -1,4 +1,5 @@
 #include "router/history/history.hpp"
+#include "transcript/json/document.hpp"
 
 // How a served turn enters the index.
 namespace warmline::router {
@@ -21,10 +22,8 @@ std::optional<std::string> rival_spelling(Records& records, const ServedLink& li
   if (link.record || link.masked) return std::nullopt;
   std::optional<std::string> rival = records.spelling(link.key);
   if (!rival || *rival == link.json) return std::nullopt;
-  const std::string own = "[" + std::string(link.json) + "]";
-  const std::string other = "[" + *rival + "]";
-  const json::Outline outline = json::Outline::lenient(own);
-  return outline.root() && reads_alike(outline.root(), json::Outline::lenient(other).root()) ? rival : std::nullopt;
+  const auto own = json::Document::of_elements(link.json);
+  return own.root() && reads_alike(own.root(), json::Document::of_elements(*rival).root()) ? rival : std::nullopt;
 }
 
 Record spelled_as(const ServedLink& link) { return {.kv = link.kv, .spelling = link.spelling}; }

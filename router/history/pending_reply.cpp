@@ -56,7 +56,7 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
 
   Key key = chain(*hasher, parent_key, link.digest);
   std::optional<Record> earlier = parent_is_new ? records->find_fresh(key) : records->find(key);
-  if (is_taken(earlier) && link.reasoning != earlier->reasoning && (link.reasoning || !earlier->generated)) {
+  if (is_taken(earlier) && earlier->conflicts_with_reasoning(link.reasoning)) {
     key = chain(*hasher, key, link.reasoning);
     earlier = records->find(key);
   }

@@ -34,6 +34,9 @@ struct Record {
   bool cut = false;           // the latest reply after this link failed, was aborted or ran out of tokens
   std::uint32_t ordered = 0;  // tokens that warmline has prefilled for the next request that gets this far
 
+  // Whether this reply with `other` reasoning needs a key of its own. Only reasoning that a model sampled may be
+  // restored: to delete reasoning that the client wrote itself is an edit.
+  [[nodiscard]] bool conflicts_with_reasoning(Key other) const { return other != reasoning && (other || !generated); }
   bool operator==(const Record&) const = default;
 };
 

@@ -52,6 +52,14 @@ bool selects(const Selection& selection, std::string_view path, const Record& re
   return selection.matches(tenant, model, Seconds(record.used_s));
 }
 
+// Calls `visit(path, record)` for each stored record, until `stopping`. A record that cannot be read is blank.
+void scan_records(Database& database, const std::function<bool()>& stopping, const auto& visit) {
+  database.scan(std::string{records_table, '/'}, [&](std::string_view path, std::string_view value) {
+    visit(path, decode(value).value_or(Record{}));
+    return !stopping();
+  });
+}
+
 }  // namespace
 
 bool Selection::matches(std::string_view its_tenant, std::string_view its_model, Seconds used) const {
@@ -95,12 +103,10 @@ void Index::erase(std::string_view path) {
 
 std::size_t Index::purge(const Selection& selection, const std::function<bool()>& stopping) {
   std::size_t deleted = 0;
-  database_.scan(std::string{records_table, '/'}, [&](std::string_view path, std::string_view value) {
-    if (selects(selection, path, decode(value).value_or(Record{}))) {
-      erase(path);
-      if (++deleted % 50'000 == 0) database_.flush();
-    }
-    return !stopping || !stopping();
+  scan_records(database_, stopping, [&](std::string_view path, const Record& record) {
+    if (!selects(selection, path, record)) return;
+    erase(path);
+    if (++deleted % 50'000 == 0) database_.flush();
   });
   if (deleted != 0) cache_->spellings.clear();
   if (selection.used_before) return deleted;
@@ -108,7 +114,7 @@ std::size_t Index::purge(const Selection& selection, const std::function<bool()>
   for (const char table : {spellings_table, texts_table}) {
     database_.scan(std::string{table, '/'}, [&](std::string_view path, std::string_view) {
       if (selects(selection, path, {})) erase(path);
-      return !stopping || !stopping();
+      return !stopping();
     });
   }
   return deleted;
@@ -116,11 +122,9 @@ std::size_t Index::purge(const Selection& selection, const std::function<bool()>
 
 void Index::visit(const Selection& selection,
                   const std::function<void(std::string_view, std::string_view, Seconds)>& visitor) {
-  database_.scan(std::string{records_table, '/'}, [&](std::string_view path, std::string_view value) {
+  scan_records(database_, never, [&](std::string_view path, const Record& record) {
     const auto [tenant, model] = tenant_and_model(path);
-    const Seconds used(decode(value).value_or(Record{}).used_s);
-    if (selection.matches(tenant, model, used)) visitor(tenant, model, used);
-    return true;
+    if (selects(selection, path, record)) visitor(tenant, model, Seconds(record.used_s));
   });
 }
 
@@ -132,7 +136,7 @@ std::size_t Index::expire(Seconds now, const std::function<bool()>& stopping) {
     if (deleted != 0) database_.put(expired_since_key, Encoder()(now).take());
   } else if (now - first_deleted >= std::chrono::hours(24)) {
     database_.compact();
-    if (!stopping || !stopping()) database_.erase(expired_since_key);
+    if (!stopping()) database_.erase(expired_since_key);
   }
   return deleted;
 }
@@ -140,17 +144,16 @@ std::size_t Index::expire(Seconds now, const std::function<bool()>& stopping) {
 std::size_t Index::fit_budget(const std::function<bool()>& stopping) {
   if (database_.size_bytes() <= max_bytes_) return 0;
   database_.compact();
-  if (stopping && stopping()) return 0;
+  if (stopping()) return 0;
   const auto size = static_cast<double>(database_.size_bytes());
   const double excess = 1 - (budget_share_kept * static_cast<double>(max_bytes_) / size);
   if (excess <= 0) return 0;
 
   std::map<std::uint32_t, std::size_t> by_use;
   double to_delete = 0;
-  database_.scan(std::string{records_table, '/'}, [&](std::string_view, std::string_view value) {
-    ++by_use[decode(value).value_or(Record{}).used_s];
+  scan_records(database_, stopping, [&](std::string_view, const Record& record) {
+    ++by_use[record.used_s];
     to_delete += excess;
-    return !stopping || !stopping();
   });
   Seconds cutoff{};
   for (auto at = by_use.begin(); at != by_use.end() && to_delete > 0; ++at) {

@@ -41,16 +41,18 @@ class Index {
   ~Index();
 
   // These block on the disk. They return how many records they deleted.
-  std::size_t purge(const Selection& selection, const std::function<bool()>& stopping = {});
-  std::size_t expire(Seconds now, const std::function<bool()>& stopping = {});
+  std::size_t purge(const Selection& selection, const std::function<bool()>& stopping = never);
+  std::size_t expire(Seconds now, const std::function<bool()>& stopping = never);
   // Deletes the least recently used records if the store is over its budget.
-  std::size_t fit_budget(const std::function<bool()>& stopping = {});
+  std::size_t fit_budget(const std::function<bool()>& stopping = never);
   // Calls `visitor` for each selected record. It blocks on the disk.
   void visit(const Selection& selection,
              const std::function<void(std::string_view tenant, std::string_view model, Seconds used)>& visitor);
 
  private:
   struct Cache;
+
+  static bool never() { return false; }
   std::optional<Record> cached(Key key);
   void cache(Key key, const Record& record, bool replace);
   void erase(std::string_view path);
