@@ -40,9 +40,6 @@ class Transcript {
   Transcript(json::Value request, std::size_t max_messages);
   Transcript(const Transcript&) = delete;
   Transcript& operator=(const Transcript&) = delete;
-  Transcript(Transcript&&) = delete;
-  Transcript& operator=(Transcript&&) = delete;
-  ~Transcript() = default;
 
   [[nodiscard]] json::Value request() const { return request_; }
   [[nodiscard]] json::Value tools() const { return tools_; }

@@ -27,8 +27,6 @@ class Exchange {
   Exchange() = default;
   Exchange(const Exchange&) = delete;
   Exchange& operator=(const Exchange&) = delete;
-  Exchange(Exchange&&) = delete;
-  Exchange& operator=(Exchange&&) = delete;
   virtual ~Exchange() = default;
 
   [[nodiscard]] virtual Executor executor() = 0;
@@ -57,8 +55,6 @@ class Handler {
   Handler() = default;
   Handler(const Handler&) = delete;
   Handler& operator=(const Handler&) = delete;
-  Handler(Handler&&) = delete;
-  Handler& operator=(Handler&&) = delete;
   virtual ~Handler() = default;
 
   // Runs on any of the I/O threads.

@@ -18,8 +18,6 @@ class Server {
   explicit Server(const Settings& config);
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
-  Server(Server&&) = delete;
-  Server& operator=(Server&&) = delete;
   ~Server();
 
   // Returns the address that was bound, which tells the port where 0 was asked for. Connections wait until start.

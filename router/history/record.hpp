@@ -46,8 +46,6 @@ class Records {
   Records() = default;
   Records(const Records&) = delete;
   Records& operator=(const Records&) = delete;
-  Records(Records&&) = delete;
-  Records& operator=(Records&&) = delete;
   virtual ~Records() = default;
 
   virtual std::optional<Record> find(Key key) = 0;

@@ -36,8 +36,6 @@ class Database {
   explicit Database(const std::filesystem::path& dir);
   Database(const Database&) = delete;
   Database& operator=(const Database&) = delete;
-  Database(Database&&) = delete;
-  Database& operator=(Database&&) = delete;
   ~Database();
 
   [[nodiscard]] std::optional<std::string> get(const std::string& key) const;

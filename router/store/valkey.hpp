@@ -42,8 +42,6 @@ class Valkey {
   explicit Valkey(Options options);
   Valkey(const Valkey&) = delete;
   Valkey& operator=(const Valkey&) = delete;
-  Valkey(Valkey&&) = delete;
-  Valkey& operator=(Valkey&&) = delete;
   ~Valkey();
 
   // Never blocks. `done` is called once, on any thread, and perhaps before this returns.

@@ -21,8 +21,6 @@ class ReplyWriter {
   ReplyWriter() = default;
   ReplyWriter(const ReplyWriter&) = delete;
   ReplyWriter& operator=(const ReplyWriter&) = delete;
-  ReplyWriter(ReplyWriter&&) = delete;
-  ReplyWriter& operator=(ReplyWriter&&) = delete;
   virtual ~ReplyWriter() = default;
 
   // Called as the headers go out, which may be long before a worker has answered. `known` is what is known by then.

@@ -16,9 +16,6 @@ class Document {
   static Document of_elements(std::string_view elements) { return Document("[" + std::string(elements) + "]"); }
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
-  Document(Document&&) = delete;
-  Document& operator=(Document&&) = delete;
-  ~Document() = default;
 
   [[nodiscard]] Value root() const { return outline_.root(); }
   Value operator[](std::string_view member) const { return outline_[member]; }
