@@ -70,7 +70,7 @@ struct Worker {
   bool operator==(const Worker&) const = default;
 };
 
-// A changing list of workers, which all get the same settings. It has `dns` or `file`.
+// A changing list of workers, which all get the same settings. Exactly one of `dns` and `file` is set.
 struct Discovery {
   Url dns;
   std::filesystem::path file;
@@ -88,7 +88,7 @@ inline constexpr std::string_view port_placeholder = "{port}";
 // As `launch.projector`: a model from the hub goes without its own.
 inline constexpr std::string_view no_projector = "none";
 
-// It has `model` or `command`.
+// An engine that warmline starts. Exactly one of `model` and `command` is set.
 struct Launch {
   std::filesystem::path model;  // or "hf:OWNER/REPO:QUANT"
   std::size_t replicas = 1;
@@ -104,7 +104,7 @@ struct Launch {
   bool operator==(const Launch&) const = default;
 };
 
-// With this, launched models load on demand.
+// If this section is present, launched models load on demand.
 struct Loading {
   std::size_t max_models = 3;
   Duration idle_unload{};               // 0: never
@@ -171,14 +171,14 @@ struct Model {
   }
 };
 
-// Of the inference API's listener. Both are empty for plain HTTP.
+// The certificate of the inference API's listener. Both paths are empty for plain HTTP.
 struct Tls {
   std::filesystem::path certificate;
   std::filesystem::path key;
 };
 
 struct Engine {
-  std::filesystem::path binary;  // empty: the bundled one
+  std::filesystem::path binary;  // empty: the bundled engine
 };
 
 struct Index {
@@ -202,15 +202,15 @@ enum class Priority : std::int8_t { low = -1, normal, high };
 struct Tenant {
   std::string name;
   std::string api_key;
-  std::vector<std::string> api_keys;  // further ones
+  std::vector<std::string> api_keys;  // further keys, beside `api_key`
   std::vector<std::string> models;    // names or aliases; empty: every model
   Priority priority = Priority::normal;
   std::size_t tokens_per_minute = 0;    // 0: any number
   std::size_t max_concurrent = 0;       // 0: any number
   std::size_t requests_per_minute = 0;  // 0: any number
   std::size_t burst = 0;                // 0: a minute's worth
-  bool front = false;                   // it may name the tenant that a request is from
-  std::string cache_group;              // tenants that name the same one share an engine's own cache
+  bool front = false;                   // this tenant may name the tenant that a request is from
+  std::string cache_group;              // tenants in the same group share an engine's own cache
 
   [[nodiscard]] bool may_use(const Model& model) const {
     return models.empty() || std::ranges::any_of(models, [&](const std::string& m) { return model.answers_to(m); });

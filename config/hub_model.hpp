@@ -10,7 +10,7 @@ namespace warmline::config {
 // A model on the Hugging Face hub.
 struct HubModel {
   std::string repository;  // OWNER/REPO
-  std::string quant;       // or a file's name. Empty: a usual one
+  std::string quant;       // or a file's name. Empty: a common quantization
 };
 
 [[nodiscard]] inline bool names_hub_model(std::string_view text) { return text.starts_with("hf:"); }

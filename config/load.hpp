@@ -31,7 +31,7 @@ struct Finding {
   std::string path;
   std::string cause;
 };
-// Finds more, such as missing files. It is also given configs that have other errors.
+// Finds further errors, such as missing files. An inspector is also given configs that have other errors.
 using Inspector = std::function<std::vector<Finding>(const Config&)>;
 
 // Both return a finished Config with absolute paths. `name` labels errors, and its folder anchors relative paths.
@@ -51,7 +51,7 @@ using Inspector = std::function<std::vector<Finding>(const Config&)>;
 // Fills in derived defaults and validates. Calling it again changes nothing.
 void finish(Config& config);
 
-// A line for each, as "path: cause".
+// A line for each finding, as "path: cause".
 [[nodiscard]] std::string describe(const std::vector<Finding>& findings);
 
 }  // namespace warmline::config

@@ -11,21 +11,21 @@ namespace {
 
 constexpr std::array<std::string_view, 3> key_variables{"WARMLINE_ADMIN_TOKEN", "WARMLINE_API_KEY",
                                                         "WARMLINE_WORKER_KEY"};
-constexpr std::size_t unmistakable_bytes = 16;
-constexpr std::size_t telling_bytes = 8;
+constexpr std::size_t long_secret_bytes = 16;
+constexpr std::size_t min_fragment_bytes = 8;
 
 // A short secret may be an ordinary word, and must not cost an engine its PATH. It counts only where it stands alone.
 bool holds_secret(std::string_view value, std::string_view secret) {
   const auto joins = [&](std::size_t at) { return at < value.size() && is_word(value.substr(at, 1), "-_./"); };
   for (auto at = value.find(secret); at != std::string_view::npos; at = value.find(secret, at + 1)) {
-    if (secret.size() >= unmistakable_bytes || ((at == 0 || !joins(at - 1)) && !joins(at + secret.size()))) return true;
+    if (secret.size() >= long_secret_bytes || ((at == 0 || !joins(at - 1)) && !joins(at + secret.size()))) return true;
   }
   return false;
 }
 
 // As in "Bearer ${TOKEN}".
 bool is_part_of_secret(std::string_view value, std::string_view secret) {
-  return value.size() >= std::min(telling_bytes, (secret.size() + 1) / 2) &&
+  return value.size() >= std::min(min_fragment_bytes, (secret.size() + 1) / 2) &&
          secret.find(value) != std::string_view::npos;
 }
 
@@ -35,9 +35,9 @@ std::set<std::string> secrets_of(const Config& config) {
   std::set<std::string> secrets{config.admin_token, config.cluster.secret};
   if (config.cluster.valkey) secrets.insert(config.cluster.valkey->password);
   if (config.tracing) {
-    // A short one is an id, such as "1", which CUDA_VISIBLE_DEVICES may hold too.
+    // A short header value is an id, such as "1", which CUDA_VISIBLE_DEVICES may hold too.
     for (const std::string& header : config.tracing->headers) {
-      if (std::string value = header.substr(header.find('=') + 1); value.size() >= telling_bytes)
+      if (std::string value = header.substr(header.find('=') + 1); value.size() >= min_fragment_bytes)
         secrets.insert(std::move(value));
     }
   }

@@ -102,8 +102,8 @@ Key<Owner> section(std::string_view name, std::optional<T> Owner::* member, cons
 
 // Adds a member's keys as if they were its owner's.
 template <class Owner, class T>
-Table<Owner> with_keys_of(T Owner::* member, const Table<T>& its_keys, Table<Owner> table) {
-  for (const Key<T>& entry : its_keys) {
+Table<Owner> with_keys_of(T Owner::* member, const Table<T>& member_keys, Table<Owner> table) {
+  for (const Key<T>& entry : member_keys) {
     table.push_back({entry.name, [=](const Value& value, Owner& owner) { entry.read(value, owner.*member); },
                      entry.describe,
                      [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {

@@ -56,7 +56,7 @@ Texts read_texts(const Value& value) {
   return result;
 }
 
-// In the form in which a browser sends it.
+// Gives the origin in the form in which a browser sends it.
 std::string parse_origin(std::string_view text) {
   std::string origin = lowercase(trim(text));
   if (origin == "*") return origin;

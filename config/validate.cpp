@@ -85,7 +85,7 @@ class Validator {
             "must be printable ASCII, since it travels in an HTTP header");
   }
 
-  // Also puts them in the form in which they are compared.
+  // Also puts the host names in the form in which they are compared.
   void check_hosts(std::vector<std::string>& hosts) {
     for (std::size_t i = 0; i < hosts.size(); ++i) {
       std::string& host = hosts[i] = lowercase(hosts[i]);

@@ -12,8 +12,8 @@ void start() {
 
 void write(Level level, std::string_view line) {
   using spdlog::level::level_enum;
-  const level_enum grave = level == Level::warn ? level_enum::warn : level_enum::err;
-  spdlog::log(level == Level::info ? level_enum::info : grave, "{}", line);
+  const level_enum warn_or_error = level == Level::warn ? level_enum::warn : level_enum::err;
+  spdlog::log(level == Level::info ? level_enum::info : warn_or_error, "{}", line);
 }
 
 }  // namespace warmline::log

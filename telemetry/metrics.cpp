@@ -15,7 +15,7 @@ namespace {
 
 using Values = std::vector<std::string_view>;
 
-// It has the one of its metric's kind.
+// Only the pointer for the metric's kind is set.
 struct Series {
   prometheus::Counter* counter = nullptr;
   prometheus::Gauge* gauge = nullptr;

@@ -53,7 +53,8 @@ class Metrics {
   // Adds to a counter or a gauge, or observes in a histogram. A label's value must never be a client's text.
   void add(const Metric& metric, std::initializer_list<std::string_view> label_values = {}, double value = 1);
   void add(const Metric& histogram, std::initializer_list<std::string_view> label_values, const Times& times);
-  // Makes all its series show at zero. One that first shows with its first event has no rate for that event.
+  // Makes all the metric's series show at zero. A series that first shows with its first event has no rate for that
+  // event.
   void declare(const Metric& metric, const LabelValues& known);
   [[nodiscard]] std::string exposition() const;
 

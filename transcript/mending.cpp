@@ -21,7 +21,7 @@ std::optional<std::string> with_mended(json::Value list, Mend mend) {
   return changed ? std::optional(out.str()) : std::nullopt;
 }
 
-// The same for an object whose member is such a list.
+// The object with the list in its `member` mended, or nothing if that changes no element.
 template <typename Mend>
 std::optional<std::string> with_mended(json::Value object, std::string_view member, Mend mend) {
   const std::optional<std::string> list = object[member].is_array() ? with_mended(object[member], mend) : std::nullopt;

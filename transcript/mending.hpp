@@ -18,7 +18,7 @@ std::string omission_note(std::string_view type);
 // Call arguments as a JSON object. Blank ones are {}. Anything else that is no object is wrapped in one, because
 // llama-server fails every request whose history holds arguments that it cannot parse.
 std::string arguments_object(std::string_view arguments);
-// The same for a value of any kind.
+// Call arguments as a JSON object, from a value of any kind.
 std::string arguments_object(json::Value arguments);
 
 // For a chat that a worker has refused: its body with the arguments of its calls repaired. If those are fine, with a

@@ -14,7 +14,7 @@
 // are taken apart at sentinels that stand in for content. All text is escaped.
 namespace warmline::splice {
 
-// Random for each process, so that no client's text holds one.
+// Random for each process, so that no client's text holds a sentinel.
 std::string_view first_sentinel();
 std::string_view second_sentinel();
 

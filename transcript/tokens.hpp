@@ -22,7 +22,7 @@ inline constexpr std::size_t image_tokens = 1024;
 // Negative tokens stand for what no list of tokens can prefill: an image, or this one for what is not known.
 inline constexpr Token unknown_token = -1;
 
-// How many tokens come before the first of those.
+// How many tokens come before the first negative token.
 inline std::size_t text_prefix(TokenSpan tokens) {
   return static_cast<std::size_t>(std::ranges::find_if(tokens, [](Token id) { return id < 0; }) - tokens.begin());
 }

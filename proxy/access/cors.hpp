@@ -9,7 +9,7 @@ namespace warmline::proxy {
 
 struct CorsGrant {
   http::Fields fields;     // for whatever the response is
-  bool preflight = false;  // they are the whole answer
+  bool preflight = false;  // if so, the fields are the whole answer
 };
 
 // What a web page is told about its request. Throws Error (403) for an unlisted origin's preflight, and for a request

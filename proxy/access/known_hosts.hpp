@@ -11,7 +11,7 @@
 // Host field tells. So a listener that asks for no key answers only to names that no such site can have.
 namespace warmline::proxy {
 
-// Loopback is always among them.
+// Loopback is always among those names.
 struct KnownHosts {
   std::span<const std::string> listed;  // as in allowed_hosts
   bool has_local_network = false;       // any address, and the names that public DNS does not serve

@@ -17,7 +17,7 @@ namespace {
 using Acceptor = asio::basic_socket_acceptor<asio::ip::tcp, Executor>;
 
 constexpr auto accept_pause = std::chrono::milliseconds(50);
-// Loops are filled in steps of this many connections. One that has several does more for each time that it is woken.
+// Loops are filled in steps of this many connections, since a loop with several does more work for each wake-up.
 constexpr std::size_t fill_step = 16;
 
 struct Loop {
@@ -114,9 +114,9 @@ class Server::State {
 
  private:
   struct Listener {
-    Listener(State& state, Acceptor bound, Handler& its_handler)
+    Listener(State& state, Acceptor bound, Handler& request_handler)
         : acceptor(std::move(bound)),
-          handler(its_handler),
+          handler(request_handler),
           pause(acceptor.get_executor(), [&state, this] { state.accept(*this); }) {}
     Acceptor acceptor;
     Handler& handler;

@@ -25,7 +25,7 @@ class SpareBodies {
     if (spares_.empty()) return {};
     std::string spare = std::move(spares_.back());
     spares_.pop_back();
-    // One that is too small would be copied, and one that is too large would escape the budget.
+    // A buffer that is too small would be copied, and a buffer that is too large would escape the budget.
     if (spare.capacity() < size + json::padding || spare.capacity() > 2 * size) return {};
     if (spare.size() > size) spare.resize(size);
     return spare;
@@ -46,7 +46,7 @@ class SpareBodies {
   static constexpr std::size_t most = 8;
 
   std::vector<std::string> spares_;
-  bool wanted_ = false;  // only I/O threads take any
+  bool wanted_ = false;  // this thread takes buffers, which only I/O threads do
 };
 
 }  // namespace warmline::http

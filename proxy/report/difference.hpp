@@ -24,9 +24,10 @@ struct Difference {
 
 Difference text_difference(std::string where, std::string_view earlier, std::string_view later, std::size_t size);
 Difference tools_difference(json::Value earlier, json::Value later, std::size_t size);
-// Of two chat bodies.
+// `earlier` and `later` are whole chat bodies.
 Difference options_difference(json::Value earlier, json::Value later, std::size_t size);
-// Of the messages of one link, less what the rules hide. `later` may be empty. `index` is its place in the request.
+// Compares the messages of one link, less what the rules hide. `later` may be empty. `index` is the link's place in the
+// request.
 Difference message_difference(std::span<const Message> earlier, std::span<const Message> later, std::size_t index,
                               const DriftRules& rules, std::size_t size);
 

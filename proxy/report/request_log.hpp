@@ -21,14 +21,14 @@ class RequestLog {
   void add(TurnReport report);
   // Books the added reports in the metrics and the recent turns.
   void book();
-  // Also writes their log lines, which may block.
+  // Books the added reports, and writes their log lines, which may block.
   void flush();
   // The newest first.
   [[nodiscard]] std::vector<TurnReport> recent(std::size_t count);
   // By warmline's id, or else the latest with that id of the client's.
   [[nodiscard]] std::optional<TurnReport> find(std::string_view id);
   void erase_excerpts(const router::Selection& selection);
-  // The same, and no request that is under way keeps one.
+  // Erases the selected excerpts, and also those of all requests that are under way.
   void purge_excerpts(const router::Selection& selection);
 
   Savings savings;

@@ -69,7 +69,7 @@ struct TurnReport {
   bool was_streamed = false;  // by the worker
   double total_s = 0;
 
-  // Of a prompt of that many tokens, about how many no request has brought before.
+  // About how many of a prompt's `tokens` no request has brought before.
   [[nodiscard]] std::size_t new_part_of(std::size_t tokens) const {
     return static_cast<std::size_t>((1 - known_share) * static_cast<double>(tokens));
   }

@@ -129,7 +129,8 @@ void History::choose_spellings() {
       if (record && (policy_.keep_masked || record->spelling == link.spelling)) spell_as_stored(link, at, *record, kv);
       has_kept_text_ = has_kept_text_ || link.json.size() > sent_size;
     } else if (link.record && (link.role != Role::assistant || i + 1 < links_.size())) {
-      const bool replayed_alike = link.record->replayed && link.record->thoughtful == static_cast<bool>(link.reasoning);
+      const bool replayed_alike =
+          link.record->replayed && link.record->has_reasoning == static_cast<bool>(link.reasoning);
       const bool keep = link.role != Role::assistant || policy_.keep_sampled || replayed_alike;
       if (keep) spell_as_stored(link, link.key, *link.record, kv);
     }

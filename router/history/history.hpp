@@ -59,16 +59,16 @@ class History {
   // The last message is the start of a reply for the model to finish.
   [[nodiscard]] bool ends_in_prefill() const { return links_.back().role == Role::assistant; }
   [[nodiscard]] bool has_media() const;
-  // It is served with text that a drift rule hides, and that the client has since removed.
+  // The request is served with text that a drift rule hides, and that the client has since removed.
   [[nodiscard]] bool has_kept_text() const { return has_kept_text_; }
   // How this request departs from the conversation that it belongs to. Nothing for a new or a continued one.
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
-  // The reply that such a request was last given, as far as that can be told.
+  // The last reply of the conversation that this request departs from, as far as that can be told.
   [[nodiscard]] Key departed_reply() const { return departed_reply_; }
   // The number of leading links that were served before.
   [[nodiscard]] std::size_t known() const { return known_; }
-  // The tokens of that conversation after its last reply; 0 if they are unknown.
+  // The tokens of the request's conversation after its last reply; 0 if they are unknown.
   [[nodiscard]] std::size_t held_tokens() const { return held_tokens_; }
   // Where a reply ended that ran out of tokens, if this request replays it. Else 0.
   [[nodiscard]] std::size_t cut_reply_end() const { return cut_reply_end_; }

@@ -5,7 +5,7 @@
 namespace warmline::router {
 namespace {
 
-// They differ at most in spacing and escapes, so a template makes the same of both.
+// Whether two values differ at most in spacing and escapes, so that a template renders both alike.
 bool reads_alike(json::Value a, json::Value b) {
   if (a.kind() != b.kind() || a.name() != b.name() || a.size() != b.size()) return false;
   if (!a.is_array() && !a.is_object()) return a.is_string() ? a.escaped() == b.escaped() : a.raw() == b.raw();
@@ -71,7 +71,7 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
       record.kv = link.kv;
       record.spelling = link.spelling;
       record.replayed = true;
-      record.thoughtful = static_cast<bool>(link.reasoning);
+      record.has_reasoning = static_cast<bool>(link.reasoning);
       records_.put_spelling(link.key, link.json);
     } else if (const Key at = link.stored ? Key{} : anchor_key(hasher_, i, link.answer)) {
       store(records_, link, at);
@@ -82,7 +82,7 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
   return has_reply ? std::optional(pending_reply(served_by, end)) : std::nullopt;
 }
 
-// The reply follows `depth` links. Any further one is its prefill.
+// The reply follows `depth` links. A further link is the reply's prefill.
 PendingReply History::pending_reply(ServedBy served_by, std::size_t depth) const {
   const ServedLink& parent = links_[depth - 1];
   PendingReply pending{.hasher = &hasher_,

@@ -44,7 +44,7 @@ inline std::string_view name(Reason reason) { return reason_names.at(static_cast
 // The client changed its history at some place, and kept what came before.
 inline bool is_edit(Reason reason) { return reason >= Reason::system_changed && reason <= Reason::history_shortened; }
 
-// The same, or it changed what comes before its history.
+// The client edited its history, or changed the tools or options that come before the history.
 inline bool is_change(Reason reason) { return reason <= Reason::history_shortened; }
 
 struct Miss {

@@ -61,7 +61,7 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
     earlier = records->find(key);
   }
   Record record{
-      .kv = kv, .spelling = spelling, .reasoning = link.reasoning, .thoughtful = static_cast<bool>(link.reasoning)};
+      .kv = kv, .spelling = spelling, .reasoning = link.reasoning, .has_reasoning = static_cast<bool>(link.reasoning)};
   if (is_taken(earlier)) {
     record = *earlier;
   } else {

@@ -23,16 +23,16 @@ struct Record {
   std::uint64_t tools = 0;   // of a reply: its transcript's tools and options, to name what changed
   std::uint64_t options = 0;
   std::uint32_t slot = 0;
-  std::uint32_t process = 0;  // tells that worker's engine processes apart
-  std::uint32_t depth = 0;    // links before this one
-  std::uint32_t tokens = 0;   // of a reply, or of the cut one after this link: the prompt's and its own, if known
-  std::uint32_t used_s = 0;   // Unix time, kept by the store
-  bool generated = false;     // a worker wrote this reply
-  bool replayed = false;      // the spelling is a client's
-  bool thoughtful = false;    // the spelling includes reasoning
-  bool continued = false;     // another link has followed this one
-  bool cut = false;           // the latest reply after this link failed, was aborted or ran out of tokens
-  std::uint32_t ordered = 0;  // tokens that warmline has prefilled for the next request that gets this far
+  std::uint32_t process = 0;   // tells that worker's engine processes apart
+  std::uint32_t depth = 0;     // links before this one
+  std::uint32_t tokens = 0;    // of a reply, or of the cut one after this link: the prompt's and its own, if known
+  std::uint32_t used_s = 0;    // Unix time, kept by the store
+  bool generated = false;      // a worker wrote this reply
+  bool replayed = false;       // the spelling is a client's
+  bool has_reasoning = false;  // the spelling includes reasoning
+  bool continued = false;      // another link has followed this one
+  bool cut = false;            // the latest reply after this link failed, was aborted or ran out of tokens
+  std::uint32_t ordered = 0;   // tokens that warmline has prefilled for the next request that gets this far
 
   // Whether this reply with `other` reasoning needs a key of its own. Only reasoning that a model sampled may be
   // restored: to delete reasoning that the client wrote itself is an edit.
@@ -55,7 +55,7 @@ class Records {
   // For a key that can only have been put a moment ago.
   virtual std::optional<Record> find_fresh(Key key) { return find(key); }
   virtual std::optional<std::string> spelling(Key key) = 0;
-  // The same, but null unless it has this hash.
+  // The spelling, or null unless the spelling has this hash.
   virtual std::shared_ptr<const std::string> checked_spelling(Key key, Key hash, const Hasher& hasher) {
     std::optional<std::string> messages = spelling(key);
     return messages && hasher(*messages) == hash ? std::make_shared<const std::string>(std::move(*messages)) : nullptr;

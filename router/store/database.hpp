@@ -12,8 +12,9 @@
 
 namespace warmline::router {
 
-// While one lives, a read on its thread throws WouldBlock if it needs the disk, or is one of too many. An event loop
-// tries its work under one, and on that exception leaves the work to a thread that may wait.
+// While a MemoryOnly lives, a read on its thread throws WouldBlock if that read needs the disk, or if there have been
+// too many reads. An event loop tries its work this way, and on that exception leaves the work to a thread that may
+// wait.
 class MemoryOnly {
  public:
   struct WouldBlock : std::exception {};
@@ -52,7 +53,7 @@ class Database {
   bool sync_within(std::chrono::milliseconds limit);
   void scan(std::string_view prefix, const std::function<bool(std::string_view key, std::string_view value)>& visit);
   void compact();
-  // Ends a compaction that is under way, and any later one at once. One can take minutes, and a stop should not.
+  // Cancels the running compaction and all later compactions. They can take minutes, and a stop should not.
   void stop_compacting();
 
   // Random bytes that were drawn when the store was created.

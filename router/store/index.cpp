@@ -33,7 +33,7 @@ template <typename Codec, typename R>
 decltype(auto) fields(Codec&& codec, R& r) {
   return std::forward<Codec>(codec)(r.kv, r.spelling, r.reasoning, r.reply, r.alias, r.text, r.worker, r.tools,
                                     r.options, r.slot, r.process, r.depth, r.tokens, r.used_s, r.generated, r.replayed,
-                                    r.thoughtful, r.continued, r.cut, added_later, r.ordered);
+                                    r.has_reasoning, r.continued, r.cut, added_later, r.ordered);
 }
 
 std::optional<Record> decode(std::string_view bytes) {
@@ -62,8 +62,9 @@ void scan_records(Database& database, const std::function<bool()>& stopping, con
 
 }  // namespace
 
-bool Selection::matches(std::string_view its_tenant, std::string_view its_model, Seconds used) const {
-  return (!tenant || *tenant == its_tenant) && (!model || *model == its_model) && (!used_before || used < *used_before);
+bool Selection::matches(std::string_view item_tenant, std::string_view item_model, Seconds used) const {
+  return (!tenant || *tenant == item_tenant) && (!model || *model == item_model) &&
+         (!used_before || used < *used_before);
 }
 
 struct Index::Cache {

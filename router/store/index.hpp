@@ -26,7 +26,7 @@ struct Selection {
   std::optional<std::string> model;
   std::optional<Seconds> used_before;
 
-  [[nodiscard]] bool matches(std::string_view its_tenant, std::string_view its_model, Seconds used) const;
+  [[nodiscard]] bool matches(std::string_view item_tenant, std::string_view item_model, Seconds used) const;
 };
 
 // Transcript records with their spellings and texts, in the database, with the recent records in memory. A spelling
@@ -80,7 +80,7 @@ class Index::Scope final : public Records {
   void erase(Key key);
 
   void put_text(Key reply, const TextDelta& delta);
-  // The same, and the reply's record names the text by `hash`. False if the record is gone, or keeps an earlier text.
+  // Stores the text, and its `hash` in the reply's record. False if the record is gone, or keeps an earlier text.
   bool put_sampled(Key reply, Key hash, const TextDelta& delta);
   // Joins the deltas. The caller checks the result against the record's `text`.
   std::optional<std::string> text(Key reply);

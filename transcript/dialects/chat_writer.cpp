@@ -29,7 +29,7 @@ std::string recounted(json::Value response, const Usage& usage) {
   const std::size_t found = usage.found().value_or(0);
   json::Object out(response, {"usage", "timings"});
   if (const json::Value counts = response["usage"]) {
-    // Some engines tell their count once more, under a name of their own.
+    // Some engines repeat the count of cached tokens under a name of their own.
     constexpr std::string_view member = "prompt_tokens_details";
     json::Object details(counts[member], {"cached_tokens", "cache_write_tokens"});
     json::Object rest(counts, {member, "timings", "prompt_cache_hit_tokens", "prompt_cache_miss_tokens"});

@@ -38,7 +38,7 @@ std::string list_input_items(std::span<const json::Value> items, const ItemQuery
   std::iota(places.begin(), places.end(), 0);
   if (order == "desc") std::ranges::reverse(places);
   if (query.after) {
-    // The last of its name, or a repeated id would make a client page for ever.
+    // Finds the last item with that id. Otherwise a repeated id would make a client page for ever.
     const auto seen = std::ranges::find(places.rbegin(), places.rend(), json::escape(*query.after), id_at);
     if (seen == places.rend()) throw bad_field("after", "names no input item of this response");
     places.erase(places.begin(), seen.base());

@@ -15,7 +15,7 @@ struct ItemQuery {
   std::optional<std::string> order;
 };
 
-// One page of `items`, which come oldest first. One without an id is named by its place. Throws Error (400).
+// One page of `items`, which come oldest first. An item without an id is named by its place. Throws Error (400).
 std::string list_input_items(std::span<const json::Value> items, const ItemQuery& query);
 
 }  // namespace warmline

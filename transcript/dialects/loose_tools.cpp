@@ -16,16 +16,16 @@ class Loosener {
 
   std::string loosen(json::Value schema) {
     json::Object out;
-    bool says_what = false;
+    bool constrains_value = false;
     for (const json::Value member : schema.is_object() ? schema : json::Value()) {
       const std::string_view name = member.name();
       const std::optional<std::string> kept = loosen_member(name, member);
       if (kept) out.raw(name, *kept);
       has_changed_ = has_changed_ || (!kept && name != "description" && name != "title" && name != "default");
-      says_what = says_what || (kept && name != "required" && name != "$defs" && name != "definitions");
+      constrains_value = constrains_value || (kept && name != "required" && name != "$defs" && name != "definitions");
     }
-    has_changed_ = has_changed_ || !says_what;
-    return says_what ? out.str() : std::string(any_value);
+    has_changed_ = has_changed_ || !constrains_value;
+    return constrains_value ? out.str() : std::string(any_value);
   }
 
  private:

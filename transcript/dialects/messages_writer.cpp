@@ -12,7 +12,7 @@ namespace {
 using translation::append_event;
 using translation::Block;
 
-// It is never checked. Some clients replay thinking as plain text unless it has a signature.
+// Some clients replay thinking as plain text unless it has a signature. The signature is never checked.
 constexpr std::string_view signature = "d2FybWxpbmU=";
 
 std::string_view messages_error_type(int status) {

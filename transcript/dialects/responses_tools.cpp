@@ -8,7 +8,7 @@
 namespace warmline::translation {
 namespace {
 
-// It is repeated in the name of each of its tools.
+// A namespace's name is repeated in the name of each of its tools.
 constexpr std::size_t max_group_bytes = 256;
 
 json::Value custom_parameters() {

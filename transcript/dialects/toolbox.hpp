@@ -35,7 +35,7 @@ class Toolbox {
  public:
   // The first definition of a name counts.
   void show(const Function& function);
-  // Gives the text that defines it to the model. The last definition of a name counts.
+  // Gives the text that defines the function to the model. The last definition of a name counts.
   std::string load(const Function& function);
   // Gives the text that tells the model. The tool stays in the prompt, but cannot be called until it is loaded again.
   std::string remove(std::string_view name);

@@ -122,8 +122,8 @@ class Outline::Builder {
   }
 
   std::string_view canonical_form(std::string_view spelling) {
-    constexpr std::size_t worth_a_call = 16;
-    const bool plain = spelling.size() < worth_a_call && std::ranges::find(spelling, '\\') == spelling.end();
+    constexpr std::size_t short_string_bytes = 16;
+    const bool plain = spelling.size() < short_string_bytes && std::ranges::find(spelling, '\\') == spelling.end();
     if (plain || surely_canonical(spelling)) return spelling;
     return outline_.respelled_.emplace_front(canonical(spelling, outline_.lone_surrogates_));
   }

@@ -32,7 +32,7 @@ class DriftRules {
   [[nodiscard]] std::optional<std::string> mask(Role role, std::string_view escaped) const;
   [[nodiscard]] bool has_volatile_system() const { return !volatile_system_.empty(); }
   [[nodiscard]] std::size_t reminder_rules() const { return moving_reminders_.size(); }
-  // What one of those matches in an escaped text, and the text without that.
+  // What one reminder rule matches in an escaped text, and the text without those matches.
   [[nodiscard]] std::string reminders(std::size_t rule, std::string_view escaped) const;
   [[nodiscard]] std::string without_reminders(std::size_t rule, std::string_view escaped) const;
   [[nodiscard]] bool tidied_calls() const { return tidied_calls_; }

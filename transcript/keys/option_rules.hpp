@@ -22,7 +22,7 @@ struct OptionRules {
   // Each effort that the template takes, with the lowest one that gives the same prompt. That is empty if a request
   // with no effort gives it too.
   std::map<std::string, std::string, std::less<>> efforts;
-  bool prints_any_effort = false;  // so that it takes a level says nothing about the model
+  bool prints_any_effort = false;  // the template takes every level, so `efforts` says nothing about the model
 
   // The effort to send: the one asked for, unless the template refuses it. Then the nearest, the higher of two.
   [[nodiscard]] std::string_view effort_to_send(std::string_view asked) const;

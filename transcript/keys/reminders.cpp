@@ -18,7 +18,7 @@ std::string reminders_in(const DriftRules& rules, std::size_t rule, std::string_
   return found;
 }
 
-// Empty if nothing is left of it.
+// Empty if nothing is left of the content.
 std::string content_without(const DriftRules& rules, std::size_t rule, json::Value content) {
   if (!content.is_array()) {
     const std::string rest = rules.without_reminders(rule, content.escaped());

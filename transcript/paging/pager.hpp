@@ -64,7 +64,7 @@ struct Decision {
   PagingOutcome outcome = PagingOutcome::none;
   std::string body;         // the chat request to key and serve; empty: the client's own
   bool ends_views = false;  // the conversation's stored views must be deleted
-  bool broken = false;      // because one failed its check
+  bool broken = false;      // the views end because a stored view failed its check
   View grown;               // to store after that; empty if the view has not changed
   Tally whole;              // over the view
   Tally added;              // by this turn

@@ -32,7 +32,7 @@ struct NewestTurn {
   bool readable = true;  // it has only known roles, and each result answers a call
 };
 
-// A client's request with its keys. It refers to all three.
+// A client's request with its keys. The three members must outlive it.
 struct KeyedTranscript {
   const Transcript& transcript;
   const Canonical& canonical;

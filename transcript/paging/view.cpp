@@ -5,7 +5,7 @@
 namespace warmline::paging {
 namespace {
 
-// Raise it when the wording below changes: stored views would no longer give the bytes that were served.
+// Raise this number when the wording below changes: stored views would no longer give the bytes that were served.
 constexpr std::uint64_t wording = 1;
 constexpr std::string_view note =
     "[Note: this content was shortened. Parts that seemed unrelated to the question are left out where marked.]\\n";

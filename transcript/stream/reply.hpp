@@ -18,7 +18,7 @@ struct Usage {
   std::optional<std::size_t> completion;
   std::optional<std::size_t> reasoning;
   std::optional<double> prefill_seconds;
-  bool drafted = false;  // it was decoded speculatively
+  bool drafted = false;  // the reply was decoded speculatively
   // The engine counts as cached what warmline had it prefill for this very turn. This is the count from before that.
   std::optional<std::size_t> cached_before;
   double seconds_before = 0;  // of that prefill
@@ -27,7 +27,7 @@ struct Usage {
   [[nodiscard]] std::optional<std::size_t> found() const {
     return cached && cached_before ? std::min(cached, cached_before) : cached;
   }
-  // 0 if that is unknown.
+  // The prompt tokens that were not cached, or 0 if that is unknown.
   [[nodiscard]] std::size_t prefilled() const { return prompt && cached && *prompt > *cached ? *prompt - *cached : 0; }
 };
 
@@ -54,9 +54,9 @@ struct Reply {
   bool absorb(json::Value response);
   // The model ended its turn by itself.
   [[nodiscard]] bool complete() const { return finish_reason == "stop" || finish_reason == "tool_calls"; }
-  // The engine ended it: for its length, or because it went round in circles.
+  // The engine ended the reply, at the length limit or because the model kept repeating itself.
   [[nodiscard]] bool ran_out() const { return finish_reason == "length" || finish_reason == "repetition"; }
-  // It ended for want of context, so a higher output limit would not help.
+  // The reply ended for want of context, so a higher output limit would not help.
   [[nodiscard]] bool filled_context() const {
     return finish_reason == "length" && context != 0 && usage.prompt && usage.completion &&
            *usage.prompt + *usage.completion + 1 >= context;

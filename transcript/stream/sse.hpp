@@ -23,9 +23,9 @@ inline void recycle(std::string& buffer) {
 class EventReader {
  public:
   void feed(std::string_view bytes) { buffer().append(bytes); }
-  // For appending to.
+  // The unread bytes, for the caller to append to.
   std::string& buffer();
-  // The views last until the next call of any of these.
+  // The event's views last until the next call of feed, buffer or next.
   std::optional<Event> next();
   [[nodiscard]] std::size_t buffered() const { return buffer_.size() - start_; }
 
