@@ -205,6 +205,11 @@ TEST(KvEventStream, ABatchThatIsTooDeepClaimsTooMuchOrHasTheWrongLengthIsAGap) {
     EXPECT_THAT(kinds(KvEventStream().take(0, batch)), ElementsAre(Kind::cleared, Kind::gap));
 }
 
+TEST(KvEventStream, ABatchOfMillionsOfValuesIsAGap) {
+  const std::string batch = "\x92\x01\xdd" + std::string("\0\x50\0\0", 4) + std::string(0x500000, '\x01');
+  EXPECT_THAT(kinds(KvEventStream().take(0, batch)), ElementsAre(Kind::cleared, Kind::gap));
+}
+
 constexpr Token open = 1000;
 constexpr Token end = 1001;
 

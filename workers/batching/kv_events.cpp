@@ -15,8 +15,7 @@ namespace {
 using router::KvEvent;
 using Packed = msgpack::object;
 
-// These give nothing for a value of another type.
-// NOLINTBEGIN(*-union-access): the library's values are tagged unions
+// Each accessor gives an empty result for a value of another type.
 std::span<const Packed> packed_items(Packed list) {
   return list.type == msgpack::type::ARRAY ? std::span(list.via.array.ptr, list.via.array.size) : std::span<Packed>();
 }
@@ -40,7 +39,6 @@ std::uint64_t block_id(Packed hash) {
   if (hash.type == msgpack::type::NEGATIVE_INTEGER) return static_cast<std::uint64_t>(hash.via.i64);
   return packed_count(hash).value_or(std::hash<std::string_view>()(packed_text(hash)));
 }
-// NOLINTEND(*-union-access)
 
 std::optional<Packed> packed_member(Packed map, std::string_view name) {
   const auto all = packed_pairs(map);
@@ -91,8 +89,9 @@ std::optional<KvEvent> read_event(Packed event, std::optional<std::size_t>& foll
   if (type == "AllBlocksCleared") return KvEvent{.kind = KvEvent::Kind::cleared};
   if (packed_text(field(event, "locality")) == "REMOTE") return std::nullopt;
   if (const std::optional<std::size_t> group = packed_count(field(event, "group_idx"))) {
-    const std::string_view kind = packed_text(field(event, "kv_cache_spec_kind"));
-    const bool holds_all = kind.empty() || kind == "full_attention" || kind == "mla_attention";
+    const Packed kind = field(event, "kv_cache_spec_kind");
+    const bool holds_all =
+        kind.is_nil() || packed_text(kind) == "full_attention" || packed_text(kind) == "mla_attention";
     if (!followed && type == "BlockStored" && holds_all) followed = group;
     if (group != followed) return std::nullopt;
   }
@@ -104,22 +103,27 @@ std::optional<KvEvent> read_event(Packed event, std::optional<std::size_t>& foll
   return type == "BlockRemoved" ? std::optional(std::move(read)) : std::nullopt;
 }
 
-// Walks a batch without building its values.
-struct DepthCheck : msgpack::null_visitor {
+// Walks a batch without building its values, and stops if the batch is too deep or has too many.
+struct BoundsCheck : msgpack::null_visitor {
   static constexpr int max_depth = 16;
+  static constexpr std::uint64_t max_values = std::uint64_t{1} << 22U;  // each takes 24 bytes once it is built
 
-  bool start_array(std::uint32_t /*size*/) { return ++depth <= max_depth; }
-  bool start_map(std::uint32_t size) { return start_array(size); }
+  bool start_array(std::uint64_t size) {
+    values += size;
+    return ++depth <= max_depth && values <= max_values;
+  }
+  bool start_map(std::uint64_t pairs) { return start_array(2 * pairs); }
   bool end_array() { return --depth >= 0; }
   bool end_map() { return end_array(); }
 
   int depth = 0;
+  std::uint64_t values = 0;
 };
 
 // Nil if the bytes are invalid. `unpack` allocates whatever a header claims, so a first pass checks that every claimed
 // element is there. Memory then stays in proportion to the bytes.
 msgpack::object_handle unpack_batch(std::string_view bytes) {
-  DepthCheck check;
+  BoundsCheck check;
   std::size_t end = 0;
   if (!msgpack::parse(bytes.data(), bytes.size(), end, check) || end != bytes.size()) return {};
   return msgpack::unpack(bytes.data(), bytes.size());
