@@ -88,19 +88,19 @@ install_with_apt() {
 # On Debian 12, installing msgpack-cxx would replace Boost 1.81 with 1.74. The library is only headers, so there its
 # package is unpacked into build-msgpack, where CMake looks.
 provide_msgpack() {
-  local folder=$ROOT/build-msgpack
+  local package=libmsgpack-cxx-dev folder=$ROOT/build-msgpack
   if [[ -d $folder/usr ]]; then return 0; fi
   if default_boost_is_new_enough; then
     install_with_apt msgpack
     return
   fi
-  say "Unpacking libmsgpack-cxx-dev into $folder"
+  say "Unpacking $package into $folder"
   rm -rf "$folder" && mkdir -p "$folder"
   (
     cd "$folder" || exit
-    apt-get download -q libmsgpack-cxx-dev || { as_root apt-get update -q && apt-get download -q libmsgpack-cxx-dev; } &&
-      dpkg-deb --extract ./*.deb partial && mv partial/usr usr
-  ) >&2 || die "apt could not download libmsgpack-cxx-dev."
+    apt-get download -q "$package" || { as_root apt-get update -q && apt-get download -q "$package"; } || exit
+    dpkg-deb --extract ./*.deb partial && mv partial/usr usr
+  ) >&2 || die "apt could not download $package."
 }
 
 install_with_homebrew() {
