@@ -1,83 +1,174 @@
 #include "base/pool.hpp"
 
+#include <algorithm>
 #include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include <boost/asio/post.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <spdlog/spdlog.h>
 
+#include "base/clock.hpp"
+#include "base/coroutine.hpp"
+
 namespace warmline {
+namespace {
 
-struct Pool::State {
-  static constexpr std::size_t max_threads = 512;
+constexpr std::size_t threads_beyond_cores = 8;  // for jobs that block on the disk
+constexpr std::size_t max_threads = 32;
+constexpr std::size_t max_spare_coroutines = 32;
 
-  // With just one, Asio would keep a job that another posts for that same thread, however many are added.
-  static constexpr std::size_t first_threads = 2;
+thread_local Pool::Job* running_job = nullptr;  // NOLINT(*-non-const-global-variables)
 
-  boost::asio::thread_pool threads{first_threads};
-  std::atomic<std::size_t> unfinished = 0;
-  std::atomic<bool> stopping = false;
-  std::mutex mutex;
-  std::vector<std::thread> added;
-};
+}  // namespace
 
-Pool::Pool() : state_(std::make_unique<State>()) {}
+class Pool::Job {
+ public:
+  Job(State& its_pool, std::function<void()> function) : pool(its_pool), work(std::move(function)) {}
 
-Pool::~Pool() {
-  wind_down();
-  state_->threads.stop();
-  for (std::thread& thread : state_->added) thread.join();
-  state_->threads.join();
-}
-
-void Pool::post(std::function<void()> job) {
-  State& state = *state_;
-  const std::size_t others = state.unfinished++;
-  boost::asio::post(state.threads, [&state, job = std::move(job)]() mutable {
+  void run() {
     try {
-      std::exchange(job, nullptr)();
+      std::exchange(work, nullptr)();
     } catch (const std::exception& error) {
       spdlog::error("background work failed: {}", error.what());
     }
-    if (--state.unfinished == 0) state.unfinished.notify_all();
-  });
-  const std::scoped_lock lock(state.mutex);
-  const std::size_t count = State::first_threads + state.added.size();
-  if (others < count || count >= State::max_threads) return;
-  try {
-    state.added.emplace_back([&state] { state.threads.attach(); });
-  } catch (const std::system_error&) {
-    return;  // the job waits for one of the others
   }
+
+  State& pool;
+  std::function<void()> work;
+  std::unique_ptr<Coroutine> coroutine;
+  std::optional<Seconds> wake_at;
+  // Under the pool's lock.
+  std::multimap<Seconds, std::unique_ptr<Job>>::iterator place;
+  bool is_suspended = false;
+  bool is_woken = false;
+};
+
+struct Pool::State {
+  void serve() {
+    std::unique_lock lock(mutex);
+    while (std::unique_ptr<Job> job = next_job(lock)) {
+      if (!job->coroutine && !spares.empty()) {
+        job->coroutine = std::move(spares.back());
+        spares.pop_back();
+      }
+      lock.unlock();
+      const bool has_ended = advance(*job);
+      lock.lock();
+      has_ended ? retire(std::move(job)) : put_aside(std::move(job));
+    }
+  }
+
+  // Null once the pool closes.
+  std::unique_ptr<Job> next_job(std::unique_lock<std::mutex>& lock) {
+    for (;;) {
+      const Seconds now = steady_now();
+      while (!suspended.empty() && suspended.begin()->first <= now) make_ready(*suspended.begin()->second);
+      if (!ready.empty() || is_closing) break;
+      constexpr Seconds longest_wait = std::chrono::hours(1);
+      work_came.wait_for(lock,
+                         suspended.empty() ? longest_wait : std::min(suspended.begin()->first - now, longest_wait));
+    }
+    if (ready.empty()) return nullptr;
+    // This thread may have been the one that watched the clock.
+    if (!suspended.empty() && suspended.begin()->first != Seconds::max()) work_came.notify_one();
+    std::unique_ptr<Job> job = std::move(ready.front());
+    ready.pop_front();
+    return job;
+  }
+
+  // True if the job has ended.
+  static bool advance(Job& job) {
+    try {
+      if (!job.coroutine) job.coroutine = std::make_unique<Coroutine>();
+    } catch (const std::bad_alloc&) {
+      job.run();  // on this thread's stack, so its waits hold the thread
+      return true;
+    }
+    if (job.work) job.coroutine->assign([&job] { job.run(); });
+    running_job = &job;
+    const bool has_ended = job.coroutine->resume();
+    running_job = nullptr;
+    return has_ended;
+  }
+
+  void retire(std::unique_ptr<Job> job) {
+    if (job->coroutine && spares.size() < max_spare_coroutines) spares.push_back(std::move(job->coroutine));
+    if (--unfinished == 0) all_ended.notify_all();
+  }
+
+  void put_aside(std::unique_ptr<Job> owned) {
+    Job& job = *owned;
+    job.place = suspended.emplace(job.wake_at.value_or(Seconds::max()), std::move(owned));
+    job.is_suspended = true;
+    if (std::exchange(job.is_woken, false)) make_ready(job);
+  }
+
+  void make_ready(Job& job) {
+    job.is_suspended = false;
+    ready.push_back(std::move(suspended.extract(job.place).mapped()));
+    work_came.notify_one();
+  }
+
+  std::mutex mutex;
+  std::condition_variable work_came;
+  std::condition_variable all_ended;
+  std::deque<std::unique_ptr<Job>> ready;
+  std::multimap<Seconds, std::unique_ptr<Job>> suspended;  // by the end of their waits
+  std::vector<std::unique_ptr<Coroutine>> spares;
+  std::size_t unfinished = 0;
+  bool is_closing = false;
+  std::atomic<bool> is_stopping = false;
+  std::vector<std::thread> threads;
+};
+
+Pool::Pool(std::optional<std::size_t> threads) : state_(std::make_unique<State>()) {
+  const std::size_t usual = std::min(std::thread::hardware_concurrency() + threads_beyond_cores, max_threads);
+  while (state_->threads.size() < threads.value_or(usual)) state_->threads.emplace_back(&State::serve, state_.get());
+}
+
+Pool::~Pool() {
+  wind_down();
+  std::unique_lock lock(state_->mutex);
+  state_->is_closing = true;
+  state_->work_came.notify_all();
+  lock.unlock();
+  for (std::thread& thread : state_->threads) thread.join();
+}
+
+void Pool::post(std::function<void()> job) {
+  auto added = std::make_unique<Job>(*state_, std::move(job));
+  const std::scoped_lock lock(state_->mutex);
+  ++state_->unfinished;
+  state_->ready.push_back(std::move(added));
+  state_->work_came.notify_one();
 }
 
 void Pool::wind_down() {
-  state_->stopping = true;
-  for (std::size_t left = state_->unfinished; left != 0; left = state_->unfinished) state_->unfinished.wait(left);
+  state_->is_stopping = true;
+  std::unique_lock lock(state_->mutex);
+  state_->all_ended.wait(lock, [this] { return state_->unfinished == 0; });
 }
 
-bool Pool::is_stopping() const { return state_->stopping; }
+bool Pool::is_stopping() const { return state_->is_stopping; }
 
-void Lane::post(Pool& pool, std::size_t max_threads, std::function<void()> job) {
-  const std::scoped_lock posting(state_->mutex);
-  state_->jobs.push_back(std::move(job));
-  if (state_->threads >= max_threads) return;
-  ++state_->threads;
-  pool.post([state = state_] {
-    std::unique_lock lock(state->mutex);
-    while (!state->jobs.empty()) {
-      std::function<void()> next = std::move(state->jobs.front());
-      state->jobs.pop_front();
-      lock.unlock();
-      std::exchange(next, nullptr)();
-      lock.lock();
-    }
-    --state->threads;
-  });
+// Never inlined, since a compiler may keep the address of a thread's variable over a suspension.
+[[gnu::noinline]] Pool::Job* Pool::current() { return running_job; }
+
+void Pool::suspend(std::optional<Seconds> limit) {
+  Job& job = *current();
+  job.wake_at = limit ? std::optional(steady_now() + *limit) : std::nullopt;
+  job.coroutine->suspend();
+}
+
+void Pool::wake(Job& job) {
+  const std::scoped_lock lock(job.pool.mutex);
+  job.is_woken = !job.is_suspended;
+  if (job.is_suspended) job.pool.make_ready(job);
 }
 
 }  // namespace warmline

@@ -1,17 +1,23 @@
+// The few threads that do disk and CPU work, and the jobs that run on them.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
+#include <optional>
+
+#include "base/time.hpp"
 
 namespace warmline {
 
-// Threads for what blocks on an engine or a disk. A job can take minutes, so the pool grows while all its threads are
-// busy. Jobs start in order. Thread-safe.
+// A job is a coroutine with a stack of its own. While it waits in one of the ways in base/waits.hpp it holds no thread,
+// and it may go on with another thread. So it must not hold a std::mutex over such a wait. Jobs start in order.
+// Thread-safe.
 class Pool {
  public:
-  Pool();
+  class Job;
+
+  // By default, a few threads more than the machine has cores.
+  explicit Pool(std::optional<std::size_t> threads = std::nullopt);
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool();
@@ -22,24 +28,16 @@ class Pool {
   void wind_down();
   [[nodiscard]] bool is_stopping() const;
 
+  // The job that calls this, or null on a thread of no pool.
+  [[nodiscard]] static Job* current();
+  // Suspends the calling job until it is woken or `limit` has passed. It may also return for no reason.
+  static void suspend(std::optional<Seconds> limit);
+  // If the job is running, its next suspension ends at once.
+  static void wake(Job& job);
+
  private:
   struct State;
   std::unique_ptr<State> state_;
-};
-
-// Bounds the threads that one source of jobs takes. The other jobs wait in order, and hold no thread. Thread-safe.
-class Lane {
- public:
-  // The job must not throw. It may outlive the lane.
-  void post(Pool& pool, std::size_t max_threads, std::function<void()> job);
-
- private:
-  struct State {
-    std::mutex mutex;
-    std::deque<std::function<void()>> jobs;
-    std::size_t threads = 0;
-  };
-  std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
 }  // namespace warmline

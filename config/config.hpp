@@ -60,14 +60,14 @@ struct Duties {
   bool operator==(const Duties&) const = default;
 };
 
-struct Worker {
+struct WorkerConfig {
   Url url;
   std::string engine = detect_engine;
   std::string api_key;
   std::string model;              // its name for the model; empty: found from its list
   std::filesystem::path ca_file;  // empty: the system's roots
   Duties duties;
-  bool operator==(const Worker&) const = default;
+  bool operator==(const WorkerConfig&) const = default;
 };
 
 // A changing list of workers, which all get the same settings. Exactly one of `dns` and `file` is set.
@@ -160,7 +160,7 @@ struct Model {
   Resume resume;
   Paging paging;
   std::optional<Launch> launch;
-  std::vector<Worker> workers;
+  std::vector<WorkerConfig> workers;
   std::vector<Discovery> discovery;
   std::vector<std::string> aliases;
   std::string fallback;   // the model that answers while this one has no worker
@@ -177,7 +177,7 @@ struct Tls {
   std::filesystem::path key;
 };
 
-struct Engine {
+struct EngineConfig {
   std::filesystem::path binary;  // empty: the bundled engine
 };
 
@@ -286,6 +286,7 @@ struct Timeouts {
   Duration worker_idle = std::chrono::seconds(4);
   Duration health_interval = std::chrono::seconds(1);
   Duration health_check = std::chrono::seconds(5);
+  Duration progress = std::chrono::seconds(60);
   Duration ejection = std::chrono::seconds(10);
   Duration contention = std::chrono::minutes(10);
   Duration queue = std::chrono::seconds(600);
@@ -302,7 +303,7 @@ struct Config {
   std::filesystem::path data_dir = "warmline-data";
   std::size_t threads = 0;  // 0: one per core
   Tls tls;
-  Engine engine;
+  EngineConfig engine;
   Index index;
   Snapshots snapshots;
   Limits limits;

@@ -13,7 +13,7 @@ Table<Tls> tls_keys() {
   };
 }
 
-Table<Engine> engine_keys() { return {key("binary", &Engine::binary, type::program)}; }
+Table<EngineConfig> engine_keys() { return {key("binary", &EngineConfig::binary, type::program)}; }
 
 Table<Index> index_keys() {
   return {
@@ -62,6 +62,7 @@ Table<Timeouts> timeout_keys() {
       key("worker_idle", &Timeouts::worker_idle, type::duration_or_zero),
       key("health_interval", &Timeouts::health_interval, type::duration),
       key("health_check", &Timeouts::health_check, type::duration),
+      key("progress", &Timeouts::progress, type::duration),
       key("ejection", &Timeouts::ejection, type::duration),
       key("contention", &Timeouts::contention, type::duration),
       key("queue", &Timeouts::queue, type::duration),
@@ -209,14 +210,14 @@ Table<Duties> duty_keys() {
   };
 }
 
-Table<Worker> worker_keys() {
-  return with_keys_of(&Worker::duties, duty_keys(),
+Table<WorkerConfig> worker_keys() {
+  return with_keys_of(&WorkerConfig::duties, duty_keys(),
                       {
-                          key("url", &Worker::url, type::url),
-                          key("engine", &Worker::engine, type::engine_kind),
-                          key("api_key", &Worker::api_key, type::text),
-                          key("model", &Worker::model, type::text),
-                          key("ca_file", &Worker::ca_file, type::path),
+                          key("url", &WorkerConfig::url, type::url),
+                          key("engine", &WorkerConfig::engine, type::engine_kind),
+                          key("api_key", &WorkerConfig::api_key, type::text),
+                          key("model", &WorkerConfig::model, type::text),
+                          key("ca_file", &WorkerConfig::ca_file, type::path),
                       });
 }
 

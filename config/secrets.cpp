@@ -46,7 +46,7 @@ std::set<std::string> secrets_of(const Config& config) {
     secrets.insert(tenant.api_keys.begin(), tenant.api_keys.end());
   }
   for (const Model& model : config.models) {
-    for (const Worker& worker : model.workers) secrets.insert(worker.api_key);
+    for (const WorkerConfig& worker : model.workers) secrets.insert(worker.api_key);
     for (const Discovery& source : model.discovery) secrets.insert(source.api_key);
     if (model.paging.reranker) secrets.insert(model.paging.reranker->api_key);
   }

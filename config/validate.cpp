@@ -188,7 +188,7 @@ class Validator {
     }
   }
 
-  void check_worker(Worker worker, const std::string& at, Seen& urls) {
+  void check_worker(WorkerConfig worker, const std::string& at, Seen& urls) {
     require(!worker.url.address.host.empty(), at + ".url", "is required");
     check_api_key(worker.api_key, at + ".api_key");
     check_ca_file(worker.url, worker.ca_file, at);

@@ -21,86 +21,79 @@ bool take_clean_stop(router::Database& database) {
   return clean;
 }
 
-router::SavePolicy save_policy(const config::Snapshots& snapshots) {
-  return {snapshots.min_tokens, snapshots.mark_gap, snapshots.save_growth, snapshots.save_idle};
-}
-
 }  // namespace
 
 Application::Application(config::Config first, std::function<config::Config()> read_config)
     : config(std::move(first)),
       database_(index_dir(config)),
-      scheduler_(save_policy(config.snapshots), {config.snapshots.max_size, config.snapshots.ttl}, fleet_store_),
-      services_{settings,
-                hasher_,
-                metrics_,
-                scheduler_,
-                fleet_store_,
-                snapshots_,
-                identities_,
-                texts_,
-                pool_,
-                cluster_.for_engines(),
-                take_clean_stop(database_)},
+      services_{settings,    hasher_, metrics_, fleet_store_,           snapshots_,
+                identities_, texts_,  pool_,    cluster_.for_engines(), take_clean_stop(database_)},
       cache_{fleet,
-             scheduler_,
+             catalog_,
+             fleet_store_,
              snapshots_,
              database_,
              index_,
              views_,
              cluster_,
              pool_,
-             mover_,
              config,
              [this](const router::Selection& selection) {
                handover.end_uploads(&selection);
                recent_.purge(selection);
                requests_.purge_excerpts(selection);
-               prefiller_.purge(selection);
+               for (const SharedModel& model : fleet.all_models()) Prefiller::purge(*model, selection);
              },
              [this] {
                recognizer_.clear();
                texts_.clear();
              }},
-      reloader(std::move(read_config), settings, tenants_, fleet, loader_, metrics_),
+      reloader(std::move(read_config), settings, tenants_, fleet, metrics_),
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
-             .scraper = {settings, metrics_, requests_, fleet, scheduler_, database_, cluster_},
-             .status = {settings, fleet, scheduler_, database_, requests_, activity},
+             .scraper = {settings, metrics_, requests_, fleet, catalog_, database_, cluster_},
+             .status = {settings, fleet, catalog_, database_, requests_, activity},
              .cache = cache_,
-             .models = {config, fleet, loader_},
+             .models = {config, fleet},
              .reload = [this] { return reload(); }},
             activity, pool_) {
   using namespace std::chrono_literals;
   const auto stopping = [this] { return pool_.is_stopping(); };
-  loader_.tick();
-  monitor.every(50ms, [this] { loader_.tick(); });
-  monitor.every(25ms, [this] { changes_.tick(); });
-  monitor.every(100ms, [this] { prefiller_.run(); });
-  monitor.every(250ms, [this] { scheduler_.review_queue(); });
-  monitor.every(50ms, [this] { requests_.flush(); });
-  monitor.every(1s, [this] {
+  every(50ms, [this] { requests_.flush(); });
+  every(1s, [this] {
     requests_.savings.store();
     const config::Excerpts& excerpts = settings->excerpts;
     const config::Duration kept = excerpts.enabled ? std::min(excerpts.ttl, config.index.ttl) : config::Duration();
     requests_.erase_excerpts({.used_before = unix_now() - kept});
   });
-  if (spans_) monitor.every(1s, [this, stopping] { spans_->send(stopping); });
+  if (spans_) every(1s, [this, stopping] { spans_->send(stopping); });
   if (cluster_.responses) {
-    monitor.every(1s, [this] { cluster_.offer_secret(); });
-    monitor.every(Deletions::interval, [this] { responses_.follow_deletions(); });
+    every(1s, [this] { cluster_.offer_secret(); });
+    every(Deletions::interval, [this] { responses_.follow_deletions(); });
   }
-  monitor.every(5s, [this, stopping] {
+  every(5s, [this, stopping] {
     handover.end_uploads();
     snapshots_.trim();
     views_.expire(unix_now());
     index_.fit_budget(stopping);
   });
-  monitor.every(std::min<config::Duration>(1h, config.index.ttl), [this, stopping] {
+  every(std::min<config::Duration>(1h, config.index.ttl), [this, stopping] {
     index_.expire(unix_now(), stopping);
     deletions_.expire(unix_now());
   });
+}
+
+Application::~Application() {
+  server.stop();
+  for (const SharedModel& model : fleet.all_models()) model->halt();
+  pool_.wind_down();
+}
+
+std::chrono::milliseconds Application::tick() {
+  reloader.tick();
+  for (PeriodicJob& chore : chores_) chore.start_if_due(pool_);
+  return fleet.tick();
 }
 
 config::Reload Application::reload() {
@@ -110,8 +103,7 @@ config::Reload Application::reload() {
 
 void Application::leave() {
   database_.stop_compacting();
-  loader_.halt();
-  monitor.leave();
+  fleet.leave();
   recent_.save();
   requests_.flush();
   requests_.savings.store();

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <list>
+
 #include "proxy/admin/admin.hpp"
 #include "proxy/api/api.hpp"
-#include "proxy/handover/change_watch.hpp"
+#include "proxy/hosts/changes.hpp"
 #include "proxy/http/server.hpp"
-#include "proxy/models/monitor.hpp"
 #include "proxy/reload.hpp"
 
 namespace warmline::proxy {
@@ -12,9 +13,16 @@ namespace warmline::proxy {
 // Makes the parts of a serving process and hands each what it uses. Nothing else knows them all.
 class Application {
  public:
-  // Opens the store and starts the models that do not load on demand. Throws std::runtime_error.
+  // Opens the store. Models start with the first tick. Throws std::runtime_error.
   Application(config::Config first, std::function<config::Config()> read_config);
 
+  Application(const Application&) = delete;
+  Application& operator=(const Application&) = delete;
+  ~Application();
+
+  void every(Seconds interval, std::function<void()> work) { chores_.emplace_back(interval, std::move(work)); }
+  // Starts the recurring work that is due. Returns how soon it should be called again. For one thread.
+  std::chrono::milliseconds tick();
   // Reads the certificate and the config again. Throws as Reloader does.
   config::Reload reload();
 
@@ -37,43 +45,45 @@ class Application {
   router::Index index_{database_, config.index.max_size, config.index.ttl};
   router::ViewStore views_{database_};
   router::FleetStore fleet_store_{database_, hasher_};
-  router::Scheduler scheduler_;
-  workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, scheduler_, metrics_};
+  router::Catalog catalog_{config.snapshots.max_size, config.snapshots.ttl};
+  workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, catalog_, metrics_};
   workers::TextCache texts_;
-  Pool pool_;  // the monitor ends its jobs before any part goes
+  Pool pool_;  // the destructor ends its jobs before any part goes
   workers::Identities identities_{fleet_store_, hasher_, pool_};
   const workers::Services services_;
-  const Health health_{services_};
   Tenants tenants_{config.tenants};
   RetryPolicy retries_;
 
  public:
-  Fleet fleet{settings, hasher_, scheduler_};
+  Fleet fleet{
+      services_,
+      catalog_,
+      {std::bind_front(&PlannedChanges::hand_over, &changes_), std::bind_front(&PlannedChanges::welcome, &changes_),
+       std::bind_front(&PlannedChanges::redo_snapshots, &changes_)}};
 
  private:
-  Loader loader_{settings, {fleet, health_, scheduler_, pool_}, metrics_};
   Deletions deletions_{cluster_, database_, config.index.ttl};
   const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, deletions_, metrics_};
-  const Parser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
-  const Placer placer_{settings, cluster_, index_, scheduler_, metrics_};
-  Mover mover_{placer_, pool_};
+  const RequestParser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
+  const Homes homes_{settings, cluster_, index_, metrics_};
+  Mover mover_{homes_};
   RecentConversations recent_{database_};
-  const Copier copier_{parser_};
-  IdlePrefiller prefiller_{copier_, placer_, scheduler_, recent_, pool_};
-  ChangeWatch changes_{fleet, mover_, prefiller_, copier_, recent_, scheduler_, pool_};
+  const Copier copier_{parser_, hasher_, index_};
+  const Prefiller prefiller_{copier_, homes_, recent_, pool_};
+  const PlannedChanges changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
   const CacheRoutes cache_;
-  const Pager pager_{parser_, views_, scheduler_, metrics_};
-  const Pipeline pipeline_{parser_,  loader_, placer_, mover_,  pager_,    scheduler_,
-                           retries_, health_, pool_,   recent_, requests_, activity};
+  const Pager pager_{parser_, views_, metrics_};
+  const Pipeline pipeline_{settings, hasher_,  fleet, parser_, responses_, homes_,   mover_,
+                           pager_,   retries_, pool_, recent_, requests_,  metrics_, activity};
+  std::list<PeriodicJob> chores_;
 
  public:
-  HandoverRoutes handover{{copier_, recent_, prefiller_, scheduler_, snapshots_, texts_, activity,
-                           [this](const router::Selection& selection) { return cache_.purge(selection); }}};
+  HandoverRoutes handover{{settings, hasher_, fleet, copier_, recent_, prefiller_, catalog_, snapshots_, texts_,
+                           activity, [this](const router::Selection& selection) { return cache_.purge(selection); }}};
   Reloader reloader;
-  Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, scheduler_, activity}, handover};
+  Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, activity}, handover};
   Admin admin;
   http::Server server{settings};
-  Monitor monitor{settings, fleet, health_, pool_, metrics_};
 };
 
 }  // namespace warmline::proxy

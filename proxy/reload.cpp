@@ -49,18 +49,18 @@ void Reloader::apply(const config::Config& next) {
     }
     change_workers(*found, (*found)->config().workers, wanted.workers);
     (*found)->settings->tuning.replace(std::move(tunings[i]));
+    (*found)->reconfigure();
     unwanted.erase(found);
   }
   for (const SharedModel& model : unwanted) fleet_.retire_model(*model);
   move_workers();
-  loader_.tick();
 }
 
 // A change that undoes one which still waits just cancels it.
-void Reloader::change_workers(const SharedModel& model, const std::vector<config::Worker>& from,
-                              const std::vector<config::Worker>& to) {
+void Reloader::change_workers(const SharedModel& model, const std::vector<config::WorkerConfig>& from,
+                              const std::vector<config::WorkerConfig>& to) {
   const auto queue = [&](const auto& before, const auto& after, auto& changes, auto& opposite) {
-    for (const config::Worker& worker : after) {
+    for (const config::WorkerConfig& worker : after) {
       const Member member{model, worker};
       if (std::ranges::count(before, worker) == 0 && std::erase(opposite, member) == 0) changes.push_back(member);
     }
@@ -83,10 +83,10 @@ bool Reloader::try_join(const Member& member) {
   // Its address may be held by its own earlier entry, until that has drained.
   const bool may_come_free = !leaving_.empty() || std::ranges::any_of(fleet_.all_models(), is_retired) ||
                              std::ranges::any_of(fleet_.workers(), [](const SharedWorker& worker) {
-                               return worker->membership == Membership::leaving;
+                               return worker->status().membership == Membership::leaving;
                              });
   try {
-    fleet_.attach(*member.model, member.worker);
+    member.model->attach(member.worker);
   } catch (const std::runtime_error& error) {
     if (may_come_free) return false;
     log::error("worker {} cannot join: {}", member.worker.url.authority(), error.what());
@@ -98,11 +98,11 @@ bool Reloader::try_leave(const Member& member) {
   const Model::Workers members = member.model->workers();
   // It serves on while a newcomer is probed, which may be the model's only other worker.
   const auto is_probing = [](const SharedWorker& worker) {
-    return !worker->checked && !worker->is_launched() && worker->membership == Membership::member;
+    return !worker->status().is_checked && !worker->is_launched() && worker->status().membership == Membership::member;
   };
   if (std::ranges::any_of(*members, is_probing)) return false;
   for (const SharedWorker& worker : *members) {
-    if (!worker->is_launched() && worker->endpoint->config == member.worker) fleet_.remove(*worker);
+    if (!worker->is_launched() && worker->endpoint->config == member.worker) member.model->remove(*worker);
   }
   return true;
 }

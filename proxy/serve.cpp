@@ -19,8 +19,6 @@
 namespace warmline::proxy {
 namespace {
 
-constexpr auto tick = std::chrono::milliseconds(25);
-
 void tune_process() {
   // RocksDB and launched engines write prompts to files whose mode only the mask decides.
   umask(S_IRWXG | S_IRWXO);
@@ -100,8 +98,7 @@ void drain(Application& app) {
   const Seconds began = unix_now();
   while ((app.activity.open_turns > 0 || app.server.sending() || app.handover.is_handing_over(began)) &&
          Seconds(watch.seconds()) < app.settings->timeouts.drain) {
-    if (wait_for_signal(tick) == Signal::stop) return;
-    app.monitor.tick();
+    if (wait_for_signal(app.tick()) == Signal::stop) return;
   }
 }
 
@@ -118,24 +115,23 @@ void serve(const ConfigSource& source) {
   http::Server& server = app.server;
   const config::Url api{server.listen(app.config.listen, app.api, tls), "", tls != nullptr};
   const config::Url admin{server.listen(app.config.admin_listen, app.admin)};
+  app.fleet.tick();
   server.start();
   log::info("listening on {}, admin on {}", api.text(), admin.text());
 
   if (source.has_changed)
-    app.monitor.every(std::chrono::seconds(2), [&] {
+    app.every(std::chrono::seconds(2), [&] {
       if (source.has_changed()) try_reload(app);
     });
 
-  app.monitor.every(std::chrono::seconds(1), [&app, last = std::uint64_t{0}, trimmed = std::uint64_t{0}]() mutable {
+  app.every(std::chrono::seconds(1), [&app, last = std::uint64_t{0}, trimmed = std::uint64_t{0}]() mutable {
     const std::uint64_t begun = app.activity.begun_turns;
     if (std::exchange(last, begun) == begun && std::exchange(trimmed, begun) != begun) return_free_memory();
   });
 
   bool greeted = false;
-  for (Signal signal = Signal::none; signal != Signal::stop; signal = wait_for_signal(tick)) {
-    app.monitor.tick();
+  for (Signal signal = Signal::none; signal != Signal::stop; signal = wait_for_signal(app.tick())) {
     if (signal == Signal::reload) try_reload(app);
-    app.reloader.tick();
     if (greeted) continue;
     if (const auto failure = total_failure(app)) {
       server.stop();

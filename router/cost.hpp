@@ -36,7 +36,7 @@ inline double return_chance(Seconds used, Seconds now) {
 // Prices the options on one rank of a worker.
 class Prices {
  public:
-  Prices(const Worker& worker, std::size_t rank, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
+  Prices(const WorkerState& worker, std::size_t rank, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
       : worker_(worker), rank_(worker.ranks[rank]), terms_(terms), arrivals_(arrivals), now_(now) {}
 
   // Prefill of a prompt whose first `resume` tokens are cached with the given chance.
@@ -92,7 +92,7 @@ class Prices {
   static constexpr double idle_share = 0.3;
   static constexpr double busy_contention = 0.2;
 
-  const Worker& worker_;
+  const WorkerState& worker_;
   const Rank& rank_;
   const CostTerms& terms_;
   const Arrivals& arrivals_;

@@ -28,16 +28,22 @@ bool Ending::precedes(const Prompt& next) const {
   return prompt > 0 && prompt <= next.size() && hash_tail(*next.tokens, prompt) == tail;
 }
 
-std::size_t Worker::load() const {
+std::size_t WorkerState::load() const {
   const auto serving = [](const Slot& slot) { return slot.phase == Phase::serving; };
   return unslotted + static_cast<std::size_t>(std::ranges::count_if(slots, serving));
 }
 
-bool Worker::is_full(std::size_t rank) const {
+std::size_t WorkerState::foreign() const {
+  std::size_t all = 0;
+  for (const Rank& rank : ranks) all += rank.foreign();
+  return all;
+}
+
+bool WorkerState::is_full(std::size_t rank) const {
   return is_at_limit() || (shape.slots > 0 ? tally.load >= shape.slots : !shape.is_fleet && ranks[rank].is_full());
 }
 
-Tally count_slots(const Worker& worker) {
+Tally count_slots(const WorkerState& worker) {
   Tally tally{.load = worker.load()};
   double least = std::numeric_limits<double>::infinity();
   for (std::size_t index = 0; index < worker.slots.size(); ++index) {

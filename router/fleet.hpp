@@ -9,6 +9,8 @@
 #include "router/caches/cache_model.hpp"
 #include "router/caches/rank.hpp"
 #include "router/history/miss.hpp"
+#include "router/queue/server_load.hpp"
+#include "router/rendezvous.hpp"
 #include "router/slots/catalog.hpp"
 #include "router/slots/frontier.hpp"
 #include "router/slots/marks.hpp"
@@ -35,6 +37,8 @@ struct WorkerShape {
   bool keeps_idle_slots = true;        // otherwise each request empties them
   std::size_t checkpoints = SIZE_MAX;  // the most that a slot keeps
   std::size_t micro_batch = usual_micro_batch;
+  bool prefills_ahead = false;  // it can be given idle work
+  std::uint64_t place = 0;      // its name among replicas
   // Of one that manages its own cache.
   std::size_t ranks = 1;
   std::size_t kv_tokens = 0;  // of each rank; 0: unknown
@@ -47,7 +51,7 @@ struct WorkerSettings {
   double weight = 1;
   std::size_t max_concurrent = 0;  // 0: any number
   bool only_prefills = false;      // unless no other worker is left
-  std::uint64_t server = 0;        // equal for the workers of several models that share one; 0: none
+  std::shared_ptr<ServerLoad> server = std::make_shared<ServerLoad>();
 };
 
 enum class Phase : std::uint8_t {
@@ -88,9 +92,14 @@ struct Tally {
   std::size_t leased_tokens = SIZE_MAX;  // of the smallest frontier in a slot that is not idle
 };
 
-struct Worker {
+// The requests that a fleet has from others, and how many it takes in all.
+struct SharedLoad {
+  std::size_t foreign = 0;
+  std::size_t capacity = assumed_capacity;
+};
+
+struct WorkerState {
   std::uint64_t id = 0;  // stays the same over restarts of the proxy
-  std::size_t model = 0;
   WorkerSettings settings;
   WorkerShape shape;
   std::vector<Slot> slots;  // none if it manages its own cache
@@ -100,6 +109,7 @@ struct Worker {
   std::size_t unslotted = 0;   // requests under way that lease no slot
   std::size_t requests = 0;    // under way, with a slot or without
   std::size_t neighbours = 0;  // requests under way on its server for other models
+  SharedLoad shared;
   std::uint64_t last_grant = 0;
   double next_turn = 0;  // equal workers take new conversations in this order. It rises by the inverse of the weight
   Tally tally;
@@ -111,13 +121,18 @@ struct Worker {
   [[nodiscard]] bool is_at_limit() const {
     return settings.max_concurrent > 0 && requests + neighbours >= settings.max_concurrent;
   }
+  // The requests that its engine has from other models, replicas or clients.
+  [[nodiscard]] std::size_t foreign() const;
+  [[nodiscard]] bool takes_turns() const { return up && !draining; }
+  [[nodiscard]] bool takes_idle_work() const {
+    return takes_turns() && shape.prefills_ahead && !settings.only_prefills && load() + foreign() == 0;
+  }
   // Whether a request to this rank would have to wait for a reply to end.
   [[nodiscard]] bool is_full(std::size_t rank) const;
 };
 
 // What a request needs.
 struct RouteRequest {
-  std::size_t model = 0;
   std::uint64_t tenant = 0;  // a number for it; tenants take turns in the queue
   Key scope;
   Prompt prompt;  // without tokens, nothing can be reused from a slot
@@ -126,9 +141,11 @@ struct RouteRequest {
   bool continues = false;      // that prefix is a conversation, not just a system prompt
   bool edits = false;          // it changes a conversation that was served, and is unlikely to go back
   Tokens delimiters;           // the tokens between messages
-  bool whole_worker = false;   // the engine spreads it over slots of its own choice
+  bool whole_worker = false;   // an engine with slots spreads it over those of its own choice
+  bool is_idle_work = false;   // no client waits for it
   std::vector<std::size_t> avoid;
-  std::optional<std::size_t> only;   // the worker that replicas agree on
+  std::optional<std::size_t> only;
+  std::optional<Home> home;          // where replicas or fronts have to agree on its worker
   std::size_t estimated_tokens = 0;  // the prompt's size, where it has no tokens
   // Only workers that manage their own cache need these.
   bool is_counted = false;                                   // an engine has told that size
@@ -174,6 +191,7 @@ struct Grant {
   std::uint64_t epoch = 0;
   Source source = Source::cold;
   std::optional<Reason> loss;
+  std::optional<Reason> moved;     // why it is not sent to its home
   std::optional<SlotLease> slot;   // none: the engine picks its own slots
   std::vector<SlotLease> evicted;  // of a whole-worker request: frontiers to save first
   std::uint64_t id = 0;

@@ -51,7 +51,7 @@ struct Start {
 // Whether a prompt repeats all of the latest one in a slot.
 bool follows(const Frontier& frontier, std::size_t shared) { return frontier.prompt > 0 && shared >= frontier.prompt; }
 
-bool has_room(const Worker& worker) {
+bool has_room(const WorkerState& worker) {
   return !worker.is_at_limit() && (worker.shape.slots == 0 || worker.unslotted < worker.shape.slots);
 }
 
@@ -66,7 +66,7 @@ std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& 
     if (has_room(fleet.workers[i]) && (!lightest || rank(i) < rank(*lightest))) lightest = i;
   }
   if (!lightest) return std::nullopt;
-  const Worker& worker = fleet.workers[*lightest];
+  const WorkerState& worker = fleet.workers[*lightest];
   Choice choice{.worker = *lightest, .wait = worker.tally.idle < worker.slots.size()};
   const std::size_t length = std::max<std::size_t>(request.length(), 1);
   choice.estimate = {.work = worker.speeds.prefill.time(0, length), .length = length};
@@ -76,11 +76,12 @@ std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& 
 
 class Decision {
  public:
-  Decision(const RouteRequest& request, const FleetView& fleet, Seconds waited)
+  Decision(const RouteRequest& request, const FleetView& fleet, Seconds waited, std::optional<std::size_t> only = {})
       : request_(request),
         fleet_(fleet),
         length_(request.length() == 0 ? assumed_tokens : request.length()),
-        waited_(waited) {
+        waited_(waited),
+        only_(only) {
     if (request.prompt.tokens) tokens_ = *request.prompt.tokens;
     matches_ = fleet.frontiers.matches(request.scope, tokens_, partial_matches);
   }
@@ -105,8 +106,9 @@ class Decision {
   }
 
   [[nodiscard]] bool usable(std::size_t w) const {
-    const Worker& worker = fleet_.workers[w];
-    return is_eligible(request_, fleet_.workers, w) && (worker.unslotted == 0 || !worker.pinned());
+    const WorkerState& worker = fleet_.workers[w];
+    return only_.value_or(w) == w && is_eligible(request_, fleet_.workers, w) &&
+           (worker.unslotted == 0 || !worker.pinned());
   }
 
   const Restorable& restorable(std::size_t w) {
@@ -122,7 +124,7 @@ class Decision {
     return found->second;
   }
 
-  [[nodiscard]] Overlap overlap(const Worker& worker, const Frontier& frontier, std::size_t shared) const {
+  [[nodiscard]] Overlap overlap(const WorkerState& worker, const Frontier& frontier, std::size_t shared) const {
     const Rewind rewind = worker.shape.rewind;
     std::size_t resume = frontier.resume(fleet_.rules.resume(shared, tokens_.size()), rewind);
     if (!fleet_.rules.admits(resume)) resume = fleet_.rules.snap(rewind == Rewind::free ? resume : 0);
@@ -145,7 +147,7 @@ class Decision {
     // only steers a turn to other workers: here the restore is still tried, or trust could never return.
     const Seconds doubt = (disk.resume - resume) * 2 >= disk.best->position ? hesitation : 4 * tolerance;
     // A few tokens are worth a restore only on an engine so slow that the gain is beyond doubt.
-    const bool slight = disk.resume <= resume + trifle;
+    const bool slight = disk.resume <= resume + few_tokens;
     if (reading > restored - held + (slight ? -4 * tolerance : doubt)) return own;
     const Seconds work = reading + cold - speeds.restored.value() * restored;
     return {disk.resume, std::min(work, own.work), true};
@@ -156,9 +158,9 @@ class Decision {
     for (const Match match : matches_) {
       const auto [w, s] = where(match);
       const Slot& slot = fleet_.workers[w].slots[s];
-      if (match.shared + trifle < matches_.front().shared) break;
+      if (match.shared + few_tokens < matches_.front().shared) break;
       if (!follows(slot.frontier, match.shared) || slot.phase == Phase::serving || !usable(w)) continue;
-      if (restorable(w).resume > match.shared + trifle) break;
+      if (restorable(w).resume > match.shared + few_tokens) break;
       const Seconds work = prices(w).prefill(match.shared, length_, 1);
       const bool wait = slot.phase != Phase::idle || fleet_.workers[w].is_at_limit();
       return Option{.worker = w, .slot = s, .wait = wait, .resume = match.shared, .work = work, .own = true};
@@ -167,12 +169,13 @@ class Decision {
   }
 
   void offer(Option option) {
-    if (const Worker& worker = fleet_.workers[option.worker]; worker.is_at_limit() && !std::exchange(option.wait, true))
+    if (const WorkerState& worker = fleet_.workers[option.worker];
+        worker.is_at_limit() && !std::exchange(option.wait, true))
       option.cost += prices(option.worker).wait(worker.requests, worker.ranks[0].workload.busy_until());
     if (option.wait) option.cost += (hesitation / 2) + std::max(waited_ - patience, Seconds{});
     if (option.wait && !fleet_.terms.waiting) option.cost += std::chrono::hours(24);
     const auto rank = [&](const Option& of) {
-      const Worker& worker = fleet_.workers[of.worker];
+      const WorkerState& worker = fleet_.workers[of.worker];
       const std::size_t load = of.slot ? worker.tally.load : worker.ranks[of.rank].load();
       return std::tuple(~of.resume, of.destroyed, static_cast<double>(load) / worker.settings.weight, worker.next_turn,
                         worker.last_grant, worker.ranks[of.rank].workload.busy_until());
@@ -185,24 +188,24 @@ class Decision {
   // Whether another prompt's frontier may be overwritten for the sake of its prefix. A side request never qualifies.
   // While a slot is empty, conversations that share a system prompt should each get their own.
   // But one that the request edits has had its day, and one that is saved first is not lost.
-  bool is_worth_taking(const Worker& worker, const Overlap& with) {
-    const bool goes_on = request_.continues && worker.shape.identity && with.resume > request_.block_end + trifle;
-    if (request_.edits && with.resume > (vacancy_ ? restorable(*vacancy_).resume : 0) + trifle) return true;
+  bool is_worth_taking(const WorkerState& worker, const Overlap& with) {
+    const bool goes_on = request_.continues && worker.shape.identity && with.resume > request_.block_end + few_tokens;
+    if (request_.edits && with.resume > (vacancy_ ? restorable(*vacancy_).resume : 0) + few_tokens) return true;
     if (with.resume <= with.destroyed && !goes_on) return false;
     if (!vacancy_) return true;
     const std::size_t elsewhere = restorable(*vacancy_).resume;
-    if (request_.continues) return with.resume > std::max(elsewhere, request_.block_end) + trifle;
+    if (request_.continues) return with.resume > std::max(elsewhere, request_.block_end) + few_tokens;
     return with.resume >= elsewhere + fleet_.policy.mark_gap;
   }
 
-  [[nodiscard]] Seconds saving(const Worker& worker, std::size_t tokens, bool saved) const {
+  [[nodiscard]] Seconds saving(const WorkerState& worker, std::size_t tokens, bool saved) const {
     return saved || !worker.shape.identity || tokens < fleet_.policy.min_tokens ? Seconds{}
                                                                                 : worker.speeds.file_time(tokens);
   }
 
   void offer_frontier(Match match) {
     const auto [w, s] = where(match);
-    const Worker& worker = fleet_.workers[w];
+    const WorkerState& worker = fleet_.workers[w];
     const Slot& slot = worker.slots[s];
     if (!usable(w)) return;
     const Overlap with = overlap(worker, slot.frontier, match.shared);
@@ -225,7 +228,7 @@ class Decision {
 
   // What the spare slot happens to share earns no credit: that would draw side requests to long conversations.
   void offer_spare(std::size_t w) {
-    const Worker& worker = fleet_.workers[w];
+    const WorkerState& worker = fleet_.workers[w];
     const Tally& tally = worker.tally;
     const Prices price = prices(w);
     const Start begin = start(w, 0);
@@ -246,7 +249,7 @@ class Decision {
   }
 
   void offer_next_free(Option option) {
-    const Worker& worker = fleet_.workers[option.worker];
+    const WorkerState& worker = fleet_.workers[option.worker];
     const Tally& tally = worker.tally;
     const Prices price = prices(option.worker);
     option.wait = true;
@@ -282,7 +285,7 @@ class Decision {
 
   // Conversations that start together on a fleet with empty slots would each prefill their system block in one of them.
   [[nodiscard]] bool expects_siblings(const Choice& choice) const {
-    const Worker& worker = fleet_.workers[choice.worker];
+    const WorkerState& worker = fleet_.workers[choice.worker];
     if (!vacancy_ || request_.continues || request_.block_end < fleet_.policy.min_tokens) return false;
     if (worker.speeds.file_time(request_.block_end) >
         speculative_share * worker.speeds.prefill.time(0, request_.block_end))
@@ -290,7 +293,7 @@ class Decision {
     const auto is_empty = [](const Slot& slot) { return slot.phase == Phase::idle && slot.frontier.size() == 0; };
     std::ptrdiff_t empty = 0;
     for (std::size_t w = 0; w < fleet_.workers.size() && empty < 2; ++w) {
-      const Worker& other = fleet_.workers[w];
+      const WorkerState& other = fleet_.workers[w];
       if (usable(w) && other.shape.identity == worker.shape.identity)
         empty += std::ranges::count_if(other.slots, is_empty);
     }
@@ -327,7 +330,7 @@ class Decision {
   }
 
   void plan_slot(Choice& choice) {
-    const Worker& worker = fleet_.workers[choice.worker];
+    const WorkerState& worker = fleet_.workers[choice.worker];
     const Frontier& frontier = worker.slots[*choice.slot].frontier;
     const auto match = std::ranges::find(matches_, slot_state(choice.worker, *choice.slot), &Match::state);
     std::size_t shared = match == matches_.end() ? 0 : match->shared;
@@ -344,12 +347,12 @@ class Decision {
       out.restore = *disk.best;
     } else if (with.destroyed == 0 && shared > 0 && (with.resume > 0 || frontier.unsettled())) {
       out.source = Source::live;
-    } else if (with.resume > trifle) {
+    } else if (with.resume > few_tokens) {
       out.source = Source::prefix;
     }
     if (!with.follows) out.save = unsaved_point(frontier, worker.shape, fleet_, 1);
     // An engine may have checkpoints that are not known, as at the start of a user's message.
-    const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= trifle;
+    const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= few_tokens;
     const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
     out.clear = !out.restore && (frontier.scope != request_.scope || useless);
     if (worker.shape.identity && request_.prompt.exact && !tokens_.empty()) {
@@ -368,20 +371,20 @@ class Decision {
 
   // Why a deeper state than the chosen one goes unused.
   [[nodiscard]] std::optional<Reason> loss(const Choice& choice) const {
-    const auto reason = [](const Worker& holder) {
+    const auto reason = [](const WorkerState& holder) {
       return holder.up && !holder.draining ? Reason::slot_busy : Reason::worker_lost;
     };
     for (const Match match : matches_) {
       const auto [w, s] = where(match);
       const Slot& slot = fleet_.workers[w].slots[s];
-      if (match.shared <= choice.estimate.resume + trifle) break;
+      if (match.shared <= choice.estimate.resume + few_tokens) break;
       if (w == choice.worker && s == choice.slot) continue;
       const bool out_of_reach = !usable(w) || slot.phase == Phase::serving;
       if (follows(slot.frontier, match.shared) || (request_.continues && out_of_reach))
         return reason(fleet_.workers[w]);
     }
     if (!request_.continues) return std::nullopt;
-    const Worker* home = find_worker(fleet_.workers, request_.affinity);
+    const WorkerState* home = find_worker(fleet_.workers, request_.affinity);
     if (home == nullptr) return choice.slot ? std::nullopt : std::optional(Reason::worker_lost);
     return choice.slot && home->pinned() ? std::nullopt : std::optional(reason(*home));
   }
@@ -392,6 +395,7 @@ class Decision {
   const FleetView& fleet_;
   std::size_t length_;
   Seconds waited_;
+  std::optional<std::size_t> only_;
   std::optional<CacheOptions> caches_;
   TokenSpan tokens_;
   std::vector<Match> matches_;
@@ -404,31 +408,63 @@ class Decision {
 
 }  // namespace
 
-bool is_available(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
-  const Worker& worker = workers[index];
+bool is_available(const RouteRequest& request, std::span<const WorkerState> workers, std::size_t index) {
+  const WorkerState& worker = workers[index];
   const bool fits = worker.shape.context == 0 || !request.prompt.exact || request.prompt.size() < worker.shape.context;
-  return worker.model == request.model && worker.up && !worker.draining && fits &&
-         request.only.value_or(index) == index &&
+  // Tokens that are prefilled without a lease might overwrite another conversation's slot.
+  if (request.is_idle_work && (!worker.takes_idle_work() || (request.prompt.tokens && !worker.pinned()))) return false;
+  return worker.takes_turns() && fits && request.only.value_or(index) == index &&
          (request.avoid.empty() || std::ranges::find(request.avoid, index) == request.avoid.end());
 }
 
-bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index) {
+bool is_eligible(const RouteRequest& request, std::span<const WorkerState> workers, std::size_t index) {
   for (std::size_t other = 0; workers[index].settings.only_prefills && other < workers.size(); ++other) {
     if (!workers[other].settings.only_prefills && is_available(request, workers, other)) return false;
   }
   return is_available(request, workers, index);
 }
 
-const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id) {
-  const Worker* found = nullptr;
-  for (const Worker& worker : workers) {
+const WorkerState* find_worker(std::span<const WorkerState> workers, std::uint64_t id) {
+  const WorkerState* found = nullptr;
+  for (const WorkerState& worker : workers) {
     if (worker.id == id && (found == nullptr || worker.up)) found = &worker;
   }
   return found;
 }
 
+std::optional<Destination> agreed_worker(Home home, std::span<const std::size_t> avoid,
+                                         std::span<const WorkerState> workers) {
+  std::vector<std::size_t> indices;
+  std::vector<Site> sites;
+  for (std::size_t w = 0; w < workers.size(); ++w) {
+    const WorkerState& worker = workers[w];
+    if (!worker.takes_turns() || worker.settings.only_prefills || std::ranges::count(avoid, w) > 0) continue;
+    if (worker.shape.slots > 0) return std::nullopt;
+    const std::size_t limit = worker.settings.max_concurrent;
+    sites.push_back({worker.shape.place, worker.load() + worker.foreign() + worker.shared.foreign,
+                     limit == 0 ? worker.shared.capacity : limit, worker.settings.weight});
+    indices.push_back(w);
+  }
+  if (sites.empty()) return std::nullopt;
+  // A first turn has little to find at home, and many conversations may open with the same words.
+  const auto site = std::ranges::find(sites, home.place, &Site::place);
+  if (!home.continues && (site == sites.end() || site->load > site->capacity)) home.place = 0;
+  const Destination destination = rendezvous(sites, home);
+  return Destination{indices[destination.site], destination.loss};
+}
+
 std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited) {
-  return request.whole_worker ? place_whole(request, fleet) : Decision(request, fleet, waited).choose();
+  if (request.whole_worker) return place_whole(request, fleet);
+  // KV events tell every replica where a conversation is.
+  if (!request.home || (request.home->place == 0 && request.blocks)) return Decision(request, fleet, waited).choose();
+  const std::optional<Destination> agreed = agreed_worker(*request.home, request.avoid, fleet.workers);
+  const std::optional<std::size_t> only = agreed && !request.only ? std::optional(agreed->site) : std::nullopt;
+  std::optional<Choice> choice = Decision(request, fleet, waited, only).choose();
+  if (!choice) return choice;
+  if (agreed) choice->moved = agreed->loss;
+  const bool is_at_home = request.home->continues && fleet.workers[choice->worker].shape.place == request.home->place;
+  if (is_at_home && !choice->slot && !choice->cached) choice->plan = {.source = Source::live};
+  return choice;
 }
 
 }  // namespace warmline::router

@@ -12,7 +12,7 @@ inline StateId slot_state(std::size_t worker, std::size_t slot) { return (StateI
 
 // All that a placement may look at.
 struct FleetView {
-  std::span<const Worker> workers;
+  std::span<const WorkerState> workers;
   const PrefixTree& frontiers;
   const Catalog& catalog;
   const ResumeRules& rules;
@@ -31,6 +31,7 @@ struct Choice {
   Plan plan;
   Estimate estimate;
   std::optional<std::size_t> cached;  // by events
+  std::optional<Reason> moved;        // as in Grant
   bool is_held = false;               // it waits for room in the cache
 };
 
@@ -38,20 +39,25 @@ struct Choice {
 // worker can take it now or is worth waiting for.
 std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited = {});
 
+// The worker on which every replica would agree for a conversation, as its `site`. Nothing if some worker has slots,
+// since those are known better.
+std::optional<Destination> agreed_worker(Home home, std::span<const std::size_t> avoid,
+                                         std::span<const WorkerState> workers);
+
 // The worker that should prefill the prompt for the chosen one, if that pays and neither has to wait.
 std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView& fleet, const Choice& decoder);
 
-Tally count_slots(const Worker& worker);
+Tally count_slots(const WorkerState& worker);
 
 // The position at which to save a frontier, if at least `min_unsaved` of its tokens are in no snapshot.
 std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerShape& shape, const FleetView& fleet,
                                          std::size_t min_unsaved);
 
 // A worker that has joined again with other settings has two entries, of which this prefers the one that is up.
-const Worker* find_worker(std::span<const Worker> workers, std::uint64_t id);
+const WorkerState* find_worker(std::span<const WorkerState> workers, std::uint64_t id);
 
 // Whether it could take the request, whatever its role.
-bool is_available(const RouteRequest& request, std::span<const Worker> workers, std::size_t index);
-bool is_eligible(const RouteRequest& request, std::span<const Worker> workers, std::size_t index);
+bool is_available(const RouteRequest& request, std::span<const WorkerState> workers, std::size_t index);
+bool is_eligible(const RouteRequest& request, std::span<const WorkerState> workers, std::size_t index);
 
 }  // namespace warmline::router

@@ -51,18 +51,17 @@ bool is_swamped(const Site& site, const Site& all) {
 
 }  // namespace
 
-Destination rendezvous(std::span<const Site> sites, const Placeable& placeable) {
+Destination rendezvous(std::span<const Site> sites, const Home& known) {
   Site all{.capacity = 0};
   for (const Site& site : sites) {
     all.load += site.load;
     all.capacity += site.capacity;
   }
   std::optional<Reason> loss;
-  if (placeable.home != 0 || placeable.continues) {
+  if (known.place != 0 || known.continues) {
     const std::size_t home =
-        placeable.home != 0
-            ? static_cast<std::size_t>(std::ranges::find(sites, placeable.home, &Site::place) - sites.begin())
-            : highest(sites, placeable.conversation, [](const Site&) { return true; });
+        known.place != 0 ? static_cast<std::size_t>(std::ranges::find(sites, known.place, &Site::place) - sites.begin())
+                         : highest(sites, known.conversation, [](const Site&) { return true; });
     if (home < sites.size() && !is_swamped(sites[home], all)) return {home, std::nullopt};
     loss = home < sites.size() ? Reason::slot_busy : Reason::worker_lost;
   }
@@ -70,7 +69,7 @@ Destination rendezvous(std::span<const Site> sites, const Placeable& placeable) 
   const auto has_room = [&](const Site& site) {
     return site.load < site.capacity || fullness(site.load, site.capacity) <= limit;
   };
-  return {highest(sites, placeable.conversation, has_room), loss};
+  return {highest(sites, known.conversation, has_room), loss};
 }
 
 }  // namespace warmline::router

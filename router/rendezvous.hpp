@@ -20,9 +20,10 @@ struct Site {
   double weight = 1;
 };
 
-struct Placeable {
+// What is known of where a conversation lives.
+struct Home {
   std::uint64_t conversation = 0;  // the same on all its turns
-  std::uint64_t home = 0;          // the place that served it last, if that is known
+  std::uint64_t place = 0;         // the worker that served it last, if that is known
   bool continues = false;          // some worker has served it, known or not
 };
 
@@ -33,6 +34,6 @@ struct Destination {
 
 // A conversation stays at home unless that is swamped. Any other goes to the site with room that ranks highest for it
 // by rendezvous hashing, so a site that joins or leaves moves only its own share. `sites` must not be empty.
-Destination rendezvous(std::span<const Site> sites, const Placeable& placeable);
+Destination rendezvous(std::span<const Site> sites, const Home& known);
 
 }  // namespace warmline::router

@@ -9,7 +9,7 @@ namespace {
 
 // The engine moves a slot to its RAM cache on the same condition: less than half of it would stay.
 bool evicts(const RouteRequest& request, const Frontier& frontier) {
-  if (frontier.size() <= trifle) return false;
+  if (frontier.size() <= few_tokens) return false;
   const bool comparable = request.prompt.tokens && frontier.scope == request.scope;
   const std::size_t shared = comparable ? common_prefix(*frontier.tokens, *request.prompt.tokens) : 0;
   return shared * 2 < frontier.size() && (frontier.prompt == 0 || shared < frontier.prompt);
@@ -17,36 +17,22 @@ bool evicts(const RouteRequest& request, const Frontier& frontier) {
 
 }  // namespace
 
-Router::Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog)
-    : rules_(std::move(rules)),
-      policy_(policy),
-      catalog_(std::move(catalog)),
-      arrivals_(rules_.size()),
-      turns_(rules_.size()) {}
-
-FleetView Router::view(std::size_t model, Seconds now) const {
-  return {workers_, frontiers_, catalog_, rules_[model], policy_, now, caches_, terms_, arrivals_[model]};
+FleetView Router::view(Seconds now) const {
+  return {workers_, frontiers_, catalog_, rules_, policy_, now, caches_, terms_, arrivals_};
 }
 
 std::optional<Choice> Router::preview(const RouteRequest& request, Seconds now) const {
-  return place(request, view(request.model, now));
+  return place(request, view(now));
 }
 
-std::size_t Router::add_model(ResumeRules rules) {
-  rules_.push_back(rules);
-  arrivals_.emplace_back();
-  turns_.emplace_back();
-  return rules_.size() - 1;
-}
-
-std::size_t Router::add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings) {
+std::size_t Router::add_worker(std::uint64_t id, const WorkerSettings& settings) {
   if (free_indices_.empty()) {
     free_indices_.push_back(workers_.size());
     workers_.emplace_back();
   }
   const std::size_t index = free_indices_.back();
   free_indices_.pop_back();
-  workers_[index] = {.id = id, .model = model, .settings = settings};
+  workers_[index] = {.id = id, .settings = settings};
   return index;
 }
 
@@ -54,7 +40,7 @@ void Router::forget_worker(std::size_t worker) {
   for (Waiter& waiter : queue_) {
     if (waiter.choice && waiter.choice->worker == worker) waiter.choice.reset();
   }
-  workers_[worker] = {.model = SIZE_MAX};
+  workers_[worker] = WorkerState();
   free_indices_.push_back(worker);
 }
 
@@ -86,7 +72,7 @@ void Router::stop_worker(std::size_t worker) {
 }
 
 bool Router::is_drained(std::size_t worker) const {
-  const Worker& state = workers_[worker];
+  const WorkerState& state = workers_[worker];
   const auto done = [&](const Slot& slot) { return slot.phase == Phase::idle && (slot.idle_saved || !state.up); };
   return state.draining && state.unslotted == 0 && std::ranges::all_of(state.slots, done);
 }
@@ -94,7 +80,7 @@ bool Router::is_drained(std::size_t worker) const {
 // The slot of a draining worker that is about to save this conversation, which is quicker than a prefill elsewhere.
 std::optional<StateId> Router::handover(const RouteRequest& request) const {
   for (std::size_t w = 0; w < workers_.size() && request.continues && request.prompt.tokens; ++w) {
-    const Worker& worker = workers_[w];
+    const WorkerState& worker = workers_[w];
     if (!worker.draining || !worker.up || !worker.shape.identity || worker.unslotted > 0) continue;
     for (std::size_t s = 0; s < worker.slots.size(); ++s) {
       const Slot& slot = worker.slots[s];
@@ -130,20 +116,19 @@ std::size_t Router::held_tokens(const RouteRequest& request, Seconds now) const 
   const TokenSpan tokens = *request.prompt.tokens;
   const std::vector<Match> live = frontiers_.matches(request.scope, tokens, 1);
   std::size_t held = live.empty() ? 0 : live.front().shared;
-  for (const Worker& worker : workers_) {
+  for (const WorkerState& worker : workers_) {
     const WorkerShape& shape = worker.shape;
-    if (worker.model != request.model || !shape.identity) continue;
-    const ResumeRules& rules = rules_[request.model];
+    if (!shape.identity) continue;
     held = std::max(held,
-                    catalog_.lookup(request.scope, shape.identity, tokens, rules, shape.restored_rewind, now).shared);
+                    catalog_.lookup(request.scope, shape.identity, tokens, rules_, shape.restored_rewind, now).shared);
   }
   return held;
 }
 
 // The decoder is booked with none of the prefill, and is chosen first so that nothing is queued between the two.
 Grant Router::grant_split(const RouteRequest& request, Choice choice, Seconds now, Seconds waited) {
-  std::optional<Choice> prefill = choice.slot ? std::nullopt : place_prefill(request, view(request.model, now), choice);
-  if (!prefill) return grant(request, std::move(choice), now, waited);
+  std::optional<Choice> prefill = choice.slot ? std::nullopt : place_prefill(request, view(now), choice);
+  if (!prefill || !enter_server(*prefill)) return grant(request, std::move(choice), now, waited);
   RouteRequest leg = request;
   leg.streams = false;
   leg.repeats = false;
@@ -158,10 +143,10 @@ Grant Router::grant_split(const RouteRequest& request, Choice choice, Seconds no
 }
 
 Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Seconds waited) {
-  Worker& worker = workers_[choice.worker];
+  WorkerState& worker = workers_[choice.worker];
   if (request.opens()) {
-    turns_[request.model] = std::max(turns_[request.model], worker.next_turn);
-    worker.next_turn = std::max(worker.next_turn, turns_[request.model] - 1) + 1 / worker.settings.weight;
+    latest_turn_ = std::max(latest_turn_, worker.next_turn);
+    worker.next_turn = std::max(worker.next_turn, latest_turn_ - 1) + 1 / worker.settings.weight;
   }
   last_grants_[request.tenant] = worker.last_grant = ++grants_;
   if (choice.slot && worker.shape.pinning == Pinning::until_full &&
@@ -171,20 +156,20 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
     choice.estimate.resume = 0;
   }
   Grant out{.worker = choice.worker, .epoch = worker.epoch, .source = choice.plan.source, .loss = choice.plan.loss};
+  out.moved = choice.moved;
   out.id = grants_;
   out.rank = choice.rank;
   out.cached = choice.cached;
   Rank& rank = worker.ranks[choice.rank];
   std::size_t caches = 0;
-  for (const Worker& other : workers_) caches += other.model == request.model && other.up ? other.shape.ranks : 0;
-  arrivals_[request.model].booked(choice.estimate.work / static_cast<double>(std::max<std::size_t>(caches, 1)), now);
-  arrivals_[request.model].contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
+  for (const WorkerState& other : workers_) caches += other.up ? other.shape.ranks : 0;
+  arrivals_.booked(choice.estimate.work / static_cast<double>(std::max<std::size_t>(caches, 1)), now);
+  arrivals_.contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
   rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
   if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats()))
     rank.workload.find(out.id)->timed = false;
   ++rank.requests;
   ++worker.requests;
-  share_load(worker.settings.server);
   if (!choice.slot) {
     if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
@@ -216,28 +201,26 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   return out;
 }
 
-void Router::share_load(std::uint64_t server) {
-  const auto is_there = [&](const Worker& worker) { return worker.settings.server == server; };
-  if (server == 0 || std::ranges::count_if(workers_, is_there) < 2) return;
-  std::size_t all = 0;
-  std::vector<std::size_t> by_rank;
-  for (const Worker& worker : workers_ | std::views::filter(is_there)) {
-    all += worker.requests;
-    by_rank.resize(std::max(by_rank.size(), worker.ranks.size()));
-    for (std::size_t rank = 0; rank < worker.ranks.size(); ++rank) by_rank[rank] += worker.ranks[rank].requests;
-  }
-  for (Worker& worker : workers_ | std::views::filter(is_there)) {
-    worker.neighbours = all - worker.requests;
-    for (std::size_t rank = 0; rank < worker.ranks.size(); ++rank)
-      worker.ranks[rank].neighbours = by_rank[rank] - worker.ranks[rank].requests;
+// Another model's router may have taken the last place since this one counted.
+bool Router::enter_server(const Choice& choice) {
+  const WorkerSettings& settings = workers_[choice.worker].settings;
+  return settings.server->enter(choice.rank, settings.max_concurrent);
+}
+
+void Router::count_neighbours() {
+  for (WorkerState& worker : workers_) {
+    const ServerLoad& server = *worker.settings.server;
+    const std::size_t before = std::exchange(worker.neighbours, server.requests() - worker.requests);
+    for (std::size_t rank = 0; before + worker.neighbours > 0 && rank < worker.ranks.size(); ++rank)
+      worker.ranks[rank].neighbours = server.requests(rank) - worker.ranks[rank].requests;
   }
 }
 
 void Router::lease_whole(Grant& grant, Seconds now) {
-  Worker& worker = workers_[grant.worker];
+  WorkerState& worker = workers_[grant.worker];
   for (std::size_t index = 0; index < worker.slots.size(); ++index) {
     Slot& slot = worker.slots[index];
-    if (const auto position = unsaved_point(slot.frontier, worker.shape, view(worker.model, now), 1)) {
+    if (const auto position = unsaved_point(slot.frontier, worker.shape, view(now), 1)) {
       slot.phase = Phase::upkeep;
       grant.evicted.push_back({index, slot.frontier, {.save = position}});
     }
@@ -251,7 +234,7 @@ void Router::update(const Grant& grant, const Frontier& frontier, Phase phase) {
 }
 
 void Router::prefilled(const Grant& grant, Seconds now) {
-  Worker& worker = workers_[grant.worker];
+  WorkerState& worker = workers_[grant.worker];
   Rank& rank = worker.ranks[grant.rank];
   rank.workload.prefilled(grant.id, now);
   if (Booking* booking = worker.pinned() ? nullptr : rank.workload.find(grant.id)) {
@@ -262,7 +245,7 @@ void Router::prefilled(const Grant& grant, Seconds now) {
 }
 
 void Router::release(const Grant& grant, Seconds now, bool refused) {
-  Worker& worker = workers_[grant.worker];
+  WorkerState& worker = workers_[grant.worker];
   if (!grant.slot) --worker.unslotted;
   recount(grant.worker);
   Rank& rank = worker.ranks[grant.rank];
@@ -271,7 +254,7 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
   if (booking && booking->estimate.length > 0) {
     --rank.requests;
     --worker.requests;
-    share_load(worker.settings.server);
+    worker.settings.server->leave(grant.rank);
     if (!refused) leave(grant, *booking, now);
   }
   if (grant.slot && grant.slot->plan.restore) catalog_.unpin(grant.slot->plan.restore->key);
@@ -293,18 +276,17 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
   for (std::size_t slot = 0; slot < worker.slots.size() && !refused; ++slot) set_frontier(grant.worker, slot, {});
 }
 
-std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
+std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
   std::vector<Grant> work;
   for (std::size_t w = 0; w < workers_.size(); ++w) {
-    Worker& worker = workers_[w];
+    WorkerState& worker = workers_[w];
     const bool last_call = leaving || worker.draining;
-    const auto is_for_its_model = [&](const Waiter& waiter) { return waiter.request.model == worker.model; };
-    if (!last_call && std::ranges::any_of(queue_, is_for_its_model)) continue;
+    if (!last_call && !queue_.empty()) continue;
     for (std::size_t s = 0; s < worker.slots.size() && worker.up && worker.unslotted == 0; ++s) {
       Slot& slot = worker.slots[s];
       const bool quiet = last_call || now - slot.frontier.used >= policy_.idle;
       if (slot.phase != Phase::idle || (quiet ? slot.idle_saved : slot.had_upkeep)) continue;
-      const auto save = unsaved_point(slot.frontier, worker.shape, view(worker.model, now), quiet ? 1 : policy_.growth);
+      const auto save = unsaved_point(slot.frontier, worker.shape, view(now), quiet ? 1 : policy_.growth);
       slot.had_upkeep = true;
       slot.idle_saved = quiet;
       // One token short is settled enough: only the end of the turn is missing.
@@ -323,8 +305,16 @@ std::vector<Grant> Router::idle_work(Seconds now, bool leaving) {
   return work;
 }
 
+std::optional<Grant> Router::grant_idle_work(RouteRequest request, Seconds now) {
+  request.is_idle_work = true;
+  count_neighbours();
+  std::optional<Choice> choice = queue_.empty() ? preview(request, now) : std::nullopt;
+  if (!choice || choice->wait || !enter_server(*choice)) return std::nullopt;
+  return grant(request, std::move(*choice), now, {});
+}
+
 std::optional<Grant> Router::lease_idle(std::size_t worker, std::size_t slot) {
-  Worker& state = workers_[worker];
+  WorkerState& state = workers_[worker];
   if (state.unslotted > 0 || state.slots[slot].phase != Phase::idle) return std::nullopt;
   state.slots[slot].phase = Phase::upkeep;
   state.slots[slot].had_upkeep = true;

@@ -14,16 +14,15 @@ namespace warmline::router {
 
 using Ticket = std::uint64_t;
 
-// Leases slots to requests, one at a time each, and queues the requests that find none. It does no I/O and reads no
-// clock. Not thread-safe.
+// Leases the slots of one model's workers to requests, one at a time each, and queues the requests that find none. It
+// does no I/O and reads no clock. Not thread-safe.
 class Router {
  public:
-  // `rules` has one entry for each model.
-  Router(std::vector<ResumeRules> rules, SavePolicy policy, Catalog catalog);
+  // The catalog must outlive it.
+  Router(ResumeRules rules, SavePolicy policy, Catalog& catalog) : rules_(rules), policy_(policy), catalog_(catalog) {}
 
-  // Both return an index. The new worker is down until it is started.
-  std::size_t add_model(ResumeRules rules);
-  std::size_t add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings = {});
+  // Returns the worker's index. It is down until it is started.
+  std::size_t add_worker(std::uint64_t id, const WorkerSettings& settings = {});
   // Frees the index of a stopped worker, for which no grant may be out.
   void forget_worker(std::size_t worker);
   // A new engine process answers: all that its slots held is void, and so are the leases on them.
@@ -39,12 +38,14 @@ class Router {
 
   // Whether some worker could take the request, now or later.
   [[nodiscard]] bool can_serve(const RouteRequest& request) const;
-  // Whether some worker of its model has a place free.
+  // Whether some worker has a place free.
   [[nodiscard]] bool has_room(const RouteRequest& request) const;
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request, Seconds now) const;
   Ticket enqueue(RouteRequest request);
   void cancel(Ticket ticket);
+  // For a request that waits for something else than a grant.
+  Ticket new_ticket() { return ++last_ticket_; }
   // Serves the queue, short work first within a bound. A request that no worker can serve any more leaves it without a
   // grant. Call it after each change, and about once a second while requests are queued: one that waits for a busy
   // worker loses patience.
@@ -64,6 +65,9 @@ class Router {
   // What an engine tells of itself. Both ignore a rank that it does not have.
   void observe_load(CacheId cache, const LoadReport& report);
   void observe_event(CacheId cache, const KvEvent& event);
+  void observe_shared_load(std::size_t worker, SharedLoad load) { workers_[worker].shared = load; }
+  // Takes in how many requests other models have on the workers' servers.
+  void count_neighbours();
   // The worker can hand over no prefill after all.
   void stop_splitting(std::size_t worker) { workers_[worker].shape.splits = false; }
   // The worker has saved or restored a snapshot.
@@ -74,14 +78,13 @@ class Router {
 
   // Leases the idle slots that have something to settle or save. With `leaving`, and on a draining worker, every
   // unsaved frontier is due.
-  std::vector<Grant> idle_work(Seconds now, bool leaving);
+  std::vector<Grant> upkeep(Seconds now, bool leaving);
+  // Grants idle work a place at once or not at all, since it yields to every request in the queue.
+  std::optional<Grant> grant_idle_work(RouteRequest request, Seconds now);
   // Leases one slot for upkeep, if it is idle.
   std::optional<Grant> lease_idle(std::size_t worker, std::size_t slot);
 
-  [[nodiscard]] const std::vector<Worker>& workers() const { return workers_; }
-  [[nodiscard]] const ResumeRules& rules(std::size_t model) const { return rules_[model]; }
-  [[nodiscard]] Catalog& catalog() { return catalog_; }
-  [[nodiscard]] const Catalog& catalog() const { return catalog_; }
+  [[nodiscard]] const std::vector<WorkerState>& workers() const { return workers_; }
   [[nodiscard]] const CacheModel& caches() const { return caches_; }
   // The queued requests that wait for room in a cache.
   [[nodiscard]] std::size_t held() const;
@@ -100,7 +103,7 @@ class Router {
     std::size_t yielded = 0;  // turns that went to a higher priority since its tenant's last
   };
 
-  [[nodiscard]] FleetView view(std::size_t model, Seconds now) const;
+  [[nodiscard]] FleetView view(Seconds now) const;
   [[nodiscard]] std::optional<StateId> handover(const RouteRequest& request) const;
   void rank_queue(Seconds now);
   [[nodiscard]] bool keeps_waiting(const Waiter& waiter, Seconds now) const;
@@ -112,27 +115,27 @@ class Router {
   void take_turns();
   void order_by_priority();
   void note_yielding(const RouteRequest& granted);
-  void share_load(std::uint64_t server);
+  [[nodiscard]] bool enter_server(const Choice& choice);
   void lease_whole(Grant& grant, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);
   void drop_slots(std::size_t worker);
   void recount(std::size_t worker) { workers_[worker].tally = count_slots(workers_[worker]); }
   void note_arrival(const RouteRequest& request, Seconds now);
-  void share_speeds(const Worker& measured);
+  void share_speeds(const WorkerState& measured);
 
-  std::vector<ResumeRules> rules_;
+  ResumeRules rules_;
   SavePolicy policy_;
-  Catalog catalog_;
-  std::vector<Worker> workers_;
+  Catalog& catalog_;
+  std::vector<WorkerState> workers_;
   std::vector<std::size_t> free_indices_;
   PrefixTree frontiers_;
   CacheModel caches_;
   CostTerms terms_;
-  std::vector<Arrivals> arrivals_;  // by model
+  Arrivals arrivals_;
   std::list<Waiter> queue_;
   Ticket last_ticket_ = 0;
   std::uint64_t grants_ = 0;
-  std::vector<double> turns_;  // by model: the `next_turn` of the worker that last took a new conversation
+  double latest_turn_ = 0;  // the `next_turn` of the worker that last took a new conversation
   std::unordered_map<std::uint64_t, std::uint64_t> last_grants_;  // by tenant
 };
 

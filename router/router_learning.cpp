@@ -24,7 +24,7 @@ std::optional<Timed> timed_prefill(const Grant& grant, const Booking& booking, c
 }  // namespace
 
 void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
-  Worker& worker = workers_[grant.worker];
+  WorkerState& worker = workers_[grant.worker];
   Rank& rank = worker.ranks[grant.rank];
   Booking* booking = rank.workload.find(grant.id);
   if (booking == nullptr || grant.epoch != worker.epoch) return;
@@ -42,8 +42,7 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
   }
   share_speeds(worker);
   if (seen.prompt_tokens && visit.guessed_tokens >= least_scaled_prompt) {
-    arrivals_[worker.model].token_scale.add(static_cast<double>(*seen.prompt_tokens),
-                                            static_cast<double>(visit.guessed_tokens));
+    arrivals_.token_scale.add(static_cast<double>(*seen.prompt_tokens), static_cast<double>(visit.guessed_tokens));
   }
   if (seen.prompt_tokens && !grant.slot) {
     const std::size_t all = *seen.prompt_tokens + seen.completion_tokens.value_or(0);
@@ -80,18 +79,18 @@ Visit Router::visit(const RouteRequest& request, const Choice& choice, Seconds a
   out.left_tokens = rested->entry.tokens;
   out.depth = choice.estimate.shared + rank.pinned_tokens() + rested->newer_tokens + out.left_tokens;
   out.pause = std::max(arrived - rested->entry.ended, Seconds{});
-  arrivals_[request.model].pause.add(std::min(*out.pause, long_pause).count());
+  arrivals_.pause.add(std::min(*out.pause, long_pause).count());
   rank.resting.wake(request.conversation);
   return out;
 }
 
 void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
-  Worker& worker = workers_[grant.worker];
+  WorkerState& worker = workers_[grant.worker];
   const Seconds reply = std::max(now - booking.ready, Seconds{});
   worker.speeds.reply.add(reply.count());
   if (worker.pinned() || grant.epoch != worker.epoch) return;
   const Visit& visit = booking.visit;
-  const Arrivals& arrivals = arrivals_[worker.model];
+  const Arrivals& arrivals = arrivals_;
   const double chance = visit.pause ? std::max(arrivals.continuing(), returner_chance) : arrivals.continuing();
   const Seconds usual(arrivals.pause.value());
   worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, visit.pause.value_or(usual), reply,
@@ -99,12 +98,12 @@ void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
 }
 
 void Router::observe_load(CacheId cache, const LoadReport& report) {
-  Worker& worker = workers_[cache.worker];
+  WorkerState& worker = workers_[cache.worker];
   if (cache.rank < worker.shape.ranks) worker.ranks[cache.rank].hear(report);
 }
 
 void Router::observe_event(CacheId cache, const KvEvent& event) {
-  Worker& worker = workers_[cache.worker];
+  WorkerState& worker = workers_[cache.worker];
   if (cache.rank >= worker.shape.ranks) return;
   caches_.apply(cache, event);
   if (event.kind != KvEvent::Kind::cleared) return;
@@ -123,13 +122,13 @@ void Router::note_arrival(const RouteRequest& request, Seconds now) {
     const Ending ending = settling ? Ending::of(slot.frontier, now) : slot.ending;
     return now - ending.time < Arrivals::moment && ending.precedes(request.prompt);
   };
-  arrivals_[request.model].arrived(request.continues, home != nullptr && std::ranges::any_of(home->slots, just_ended));
+  arrivals_.arrived(request.continues, home != nullptr && std::ranges::any_of(home->slots, just_ended));
 }
 
 // A worker that has not been measured would otherwise look far better or worse than its siblings.
-void Router::share_speeds(const Worker& measured) {
-  for (Worker& worker : workers_) {
-    if (worker.model != measured.model || &worker == &measured) continue;
+void Router::share_speeds(const WorkerState& measured) {
+  for (WorkerState& worker : workers_) {
+    if (&worker == &measured) continue;
     worker.speeds.prefill.guess(measured.speeds.prefill);
     worker.speeds.file.guess(measured.speeds.file.value());
     worker.speeds.reply.guess(measured.speeds.reply.value());

@@ -8,10 +8,12 @@ from pathlib import Path
 
 # Each may include those before it.
 FOLDERS = ("base", "transcript", "config", "telemetry", "router", "workers", "proxy", "tools")
-PROXY_FOLDERS = ("http", "report", "access", "models", "cluster", "turn", "handover", "api", "admin", "")
+PROXY_FOLDERS = ("http", "report", "access", "models", "replicas", "request", "hosts", "turn", "api", "admin", "")
 # Any other folder of workers/ is an engine's, and only the list of engines may look into it.
-SHARED_BY_ENGINES = ("", "install", "launch", "snapshots")
+SHARED_BY_ENGINES = ("", "calls", "install", "launch", "snapshots")
 ENGINE_LIST = Path("workers/engine_kinds.cpp")
+# A host is warmline too, so proxy/ shares these with its folder.
+HOST_PROTOCOL = {Path("workers/host") / name for name in ("protocol.hpp", "handover.hpp", "conversation_copy.hpp")}
 MAX_FILES = 32
 
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
@@ -34,7 +36,8 @@ def objection(source: Path, header: Path) -> str | None:
         if PROXY_FOLDERS.index(other_inner) > PROXY_FOLDERS.index(inner):
             return f"proxy/{inner}/ must not depend on proxy/{other_inner}"
     is_foreign = (folder, inner) != (other, other_inner) and source != ENGINE_LIST
-    if other == "workers" and other_inner not in SHARED_BY_ENGINES and is_foreign:
+    is_shared = other_inner in SHARED_BY_ENGINES or (folder == "proxy" and header in HOST_PROTOCOL)
+    if other == "workers" and is_foreign and not is_shared:
         return f"workers/{other_inner}/ is reached only through workers/engine.hpp"
     return None
 

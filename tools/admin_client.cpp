@@ -27,11 +27,12 @@ AdminClient::Target AdminClient::target_of(const AdminOptions& options) {
   if (address.host == "::") address.host = "::1";
   const std::string token =
       settings.admin_token.empty() ? config::process_env("WARMLINE_ADMIN_TOKEN").value_or("") : settings.admin_token;
-  return {config::Url{address}.text(), token};
+  return {config::Url{address}, token};
 }
 
 AdminClient::AdminClient(const AdminOptions& options) : AdminClient(target_of(options)) {}
-AdminClient::AdminClient(const Target& target) : url_(target.url), http_(target.url, target.token, connect_timeout) {}
+AdminClient::AdminClient(const Target& target)
+    : url_(target.url.text()), http_(workers::Peer(target.url, target.token), connect_timeout) {}
 
 std::string AdminClient::call(std::string_view method, std::string_view path, std::string_view json) const {
   workers::HttpReply reply;

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 
 namespace warmline::cli {
 
@@ -24,7 +24,7 @@ class AdminClient {
 
  private:
   struct Target {
-    std::string url;
+    config::Url url;
     std::string token;
   };
   static Target target_of(const AdminOptions& options);

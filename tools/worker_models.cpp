@@ -5,7 +5,7 @@
 #include <map>
 
 #include "transcript/json/outline.hpp"
-#include "workers/route_reader.hpp"
+#include "workers/calls/route_reader.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -23,9 +23,9 @@ bool is_usable_name(std::string_view name) {
 
 std::vector<ListedModel> ask_for_models(const config::Url& url) {
   try {
-    const workers::HttpClient http(url.text(), "", list_timeout);
+    const workers::HttpClient http(workers::Peer(url), list_timeout);
     return parse_model_list(workers::body_of(http.get(workers::models_route, {list_timeout}), workers::models_route));
-  } catch (const Error&) {
+  } catch (const std::runtime_error&) {
     return {};
   }
 }
@@ -93,7 +93,7 @@ void WorkerModels::offer(config::Config& config) const {
     return std::ranges::find_if(models, [&](const config::Model& model) { return model.answers_to(name); });
   };
   for (const Listing& listing : listings_) {
-    const config::Worker worker{.url = listing.url};
+    const config::WorkerConfig worker{.url = listing.url};
     if (listing.models.empty() && has_default) models.front().workers.push_back(worker);
     for (const ListedModel& listed : listing.models) {
       if (model_named(listed.name) == models.end()) models.push_back({.name = listed.name});

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/http/message.hpp"
 #include "config/config.hpp"
 #include "router/fleet.hpp"
 #include "router/history/history.hpp"
@@ -37,7 +38,7 @@ struct Caller {
   FrontKeys front_keys;
   const config::Tenant* key = nullptr;  // the entry of its API key, which lives as long as the process
   config::Priority priority = config::Priority::normal;
-  std::vector<std::pair<std::string_view, std::string>> trace_headers;  // for every worker that serves it
+  http::Fields trace_headers;  // for every worker that serves it
 
   [[nodiscard]] bool may_use(const config::Model& model) const { return key == nullptr || key->may_use(model); }
 };
@@ -100,17 +101,16 @@ struct Composition {
   [[nodiscard]] virtual std::size_t size_bytes() const = 0;
 };
 
-// A conversation, ready to be routed.
-struct Prompt {
+// A conversation with all that the router and a session need to know of it.
+struct Submission {
   std::shared_ptr<Conversation> conversation;
   router::RouteRequest route;
   std::shared_ptr<const Composition> composition;  // if an engine knows its tokens
   std::shared_ptr<const Engine> prefiller;         // if its turn is split
   bool renders_plainly = false;                    // its splice was refused
   bool dropped_hidden_text = false;
-  bool home_is_lost = false;            // the engine that gave its last reply is down, or has restarted
-  std::optional<router::Reason> moved;  // why replicas send it to another worker than before
-  FrontKeys front_keys;                 // for a host
+  bool home_is_lost = false;  // the engine that gave its last reply is down, or has restarted
+  FrontKeys front_keys;       // for a host
 };
 
 }  // namespace warmline::workers

@@ -8,7 +8,7 @@
 
 #include "router/queue/scheduler.hpp"
 #include "telemetry/log.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 #include "workers/launch/supervisor.hpp"
 #include "workers/model_settings.hpp"
 #include "workers/server.hpp"
@@ -30,12 +30,15 @@ struct Launched {
 // One worker's address and its place in the scheduler, which outlast the processes of its engine. Thread-safe.
 class Endpoint {
  public:
-  // It is down until an engine starts.
-  Endpoint(router::Scheduler& scheduler, std::uint64_t lasting_id, std::string label,
-           std::shared_ptr<const ModelSettings> its_model, std::size_t model_index, config::Worker settings,
-           Launched origin, std::shared_ptr<Server> its_server);
+  // It is down until an engine starts. Throws Error (409) if a model of the same name has a worker on that server, and
+  // std::runtime_error if its certificates cannot be loaded.
+  Endpoint(std::shared_ptr<router::Scheduler> its_scheduler, std::uint64_t lasting_id, std::string label,
+           std::shared_ptr<const ModelSettings> its_model, config::WorkerConfig settings, Launched origin,
+           std::shared_ptr<Server> its_server);
 
-  [[nodiscard]] HttpClient http(const config::Timeouts& timeouts) const;
+  [[nodiscard]] HttpClient http(const config::Timeouts& timeouts) const {
+    return {peer, timeouts.worker_connect, &outages};
+  }
   // The name that the config gives the model on this worker.
   [[nodiscard]] const std::string& model_name() const {
     return config.model.empty() ? model->listed_name() : config.model;
@@ -63,14 +66,17 @@ class Endpoint {
   void retire();
 
   const std::uint64_t id;  // stays the same over restarts of the proxy
-  const std::size_t index;
   const std::string name;
   const std::shared_ptr<const ModelSettings> model;
-  const config::Worker config;
+  const config::WorkerConfig config;
   const Launched launched;
   const std::shared_ptr<Server> server;
-  // Rises while its engine hangs, which ends the calls that wait for a first answer from it.
-  std::atomic<std::uint64_t> stalls = 0;
+  const Peer peer;
+  const std::shared_ptr<router::Scheduler> scheduler;
+  const std::size_t index;  // in that scheduler
+  // Rises when it is found down and others can take over, which ends the calls that wait for a first answer from it.
+  std::atomic<std::uint64_t> outages = 0;
+  Gate calls{16};  // that take no slot, such as those to describe a prompt
   std::array<std::atomic<std::uint64_t>, kv_event_names.size()> kv_events{};  // that were followed, by kind
 
  private:
@@ -80,12 +86,12 @@ class Endpoint {
     if (!retired_) change();
   }
 
-  router::Scheduler& scheduler_;
-  std::mutex mutex_;
+  [[nodiscard]] std::size_t enlist() const;
+
+  mutable std::mutex mutex_;
   std::atomic<bool> up_ = false;
   std::uint64_t starts_ = 0;
   bool retired_ = false;
-  mutable std::mutex notes_mutex_;
   std::string trouble_;
   std::string waking_route_;
 };

@@ -1,7 +1,5 @@
 #include "workers/engine.hpp"
 
-#include <thread>
-
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
 
@@ -11,6 +9,13 @@ std::optional<std::string> Services::with_own_ids(const Request& request, const 
   const Key own = partition(request).key;
   if (!own || !has_media_ids(request.body)) return std::nullopt;
   return with_own_media_ids(body.str(), replicas.salter, own);
+}
+
+void Engine::start_worker(router::WorkerShape shape, Key instance, std::vector<router::Frontier> frontiers) {
+  shape.context = profile_.context;
+  shape.prefills_ahead = profile_.preparation >= Preparation::described;
+  shape.place = place_;
+  start_ = endpoint->start(shape, instance, std::move(frontiers));
 }
 
 std::string Engine::pass(const Request& request, const Cancelled& cancelled) const {
@@ -38,7 +43,7 @@ void wake(const Services& services, const Endpoint& endpoint, const Cancelled& c
   constexpr int most_tries = 5;
   HttpReply reply;
   for (int tries = 0; tries < most_tries && (tries == 0 || reply.status == 500); ++tries) {
-    std::this_thread::sleep_for(tries * std::chrono::milliseconds(200));
+    pause(tries * std::chrono::milliseconds(200));
     reply = endpoint.http(timeouts).get(endpoint.waking_route(), {timeouts.queue, cancelled});
   }
   if (reply.status == 200) return;

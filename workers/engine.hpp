@@ -3,15 +3,14 @@
 #include <functional>
 #include <memory>
 
-#include "base/pool.hpp"
-#include "router/rendezvous.hpp"
+#include "base/waits.hpp"
 #include "router/store/valkey.hpp"
 #include "transcript/keys/option_rules.hpp"
+#include "workers/calls/route_reader.hpp"
 #include "workers/endpoint.hpp"
 #include "workers/engine_names.hpp"
 #include "workers/model_names.hpp"
 #include "workers/partition.hpp"
-#include "workers/route_reader.hpp"
 #include "workers/session.hpp"
 #include "workers/snapshots/identities.hpp"
 #include "workers/snapshots/manager.hpp"
@@ -25,6 +24,7 @@ namespace warmline::workers {
 struct Replicas {
   const Hasher& hasher;
   const Hasher& salter;  // replicas give a tenant the same salt, or none would find what a worker has for another
+  Key owner;             // what its hosts know it and its replicas by
   std::string_view id;
   router::Valkey* valkey = nullptr;
 };
@@ -34,7 +34,6 @@ struct Services {
   const Settings& settings;
   const Hasher& hasher;
   Metrics& metrics;
-  router::Scheduler& scheduler;
   router::FleetStore& store;
   SnapshotManager& snapshots;
   Identities& identities;
@@ -57,6 +56,15 @@ struct Services {
   [[nodiscard]] CallOptions for_probe() const { return in_background(std::chrono::minutes(2)); }
 };
 
+// How far a request has to be worked out before an engine can serve it well. Each stage includes those before it, and
+// a model's requests go as far as its most demanding worker asks.
+enum class Preparation : std::uint8_t {
+  translated,  // as a chat request. The engine restores a history's first spellings by itself
+  keyed,       // with its first spellings, and known by its keys
+  described,   // with what the engine can tell of its prompt, which is served without that too
+  tokenized,   // with its exact tokens and the bytes of its media. Without them, no cached state can be trusted
+};
+
 // What a probe found that an engine can do.
 struct Profile {
   std::string engine;
@@ -68,35 +76,24 @@ struct Profile {
   std::string lasting_name;  // by which replicas know it, if not by its address
   std::string template_id;   // equal where the same request gives the same tokens
   OptionRules options;
-  bool composes = false;          // it knows a prompt's tokens before the prompt is sent
-  bool tokenizes = false;         // it can tell them, but serves a prompt without
-  bool keys_transcripts = false;  // it repairs histories itself, and wants them as they came
+  Preparation preparation = Preparation::keyed;
   bool pages = false;             // it shortens long prompts by itself
   bool continues_answers = true;  // it may be served a reply as that was sampled,
   bool continues_calls = true;    // in conversations with tools too
-  bool has_snapshots = false;
-  bool answers_while_busy = false;  // so one that fails its checks hangs
-  std::string kind;                 // of its model, as in ModelFacts
-  Key identity;                     // of its snapshots
-  bool hands_over = false;          // it is a host that can give its conversations to another, and take some
+  std::string kind;               // of its model, as in ModelFacts
+  Key identity;                   // of its snapshots; none if it gets none
+  bool hands_over = false;        // it is a host that can give its conversations to another, and take some
 };
 
 enum class Status : std::uint8_t {
   serving,
   unavailable,  // it answers, but takes no requests
+  stalled,      // it answers, but gets nowhere with its requests
   replaced,     // another process answers
   outdated,     // it can do more than it was found to, and is to be probed again when it is idle
 };
 
-// The requests that an engine has from others, and how many it takes in all.
-struct SharedLoad {
-  std::size_t foreign = 0;
-  std::size_t capacity = router::assumed_capacity;
-};
-
-using Cancelled = std::function<bool()>;
-
-// One process of a worker's engine, as it was probed. Calls that ask the engine block, and throw Error. Thread-safe.
+// One process of a worker's engine, as it was probed. Calls that ask the engine wait, and throw Error. Thread-safe.
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(const Engine&) = delete;
@@ -106,14 +103,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] const Profile& profile() const { return profile_; }
   // A short form of the profile's `process`, which stays over restarts of the proxy.
   [[nodiscard]] std::uint32_t process() const { return process_; }
+  // Its name among replicas. A host keeps it when its address changes.
+  [[nodiscard]] std::uint64_t place() const { return place_; }
   // What an operator would want to change, and how: sentences, each after a space.
   [[nodiscard]] virtual std::string shortcomings() const = 0;
 
   // Puts its worker into service.
-  virtual void start() { endpoint->start({.context = profile_.context, .is_fleet = profile_.keys_transcripts}); }
+  virtual void start() = 0;
   // One call at a time.
   [[nodiscard]] virtual Status check() = 0;
-  [[nodiscard]] virtual SharedLoad shared_load() const { return {}; }
   // Equal on any host whose engine can restore its snapshots. Empty if none is known to; nothing while its weights are
   // being hashed.
   [[nodiscard]] virtual std::optional<std::string> portable_identity() const { return ""; }
@@ -122,12 +120,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // The prompt with its tokens, or nothing if this engine cannot tell them. No worker takes more than `max_tokens`,
   // unless that is 0.
-  [[nodiscard]] virtual std::optional<Prompt> describe(const Prompt& /*estimated*/, std::size_t /*max_tokens*/,
-                                                       const Cancelled& /*cancelled*/) const {
+  [[nodiscard]] virtual std::optional<Submission> describe(const Submission& /*estimated*/, std::size_t /*max_tokens*/,
+                                                           const Cancelled& /*cancelled*/) const {
     return std::nullopt;
   }
   // It does no I/O. Throws Error if the prompt was described for another engine.
-  [[nodiscard]] virtual std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const = 0;
   // Both give nothing if only an estimate can be had. Text is escaped.
   [[nodiscard]] virtual std::optional<std::size_t> count_tokens(const Conversation& /*conversation*/,
                                                                 const Cancelled& /*cancelled*/) const {
@@ -143,9 +141,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   // A host that is shutting down, and waits for its conversations to be taken.
   [[nodiscard]] virtual bool is_leaving() const { return false; }
-  // For one that composes or tokenizes: prefills a prompt that no client has asked for yet. One with slots needs only
+  // For one that describes prompts: prefills a prompt that no client has asked for yet. One with slots needs only
   // its tokens. Returns how many tokens it may have prefilled.
-  virtual std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& /*prompt*/,
+  virtual std::size_t prefill_ahead(const router::SharedLease& lease, const Submission& /*submission*/,
                                     const std::string& /*tenant*/, const Cancelled& /*cancelled*/) const {
     lease->untouched = true;
     return 0;
@@ -163,7 +161,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
       : services(shared),
         endpoint(std::move(worker)),
         profile_(std::move(probed)),
-        process_(static_cast<std::uint32_t>(shared.hasher(profile_.process).low)) {}
+        process_(static_cast<std::uint32_t>(shared.hasher(profile_.process).low)),
+        place_(shared.replicas.hasher(profile_.lasting_name.empty() ? endpoint->name : profile_.lasting_name).low) {}
+
+  // As Endpoint::start, with what the profile says of its shape.
+  void start_worker(router::WorkerShape shape, Key instance = {}, std::vector<router::Frontier> frontiers = {});
+  // Runs `tell` unless another process has started since, or the worker has left. False if so.
+  bool report(const std::function<void(router::Scheduler&)>& tell) const { return endpoint->report(start_, tell); }
 
   // A health check's GET. Workers that share a server share its answers.
   [[nodiscard]] HttpReply ask_server(const HttpClient& http, std::string_view route) const;
@@ -171,6 +175,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
  private:
   Profile profile_;
   std::uint32_t process_;
+  std::uint64_t place_;
+  std::atomic<std::uint64_t> start_ = 0;
 };
 
 // One way of driving engines.

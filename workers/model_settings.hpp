@@ -1,8 +1,8 @@
 #pragma once
 
 #include <any>
-#include <mutex>
 
+#include "base/waits.hpp"
 #include "config/reloadable.hpp"
 #include "router/slots/resume_rules.hpp"
 #include "transcript/keys/drift_rules.hpp"
@@ -26,7 +26,7 @@ class ProbeMemo {
   template <typename Probe>
   auto recall(const std::string& key, Probe probe) {
     if (key.empty()) return probe();
-    const std::scoped_lock lock(mutex_);
+    const Gate::Pass alone = gate_.enter();
     if (key != key_) {
       found_ = probe();
       key_ = key;
@@ -35,7 +35,7 @@ class ProbeMemo {
   }
 
  private:
-  std::mutex mutex_;
+  Gate gate_;
   std::string key_;
   std::any found_;
 };

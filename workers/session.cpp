@@ -5,16 +5,16 @@
 
 namespace warmline::workers {
 
-Session::Session(router::SharedLease granted, Prompt described, const Endpoint& worker)
+Session::Session(router::SharedLease granted, Submission described, const Endpoint& worker)
     : lease(std::move(granted)),
-      prompt(std::move(described)),
+      submission(std::move(described)),
       forecast{.source = lease->grant.source, .predicted = lease->grant.cached.value_or(0), .exact = false},
       client_streams(asked().streams),
       wants_several_(asked().wants_several) {
   lease->untouched = true;  // until something is sent
-  forecast.prompt = prompt.route.counted_length().value_or(0);
+  forecast.prompt = submission.route.counted_length().value_or(0);
   forecast.wants_live = worker.model->tuning->continuation == config::Continuation::live;
-  const std::optional<router::History>& history = prompt.conversation->history;
+  const std::optional<router::History>& history = submission.conversation->history;
   if (!history) return;
   forecast.departure = history->departure();
   forecast.cut_reply_end = history->cut_reply_end();
@@ -28,9 +28,9 @@ Session::Session(router::SharedLease granted, Prompt described, const Endpoint& 
   forecast.expected = reply.record->tokens;
   if (forecast.source == router::Source::live && !lease->grant.cached) forecast.predicted = forecast.expected;
   const bool at_home = reply.record->worker == worker.id && !lease->grant.slot;
-  forecast.shortfall = lease->grant.loss.value_or(prompt.home_is_lost && !at_home ? router::Reason::worker_lost
-                                                                                  : router::Reason::evicted);
-  if (prompt.dropped_hidden_text) forecast.failure = router::Reason::context_full;
+  forecast.shortfall = lease->grant.loss.value_or(submission.home_is_lost && !at_home ? router::Reason::worker_lost
+                                                                                      : router::Reason::evicted);
+  if (submission.dropped_hidden_text) forecast.failure = router::Reason::context_full;
 }
 
 std::optional<std::size_t> Session::slot() const {
@@ -56,7 +56,7 @@ void Session::refused(int status) {
 bool Session::first_output() {
   if (!client_streams) return false;  // an unstreamed reply does not show when its prefill ended
   lease->prefilled();
-  prompt = {};
+  submission = {};
   return true;
 }
 

@@ -18,7 +18,7 @@ namespace warmline::workers {
 struct WorkerRequest {
   Rope body;
   bool streams = false;  // whatever the client asked for
-  std::vector<std::pair<std::string_view, std::string>> headers;
+  http::Fields headers;
   bool echoes_ids = false;                   // the reply has token ids that the client did not ask for
   std::optional<config::Duration> patience;  // for the first output, if that is void when it comes later
   std::string_view whole_form;               // an unstreamed reply to the same request, if this one has to be streamed
@@ -37,9 +37,6 @@ struct Outcome {
   std::optional<std::string> paging;    // what the worker did of it, if it tells
 };
 
-// Gives the value of a response's header, by its name in lower case.
-using ResponseHeaders = std::function<std::string_view(std::string_view name)>;
-
 // One attempt on one worker. Its calls come in the order below, one at a time, and only those that block do I/O. As it
 // stands here, it suits an engine that manages its own cache.
 class Session {
@@ -50,13 +47,13 @@ class Session {
 
   [[nodiscard]] virtual bool needs_preparing() const { return false; }
   // Saves, restores and marks. Blocks, and throws Error.
-  virtual void prepare(const std::function<bool()>& /*cancelled*/) {}
+  virtual void prepare(const Cancelled& /*cancelled*/) {}
   // From here on, the worker counts as holding the prompt, unless it refuses.
   [[nodiscard]] WorkerRequest request() {
     lease->untouched = false;
     return write_request();
   }
-  virtual void hear(const ResponseHeaders& /*headers*/) {}
+  virtual void hear(const http::Head& /*head*/) {}
   [[nodiscard]] virtual std::optional<std::size_t> told_prompt_tokens() const { return std::nullopt; }
   // Of the prefills that `prepare` ordered, and the most cached tokens that the client may be told of.
   [[nodiscard]] virtual Usage earlier_usage() const {
@@ -85,15 +82,15 @@ class Session {
   [[nodiscard]] std::size_t rank() const { return lease->grant.rank; }
 
  protected:
-  Session(router::SharedLease granted, Prompt described, const Endpoint& worker);
+  Session(router::SharedLease granted, Submission described, const Endpoint& worker);
 
   [[nodiscard]] virtual WorkerRequest write_request() = 0;
   // What every engine needs: its name for the model, and a stream with its counts if `streams`.
   [[nodiscard]] BodyEdits common_edits(std::string_view model, bool streams) const;
-  [[nodiscard]] const Request& asked() const { return *prompt.conversation->request; }
+  [[nodiscard]] const Request& asked() const { return *submission.conversation->request; }
 
   router::SharedLease lease;
-  Prompt prompt;
+  Submission submission;
   router::Forecast forecast;
   std::optional<std::size_t> reused_first;  // by a prefill that warmline ordered for this turn
   double ordered_s = 0;                     // that those prefills took

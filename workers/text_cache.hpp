@@ -1,10 +1,10 @@
 #pragma once
 
-#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <set>
 
+#include "base/waits.hpp"
 #include "transcript/keys/key.hpp"
 #include "transcript/keys/recent_values.hpp"
 #include "transcript/replay_habit.hpp"
@@ -67,7 +67,7 @@ class TextCache {
 
  private:
   std::mutex mutex_;
-  std::condition_variable fulfilled_;
+  Condition fulfilled_;
   std::multiset<Key> promised_;
 };
 

@@ -27,6 +27,10 @@ struct Head {
 class Fields {
  public:
   Fields& add(std::string_view name, std::string_view value);
+  Fields& add(const Fields& more) {
+    lines_ += more.lines_;
+    return *this;
+  }
   [[nodiscard]] const std::string& lines() const { return lines_; }
 
  private:

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <cstddef>
 
-#include "base/pool.hpp"
 #include "base/time.hpp"
+#include "base/waits.hpp"
 
 namespace warmline::proxy {
 
@@ -32,7 +32,7 @@ class Quota {
  public:
   Places open;           // requests under way
   Places token_waiters;  // of those, the ones that wait for tokens
-  Lane fetches;          // of linked media
+  Gate fetches{16};      // of linked media
 
   // A token bucket, kept as the time at which it is full again. Returns the wait for a token, or zero if it took one.
   [[nodiscard]] Seconds take(std::size_t per_minute, std::size_t burst, Seconds now) {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "proxy/cluster/shared_responses.hpp"
+#include "proxy/hosts/mover.hpp"
+#include "proxy/replicas/shared_responses.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
@@ -31,17 +31,18 @@ struct Holding {
 // Clears the selected slots in their engines, each as soon as it is idle.
 class SlotPurge {
  public:
-  SlotPurge(router::Scheduler& scheduler, const Selection& selection) : scheduler_(scheduler), selection_(selection) {}
+  explicit SlotPurge(const Selection& selection) : selection_(selection) {}
 
-  void run(const Fleet& fleet, const Pool& pool, const Mover& mover) {
+  void run(const Fleet& fleet, const Pool& pool) {
     std::vector<std::pair<SharedWorker, std::size_t>> pending;
     for (const SharedWorker& worker : fleet.workers()) {
       if (selection_.model && *selection_.model != worker->endpoint->model->config.name) continue;
-      const std::size_t slots = scheduler_.worker(worker->endpoint->index).slots.size();
-      if (slots == 0 && !mover.purge(*worker, selection_)) out_of_reach.insert(worker->name());
+      const std::size_t slots = worker->state().slots.size();
+      if (slots == 0 && !Mover::purge(*worker, selection_, [&] { return pool.is_stopping(); }))
+        out_of_reach.insert(worker->name());
       for (std::size_t slot = 0; slot < slots; ++slot) pending.emplace_back(worker, slot);
     }
-    for (const Stopwatch watch;; std::this_thread::sleep_for(busy_slot_poll)) {
+    for (const Stopwatch watch;; pause(busy_slot_poll)) {
       std::erase_if(pending, [&](const auto& place) { return try_slot(*place.first, place.second); });
       if (pending.empty() || watch.seconds() > busy_slot_wait_s || pool.is_stopping()) break;
     }
@@ -64,7 +65,8 @@ class SlotPurge {
   // False if it has to be tried again.
   bool try_slot(const Worker& worker, std::size_t slot) {
     const auto wanted = [&](const router::Slot& state) { return selects(worker, state); };
-    const std::optional<router::SharedLease> leased = scheduler_.lease_slot(worker.endpoint->index, slot, wanted);
+    const std::optional<router::SharedLease> leased =
+        worker.endpoint->scheduler->lease_slot(worker.index(), slot, wanted);
     if (!leased || !*leased) return !leased;
     router::Lease& lease = **leased;
     const router::Frontier held = std::exchange(lease.grant.slot->frontier, {});
@@ -88,7 +90,6 @@ class SlotPurge {
     }
   }
 
-  router::Scheduler& scheduler_;
   const Selection& selection_;
 };
 
@@ -104,7 +105,7 @@ std::string CacheRoutes::list(const Selection& selection) const {
   index.visit(selection, [&](std::string_view tenant, std::string_view model, Seconds used) {
     ++holding(tenant, model, used).records;
   });
-  for (const router::Snapshot& snapshot : scheduler.snapshots()) {
+  for (const router::Snapshot& snapshot : catalog.list()) {
     if (!selection.matches(snapshot.tenant, snapshot.model, snapshot.used)) continue;
     Holding& found = holding(snapshot.tenant, snapshot.model, snapshot.used);
     ++found.snapshots;
@@ -112,7 +113,7 @@ std::string CacheRoutes::list(const Selection& selection) const {
   }
   for (const SharedWorker& worker : fleet.workers()) {
     const std::string& model = worker->endpoint->model->config.name;
-    for (const router::Slot& slot : scheduler.worker(worker->endpoint->index).slots) {
+    for (const router::Slot& slot : worker->state().slots) {
       const router::Frontier& frontier = slot.frontier;
       if (frontier.size() > 0 && selection.matches(frontier.tenant, model, frontier.used))
         ++holding(frontier.tenant, model, frontier.used).slots;
@@ -134,8 +135,8 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   const std::uint64_t errors = database.errors();
   stop_moves(selection);
   // Slots go first, or idle work would save them again.
-  SlotPurge slots(scheduler, selection);
-  slots.run(fleet, pool, mover);
+  SlotPurge slots(selection);
+  slots.run(fleet, pool);
   const auto stopping = [this] { return pool.is_stopping(); };
   json::Object out;
   out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
@@ -145,8 +146,9 @@ std::string CacheRoutes::purge(const Selection& selection) const {
     out.number("shared_responses", purge_shared_responses(*cluster.responses, selection, config.index.ttl, stopping));
   forget_texts();
   workers::erase_logs(workers::log_dir_of(config), selection.model);  // a log knows neither tenants nor ages
-  scheduler.rewrite_frontiers();
-  database.compact();  // until then, deleted values stay in its files
+  store.erase_frontiers();
+  for (const SharedModel& model : fleet.all_models()) model->scheduler->rewrite_frontiers();
+  on_own_thread([this] { database.compact(); });  // until then, deleted values stay in its files
   if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proxy/cluster/mover.hpp"
 #include "proxy/models/fleet.hpp"
+#include "proxy/replicas/cluster.hpp"
 #include "router/store/view_store.hpp"
 
 namespace warmline::proxy {
@@ -14,14 +14,14 @@ struct CacheRoutes {
   [[nodiscard]] std::string purge(const router::Selection& selection) const;
 
   const Fleet& fleet;
-  router::Scheduler& scheduler;
+  const router::Catalog& catalog;
+  router::FleetStore& store;
   workers::SnapshotManager& snapshots;
   router::Database& database;
   router::Index& index;
   router::ViewStore& views;
   const Cluster& cluster;
   const Pool& pool;
-  const Mover& mover;
   const config::Config& config;
   std::function<void(const router::Selection&)> stop_moves;  // and prefills, which would bring something back
   std::function<void()> forget_texts;  // those in memory, which know no tenant and are rebuilt as turns need them

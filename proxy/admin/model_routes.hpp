@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/models/loader.hpp"
+#include "proxy/models/fleet.hpp"
 #include "proxy/report/savings.hpp"
 
 namespace warmline::proxy {
@@ -16,7 +16,6 @@ struct ModelRoutes {
 
   const config::Config& config;
   const Fleet& fleet;
-  Loader& loader;
 };
 
 }  // namespace warmline::proxy

@@ -119,12 +119,13 @@ SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view b
                              "role", "kv_events"});
   const std::optional<config::Url> url = arguments.parsed("url", config::parse_url);
   if (!url) throw bad_field("url", "is required");
-  const config::Worker worker{.url = *url,
-                              .engine = arguments.parsed("engine", parse_known_engine).value_or(config::detect_engine),
-                              .api_key = arguments.text("api_key").value_or(""),
-                              .model = arguments.text("worker_model").value_or(""),
-                              .ca_file = arguments.text("ca_file").value_or(""),
-                              .duties = duties_of(arguments)};
+  const config::WorkerConfig worker{
+      .url = *url,
+      .engine = arguments.parsed("engine", parse_known_engine).value_or(config::detect_engine),
+      .api_key = arguments.text("api_key").value_or(""),
+      .model = arguments.text("worker_model").value_or(""),
+      .ca_file = arguments.text("ca_file").value_or(""),
+      .duties = duties_of(arguments)};
   if (!std::ranges::all_of(worker.api_key, [](char c) { return c >= ' ' && c <= '~'; }))
     throw bad_field("api_key", "must be printable ASCII");
   const std::optional<std::string> name = arguments.text("model");
@@ -133,7 +134,7 @@ SharedWorker add_worker(Fleet& fleet, const http::Head& head, std::string_view b
   const SharedModel model = name ? fleet.model_named(*name) : fleet.find_model("");
   if (!model) throw no_such_model(name.value_or(""));
   try {
-    SharedWorker joined = fleet.attach(*model, worker);
+    SharedWorker joined = model->attach(worker);
     log::info("worker {} has joined", joined->name());
     return joined;
   } catch (const Error&) {
@@ -209,17 +210,22 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   requests.book();
   Match is(head);
   const auto named = [&] { return workers_named(fleet, is.segment(), {head, body, {"model"}}); };
-  const auto change_worker = [&](const auto& change) {
+  const auto change_worker = [&](void (ModelRuntime::*change)(const Worker&)) {
     const std::vector<SharedWorker> all = named();
-    for (const SharedWorker& worker : all) change(*worker);
+    for (const SharedModel& model : fleet.all_models()) {
+      for (const SharedWorker& worker : all) {
+        if (worker->endpoint->scheduler == model->scheduler) std::invoke(change, model, *worker);
+      }
+    }
     return http::Response{.status = 202, .body = status.server_json(all)};
   };
-  const auto change_model = [&](void (Loader::*change)(const SharedModel&)) {
+  const auto change_model = [&](void (ModelRuntime::*change)()) {
     const Arguments none(head, body, {});
     const SharedModel model = models.named(is.segment());
-    (models.loader.*change)(model);
+    std::invoke(change, model);
     return http::Response{.status = 202, .body = model_json(*model, requests.savings)};
   };
+
   if (is("GET", "/metrics"))
     return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   if (is("GET", "/api/status")) return {.body = status.json()};
@@ -228,14 +234,14 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", status.workers_json()).str()};
   if (is("POST", "/api/workers")) return {.status = 202, .body = status.worker_json(*add_worker(fleet, head, body))};
   if (is("GET", "/api/workers/*")) return {.body = status.server_json(named())};
-  if (is("DELETE", "/api/workers/*")) return change_worker([&](Worker& worker) { fleet.remove(worker); });
-  if (is("POST", "/api/workers/*/drain")) return change_worker([&](Worker& worker) { fleet.drain(worker); });
-  if (is("POST", "/api/workers/*/resume")) return change_worker([&](Worker& worker) { fleet.resume(worker); });
+  if (is("DELETE", "/api/workers/*")) return change_worker(&ModelRuntime::remove);
+  if (is("POST", "/api/workers/*/drain")) return change_worker(&ModelRuntime::drain);
+  if (is("POST", "/api/workers/*/resume")) return change_worker(&ModelRuntime::resume);
   if (is("GET", "/api/models"))
     return {.body = json::Object().raw("models", models_json(fleet, requests.savings)).str()};
   if (is("GET", "/api/models/*")) return {.body = model_json(*models.named(is.segment()), requests.savings)};
-  if (is("POST", "/api/models/*/load")) return change_model(&Loader::load);
-  if (is("POST", "/api/models/*/unload")) return change_model(&Loader::unload);
+  if (is("POST", "/api/models/*/load")) return change_model(&ModelRuntime::load);
+  if (is("POST", "/api/models/*/unload")) return change_model(&ModelRuntime::unload);
   if (is("GET", "/api/models/*/logs")) {
     const auto lines = Arguments(head, body, {"lines"}).parsed("lines", config::parse_count);
     return {.body = models.logs(*models.named(is.segment()), lines.value_or(default_log_lines))};

@@ -1,16 +1,16 @@
 #include "proxy/admin/scrape.hpp"
 
-#include "proxy/turn/route.hpp"
+#include "proxy/request/route.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/paging/pager.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-void add_worker_gauges(Metrics& gauges, const Worker& member, const router::Worker& worker) {
+void add_worker_gauges(Metrics& gauges, const Worker& member, const router::WorkerState& worker) {
   const std::string_view model = member.endpoint->model->config.name;
   const std::shared_ptr<const workers::Engine> engine = member.engine();
-  gauges.add(metric::worker_up, {model, member.name()}, worker.up || member.is_asleep ? 1 : 0);
+  gauges.add(metric::worker_up, {model, member.name()}, worker.up || member.status().is_asleep ? 1 : 0);
   gauges.add(metric::worker_load, {model, member.name()}, static_cast<double>(worker.load()));
   gauges.add(metric::worker_restarts, {model, member.name()}, static_cast<double>(member.restarts));
   gauges.add(metric::worker_ejections, {model, member.name()}, static_cast<double>(member.ejections));
@@ -78,14 +78,12 @@ std::string Scraper::exposition() const {
       gauges.add(metric::model_state, {model->name(), state}, state == current ? 1 : 0);
     gauges.add(metric::lifetime_saved, {model->name()}, requests.savings.of(model->name()).seconds);
   }
-  const router::SnapshotUsage snapshots = scheduler.snapshot_usage();
-  gauges.add(metric::queue_depth, {}, static_cast<double>(scheduler.queued()));
-  gauges.add(metric::held, {}, static_cast<double>(scheduler.held()));
-  gauges.add(metric::snapshots, {}, static_cast<double>(snapshots.count));
-  gauges.add(metric::snapshot_bytes, {}, static_cast<double>(snapshots.bytes));
-  gauges.add(metric::snapshot_budget, {}, static_cast<double>(snapshots.max_bytes));
-  for (const SharedWorker& worker : fleet.workers())
-    add_worker_gauges(gauges, *worker, scheduler.worker(worker->endpoint->index));
+  gauges.add(metric::queue_depth, {}, static_cast<double>(fleet.queued()));
+  gauges.add(metric::held, {}, static_cast<double>(fleet.held()));
+  gauges.add(metric::snapshots, {}, static_cast<double>(catalog.size()));
+  gauges.add(metric::snapshot_bytes, {}, static_cast<double>(catalog.bytes()));
+  gauges.add(metric::snapshot_budget, {}, static_cast<double>(catalog.max_bytes()));
+  for (const SharedWorker& worker : fleet.workers()) add_worker_gauges(gauges, *worker, worker->state());
   gauges.add(metric::index_bytes, {}, static_cast<double>(database.size_bytes()));
   gauges.add(metric::index_errors, {}, static_cast<double>(database.errors()));
   if (cluster.placements) {

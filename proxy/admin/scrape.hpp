@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proxy/cluster/cluster.hpp"
 #include "proxy/models/fleet.hpp"
+#include "proxy/replicas/cluster.hpp"
 #include "proxy/report/request_log.hpp"
 
 namespace warmline::proxy {
@@ -14,7 +14,7 @@ struct Scraper {
   Metrics& metrics;
   RequestLog& requests;
   const Fleet& fleet;
-  const router::Scheduler& scheduler;
+  const router::Catalog& catalog;
   const router::Database& database;
   const Cluster& cluster;
 };

@@ -12,13 +12,13 @@ namespace warmline::proxy {
 namespace {
 
 std::string_view state_of(const Worker& worker, bool drained) {
-  const Membership membership = worker.membership;
+  const Membership membership = worker.status().membership;
   if (membership == Membership::removed) return "removed";
   if (membership == Membership::leaving) return "leaving";
   if (membership == Membership::draining) return drained ? "drained" : "draining";
   if (worker.is_up()) return "up";
-  if (worker.is_asleep) return "asleep";
-  return worker.checked ? "down" : "starting";
+  if (worker.status().is_asleep) return "asleep";
+  return worker.status().is_checked ? "down" : "starting";
 }
 
 json::Object describe(const router::Slot& slot) {
@@ -45,17 +45,17 @@ json::Object describe(const router::Rank& rank, std::optional<std::size_t> cache
 
 std::string StatusReport::worker_json(const Worker& member) const {
   const workers::Endpoint& endpoint = *member.endpoint;
-  const router::Worker worker = scheduler.worker(endpoint.index);
+  const router::WorkerState worker = member.state();
   json::Object out;
   out.text("name", endpoint.name).text("model", endpoint.model->config.name).text("url", endpoint.config.url.text());
-  out.escaped("state", state_of(member, fleet.is_drained(member))).flag("launched", member.is_launched());
+  out.escaped("state", state_of(member, member.is_drained())).flag("launched", member.is_launched());
   out.number("requests", worker.load()).number("restarts", member.restarts.load());
-  if (!member.is_up() && member.checked && !member.is_asleep)
+  if (!member.is_up() && member.status().is_checked && !member.status().is_asleep)
     out.text("cause", endpoint.launched.status().failure.value_or(endpoint.trouble()));
   if (const auto engine = member.engine()) {
     if (const std::string notes = engine->shortcomings(); !notes.empty()) out.text("shortcomings", notes.substr(1));
     const workers::Profile& profile = engine->profile();
-    out.text("engine", profile.engine).flag("snapshots", profile.has_snapshots);
+    out.text("engine", profile.engine).flag("snapshots", static_cast<bool>(profile.identity));
     if (profile.context != 0) out.number("context", profile.context);
   }
   if (const double rate = member.prefill_seconds_per_token; rate > 0) out.real("prefill_tokens_per_s", 1 / rate);
@@ -64,7 +64,7 @@ std::string StatusReport::worker_json(const Worker& member) const {
   out.text("role", duties.role == config::Role::prefill ? "prefill" : "decode");
   json::Array ranks;
   for (std::size_t rank = 0; !worker.pinned() && rank < worker.shape.ranks; ++rank)
-    ranks.add(describe(worker.ranks[rank], scheduler.cached_tokens({endpoint.index, rank})));
+    ranks.add(describe(worker.ranks[rank], endpoint.scheduler->cached_tokens({endpoint.index, rank})));
   out.raw("ranks", ranks.str());
   json::Array slots;
   for (const router::Slot& slot : worker.slots) slots.add(describe(slot));
@@ -73,7 +73,7 @@ std::string StatusReport::worker_json(const Worker& member) const {
 
 std::string StatusReport::server_json(const std::vector<SharedWorker>& members) const {
   const auto busy = std::ranges::find_if(members, [&](const SharedWorker& worker) {
-    return worker->membership == Membership::draining && !fleet.is_drained(*worker);
+    return worker->status().membership == Membership::draining && !worker->is_drained();
   });
   return worker_json(busy == members.end() ? *members.front() : **busy);
 }
@@ -91,10 +91,9 @@ std::string StatusReport::json() const {
   out.escaped("version", WARMLINE_VERSION).real("time", now.count()).real("uptime_s", uptime.seconds());
   out.escaped("state", activity.draining ? "draining" : fleet.ready() ? "ready" : "waiting");
   out.number("open_requests", activity.open_turns.load());
-  out.number("queued", scheduler.queued()).number("held", scheduler.held());
-  const router::SnapshotUsage usage = scheduler.snapshot_usage();
+  out.number("queued", fleet.queued()).number("held", fleet.held());
   json::Object snapshots;
-  snapshots.number("count", usage.count).number("bytes", usage.bytes).number("max_bytes", usage.max_bytes);
+  snapshots.number("count", catalog.size()).number("bytes", catalog.bytes()).number("max_bytes", catalog.max_bytes());
   snapshots.text("dir", config.snapshots.dir.string()).number("min_tokens", config.snapshots.min_tokens);
   out.flag("keeps_excerpts", settings->excerpts.enabled);
   out.raw("snapshots", snapshots.flag("enabled", config.snapshots.enabled).str());

@@ -17,7 +17,7 @@ struct StatusReport {
 
   const Settings& settings;
   Fleet& fleet;
-  const router::Scheduler& scheduler;
+  const router::Catalog& catalog;
   const router::Database& database;
   RequestLog& requests;
   const Activity& activity;

@@ -9,14 +9,14 @@
 #include "proxy/access/cors.hpp"
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/api/models.hpp"
-#include "proxy/cluster/shared_responses.hpp"
+#include "proxy/replicas/shared_responses.hpp"
+#include "proxy/request/stored_responses.hpp"
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/reporting.hpp"
-#include "proxy/turn/stored_responses.hpp"
 #include "proxy/turn/waiting.hpp"
 #include "transcript/dialects/input_items.hpp"
 #include "transcript/json/writer.hpp"
-#include "workers/host_protocol.hpp"
+#include "workers/host/protocol.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -65,7 +65,7 @@ http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange
                                         const std::string& tenant) {
   const http::Head& head = exchange.head();
   if (asks_for_stream(head)) throw bad_field("stream", "is not supported: a stored response is given whole");
-  const ResponseStore& store = pipeline.parser.responses;
+  const ResponseStore& store = pipeline.responses;
   std::optional<SharedResponses> shared;
   const bool lists = id.ends_with(items_suffix);
   if (lists) id.remove_suffix(items_suffix.size());
@@ -117,7 +117,7 @@ http::Task<> Api::handle(http::Exchange& exchange) {
     if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission)) {
       co_return exchange.respond(refuse(exchange, refusal->error, tenant.name(), refusal->retry_after()));
     }
-    co_return co_await serve_turn(pipeline_, exchange, *route, std::get<Tenant::Pass>(std::move(admission)));
+    co_return co_await pipeline_.serve(exchange, *route, std::get<Tenant::Pass>(std::move(admission)));
   }
   if (route) {
     const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));

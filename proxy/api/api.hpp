@@ -1,16 +1,16 @@
 #pragma once
 
-#include "proxy/cluster/fronts.hpp"
-#include "proxy/handover/host_routes.hpp"
-#include "proxy/turn/turn.hpp"
+#include "proxy/hosts/fronts.hpp"
+#include "proxy/hosts/host_routes.hpp"
+#include "proxy/turn/pipeline.hpp"
 
 namespace warmline::proxy {
 
 // The routes of the inference listener. Nothing else of a worker's can be reached through it.
 class Api final : public http::Handler {
  public:
-  Api(const Settings& settings, const Tenants& tenants, Fleet& fleet, const Pipeline& pipeline, HostStatus host_status,
-      HandoverRoutes& handover)
+  Api(const Settings& settings, const Tenants& tenants, Fleet& fleet, const Pipeline& pipeline,
+      StatusForFronts host_status, HandoverRoutes& handover)
       : settings_(settings),
         tenants_(tenants),
         fleet_(fleet),
@@ -31,7 +31,7 @@ class Api final : public http::Handler {
   const Tenants& tenants_;
   Fleet& fleet_;
   const Pipeline& pipeline_;
-  HostStatus host_status_;
+  StatusForFronts host_status_;
   HandoverRoutes& handover_;
 };
 

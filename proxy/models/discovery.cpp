@@ -68,14 +68,15 @@ std::vector<config::Url> parse_worker_list(std::string_view bytes) {
   return urls;
 }
 
-void Discovery::operator()() {
+void Discovery::look_up() {
   const bool by_dns = source_.file.empty();
   std::string trouble;
   try {
     const std::string bytes = by_dns ? "" : read_list(source_.file);
+    std::vector<config::Url> urls;
+    if (by_dns) on_own_thread([&] { urls = resolve(source_.dns); });
     Urls listed;
-    for (const config::Url& url : by_dns ? resolve(source_.dns) : parse_worker_list(bytes))
-      listed.emplace(url.text(), url);
+    for (const config::Url& url : by_dns ? urls : parse_worker_list(bytes)) listed.emplace(url.text(), url);
     apply(listed);
     if (!is_utf8_text(bytes)) trouble = fmt::format("has read its workers, but {}", not_utf8_text);
   } catch (const std::runtime_error& error) {
@@ -89,21 +90,37 @@ void Discovery::operator()() {
 void Discovery::apply(const Urls& listed) {
   // One that an operator removed joins again, since it is still listed.
   std::erase_if(added_, [&](const auto& entry) {
-    if (entry.second->membership == Membership::removed) return true;
+    if (entry.second->status().membership == Membership::removed) return true;
     if (listed.contains(entry.first)) return false;
     log::info("worker {} is no longer listed", entry.second->name());
-    fleet_.remove(*entry.second);
+    model_.remove(*entry.second);
     return true;
   });
   for (const auto& [text, url] : listed) {
     if (added_.contains(text)) continue;
     try {
-      const config::Worker worker{url, source_.engine, source_.api_key, source_.model, source_.ca_file, source_.duties};
-      log::info("worker {} was discovered", added_.emplace(text, fleet_.attach(model_, worker)).first->second->name());
+      const config::WorkerConfig worker{url,           source_.engine,  source_.api_key,
+                                        source_.model, source_.ca_file, source_.duties};
+      log::info("worker {} was discovered", added_.emplace(text, model_.attach(worker)).first->second->name());
     } catch (const Error& error) {
       if (error.status() != 409) throw;  // the model has it from the config or another source
     }
   }
+}
+
+// A source that a reload has changed starts afresh, and keeps those workers whose settings are the same.
+void Discoveries::tick(const SharedModel& model, const workers::Services& services) {
+  const std::vector<config::Discovery> none;
+  const std::vector<config::Discovery>& sources = model->is_gone() ? none : model->config().discovery;
+  std::erase_if(all_, [&](Discovery& each) {
+    if (each.job().is_running() || std::ranges::count(sources, each.source()) > 0) return false;
+    each.remove_workers();
+    return true;
+  });
+  for (const config::Discovery& source : sources) {
+    if (std::ranges::count(all_, source, &Discovery::source) == 0) all_.emplace_back(*model, source, services.metrics);
+  }
+  for (Discovery& each : all_) each.job().start_if_due(services.pool);
 }
 
 }  // namespace warmline::proxy

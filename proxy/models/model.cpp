@@ -14,8 +14,7 @@ Model::Workers Model::workers() const {
 
 SharedWorker Model::worker_at(std::size_t worker_index) const {
   const std::scoped_lock lock(mutex_);
-  const auto found =
-      std::ranges::find(*workers_, worker_index, [](const SharedWorker& w) { return w->endpoint->index; });
+  const auto found = std::ranges::find(*workers_, worker_index, [](const SharedWorker& w) { return w->index(); });
   return found == workers_->end() ? nullptr : *found;
 }
 
@@ -72,7 +71,7 @@ void Model::add(SharedWorker worker) {
   workers_ = std::make_shared<const std::vector<SharedWorker>>(std::move(more));
 }
 
-void Model::remove(const Worker& worker) {
+void Model::erase(const Worker& worker) {
   {
     const std::scoped_lock lock(mutex_);
     if (worker.is_launched()) prefill_seconds_per_token_ = worker.prefill_seconds_per_token;
@@ -91,9 +90,7 @@ void Model::update_abilities() {
     const std::shared_ptr<const workers::Engine> engine = worker->engine();
     if (!engine) continue;
     const workers::Profile& can = engine->profile();
-    all = {.composes = all.composes || can.composes,
-           .tokenizes = all.tokenizes || can.tokenizes,
-           .keyed_by_workers = (first || all.keyed_by_workers) && can.keys_transcripts,
+    all = {.preparation = first ? can.preparation : std::max(all.preparation, can.preparation),
            .continues_answers = all.continues_answers && can.continues_answers,
            .continues_calls = all.continues_calls && can.continues_calls,
            .options = first || all.options == can.options ? can.options : OptionRules(),

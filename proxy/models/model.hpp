@@ -1,8 +1,10 @@
+// One model as requests see it: its settings, its workers and its queue.
 #pragma once
 
 #include <array>
 #include <vector>
 
+#include "proxy/models/load_life.hpp"
 #include "proxy/models/worker.hpp"
 #include "workers/launch/launcher.hpp"
 
@@ -10,9 +12,7 @@ namespace warmline::proxy {
 
 // What a model's workers can all do, as far as they have been probed.
 struct Abilities {
-  bool composes = false;          // some engine knows a prompt's tokens
-  bool tokenizes = false;         // or can tell them
-  bool keyed_by_workers = false;  // every worker repairs histories itself
+  workers::Preparation preparation = workers::Preparation::keyed;  // the most that any asks for
   bool continues_answers = true;
   bool continues_calls = true;
   OptionRules options;
@@ -21,7 +21,6 @@ struct Abilities {
   bool operator==(const Abilities&) const = default;
 };
 
-enum class ModelState : std::uint8_t { loaded, unloaded, downloading, loading, unloading, failed, down };
 inline constexpr std::array<std::string_view, 7> model_state_names{"loaded",    "unloaded", "downloading", "loading",
                                                                    "unloading", "failed",   "down"};
 inline std::string_view name(ModelState state) { return model_state_names.at(static_cast<std::size_t>(state)); }
@@ -30,20 +29,23 @@ inline std::string_view name(ModelState state) { return model_state_names.at(sta
 struct Residence {
   ModelState state = ModelState::down;
   bool loads_on_demand = false;
-  bool has_place = false;  // the loader still has to do with it
+  bool has_place = false;  // it has engines, or a job that concerns them
   workers::ModelFacts facts;
   std::string failure;  // of its latest load
   double progress = 1;  // of its download
 };
 
-// A model's runtime: its settings and its workers. Whoever serves one of its turns holds it, so it can be dropped
-// from the fleet at any time. Thread-safe.
+inline router::QueueLimit queue_limit(const config::Config& config) {
+  return {config.limits.queue, config.tenants.size() > 1};
+}
+
+// Whoever serves one of its turns holds it, so it can be dropped from the fleet at any time. Thread-safe.
 class Model {
  public:
   using Workers = std::shared_ptr<const std::vector<SharedWorker>>;
 
-  Model(std::shared_ptr<workers::ModelSettings> its_settings, std::size_t its_index)
-      : settings(std::move(its_settings)), index(its_index) {}
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
 
   [[nodiscard]] const std::string& name() const { return settings->config.name; }
   // As last reloaded.
@@ -65,17 +67,22 @@ class Model {
   [[nodiscard]] std::string aliases_json() const;
   [[nodiscard]] Error load_error(std::string_view cause) const;
 
+  const std::shared_ptr<workers::ModelSettings> settings;
+  const std::shared_ptr<router::Scheduler> scheduler;
+  std::atomic<std::size_t> requests = 0;  // that have chosen it
+  std::atomic<bool> is_retired = false;   // a reload has removed it
+
+ protected:
+  Model(const config::Model& wanted, router::SavePolicy policy, router::Catalog& catalog, router::FleetStore& store)
+      : settings(std::make_shared<workers::ModelSettings>(wanted)),
+        scheduler(std::make_shared<router::Scheduler>(settings->rules, policy, catalog, store)) {}
+  ~Model() = default;
+
   void set_residence(Residence launched);
   void add(SharedWorker worker);
-  void remove(const Worker& worker);
+  void erase(const Worker& worker);
   // To be called when a worker has a new engine.
   void update_abilities();
-
-  const std::shared_ptr<workers::ModelSettings> settings;
-  const std::size_t index;                // in the scheduler
-  std::atomic<std::size_t> requests = 0;  // that have chosen it
-  mutable Lane engine_calls;
-  std::atomic<bool> is_retired = false;  // a reload has removed it
 
  private:
   mutable std::mutex mutex_;
@@ -83,19 +90,6 @@ class Model {
   Reloadable<Abilities> abilities_{Abilities()};
   Residence launched_;
   double prefill_seconds_per_token_ = 0;  // of the launched worker that left last
-};
-
-using SharedModel = std::shared_ptr<Model>;
-
-// Counts a request among its model's.
-class ModelUse {
- public:
-  explicit ModelUse(SharedModel chosen) : model(std::move(chosen)) { ++model->requests; }
-  ModelUse(const ModelUse&) = delete;
-  ModelUse& operator=(const ModelUse&) = delete;
-  ~ModelUse() { --model->requests; }
-
-  const SharedModel model;
 };
 
 }  // namespace warmline::proxy

@@ -1,79 +1,63 @@
+// The proxy's side of one worker: its endpoint, its engine, and what its model's loop has found.
 #pragma once
 
 #include <atomic>
 #include <memory>
 #include <mutex>
-#include <string>
 
-#include "base/http/message.hpp"
-#include "base/http/tls.hpp"
-#include "proxy/models/ejection.hpp"
+#include "proxy/models/worker_life.hpp"
 #include "workers/engine.hpp"
 
 namespace warmline::proxy {
 
-enum class Membership : std::uint8_t {
-  member,
-  draining,  // it gets no new turns, and saves its frontiers
-  leaving,   // the same, and it is removed after that
-  removed,
-};
-
-// The proxy's side of one worker: how to reach it, and what is known of it. Thread-safe.
+// Thread-safe.
 class Worker {
  public:
-  static constexpr std::size_t usual_calls = 16;  // at once, to describe prompts
-
-  // `trust` is null for plain HTTP.
-  Worker(std::shared_ptr<workers::Endpoint> place, std::shared_ptr<const http::TlsContext> trust)
-      : endpoint(std::move(place)), tls(std::move(trust)) {
-    if (!endpoint->config.api_key.empty()) credentials_.add("Authorization", "Bearer " + endpoint->config.api_key);
-  }
+  explicit Worker(std::shared_ptr<workers::Endpoint> place) : endpoint(std::move(place)) {}
 
   [[nodiscard]] const std::string& name() const { return endpoint->name; }
+  [[nodiscard]] std::size_t index() const { return endpoint->index; }
+  [[nodiscard]] WorkerStatus status() const { return status_; }
   [[nodiscard]] bool is_up() const { return endpoint->is_up(); }
   [[nodiscard]] bool is_launched() const { return endpoint->launched.supervisor != nullptr; }
-  [[nodiscard]] bool takes_turns() const { return is_up() && membership == Membership::member; }
+  [[nodiscard]] bool is_member() const { return status().membership == Membership::member; }
+  [[nodiscard]] bool takes_turns() const { return is_up() && is_member(); }
   [[nodiscard]] bool may_sleep() const { return !endpoint->waking_route().empty(); }
-  [[nodiscard]] bool can_wake() const { return is_asleep && membership == Membership::member; }
-  [[nodiscard]] const http::Fields& credentials() const { return credentials_; }
+  [[nodiscard]] bool can_wake() const { return status().is_asleep && is_member(); }
+  // Its turns have ended, and its conversations have been saved or handed over, as far as they will be.
+  [[nodiscard]] bool is_drained() const { return !status().owes_handover && endpoint->scheduler->is_drained(index()); }
 
+  // As its router sees it.
+  [[nodiscard]] router::WorkerState state() const { return endpoint->scheduler->worker(index()); }
   // Its latest process; null until the first probe.
   [[nodiscard]] std::shared_ptr<workers::Engine> engine() const {
     const std::scoped_lock lock(mutex_);
     return engine_;
   }
-  void set_engine(std::shared_ptr<workers::Engine> engine) {
-    const std::scoped_lock lock(mutex_);
-    engine_.swap(engine);
+
+  // These ask its engine, one call at a time, and throw nothing. `started` runs when a new engine is known, just before
+  // that gets turns.
+  [[nodiscard]] Checkup check();
+  [[nodiscard]] Checkup probe(const workers::Services& services, const std::function<void()>& started);
+
+  void publish(const WorkerLife& life) {
+    status_ = life.status();
+    restarts = life.restarts();
+    ejections = life.ejections();
   }
 
   const std::shared_ptr<workers::Endpoint> endpoint;
-  const std::shared_ptr<const http::TlsContext> tls;
-
-  std::atomic<Membership> membership = Membership::member;  // the fleet sets it
   std::atomic<std::uint64_t> restarts = 0;
   std::atomic<std::uint64_t> ejections = 0;
   std::atomic<std::uint64_t> attempts = 0;
-  std::atomic<std::size_t> calls = 0;       // under way, to describe prompts
-  std::atomic<std::uint64_t> errors = 0;    // attempts that failed through it
-  std::atomic<bool> checked = false;        // at least once, whatever came of it
-  std::atomic<bool> restarting = false;     // a new process answers, and is being probed
-  std::atomic<bool> is_asleep = false;      // its server answers, but has not loaded the model
-  std::atomic<bool> owes_handover = false;  // it is draining, and its conversations have yet to be seen to
+  std::atomic<std::uint64_t> errors = 0;  // attempts that failed through it
   std::atomic<double> prefill_seconds_per_token = 0;
-  Ejection ejection;
-
-  // For its health checks, which take turns.
-  struct Checks {
-    std::mutex mutex;
-    std::atomic<std::uint64_t> begun = 0;
-    int failures = 0;
-    std::string shortcomings;  // as last logged
-  } checks;
 
  private:
-  http::Fields credentials_;
+  void warn_of_shortcomings(const workers::Engine& engine);
+
+  std::atomic<WorkerStatus> status_;
+  std::string shortcomings_;  // as last logged
   mutable std::mutex mutex_;
   std::shared_ptr<workers::Engine> engine_;
 };

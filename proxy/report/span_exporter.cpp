@@ -21,10 +21,10 @@ bool is_retryable(int status) { return status == 429 || (status >= 502 && status
 
 SpanExporter::SpanExporter(const config::Tracing& settings, Metrics& metrics)
     : service_name_(settings.service_name),
-      headers_(settings.headers),
       metrics_(metrics),
-      http_(settings.endpoint.text(), "", export_timeout, settings.ca_file) {
-  for (std::string& header : headers_) header.replace(header.find('='), 1, ": ");
+      http_(workers::Peer(settings.endpoint, "", settings.ca_file), export_timeout) {
+  for (const std::string_view header : settings.headers)
+    headers_.add(header.substr(0, header.find('=')), header.substr(header.find('=') + 1));
 }
 
 void SpanExporter::add(const TurnReport& turn) {

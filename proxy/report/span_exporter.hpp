@@ -5,7 +5,7 @@
 
 #include "config/config.hpp"
 #include "proxy/report/turn_report.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 
 namespace warmline::proxy {
 
@@ -25,7 +25,7 @@ class SpanExporter {
   void trim();
 
   const std::string service_name_;
-  std::vector<std::string> headers_;
+  http::Fields headers_;
   Metrics& metrics_;
   workers::HttpClient http_;
   std::mutex mutex_;

@@ -65,7 +65,8 @@ struct TurnReport {
   double granted_s = 0;  // when its last attempt began
   double prepare_s = 0;
   std::optional<double> first_token_s;
-  Times gaps;                 // between pieces of output
+  Times gaps;  // between pieces of output
+  bool is_from_front = false;
   bool was_streamed = false;  // by the worker
   double total_s = 0;
 

@@ -5,33 +5,13 @@
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {
-namespace {
 
-std::unique_ptr<config::Timeouts> with_patience(const config::Timeouts& usual, config::Duration patience) {
-  auto timeouts = std::make_unique<config::Timeouts>(usual);
-  timeouts->worker_first_token = std::min(usual.worker_first_token, patience);
-  return timeouts;
-}
-
-}  // namespace
-
-http::Task<> Attempt::run(router::SharedLease lease, workers::Prompt prompt, const Channel& channel) {
-  conversation_ = prompt.conversation;
+http::Task<> Attempt::open(router::SharedLease lease, workers::Submission submission, const Channel& channel) {
+  conversation_ = submission.conversation;
   records_ = conversation_->records;
-  session_ = engine->open(std::move(lease), std::move(prompt));
-  if (session_->needs_preparing()) co_await prepare(channel);
-  for (;;) {
-    try {
-      co_await forward(channel);
-      co_return;
-    } catch (const Error& error) {
-      if (has_output_ || channel.client.gone() || !session_->fall_back(error)) throw;
-    }
-  }
-}
-
-// The job has the session to itself, so a keep-alive that comes meanwhile cannot read it.
-http::Task<> Attempt::prepare(const Channel& channel) {
+  session_ = engine->open(std::move(lease), std::move(submission));
+  if (!session_->needs_preparing()) co_return;
+  // The job has the session to itself, so a keep-alive that comes meanwhile cannot read it.
   const Stopwatch watch;
   std::unique_ptr<workers::Session> session = std::move(session_);
   const ScopeExit hand_back([&] { session_ = std::move(session); });
@@ -49,24 +29,28 @@ void Attempt::commit_request(bool keeps_recent) {
 }
 
 http::Task<> Attempt::forward(const Channel& channel) {
-  const workers::WorkerRequest request = session_->request();
-  http::Fields fields = worker->credentials();
-  for (const auto& [name, value] : request.headers) fields.add(name, value);
-  for (const auto& [name, value] : conversation_->request->caller.trace_headers) fields.add(name, value);
+  is_ready_ = true;
+  workers::WorkerRequest request = session_->request();
+  request.headers.add(conversation_->request->caller.trace_headers);
   channel.report.was_streamed = request.streams;
   const workers::Endpoint& endpoint = *worker->endpoint;
-  const auto shorter = request.patience ? with_patience(channel.timeouts, *request.patience) : nullptr;
-  http::WorkerCall call(channel.client.executor(), endpoint.config.url, worker->tls,
-                        shorter ? *shorter : channel.timeouts, endpoint.stalls);
+  const config::Timeouts& timeouts = channel.timeouts;
+  http::WorkerCall call(
+      channel.client.executor(), endpoint.peer,
+      {.connect = timeouts.worker_connect,
+       .first_output = std::min(timeouts.worker_first_token, request.patience.value_or(config::Duration::max())),
+       .gap = timeouts.worker_gap,
+       .idle = timeouts.worker_idle,
+       .outages = channel.leaves_down_worker ? &endpoint.outages : nullptr});
   const Waiting::Watch watch = channel.waiting.watch(call);
   const auto commit = [&] { commit_request(channel.keeps_recent); };
   try {
-    co_await call.post(conversation_->request->path, fields, request.body);
+    co_await call.send("POST", conversation_->request->path, request.headers, request.body);
   } catch (const Error&) {
     if (channel.client.gone()) static_cast<void>(ran_in_memory(commit));  // its resend should find its prefill
     throw;
   }
-  session_->hear([&](std::string_view name) { return call.head().field(name); });
+  session_->hear(call.head());
   if (const auto tokens = session_->told_prompt_tokens()) channel.relay.expect_prompt(tokens);
   if (const int status = call.head().status; status != 200) {
     Error refusal = co_await channel.relay.receive_error(call);
@@ -85,7 +69,6 @@ http::Task<> Attempt::forward(const Channel& channel) {
 }
 
 bool Attempt::first_output() {
-  has_output_ = true;
   if (!session_->first_output()) return false;
   if (pending_) pending_->detach();
   conversation_.reset();

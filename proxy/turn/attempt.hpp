@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/cluster/recent_conversations.hpp"
+#include "proxy/hosts/recent_conversations.hpp"
 #include "proxy/models/worker.hpp"
 #include "proxy/report/turn_report.hpp"
 #include "proxy/turn/relay.hpp"
@@ -16,6 +16,7 @@ struct Channel {
   TurnReport& report;
   const config::Timeouts& timeouts;
   bool keeps_recent = false;
+  bool leaves_down_worker = false;  // while it has no output
 };
 
 // One try of a request on the worker that it was granted: the calls of its session, and what goes into the index.
@@ -24,13 +25,17 @@ class Attempt {
   Attempt(SharedWorker granted, std::shared_ptr<const workers::Engine> its_engine)
       : worker(std::move(granted)), engine(std::move(its_engine)) {}
 
-  // Opens and prepares the session, and relays the worker's reply but for its end. Throws Error.
-  http::Task<> run(router::SharedLease lease, workers::Prompt prompt, const Channel& channel);
+  // Opens and prepares the session. Throws Error.
+  http::Task<> open(router::SharedLease lease, workers::Submission submission, const Channel& channel);
+  // Sends the session's request, and relays the worker's reply but for its end. Throws Error.
+  http::Task<> forward(const Channel& channel);
   // True if the conversation is needed no more.
   [[nodiscard]] bool first_output();
   // Stores the reply, and ends the session.
   http::Task<workers::Outcome> finish(const Reply& relayed, Waiting& waiting);
 
+  // Its session has been prepared.
+  [[nodiscard]] bool is_ready() const { return is_ready_; }
   // Null before the session is open, and while the pool works on it.
   [[nodiscard]] workers::Session* session() const { return session_.get(); }
 
@@ -40,15 +45,13 @@ class Attempt {
   std::shared_ptr<RecentConversation> recent;
 
  private:
-  http::Task<> prepare(const Channel& channel);
-  http::Task<> forward(const Channel& channel);
   void commit_request(bool keeps_recent);
 
   std::unique_ptr<workers::Session> session_;
   std::shared_ptr<workers::Conversation> conversation_;
   std::shared_ptr<router::Index::Scope> records_;  // for the pending reply
   std::optional<router::PendingReply> pending_;
-  bool has_output_ = false;
+  bool is_ready_ = false;
 };
 
 // Books the seconds that a turn's reuse saved, at the rate that its worker is seen to prefill.

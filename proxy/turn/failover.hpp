@@ -1,57 +1,60 @@
+// What a turn makes of a failure: how to try next, or that it ends. No I/O.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "proxy/models/health.hpp"
 #include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
 
-// What a turn makes of its failed attempts: whose fault each was, and whether and where to try again.
-class Failover {
- public:
-  // `identity` is asked only when a request may be suspect. Throws Error if this one is banned.
-  Failover(RetryPolicy& policy, const Health& health, Model& model, std::function<Key()> identity);
+// How to make an attempt. Workers are named by their index in the model's router.
+struct Try {
+  // What differs from the attempt before.
+  enum class Change : std::uint8_t {
+    first,
+    resend,            // the same session has a plainer request for its slot
+    plan_again,        // with what the fields below now say
+    await_worker,      // none is left, but one may be back soon
+    drop_hidden_text,  // the prompt does not fit with it
+    mend_culprit,      // without the old item that the worker named
+    mend_all,          // without every old item that could be the cause
+    fall_back,         // to the model's fallback
+  };
 
-  // Takes note of an attempt's failure.
-  void failed(const Error& error, const SharedWorker& worker, bool had_output);
-  // After a death: checks whether the worker is gone, or only dropped this request. Blocks.
-  void check_for_loss(const SharedWorker& worker, const workers::Engine& engine);
-  // An engine died with the request in hand.
-  void note_death();
-  // A request is not taken from one death to the next.
-  [[nodiscard]] bool has_killed_enough() const { return deaths_ >= (standing_ == Standing::clear ? 2 : 1); }
-  // Whether to go on after the failure that was noted last.
-  [[nodiscard]] bool allows_retry(const Worker& worker, std::size_t attempts, std::size_t max_retries);
-  // Workers that erred are to blame, now that another could answer.
-  void answered(Worker& worker);
-
-  // When no worker is left: those that may be back already, as after a quick restart. Each is given once.
-  [[nodiscard]] std::vector<SharedWorker> doubtful_workers();
-  // Whether an engine that is being launched again could take the request.
-  [[nodiscard]] bool awaits_launch() const;
-  // Checks them now, and returns whether one can be tried. Blocks.
-  [[nodiscard]] bool recheck(const std::vector<SharedWorker>& doubtful);
-
-  [[nodiscard]] const std::vector<std::size_t>& avoid() const { return avoid_; }
-  // What to tell the client when no worker is left.
-  [[nodiscard]] Error exhausted() const { return failure_.value_or(no_worker()); }
-
- private:
-  RetryPolicy& policy_;
-  const Health& health_;
-  Model& model_;
-  std::function<Key()> identity_;
-  Standing standing_ = Standing::clear;
-  int deaths_ = 0;
-  bool had_output_ = false;
-  bool was_lost_ = false;  // the latest attempt's worker
-  bool has_rechecked_ = false;
-  std::optional<Error> failure_;  // of the latest attempt
-  std::vector<std::size_t> avoid_;
-  std::vector<SharedWorker> erred_;
-  std::vector<SharedWorker> unreached_;
+  Change change = Change::first;
+  std::optional<Error> cause;  // the latest failure of a worker or of the request
+  std::size_t attempts = 0;    // that have failed on a worker
+  std::size_t mendings = 0;
+  int deaths = 0;                      // of engines that had this request in hand
+  bool is_prepared = false;            // the request has been keyed and paged for its model
+  bool splices = true;                 // sampled text may be continued
+  bool has_awaited_worker = false;     // since a worker was last lost
+  std::vector<std::size_t> avoid;      // they have failed it
+  std::vector<std::size_t> unreached;  // of those, the ones that may serve it once they are back
+  std::vector<std::size_t> erred;      // they are to blame if another answers
 };
+
+struct Failure {
+  Error error;
+  std::optional<std::size_t> worker;  // that had been granted, if one had
+  bool found_no_worker = false;
+  bool had_output = false;
+  bool is_final = false;        // the client has left or has had output, or the request is gone
+  bool worker_is_lost = false;  // it is down or has restarted, so it did not just drop this request
+  bool can_resend = false;
+  bool may_blame_splice = false;
+  bool has_hidden_text = false;
+  bool has_fallback = false;
+  bool model_is_out = false;  // none of its workers takes turns
+};
+
+struct RetryLimits {
+  std::size_t retries = 0;
+  Standing standing = Standing::clear;  // of the request, when it came
+};
+
+// Throws the error that ends the turn, if no other attempt could do better. A retry may spend from the budget.
+[[nodiscard]] Try next_try(Try last, const Failure& failure, const RetryLimits& limits, RetryPolicy& budget);
 
 }  // namespace warmline::proxy

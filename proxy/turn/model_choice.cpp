@@ -4,26 +4,30 @@
 
 namespace warmline::proxy {
 
-void ModelChoice::take(const SharedModel& model) {
-  claim_.reset();
-  use_.emplace(model);
+http::Task<> ModelChoice::load(Waiting& waiting) {
+  const Model::Workers members = model_->workers();
+  if (!hold_ && model_->config().launch) {
+    // An attached worker stands in for engines that are not loaded.
+    const auto stands_in = [](const SharedWorker& worker) { return !worker->is_launched() && worker->takes_turns(); };
+    const auto serves = [](const SharedWorker& worker) { return worker->is_launched() && worker->takes_turns(); };
+    if (std::ranges::any_of(*members, serves) || std::ranges::none_of(*members, stands_in))
+      hold_ = co_await waiting.load(*model_, tenant_, *settings_);
+  }
+  const auto wake = [&] { model_->wake(waiting.cancelled()); };
+  const bool may_sleep = std::ranges::any_of(*model_->workers(), &Worker::may_sleep);
+  if (may_sleep) co_await waiting.offload(wake);
 }
 
-http::Task<> ModelChoice::load(Waiting& waiting, Loader& loader, const Health& health, std::string_view tenant,
-                               const config::Config& config) {
-  if (!claim_ && model()->config().launch) claim_ = co_await waiting.load(loader, model(), tenant, config);
-  const auto wake = [&] { health.wake(*model(), waiting.cancelled()); };
-  if (Health::may_sleep(*model())) co_await waiting.call_engines(*model(), wake);
+SharedModel ModelChoice::fallback(const Fleet& fleet, const config::Tenant& tenant) const {
+  SharedModel next = fleet.model_named(model_->config().fallback);
+  return next && tenant.may_use(next->config()) && std::ranges::count(left_, next.get()) == 0 ? next : nullptr;
 }
 
-bool ModelChoice::fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant) {
-  const bool is_out = std::ranges::none_of(*model()->workers(), &Worker::takes_turns);
-  if (error.blame() == Blame::client || !(is_out || error.is_outage())) return false;
-  const SharedModel next = fleet.model_named(model()->config().fallback);
-  if (!next || !tenant.may_use(next->config()) || std::ranges::count(left_, next.get()) > 0) return false;
-  left_.push_back(model().get());
-  take(next);
-  return true;
+void ModelChoice::take(SharedModel next) {
+  release();
+  left_.push_back(model_.get());
+  ++next->requests;
+  --std::exchange(model_, std::move(next))->requests;
 }
 
 }  // namespace warmline::proxy

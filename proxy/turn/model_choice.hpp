@@ -1,29 +1,38 @@
+// The model that serves a request, and the request's hold on it.
 #pragma once
 
+#include "proxy/models/fleet.hpp"
+#include "proxy/request/planning.hpp"
 #include "proxy/turn/waiting.hpp"
 
 namespace warmline::proxy {
 
-// The model that serves a request, and its hold on it.
 class ModelChoice {
  public:
-  explicit ModelChoice(const SharedModel& asked) { take(asked); }
+  ModelChoice(SharedModel asked, std::string_view tenant, const Settings& settings)
+      : model_(std::move(asked)), tenant_(tenant_number(tenant)), settings_(settings) {
+    ++model_->requests;
+  }
+  ModelChoice(const ModelChoice&) = delete;
+  ModelChoice& operator=(const ModelChoice&) = delete;
+  ~ModelChoice() { --model_->requests; }
 
-  [[nodiscard]] const SharedModel& model() const { return use_.value().model; }
+  [[nodiscard]] const SharedModel& model() const { return model_; }
 
   // Waits until it is loaded, by warmline or by its server. Throws Error.
-  http::Task<> load(Waiting& waiting, Loader& loader, const Health& health, std::string_view tenant,
-                    const config::Config& config);
-  // After a failure: takes the model's fallback if it has no worker. No model is taken twice.
-  [[nodiscard]] bool fall_back(const Error& error, const Fleet& fleet, const config::Tenant& tenant);
+  http::Task<> load(Waiting& waiting);
   // The request needs its engine no more.
-  void release() { claim_.reset(); }
+  void release() { hold_.reset(); }
+
+  // The model to take if this one has no worker, or null. No model is taken twice.
+  [[nodiscard]] SharedModel fallback(const Fleet& fleet, const config::Tenant& tenant) const;
+  void take(SharedModel next);
 
  private:
-  void take(const SharedModel& model);
-
-  std::optional<ModelUse> use_;
-  std::unique_ptr<Loader::Claim> claim_;
+  SharedModel model_;
+  std::uint64_t tenant_;
+  const Settings& settings_;
+  std::shared_ptr<void> hold_;
   std::vector<const Model*> left_;
 };
 

@@ -144,8 +144,6 @@ void Relay::take(const Event& event) {
     if (form.streams) form.writer->chunk(event.raw, {}, reply_, out_);
     return;
   }
-  constexpr std::string_view old_error_field = "error:";  // in place of `data`, from older engines
-  if (event.raw.starts_with(old_error_field)) throw worker_error(200, event.raw.substr(old_error_field.size()));
   if (event.data == "[DONE]") ended_ = true;
   if (event.data.empty() || event.data == "null" || ended_) return;  // null: an engine has begun a further result
   const json::Outline outline = json::Outline::lenient(event.data);
@@ -229,6 +227,7 @@ void Relay::finish() {
 
 void Relay::fail(const Error& error) {
   if (client_.gone()) return;
+  if (sealed_) out_.clear();  // that end would tell of success
   if (!opened_ && !(form.streams && form.writer->needs_event(error))) {
     client_.respond(error_response(error, is_anthropic(form.route), headers_(std::nullopt), retry_after_));
     return;

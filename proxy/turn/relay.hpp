@@ -7,13 +7,13 @@
 #include <vector>
 
 #include "proxy/http/exchange.hpp"
-#include "proxy/turn/parsing.hpp"
+#include "proxy/request/parsing.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/stream/chunk_pattern.hpp"
 #include "transcript/stream/sse.hpp"
 #include "transcript/stream/whole_completion.hpp"
+#include "workers/calls/worker_call.hpp"
 #include "workers/session.hpp"
-#include "workers/worker_call.hpp"
 
 namespace warmline::proxy {
 

@@ -2,7 +2,10 @@
 
 #include "base/clock.hpp"
 #include "base/random_hex.hpp"
+#include "proxy/turn/relay.hpp"
+#include "telemetry/log.hpp"
 #include "transcript/json/document.hpp"
+#include "workers/host/protocol.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -45,12 +48,13 @@ TurnReport begin_report(const http::Exchange& client, std::string_view route, st
           .trace = trace_of(head, config.tracing)};
 }
 
-std::vector<std::pair<std::string_view, std::string>> trace_headers(const TurnReport& report, const http::Head& head) {
+http::Fields trace_headers(const TurnReport& report, const http::Head& head) {
   if (!report.trace) return {};
-  std::vector<std::pair<std::string_view, std::string>> headers{{"traceparent", report.trace->traceparent()}};
+  http::Fields headers;
+  headers.add("traceparent", report.trace->traceparent());
   const std::string_view state = head.field("tracestate");
   if (!report.trace->parent_id.empty() && !state.empty() && state.size() <= longest_trace_state)
-    headers.emplace_back("tracestate", state);
+    headers.add("tracestate", state);
   return headers;
 }
 
@@ -75,11 +79,30 @@ void note_outcome(TurnReport& report, const workers::Outcome& outcome) {
   if (outcome.paging) report.paging = *outcome.paging;
 }
 
-void add_cache_fields(const TurnReport& report, http::Fields& fields) {
-  fields.add("X-Warmline-Cache", name(report.source));
-  if (!report.served_by.empty()) fields.add("X-Warmline-Engine", report.served_by);
-  if (const auto& miss = report.miss)
-    fields.add("X-Warmline-Miss", name(miss->reason)).add("X-Warmline-Miss-Message", std::to_string(miss->message));
+Error note_failure(TurnReport& report, const std::exception& thrown, bool client_is_gone) {
+  const auto* known = dynamic_cast<const Error*>(&thrown);
+  if (known == nullptr) log::error("request {} failed unexpectedly: {}", report.id, thrown.what());
+  Error error = known != nullptr
+                    ? *known
+                    : Error(500, "internal_error", "warmline failed on this request; its log has the cause");
+  const Error cause = client_is_gone ? client_gone() : error;
+  report.status = cause.status();
+  report.error = cause.code();
+  return error;
+}
+
+http::Fields response_fields(const TurnReport& report, Route route, bool knows_reuse,
+                             std::optional<std::size_t> prompt_tokens) {
+  http::Fields fields;
+  fields.add("X-Request-Id", report.id);
+  if (is_anthropic(route)) fields.add(anthropic_request_id, report.id);
+  workers::host::TurnHeaders turn{.worker = report.worker, .paging = report.paging};
+  if (knows_reuse && !report.worker.empty())
+    std::tie(turn.engine, turn.source, turn.miss) = std::tie(report.served_by, report.source, report.miss);
+  if (report.is_from_front) std::tie(turn.prompt_tokens, turn.error) = std::tie(prompt_tokens, report.error);
+  if (report.is_from_front && report.reported) turn.saved = report.saved;
+  turn.write(fields);
+  return fields;
 }
 
 std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,

@@ -1,8 +1,9 @@
 #pragma once
 
-#include "proxy/cluster/recent_conversations.hpp"
+#include "proxy/hosts/recent_conversations.hpp"
 #include "proxy/http/exchange.hpp"
 #include "proxy/report/turn_report.hpp"
+#include "proxy/request/route.hpp"
 #include "workers/session.hpp"
 
 // Fills in a turn's report, step by step.
@@ -14,12 +15,16 @@ std::string new_request_id();
 TurnReport begin_report(const http::Exchange& client, std::string_view route, std::string_view tenant,
                         const config::Config& config);
 // What passes the request's trace on to a worker.
-std::vector<std::pair<std::string_view, std::string>> trace_headers(const TurnReport& report, const http::Head& head);
+http::Fields trace_headers(const TurnReport& report, const http::Head& head);
 // `route` has the estimates that were made from the history.
 void note_history(TurnReport& report, const router::History& history, const router::RouteRequest& route);
 void note_outcome(TurnReport& report, const workers::Outcome& outcome);
-// Where its worker served it from, and why not from further on.
-void add_cache_fields(const TurnReport& report, http::Fields& fields);
+// Returns the error to tell the client of. Anything but an Error is logged, and its text is kept from the client.
+Error note_failure(TurnReport& report, const std::exception& thrown, bool client_is_gone);
+
+// The headers of a turn's response. Until its session is open, what it will reuse is not known.
+http::Fields response_fields(const TurnReport& report, Route route, bool knows_reuse = true,
+                             std::optional<std::size_t> prompt_tokens = std::nullopt);
 
 // Where the request departs from its conversation. Null if the earlier text is gone. It blocks on the disk.
 std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,

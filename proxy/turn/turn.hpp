@@ -1,35 +1,72 @@
+// The order of a parsed request's steps, in one loop of attempts.
 #pragma once
 
-#include "proxy/access/tenants.hpp"
-#include "proxy/cluster/mover.hpp"
-#include "proxy/cluster/recent_conversations.hpp"
-#include "proxy/http/exchange.hpp"
-#include "proxy/models/loader.hpp"
-#include "proxy/report/activity.hpp"
-#include "proxy/report/request_log.hpp"
-#include "proxy/turn/paging.hpp"
-#include "proxy/turn/retry_policy.hpp"
+#include "proxy/turn/attempt.hpp"
+#include "proxy/turn/failover.hpp"
+#include "proxy/turn/intake.hpp"
+#include "proxy/turn/model_choice.hpp"
+#include "proxy/turn/pipeline.hpp"
+#include "proxy/turn/token_charge.hpp"
 
 namespace warmline::proxy {
 
-// The steps of a turn, in their order, and what it waits on and reports to.
-struct Pipeline {
-  const Parser& parser;
-  Loader& loader;
-  const Placer& placer;
-  Mover& mover;
-  const Pager& pager;
-  router::Scheduler& scheduler;
-  RetryPolicy& retries;
-  const Health& health;
+class Turn {
+ public:
+  // What a request has from its arrival on. All of it outlives the turn.
+  struct Arrival {
+    const Pipeline& pipeline;
+    http::Exchange& client;
+    Tenant::Pass& pass;
+    Waiting& waiting;
+    TurnReport& report;
+    const Stopwatch& watch;  // since its body was read
+  };
 
-  Pool& pool;
-  RecentConversations& recent;
-  RequestLog& log;
-  Activity& activity;
+  Turn(const Arrival& arrival, Intake& intake, ReplyForm form);
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { report_.gaps = relay_.gaps(); }
+
+  // Answers the client, whatever happens.
+  http::Task<> run();
+
+ private:
+  http::Task<Try> attempt_until_answered();
+  // The steps of one attempt.
+  http::Task<> make_change(Try& how);
+  http::Task<> load();
+  http::Task<> prepare(const Try& how);
+  http::Task<> find_home();
+  http::Task<> await_worker(Try& how);
+  http::Task<> answer_without_slot();
+  http::Task<> plan(const Try& how, workers::Submission& submission);
+  http::Task<router::SharedLease> lease(workers::Submission& submission);
+  http::Task<> place(const Try& how);
+  [[nodiscard]] Channel channel(const Try& how);
+  // After it.
+  http::Task<Failure> examine(Error error);
+  http::Task<> finish(const Try& how);
+  void fail(const std::exception& thrown);
+
+  void first_output();
+  void let_go();
+  void note_progress(std::optional<std::size_t> cached);
+  [[nodiscard]] http::Fields headers(std::optional<std::size_t> cached);
+  [[nodiscard]] ModelRuntime& model() const { return *choice_.model(); }
+
+  const Pipeline& pipeline_;
+  http::Exchange& client_;
+  Tenant::Pass& pass_;
+  Waiting& waiting_;
+  TurnReport& report_;
+  const Stopwatch& watch_;
+  Intake& intake_;
+  TokenCharge charge_{pass_, report_};
+  ModelChoice choice_;
+  Relay relay_;
+  Standing standing_ = Standing::clear;
+  std::optional<HomeSearch> home_;  // only where homes are needed
+  std::optional<Attempt> attempt_;  // from the grant of a worker until that has failed or answered
 };
-
-// Answers one inference request, and reports it. It throws nothing.
-http::Task<> serve_turn(const Pipeline& pipeline, http::Exchange& client, Route route, Tenant::Pass pass);
 
 }  // namespace warmline::proxy

@@ -20,11 +20,11 @@ void Waiting::require_client() const {
   if (client_.gone()) throw client_gone();
 }
 
-std::function<bool()> Waiting::cancelled() const {
+Cancelled Waiting::cancelled() const {
   return [this] { return gone_.load(); };
 }
 
-http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job, Lane* lane, std::size_t max_threads) {
+http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job) {
   bool done = false;
   std::exception_ptr thrown;
   const auto run = [&, executor = client_.executor()] {
@@ -38,7 +38,7 @@ http::Task<std::exception_ptr> Waiting::on_pool(std::function<void()> job, Lane*
       wake_.notify();
     });
   };
-  lane == nullptr ? pool_.post(run) : lane->post(pool_, max_threads, run);
+  pool_.post(run);
   while (!done) co_await wake_.wait();
   co_return thrown;
 }
@@ -47,18 +47,6 @@ http::Task<> Waiting::offload(std::function<void()> job) {
   const std::exception_ptr thrown = co_await on_pool(std::move(job));
   require_client();
   if (thrown) std::rethrow_exception(thrown);
-}
-
-http::Task<> Waiting::offload(Lane& lane, std::size_t max_threads, std::function<void()> job) {
-  const std::exception_ptr thrown = co_await on_pool(std::move(job), &lane, max_threads);
-  require_client();
-  if (thrown) std::rethrow_exception(thrown);
-}
-
-http::Task<> Waiting::call_engines(const Model& model, std::function<void()> job) {
-  constexpr std::size_t most_for_a_model = 128;
-  const std::size_t threads = Worker::usual_calls * std::max<std::size_t>(model.workers()->size(), 1);
-  return offload(model.engine_calls, std::min(threads, most_for_a_model), std::move(job));
 }
 
 http::Task<> Waiting::finish_on_pool(std::function<void()> job) {
@@ -82,46 +70,50 @@ http::Task<> Waiting::pause(config::Duration time) {
   require_client();
 }
 
-http::Task<std::unique_ptr<Loader::Claim>> Waiting::load(Loader& loader, const SharedModel& model,
-                                                         std::string_view tenant, const config::Config& config) {
-  const auto alive = std::make_shared<bool>();
-  const auto decided = [this, weak = std::weak_ptr(alive), executor = client_.executor()] {
-    http::asio::post(executor, [this, weak] {
-      if (!weak.expired()) wake_.notify();
-    });
-  };
-  std::unique_ptr<Loader::Claim> claim = loader.claim(model, tenant, decided);
-  if (!claim) co_return nullptr;
-  const auto is_decided = [&] { return !claim->is_waiting(); };
-  if (!is_decided()) co_await until(is_decided, config.timeouts.queue);
-  require_client();
-  if (!is_decided())
-    throw Error(503, "queue_timeout", fmt::format("the model is still {}", name(model->residence().state)));
-  if (const std::optional<Error>& refusal = claim->refusal()) throw Error(*refusal);
-  co_return claim;
-}
-
-http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const router::RouteRequest& request,
-                                       const config::Config& config) {
-  // A grant may be on its way when the wait is given up. It then finds no one, and is given back.
-  const auto answer = std::make_shared<std::optional<SharedLease>>();
-  const auto granted = [this, weak = std::weak_ptr(answer), executor = client_.executor()](SharedLease lease) {
-    http::asio::post(executor, [this, weak, lease = std::move(lease)] {
+// An answer may be on its way when the wait is given up. It then finds no one, and what it grants is given back.
+router::Scheduler::Callback Waiting::deliver_to(const std::shared_ptr<Answer>& answer) {
+  return [this, weak = std::weak_ptr(answer), executor = client_.executor()](router::Scheduler::Answer given) {
+    http::asio::post(executor, [this, weak, given = std::move(given)] {
       if (const auto waiter = weak.lock()) {
-        *waiter = lease;
+        *waiter = given;
         wake_.notify();
       }
     });
   };
-  const router::Scheduler::Admission admission = scheduler.admit(request, queue_limit(config), granted);
-  if (admission.ticket == 0) co_return admission.lease;
+}
 
-  const auto is_answered = [&] { return answer->has_value(); };
-  co_await until(is_answered, config.timeouts.queue);
-  if (!*answer) scheduler.cancel(admission.ticket);
+http::Task<bool> Waiting::in_queue(router::Scheduler& scheduler, router::Ticket ticket, const Answer& answer,
+                                   config::Duration limit) {
+  const auto is_answered = [&] { return answer.has_value(); };
+  co_await until(is_answered, limit);
+  if (!answer) scheduler.cancel(ticket);
   require_client();
-  if (!*answer) throw Error(503, "queue_timeout", "no slot came free in time");
-  co_return **answer;
+  if (answer && answer->refusal) throw Error(*answer->refusal);
+  co_return answer.has_value();
+}
+
+http::Task<std::shared_ptr<void>> Waiting::load(ModelRuntime& model, std::uint64_t tenant,
+                                                const config::Config& config) {
+  const auto answer = std::make_shared<Answer>();
+  const router::Scheduler::Admission admission =
+      model.scheduler->ask_for_load(tenant, queue_limit(config), deliver_to(answer));
+  if (admission.ticket == 0) co_return admission.answer.hold;
+  model.note_demand();
+  const bool is_answered = co_await in_queue(*model.scheduler, admission.ticket, *answer, config.timeouts.queue);
+  if (!is_answered)
+    throw Error(503, "queue_timeout", fmt::format("the model is still {}", name(model.residence().state)));
+  co_return answer->value().hold;
+}
+
+http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const router::RouteRequest& request,
+                                       const config::Config& config) {
+  const auto answer = std::make_shared<Answer>();
+  const router::Scheduler::Admission admission =
+      scheduler.ask_for_lease(request, queue_limit(config), deliver_to(answer));
+  if (admission.ticket == 0) co_return admission.answer.lease;
+  const bool is_answered = co_await in_queue(scheduler, admission.ticket, *answer, config.timeouts.queue);
+  if (!is_answered) throw Error(503, "queue_timeout", "no slot came free in time");
+  co_return answer->value().lease;
 }
 
 Waiting::Watch Waiting::watch(http::WorkerCall& call) {

@@ -7,9 +7,9 @@
 
 #include "base/pool.hpp"
 #include "proxy/http/exchange.hpp"
-#include "proxy/models/loader.hpp"
+#include "proxy/models/runtime.hpp"
 #include "router/queue/scheduler.hpp"
-#include "workers/worker_call.hpp"
+#include "workers/calls/worker_call.hpp"
 
 namespace warmline::proxy {
 
@@ -39,23 +39,18 @@ class Waiting {
 
   // Runs `job` on the pool, to its end, and rethrows what it threw.
   http::Task<> offload(std::function<void()> job);
-  // The same, once fewer than `max_threads` of the lane's jobs are running.
-  http::Task<> offload(Lane& lane, std::size_t max_threads, std::function<void()> job);
-  // The same for a job that calls the model's engines, so that one which hangs takes no threads from other models.
-  http::Task<> call_engines(const Model& model, std::function<void()> job);
-  // As the first, but the request goes on even if its client has left.
+  // The same, but the request goes on even if its client has left.
   http::Task<> finish_on_pool(std::function<void()> job);
   http::Task<> pause(config::Duration time);
   // For jobs to poll.
-  [[nodiscard]] std::function<bool()> cancelled() const;
+  [[nodiscard]] Cancelled cancelled() const;
 
   // Null if no worker can serve the request. Throws Error if the queue is full or the wait too long.
   http::Task<router::SharedLease> lease(router::Scheduler& scheduler, const router::RouteRequest& request,
                                         const config::Config& config);
 
-  // Returns once the model is loaded; null if it needs no loading. Throws Error if it fails, or the wait is too long.
-  http::Task<std::unique_ptr<Loader::Claim>> load(Loader& loader, const SharedModel& model, std::string_view tenant,
-                                                  const config::Config& config);
+  // Returns what keeps the model loaded, once it is. Throws Error if the load fails, and as above.
+  http::Task<std::shared_ptr<void>> load(ModelRuntime& model, std::uint64_t tenant, const config::Config& config);
 
   // Cancels the call if the client leaves while the result lives.
   using Watch = std::unique_ptr<Waiting, void (*)(Waiting*)>;
@@ -65,7 +60,12 @@ class Waiting {
   void require_client() const;
   // Until `is_over`, the limit, or the client's leaving.
   http::Task<> until(std::function<bool()> is_over, config::Duration limit);
-  http::Task<std::exception_ptr> on_pool(std::function<void()> job, Lane* lane = nullptr, std::size_t max_threads = 0);
+  http::Task<std::exception_ptr> on_pool(std::function<void()> job);
+  using Answer = std::optional<router::Scheduler::Answer>;
+  [[nodiscard]] router::Scheduler::Callback deliver_to(const std::shared_ptr<Answer>& answer);
+  // Until the queued request is answered. False if it was not in time.
+  http::Task<bool> in_queue(router::Scheduler& scheduler, router::Ticket ticket, const Answer& answer,
+                            config::Duration limit);
 
   Pool& pool_;
   http::Exchange& client_;

@@ -47,7 +47,7 @@ Holding CacheOptions::modelled(CacheId cache) const {
 }
 
 // A prefix that many conversations share is prefilled once for all that follow, so each pays only a part.
-Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::size_t resume) const {
+Seconds CacheOptions::charge(const WorkerState& worker, const Prices& price, std::size_t resume) const {
   const PrefillCurve& curve = worker.speeds.prefill;
   const double scarcity = std::clamp((fleet_.arrivals.busy(fleet_.now) / spare_busy) - 1, 0.0, 1.0);
   Seconds cost = price.work(curve.time(std::max(resume, shared_), length_));
@@ -62,7 +62,7 @@ Seconds CacheOptions::charge(const Worker& worker, const Prices& price, std::siz
 }
 
 CacheOption CacheOptions::on(CacheId cache) const {
-  const Worker& worker = fleet_.workers[cache.worker];
+  const WorkerState& worker = fleet_.workers[cache.worker];
   const Rank& rank = worker.ranks[cache.rank];
   const Prices price(worker, cache.rank, fleet_.terms, fleet_.arrivals, fleet_.now);
   const bool came_from_here =
@@ -84,7 +84,7 @@ CacheOption CacheOptions::on(CacheId cache) const {
     const bool is_told = blocks->is_complete() && held.sent + event_delay < pending_since;
     if (is_told || seen >= held.tokens) held = {.tokens = *(option.cached = seen), .age = held.age};
   }
-  option.was_evicted = came_from_here && held.tokens * 2 < sent + shared_ && held.tokens + trifle < sent;
+  option.was_evicted = came_from_here && held.tokens * 2 < sent + shared_ && held.tokens + few_tokens < sent;
   option.is_home = came_from_here && !option.was_evicted;
   option.estimate = {price.prefill(held.tokens, length_, held.chance), length_, held.tokens, held.age, shared_};
 
@@ -116,7 +116,7 @@ CacheOption CacheOptions::on(CacheId cache) const {
 std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView& fleet, const Choice& decoder) {
   // Handing over has a fixed cost, and moves all of a prompt's KV that the decoder lacks.
   constexpr std::size_t least_fresh_tokens = 512;
-  const Worker& chosen = fleet.workers[decoder.worker];
+  const WorkerState& chosen = fleet.workers[decoder.worker];
   const Rank& rank = chosen.ranks[decoder.rank];
   const bool would_queue =
       (rank.seats() > 0 && rank.load() >= rank.seats()) || (rank.report() && rank.report()->waiting > 0);
@@ -131,7 +131,7 @@ std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView
   Seconds least = whole.backlog() + whole.work(decoder.estimate.work);
   std::optional<Choice> best;
   for (std::size_t w = 0; w < fleet.workers.size(); ++w) {
-    const Worker& worker = fleet.workers[w];
+    const WorkerState& worker = fleet.workers[w];
     if (!worker.settings.only_prefills || !worker.shape.splits || !is_available(anywhere, fleet.workers, w)) continue;
     for (std::size_t r = 0; r < worker.shape.ranks && !worker.is_at_limit(); ++r) {
       const Estimate estimate = options.on({w, r}).estimate;

@@ -26,7 +26,7 @@ class CacheOptions {
   [[nodiscard]] std::size_t scaled(std::size_t guessed_tokens) const;
   [[nodiscard]] Holding modelled(CacheId cache) const;
   // Of prefilling from `resume` on. Each conversation that shares a prefix bears only its part of it.
-  [[nodiscard]] Seconds charge(const Worker& worker, const Prices& price, std::size_t resume) const;
+  [[nodiscard]] Seconds charge(const WorkerState& worker, const Prices& price, std::size_t resume) const;
 
   const RouteRequest& request_;
   const FleetView& fleet_;

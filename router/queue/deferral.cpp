@@ -18,7 +18,7 @@ constexpr Seconds longest_block_wait{300};
 // An engine that is still prefilling would not start this work any sooner, and here shorter work can pass it.
 // Nothing is held back from what may be a whole fleet.
 bool Deferral::behind_prefill(const Choice& choice) const {
-  const Worker& worker = fleet.workers[choice.worker];
+  const WorkerState& worker = fleet.workers[choice.worker];
   const Rank& rank = worker.ranks[choice.rank];
   const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
   // A stream's first token corrects a guessed speed at once.
@@ -30,7 +30,7 @@ bool Deferral::behind_prefill(const Choice& choice) const {
 // Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
 // to a part of the engine's time, however many wait.
 bool Deferral::for_working_set(const Choice& choice) const {
-  const Worker& worker = fleet.workers[choice.worker];
+  const WorkerState& worker = fleet.workers[choice.worker];
   const auto waiting = static_cast<double>(1 + worker.ranks[choice.rank].claims.count);
   return waited < std::min(request.max_hold, hold_per_swap * waiting * choice.estimate.work);
 }
@@ -39,7 +39,7 @@ bool Deferral::for_working_set(const Choice& choice) const {
 bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
   const double chance = fleet.arrivals.straight_back();
   if (!fleet.terms.lingering || chance < 0.5 || destroyed == 0 || waited >= patience) return false;
-  const Worker& worker = fleet.workers[choice.worker];
+  const WorkerState& worker = fleet.workers[choice.worker];
   const Frontier& frontier = worker.slots[*choice.slot].frontier;
   const Seconds swap =
       worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
@@ -52,8 +52,8 @@ bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
 bool Deferral::for_block(const Choice& choice, std::span<const Match> matches) const {
   const std::vector<Mark>& marks = choice.plan.marks;
   const auto block = std::ranges::find(marks, MarkKind::shared_block, &Mark::kind);
-  if (block == marks.end() || block->position <= choice.plan.resume + trifle) return false;
-  const Worker& worker = fleet.workers[choice.worker];
+  if (block == marks.end() || block->position <= choice.plan.resume + few_tokens) return false;
+  const WorkerState& worker = fleet.workers[choice.worker];
   const auto saves_it = [&](Match match) {
     const auto [w, s] = where(match);
     const Slot& slot = fleet.workers[w].slots[s];

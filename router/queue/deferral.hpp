@@ -8,7 +8,7 @@
 namespace warmline::router {
 
 // Less reuse than this is not worth a restore or a mention.
-inline constexpr std::size_t trifle = 64;
+inline constexpr std::size_t few_tokens = 64;
 // An estimate must promise at least this much before a request waits for it, or a conversation moves.
 inline constexpr Seconds hesitation{1};
 // Time in the queue beyond this counts against waiting longer.
@@ -34,7 +34,7 @@ struct Deferral {
 // the system prompt, or nearly to the end.
 inline bool is_own_state(const RouteRequest& request, std::size_t shared) {
   constexpr std::size_t turn_end = 4;  // tokens
-  return shared > request.block_end + trifle || shared + turn_end >= request.prompt.size();
+  return shared > request.block_end + few_tokens || shared + turn_end >= request.prompt.size();
 }
 
 }  // namespace warmline::router

@@ -17,7 +17,9 @@ bool Router::can_serve(const RouteRequest& request) const {
 }
 
 Ticket Router::enqueue(RouteRequest request) {
-  queue_.push_back({++last_ticket_, std::move(request)});
+  const auto has_slots = [](const WorkerState& worker) { return worker.shape.slots > 0; };
+  request.whole_worker = request.whole_worker && std::ranges::any_of(workers_, has_slots);
+  queue_.push_back({new_ticket(), std::move(request)});
   return last_ticket_;
 }
 
@@ -26,8 +28,8 @@ void Router::cancel(Ticket ticket) {
 }
 
 bool Router::has_room(const RouteRequest& request) const {
-  return request.whole_worker || std::ranges::any_of(workers_, [&](const Worker& worker) {
-           return worker.model == request.model && worker.up && !worker.is_at_limit() &&
+  return request.whole_worker || std::ranges::any_of(workers_, [&](const WorkerState& worker) {
+           return worker.up && !worker.is_at_limit() &&
                   (worker.shape.slots == 0 || worker.tally.load < worker.shape.slots);
          });
 }
@@ -35,7 +37,7 @@ bool Router::has_room(const RouteRequest& request) const {
 // A conversation that waits for its full worker is not priced anew at every change elsewhere in the fleet.
 bool Router::keeps_waiting(const Waiter& waiter, Seconds now) const {
   if (!waiter.choice || !waiter.request.continues || now - waiter.chosen >= review) return false;
-  const Worker& worker = workers_[waiter.choice->worker];
+  const WorkerState& worker = workers_[waiter.choice->worker];
   const std::size_t rank = waiter.choice->rank;
   const bool blocked = worker.is_full(rank) || worker.ranks[rank].workload.backlog(now) > review;
   return blocked && waiter.choice->estimate.resume > waiter.choice->estimate.shared &&
@@ -60,6 +62,7 @@ void Router::rank_queue(Seconds now) {
 std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds now) {
   std::vector<std::pair<Ticket, std::optional<Grant>>> served;
   std::vector<std::size_t> reserved;  // workers that must empty for an earlier request
+  count_neighbours();
   rank_queue(now);
   take_turns();
   order_by_priority();
@@ -85,10 +88,11 @@ std::vector<std::pair<Ticket, std::optional<Grant>>> Router::dispatch(Seconds no
     }
     request.avoid.insert(request.avoid.end(), reserved.begin(), reserved.end());
     if (has_room(request) && !keeps_waiting(*waiter, now)) {
-      choice = place(request, view(request.model, now), now - *waiter->since);
+      choice = place(request, view(now), now - *waiter->since);
       waiter->chosen = now;
     }
     request.avoid.resize(request.avoid.size() - reserved.size());
+    if (choice && !choice->wait && !enter_server(*choice)) choice->wait = true;
     if (choice && !choice->wait) {
       if (has_priorities) note_yielding(request);
       served.emplace_back(waiter->ticket, grant_split(request, std::move(*choice), now, now - *waiter->since));

@@ -53,7 +53,6 @@ void Router::order_by_priority() {
 
 void Router::note_yielding(const RouteRequest& granted) {
   for (Waiter& waiter : queue_) {
-    if (waiter.request.model != granted.model) continue;
     if (waiter.request.priority < granted.priority) ++waiter.yielded;
     if (waiter.request.tenant == granted.tenant && waiter.request.priority == granted.priority) waiter.yielded = 0;
   }

@@ -5,30 +5,38 @@
 
 #include "base/clock.hpp"
 #include "base/error.hpp"
-#include "router/queue/deferral.hpp"
+#include "base/scope_exit.hpp"
 
 namespace warmline::router {
 namespace {
 
-Error queue_full() { return {429, "queue_full", "every slot is busy, and the queue is full"}; }
+Error queue_full() { return {429, "queue_full", "the model is busy, and its queue is full"}; }
 
 }  // namespace
 
 Lease::~Lease() {
-  scheduler_.change([this] {
-    Router& router = scheduler_.router_;
+  std::vector<std::weak_ptr<Scheduler>> sharers;
+  Scheduler::Wakings wakings = scheduler_->locked([&] {
+    Router& router = scheduler_->router_;
     if (grant.slot) router.update(grant, grant.slot->frontier, Phase::upkeep);
     router.release(grant, unix_now(), untouched);
-    scheduler_.store_frontiers(grant.worker);
-    Scheduler::Entry& entry = scheduler_.entries_[grant.worker];
+    scheduler_->store_frontiers(grant.worker);
+    sharers = router.workers()[grant.worker].settings.server->users_in_turn();
+    Scheduler::Entry& entry = scheduler_->entries_[grant.worker];
     if (--entry.leases == 0 && entry.removed) router.forget_worker(grant.worker);
+    return sharers.empty() ? scheduler_->serve_queue() : Scheduler::Wakings();
   });
+  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  // A model with a long queue must not keep a shared server to itself.
+  for (const std::weak_ptr<Scheduler>& sharer : sharers) {
+    if (const std::shared_ptr<Scheduler> scheduler = sharer.lock()) scheduler->review_queue();
+  }
 }
 
 void Lease::publish(const Frontier& frontier, Phase phase) {
-  scheduler_.change([&] {
-    scheduler_.router_.update(grant, frontier, phase);
-    scheduler_.store_frontiers(grant.worker);
+  scheduler_->change([&] {
+    scheduler_->router_.update(grant, frontier, phase);
+    scheduler_->store_frontiers(grant.worker);
   });
 }
 
@@ -37,19 +45,30 @@ void Lease::publish(Phase phase) {
 }
 
 void Lease::prefilled() {
-  scheduler_.change([this] { scheduler_.router_.prefilled(grant, unix_now()); });
+  scheduler_->change([this] { scheduler_->router_.prefilled(grant, unix_now()); });
 }
 
 void Lease::observe(const Observation& seen) {
-  scheduler_.locked([&] { scheduler_.router_.observe(grant, seen, unix_now()); });
+  scheduler_->locked([&] { scheduler_->router_.observe(grant, seen, unix_now()); });
+}
+
+// After a save, a queued request may have a snapshot to go to.
+void Lease::observe_file(Timed moved) {
+  scheduler_->change([&] { scheduler_->router_.observe_file(grant.worker, moved); });
 }
 
 void Lease::distrust_rewind(bool after_restore) {
-  scheduler_.locked([&] { scheduler_.router_.distrust_rewind(grant.worker, after_restore); });
+  scheduler_->locked([&] { scheduler_->router_.distrust_rewind(grant.worker, after_restore); });
 }
 
 bool Lease::is_wanted() const {
-  return scheduler_.locked([this] { return scheduler_.router_.is_wanted(grant); });
+  return scheduler_->locked([this] { return scheduler_->router_.is_wanted(grant); });
+}
+
+bool Lease::is_in_the_way() const {
+  const std::scoped_lock lock(scheduler_->mutex_);
+  const WorkerState& worker = scheduler_->router_.workers()[grant.worker];
+  return scheduler_->router_.queued() > 0 || !worker.takes_turns() || worker.load() > 1;
 }
 
 void Scheduler::change(const std::function<void()>& act) {
@@ -57,12 +76,12 @@ void Scheduler::change(const std::function<void()>& act) {
   act();
   Wakings wakings = serve_queue();
   lock.unlock();
-  for (auto& [callback, lease] : wakings) callback(std::move(lease));
+  for (auto& [callback, answer] : wakings) callback(std::move(answer));
 }
 
 SharedLease Scheduler::make_lease(Grant grant) {
   ++entries_[grant.worker].leases;
-  const auto lease = std::make_shared<Lease>(*this, std::move(grant));
+  const auto lease = std::make_shared<Lease>(shared_from_this(), std::move(grant));
   for (Grant& leg : std::exchange(lease->grant.prefill, {})) lease->prefill = make_lease(std::move(leg));
   return lease;
 }
@@ -71,13 +90,14 @@ Scheduler::Wakings Scheduler::serve_queue() {
   Wakings wakings;
   if (waiting_.empty()) return wakings;
   for (auto& [ticket, grant] : router_.dispatch(unix_now()))
-    wakings.emplace_back(std::move(waiting_.extract(ticket).mapped()), grant ? make_lease(std::move(*grant)) : nullptr);
+    wakings.emplace_back(std::move(waiting_.extract(ticket).mapped()),
+                         Answer{grant ? make_lease(std::move(*grant)) : nullptr});
   return wakings;
 }
 
 void Scheduler::store_frontiers(std::size_t worker) {
   Entry& entry = entries_[worker];
-  const Worker& state = router_.workers()[worker];
+  const WorkerState& state = router_.workers()[worker];
   const auto essence = [](const Frontier& f) {
     return std::tie(f.scope, f.tokens, f.held, f.length, f.stable, f.used);
   };
@@ -90,48 +110,79 @@ void Scheduler::store_frontiers(std::size_t worker) {
   }
 }
 
-void Scheduler::require_room(const RouteRequest& request, QueueLimit limit) const {
-  const std::scoped_lock lock(mutex_);
-  if (limit.is_reached(router_.queued(), router_.queued(request.tenant)) && router_.can_serve(request) &&
-      !router_.has_room(request))
-    throw queue_full();
+bool Scheduler::is_full(std::uint64_t tenant, QueueLimit limit) const {
+  const auto own = static_cast<std::size_t>(std::ranges::count(waiting_for_load_, tenant, &LoadWaiter::tenant));
+  return limit.is_reached(router_.queued() + waiting_for_load_.size(), router_.queued(tenant) + own);
 }
 
-Scheduler::Admission Scheduler::admit(RouteRequest request, QueueLimit limit, Callback granted) {
+void Scheduler::require_room(const RouteRequest& request, QueueLimit limit) {
+  const std::scoped_lock lock(mutex_);
+  router_.count_neighbours();
+  if (is_full(request.tenant, limit) && router_.can_serve(request) && !router_.has_room(request)) throw queue_full();
+}
+
+Scheduler::Admission Scheduler::ask_for_lease(RouteRequest request, QueueLimit limit, Callback answered) {
   Admission admission;
   std::unique_lock lock(mutex_);
-  const std::uint64_t tenant = request.tenant;
+  const bool was_full = is_full(request.tenant, limit);
   // Holding is never a reason to refuse a request.
   if (router_.queued() * 2 >= limit.places) request.max_hold = {};
   const Ticket ticket = router_.enqueue(std::move(request));
-  waiting_.emplace(ticket, nullptr);
+  waiting_.emplace(ticket, [&](Answer answer) { admission.answer = std::move(answer); });
   Wakings wakings = serve_queue();
-  const bool queued = waiting_.contains(ticket);
-  const bool refused = queued && limit.is_reached(router_.queued() - 1, router_.queued(tenant) - 1);
-  if (refused) {
-    router_.cancel(ticket);
-    waiting_.erase(ticket);
-  } else if (queued) {
-    waiting_[admission.ticket = ticket] = std::move(granted);
-  }
+  const bool is_queued = waiting_.erase(ticket) > 0;
+  if (is_queued && was_full) router_.cancel(ticket);
+  if (is_queued && !was_full) waiting_.emplace(admission.ticket = ticket, std::move(answered));
   lock.unlock();
-  for (auto& [callback, lease] : wakings) {
-    if (callback) {
-      callback(std::move(lease));
-    } else {
-      admission.lease = std::move(lease);
-    }
-  }
-  if (refused) throw queue_full();
+  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  if (is_queued && was_full) throw queue_full();
   return admission;
 }
 
+Scheduler::Admission Scheduler::ask_for_load(std::uint64_t tenant, QueueLimit limit, Callback answered) {
+  const std::scoped_lock lock(mutex_);
+  if (is_loaded_ && std::ranges::any_of(router_.workers(), &WorkerState::up)) return {{.hold = make_hold()}};
+  // The first may always wait, or a model without a queue would never be loaded.
+  if (!waiting_for_load_.empty() && is_full(tenant, limit)) throw queue_full();
+  waiting_for_load_.push_back({router_.new_ticket(), tenant, steady_now(), std::move(answered)});
+  return {.ticket = waiting_for_load_.back().ticket};
+}
+
 void Scheduler::cancel(Ticket ticket) {
-  Callback dropped;
   change([&] {
     router_.cancel(ticket);
-    if (auto node = waiting_.extract(ticket)) dropped = std::move(node.mapped());
+    waiting_.erase(ticket);
+    waiting_for_load_.remove_if([&](const LoadWaiter& waiter) { return waiter.ticket == ticket; });
   });
+}
+
+std::shared_ptr<void> Scheduler::make_hold() {
+  ++holds_;
+  return {this, [self = shared_from_this()](void*) {
+            const std::scoped_lock lock(self->mutex_);
+            --self->holds_;
+            self->last_held_ = steady_now();
+          }};
+}
+
+void Scheduler::set_loaded(bool is_loaded) {
+  locked([&] { is_loaded_ = is_loaded; });
+}
+
+void Scheduler::end_load_waits(const std::optional<Error>& refusal) {
+  Wakings wakings;
+  locked([&] {
+    for (LoadWaiter& waiter : std::exchange(waiting_for_load_, {}))
+      wakings.emplace_back(std::move(waiter.answered),
+                           Answer{.hold = refusal ? nullptr : make_hold(), .refusal = refusal});
+  });
+  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+}
+
+Demand Scheduler::demand() const {
+  const std::scoped_lock lock(mutex_);
+  return {holds_, waiting_for_load_.empty() ? std::nullopt : std::optional(waiting_for_load_.front().since),
+          last_held_};
 }
 
 void Scheduler::review_queue() {
@@ -141,8 +192,9 @@ void Scheduler::review_queue() {
 std::vector<SharedLease> Scheduler::upkeep(bool leaving) {
   std::vector<SharedLease> leases;
   const bool handing_over = locked([&] {
-    for (Grant& grant : router_.idle_work(unix_now(), leaving)) leases.push_back(make_lease(std::move(grant)));
-    return std::ranges::any_of(router_.workers(), [](const Worker& worker) { return worker.up && worker.draining; });
+    for (Grant& grant : router_.upkeep(unix_now(), leaving)) leases.push_back(make_lease(std::move(grant)));
+    return std::ranges::any_of(router_.workers(),
+                               [](const WorkerState& worker) { return worker.up && worker.draining; });
   });
   if (handing_over) review_queue();  // a request may be waiting for a save that turned out not to be due
   return leases;
@@ -157,27 +209,56 @@ std::optional<SharedLease> Scheduler::lease_slot(std::size_t worker, std::size_t
   return grant ? make_lease(std::move(*grant)) : nullptr;
 }
 
-std::size_t Scheduler::add_model(ResumeRules rules) {
-  return locked([&] { return router_.add_model(rules); });
+void Scheduler::add_idle_work(IdleWork work) {
+  locked([&] { idle_.add(std::move(work), steady_now()); });
 }
 
-std::size_t Scheduler::add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings) {
+std::function<void()> Scheduler::next_idle_work() {
   const std::scoped_lock lock(mutex_);
-  const std::size_t worker = router_.add_worker(id, model, settings);
+  if (router_.queued() > 0) return nullptr;
+  router_.count_neighbours();
+  const std::vector<WorkerState>& workers = router_.workers();
+  SharedIdleWork work = idle_.begin(steady_now(), [&](const IdleWork& next) {
+    return next.only ? workers[*next.only].takes_idle_work()
+                     : std::ranges::any_of(workers, &WorkerState::takes_idle_work);
+  });
+  if (!work) return nullptr;
+  return [this, kept_alive = shared_from_this(), work] {
+    bool is_done = true;
+    const ScopeExit end([&] { locked([&] { idle_.end(is_done, steady_now()); }); });
+    is_done = work->run([&] { return locked([&] { return !idle_.has(work); }); });
+  };
+}
+
+std::optional<SharedLease> Scheduler::lease_for_idle_work(const RouteRequest& request) {
+  const std::scoped_lock lock(mutex_);
+  if (std::optional<Grant> grant = router_.grant_idle_work(request, unix_now())) return make_lease(std::move(*grant));
+  const auto could_take = [&](const WorkerState& worker) { return !request.prompt.tokens || worker.pinned(); };
+  const bool is_possible = router_.can_serve(request) && std::ranges::any_of(router_.workers(), could_take);
+  return is_possible ? std::optional<SharedLease>(nullptr) : std::nullopt;
+}
+
+bool Scheduler::drop_idle_work(const std::function<bool(const IdleWork&)>& is_unwanted) {
+  return locked([&] { return idle_.drop(is_unwanted); });
+}
+
+bool Scheduler::has_idle_work_owed_by(std::size_t worker) const {
+  return locked([&] { return idle_.holds_up(worker, steady_now()); });
+}
+
+std::size_t Scheduler::add_worker(std::uint64_t id, const WorkerSettings& settings) {
+  settings.server->add_user(weak_from_this());
+  const std::scoped_lock lock(mutex_);
+  const std::size_t worker = router_.add_worker(id, settings);
   entries_[worker] = {};
   return worker;
 }
 
 void Scheduler::start_worker(std::size_t worker, const WorkerShape& shape, Key instance,
                              std::vector<Frontier> frontiers) {
-  // What is stored may be an earlier engine's, or from before others used the slots.
-  const auto [id, slots] = locked([&] {
-    const Worker& state = router_.workers()[worker];
-    entries_[worker].stored.clear();
-    return std::pair(state.id, std::max(shape.slots, state.shape.slots));
-  });
-  for (std::size_t slot = 0; slot < slots; ++slot) store_.erase_frontier(id, slot);
   change([&] {
+    router_.stop_worker(worker);
+    store_frontiers(worker);
     router_.start_worker(worker, shape, std::move(frontiers));
     entries_[worker].instance = instance;
     entries_[worker].stored.resize(instance ? shape.slots : 0);
@@ -189,6 +270,7 @@ void Scheduler::remove_worker(std::size_t worker) {
   change([&] {
     router_.stop_worker(worker);
     store_frontiers(worker);
+    idle_.drop([&](const IdleWork& work) { return work.only == worker; });
     entries_[worker].removed = true;
     if (entries_[worker].leases == 0) router_.forget_worker(worker);
   });
@@ -217,6 +299,11 @@ void Scheduler::observe_events(CacheId cache, std::span<const KvEvent> events) {
   for (const KvEvent& event : events) router_.observe_event(cache, event);
 }
 
+void Scheduler::observe_fleet_load(std::size_t worker, std::size_t requests, std::size_t capacity) {
+  const std::scoped_lock lock(mutex_);
+  router_.observe_shared_load(worker, {requests - std::min(requests, router_.workers()[worker].load()), capacity});
+}
+
 bool Scheduler::withdraw_if_idle(std::size_t worker) {
   const std::scoped_lock lock(mutex_);
   const bool idle = entries_[worker].leases == 0 && router_.queued() == 0;
@@ -225,7 +312,6 @@ bool Scheduler::withdraw_if_idle(std::size_t worker) {
 }
 
 void Scheduler::rewrite_frontiers() {
-  store_.erase_frontiers();
   const std::scoped_lock lock(mutex_);
   for (auto& [worker, entry] : entries_) {
     std::ranges::fill(entry.stored, Frontier{});
@@ -233,7 +319,7 @@ void Scheduler::rewrite_frontiers() {
   }
 }
 
-Worker Scheduler::worker(std::size_t index) const {
+WorkerState Scheduler::worker(std::size_t index) const {
   return locked([&] { return router_.workers()[index]; });
 }
 
@@ -241,20 +327,22 @@ bool Scheduler::is_drained(std::size_t worker) const {
   return locked([&] { return router_.is_drained(worker); });
 }
 
-std::vector<WorkerLoad> Scheduler::loads(std::size_t model) const {
-  std::vector<WorkerLoad> found;
+void Scheduler::visit_workers(const std::function<void(const WorkerState&)>& visit) const {
   const std::scoped_lock lock(mutex_);
-  for (std::size_t index = 0; index < router_.workers().size(); ++index) {
-    const Worker& worker = router_.workers()[index];
-    if (worker.model != model || !worker.up || worker.draining) continue;
-    found.push_back({index, worker.load(), worker.shape.slots, worker.shape.context, 0, worker.settings});
-    for (const Rank& rank : worker.ranks) found.back().foreign += rank.foreign();
+  for (const WorkerState& worker : router_.workers()) {
+    if (worker.takes_turns()) visit(worker);
   }
-  return found;
+}
+
+std::optional<std::size_t> Scheduler::new_home(std::uint64_t conversation, std::span<const std::size_t> avoid) {
+  const std::scoped_lock lock(mutex_);
+  router_.count_neighbours();
+  const std::optional<Destination> agreed = agreed_worker({.conversation = conversation}, avoid, router_.workers());
+  return agreed ? std::optional(agreed->site) : std::nullopt;
 }
 
 std::size_t Scheduler::queued() const {
-  return locked([&] { return router_.queued(); });
+  return locked([&] { return router_.queued() + waiting_for_load_.size(); });
 }
 
 std::size_t Scheduler::held() const {
@@ -269,60 +357,6 @@ std::optional<std::size_t> Scheduler::cached_tokens(CacheId cache) const {
 
 std::size_t Scheduler::held_tokens(const RouteRequest& request) const {
   return locked([&] { return router_.held_tokens(request, unix_now()); });
-}
-
-bool Scheduler::add_snapshot(const Snapshot& snapshot, const ResumeRules& rules, std::vector<Key>* given_up) {
-  const std::scoped_lock lock(mutex_);
-  Catalog& catalog = router_.catalog();
-  if (!catalog.add(snapshot, rules)) return false;
-  if (given_up == nullptr) return true;
-  catalog.pin(snapshot.key);
-  *given_up = catalog.trim(unix_now());
-  catalog.unpin(snapshot.key);
-  return true;
-}
-
-std::optional<Snapshot> Scheduler::resumed_snapshot(Key key) {
-  const std::scoped_lock lock(mutex_);
-  router_.catalog().resumed(key, unix_now());
-  const Snapshot* found = router_.catalog().find(key);
-  return found == nullptr ? std::nullopt : std::optional(*found);
-}
-
-// After a save, a queued request may have a snapshot to go to.
-void Scheduler::observe_file(std::size_t worker, Timed moved) {
-  change([&] { router_.observe_file(worker, moved); });
-}
-
-void Scheduler::discard_snapshot(Key key) {
-  locked([&] { router_.catalog().discard(key); });
-}
-
-std::vector<Key> Scheduler::trim_snapshots() {
-  return locked([&] { return router_.catalog().trim(unix_now()); });
-}
-
-// A conversation's own frontier may end in a reply that is spelled otherwise here.
-std::optional<Snapshot> Scheduler::snapshot_for(const RouteRequest& request, Key identity) const {
-  const std::scoped_lock lock(mutex_);
-  const Restorable found = router_.catalog().lookup(request.scope, identity, *request.prompt.tokens,
-                                                    router_.rules(request.model), Rewind::checkpoints, unix_now());
-  if (request.continues && found.shared > found.resume && is_own_state(request, found.shared)) return *found.closest;
-  return found.best != nullptr && found.resume > 0 ? std::optional(*found.best) : std::nullopt;
-}
-
-bool Scheduler::has_snapshot(Key key) const {
-  return locked([&] { return router_.catalog().find(key) != nullptr; });
-}
-
-std::vector<Snapshot> Scheduler::snapshots() const {
-  return locked([&] { return router_.catalog().list(); });
-}
-
-SnapshotUsage Scheduler::snapshot_usage() const {
-  const std::scoped_lock lock(mutex_);
-  const Catalog& catalog = router_.catalog();
-  return {catalog.size(), catalog.bytes(), catalog.max_bytes()};
 }
 
 }  // namespace warmline::router

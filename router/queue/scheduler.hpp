@@ -1,3 +1,4 @@
+// One model's router, queue and lock.
 #pragma once
 
 #include <functional>
@@ -5,6 +6,8 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/error.hpp"
+#include "router/queue/idle_queue.hpp"
 #include "router/router.hpp"
 #include "router/store/fleet_store.hpp"
 
@@ -15,7 +18,8 @@ class Scheduler;
 // A grant that its destructor gives back, with the slot's frontier as it stands in the grant by then.
 class Lease {
  public:
-  Lease(Scheduler& scheduler, Grant granted) : grant(std::move(granted)), scheduler_(scheduler) {}
+  Lease(std::shared_ptr<Scheduler> scheduler, Grant granted)
+      : grant(std::move(granted)), scheduler_(std::move(scheduler)) {}
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease();
@@ -26,17 +30,21 @@ class Lease {
   // The first token has come.
   void prefilled();
   void observe(const Observation& seen);
+  // Its worker has saved or restored a snapshot.
+  void observe_file(Timed moved);
   // A rewind that was counted on did not happen.
   void distrust_rewind(bool after_restore);
   // Whether a queued request could use this slot, other than to continue its frontier.
   [[nodiscard]] bool is_wanted() const;
+  // For idle work: whether any request waits, or its worker has another or takes no more.
+  [[nodiscard]] bool is_in_the_way() const;
 
   Grant grant;
   std::shared_ptr<Lease> prefill;  // on another worker, if the turn is split
   bool untouched = false;          // nothing was sent to the worker, or it refused before it touched a slot
 
  private:
-  Scheduler& scheduler_;
+  std::shared_ptr<Scheduler> scheduler_;
 };
 
 using SharedLease = std::shared_ptr<Lease>;
@@ -51,53 +59,64 @@ struct QueueLimit {
   }
 };
 
-// Of a worker that takes turns.
-struct WorkerLoad {
-  std::size_t worker = 0;
-  std::size_t requests = 0;
-  std::size_t slots = 0;  // 0: it takes any number of requests
-  std::size_t context = 0;
-  std::size_t foreign = 0;  // requests that its engine has from others
-  WorkerSettings settings;
+// What requests ask of a model that warmline loads.
+struct Demand {
+  std::size_t turns = 0;                 // that hold it loaded
+  std::optional<Seconds> waiting_since;  // of the request that has waited longest for a load
+  Seconds last_used{};
 };
 
-struct SnapshotUsage {
-  std::size_t count = 0;
-  std::uint64_t bytes = 0;
-  std::uint64_t max_bytes = 0;
-};
-
-// Owns the router and its lock. Others ask for leases, report what happened, and get copies of the rest. It wakes the
-// requests that wait, and writes changed frontiers to the store. Thread-safe.
-class Scheduler {
+// Others ask for leases, report what happened, and get copies of the rest. It wakes the requests that wait, and writes
+// changed frontiers to the store. Its lock is never held over I/O. Thread-safe.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
-  // Runs on any thread. The lease is null if no worker can serve the request any more.
-  using Callback = std::function<void(SharedLease)>;
-
-  struct Admission {
+  // What a request has waited for. With none of these, no worker can serve it.
+  struct Answer {
     SharedLease lease;
-    Ticket ticket = 0;  // if it is queued; with neither, no worker can serve it
+    std::shared_ptr<void> hold;  // keeps the model loaded
+    std::optional<Error> refusal;
+  };
+  // Runs on any thread, and only for a request that was queued.
+  using Callback = std::function<void(Answer)>;
+  struct Admission {
+    Answer answer;
+    Ticket ticket = 0;  // if it is queued
   };
 
-  Scheduler(SavePolicy policy, Catalog catalog, FleetStore& store)
-      : router_({}, policy, std::move(catalog)), store_(store) {}
+  Scheduler(ResumeRules rules, SavePolicy policy, Catalog& catalog, FleetStore& store)
+      : router_(rules, policy, catalog), store_(store) {}
 
-  // Both throw Error (429) if the queue is full. The first lets a request be refused before it is worked on.
-  void require_room(const RouteRequest& request, QueueLimit limit) const;
-  // `granted` is called only for a request that was queued.
-  Admission admit(RouteRequest request, QueueLimit limit, Callback granted);
+  // These three throw Error (429) if the queue is full. The first lets a request be refused before it is worked on.
+  void require_room(const RouteRequest& request, QueueLimit limit);
+  Admission ask_for_lease(RouteRequest request, QueueLimit limit, Callback answered);
+  Admission ask_for_load(std::uint64_t tenant, QueueLimit limit, Callback answered);
   void cancel(Ticket ticket);
   // A request that waits for a busy worker may do better elsewhere by now.
   void review_queue();
+
+  // While the model is loaded and has a worker up, a request gets its hold at once.
+  void set_loaded(bool is_loaded);
+  // Gives all that wait for the load their holds, or this refusal.
+  void end_load_waits(const std::optional<Error>& refusal);
+  [[nodiscard]] Demand demand() const;
+
   // Leases the idle slots that have something to settle or save.
   std::vector<SharedLease> upkeep(bool leaving);
   // Leases a slot that `wanted` accepts. Nothing if it does not; null if the slot is busy.
   std::optional<SharedLease> lease_slot(std::size_t worker, std::size_t slot,
                                         const std::function<bool(const Slot&)>& wanted);
 
-  std::size_t add_model(ResumeRules rules);
-  std::size_t add_worker(std::uint64_t id, std::size_t model, const WorkerSettings& settings = {});
-  // `instance` names the engine's process. With none, its frontiers are not stored. It blocks on the disk.
+  void add_idle_work(IdleWork work);
+  // A job that does the next idle work, if nothing is queued and a worker has time for it. Otherwise it is empty.
+  std::function<void()> next_idle_work();
+  // Nothing if no worker could ever take this prompt; null if none can now.
+  std::optional<SharedLease> lease_for_idle_work(const RouteRequest& request);
+  // Returns whether such work is still under way.
+  bool drop_idle_work(const std::function<bool(const IdleWork&)>& is_unwanted);
+  [[nodiscard]] bool has_idle_work_owed_by(std::size_t worker) const;
+
+  std::size_t add_worker(std::uint64_t id, const WorkerSettings& settings = {});
+  // `instance` names the engine's process. With none, its frontiers are not stored.
   void start_worker(std::size_t worker, const WorkerShape& shape, Key instance, std::vector<Frontier> frontiers);
   // Erases its stored frontiers. Its index is used again once its last lease has ended.
   void remove_worker(std::size_t worker);
@@ -107,14 +126,20 @@ class Scheduler {
   // What its engine tells of itself. `loads` has an entry for each rank.
   void observe_loads(std::size_t worker, std::span<const LoadReport> loads);
   void observe_events(CacheId cache, std::span<const KvEvent> events);
+  // `requests` includes those that this scheduler has granted.
+  void observe_fleet_load(std::size_t worker, std::size_t requests, std::size_t capacity);
   // Takes it down if nothing uses it or waits.
   bool withdraw_if_idle(std::size_t worker);
-  // Leaves only what the slots hold now in the store, and nothing of earlier engines. It blocks on the disk.
+  // Writes what the slots hold, after the store has lost it.
   void rewrite_frontiers();
 
-  [[nodiscard]] Worker worker(std::size_t index) const;
+  [[nodiscard]] WorkerState worker(std::size_t index) const;
+  // Calls `visit` under the lock, for each worker that takes turns.
+  void visit_workers(const std::function<void(const WorkerState&)>& visit) const;
   [[nodiscard]] bool is_drained(std::size_t worker) const;
-  [[nodiscard]] std::vector<WorkerLoad> loads(std::size_t model) const;
+  // Where a conversation goes that has to leave a worker, if not to any in `avoid`.
+  [[nodiscard]] std::optional<std::size_t> new_home(std::uint64_t conversation, std::span<const std::size_t> avoid);
+  // Those that wait for a load count too.
   [[nodiscard]] std::size_t queued() const;
   [[nodiscard]] std::size_t held() const;
   // By its events.
@@ -122,29 +147,21 @@ class Scheduler {
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request) const;
 
-  // False for one that the catalog cannot take. Older ones make room for it, and `given_up` gets their keys.
-  bool add_snapshot(const Snapshot& snapshot, const ResumeRules& rules, std::vector<Key>* given_up = nullptr);
-  // Counts a hit, and returns the snapshot as it then is.
-  std::optional<Snapshot> resumed_snapshot(Key key);
-  void observe_file(std::size_t worker, Timed moved);
-  void discard_snapshot(Key key);
-  // Returns the keys of those that have expired, were discarded, or are over the budget.
-  std::vector<Key> trim_snapshots();
-  // The one that would do most for this prompt on an engine of that identity.
-  [[nodiscard]] std::optional<Snapshot> snapshot_for(const RouteRequest& request, Key identity) const;
-  [[nodiscard]] bool has_snapshot(Key key) const;
-  [[nodiscard]] std::vector<Snapshot> snapshots() const;
-  [[nodiscard]] SnapshotUsage snapshot_usage() const;
-
  private:
   friend class Lease;
-  using Wakings = std::vector<std::pair<Callback, SharedLease>>;
+  using Wakings = std::vector<std::pair<Callback, Answer>>;
 
   struct Entry {
     std::size_t leases = 0;
     bool removed = false;
     Key instance;
     std::vector<Frontier> stored;  // by slot; none without an instance
+  };
+  struct LoadWaiter {
+    Ticket ticket = 0;
+    std::uint64_t tenant = 0;
+    Seconds since{};
+    Callback answered;
   };
 
   // Runs `act` under the lock, then serves the queue.
@@ -154,15 +171,23 @@ class Scheduler {
     const std::scoped_lock lock(mutex_);
     return act();
   }
+  // These need the lock.
+  [[nodiscard]] bool is_full(std::uint64_t tenant, QueueLimit limit) const;
   SharedLease make_lease(Grant grant);
+  std::shared_ptr<void> make_hold();
   Wakings serve_queue();
   void store_frontiers(std::size_t worker);
 
   mutable std::mutex mutex_;
   Router router_;
   FleetStore& store_;
-  std::unordered_map<Ticket, Callback> waiting_;
+  std::unordered_map<Ticket, Callback> waiting_;  // for leases
+  std::list<LoadWaiter> waiting_for_load_;
+  IdleQueue idle_;
   std::unordered_map<std::size_t, Entry> entries_;  // by worker
+  bool is_loaded_ = false;
+  std::size_t holds_ = 0;
+  Seconds last_held_{};
 };
 
 }  // namespace warmline::router

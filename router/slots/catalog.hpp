@@ -3,7 +3,9 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -37,17 +39,19 @@ struct Snapshot {
   std::size_t ordered = 0;  // of its tokens, those that were prefilled ahead of time, until a turn has resumed it
 };
 
+using SharedSnapshot = std::shared_ptr<const Snapshot>;
+
 // What the snapshots offer one prompt.
 struct Restorable {
-  const Snapshot* best = nullptr;
+  SharedSnapshot best;
   std::size_t resume = 0;
   std::size_t shared = 0;  // with the closest snapshot, resumable or not
-  const Snapshot* closest = nullptr;
+  SharedSnapshot closest;
   std::vector<std::size_t> marks;  // positions of the snapshots that the prompt extends
 };
 
-// The snapshots on disk, within a budget. It touches no file: whoever calls it deletes what it gives up.
-// Not thread-safe.
+// The snapshots of all models, within one budget. It touches no file: whoever calls it deletes what it gives up.
+// Thread-safe.
 class Catalog {
  public:
   Catalog(std::uint64_t max_bytes, Seconds ttl) : max_bytes_(max_bytes), ttl_(ttl) {}
@@ -61,20 +65,20 @@ class Catalog {
 
   [[nodiscard]] Restorable lookup(Key scope, Key identity, TokenSpan prompt, const ResumeRules& rules, Rewind rewind,
                                   Seconds now) const;
+  // A key can be pinned whether it has a snapshot or not.
   void pin(Key key);
   void unpin(Key key);
   void resumed(Key key, Seconds now);
 
-  [[nodiscard]] const Snapshot* find(Key key) const;
+  [[nodiscard]] SharedSnapshot find(Key key) const;
   [[nodiscard]] std::vector<Snapshot> list() const;
-  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes() const;
   [[nodiscard]] std::uint64_t max_bytes() const { return max_bytes_; }
-  [[nodiscard]] std::size_t size() const { return entries_.size(); }
+  [[nodiscard]] std::size_t size() const;
 
  private:
   struct Entry {
-    Snapshot snapshot;
-    std::size_t pins = 0;
+    SharedSnapshot snapshot;
     bool discarded = false;
   };
   [[nodiscard]] std::pair<int, double> worth(const Snapshot& snapshot, Seconds now) const;
@@ -82,6 +86,8 @@ class Catalog {
 
   std::uint64_t max_bytes_;
   Seconds ttl_;
+  mutable std::mutex mutex_;
+  std::multiset<Key> pins_;
   std::uint64_t bytes_ = 0;
   std::unordered_map<StateId, Entry> entries_;  // by the low half of the key
   PrefixTree tree_;

@@ -1,7 +1,6 @@
 #include "router/store/database.hpp"
 
 #include <atomic>
-#include <condition_variable>
 #include <fstream>
 #include <mutex>
 #include <random>
@@ -20,6 +19,7 @@
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
+#include "base/waits.hpp"
 #include "router/store/backlog.hpp"
 
 namespace warmline::router {
@@ -170,8 +170,8 @@ class Database::State {
     {
       const std::scoped_lock lock(mutex_);
       closing_ = true;
+      changed_.notify_all();
     }
-    changed_.notify_all();
     writer_.join();
   }
 
@@ -216,7 +216,7 @@ class Database::State {
 
   void wait_while_behind(std::chrono::milliseconds limit) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, limit, [&] { return !behind; });
+    changed_.wait(lock, [&] { return !behind; }, limit);
   }
 
   bool sync_within(std::chrono::milliseconds limit) {
@@ -224,7 +224,7 @@ class Database::State {
     const std::uint64_t goal = rounds_ + (in_round_ ? 2 : 1);
     awaited_ = wants_sync_ = true;
     changed_.notify_all();
-    changed_.wait_for(lock, limit, [&] { return broken_ || synced_rounds_ >= goal; });
+    changed_.wait(lock, [&] { return broken_ || synced_rounds_ >= goal; }, limit);
     return synced_rounds_ >= goal;
   }
 
@@ -261,7 +261,7 @@ class Database::State {
     for (bool last = false; !last;) {
       changed_.wait(lock, [&] { return closing_ || awaited_ || !backlog_.empty(); });
       const auto window = busy_ ? busy_batch_window : batch_window;
-      changed_.wait_for(lock, broken_ ? reopen_interval : window, [&] { return closing_ || (awaited_ && !broken_); });
+      changed_.wait(lock, [&] { return closing_ || (awaited_ && !broken_); }, broken_ ? reopen_interval : window);
       awaited_ = false;
       last = closing_;
       in_round_ = true;
@@ -331,7 +331,7 @@ class Database::State {
   bool busy_ = false;
   bool awaited_ = false;
   bool wants_sync_ = false;
-  std::condition_variable changed_;
+  Condition changed_;
   Backlog backlog_{memtable_bytes};
   bool in_round_ = false;
   std::uint64_t rounds_ = 0;

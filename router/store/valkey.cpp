@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <condition_variable>
-#include <future>
 #include <mutex>
 #include <stdexcept>
 #include <system_error>
@@ -13,6 +12,8 @@
 #include <fcntl.h>
 #include <hiredis/hiredis.h>
 #include <unistd.h>
+
+#include "base/waits.hpp"
 
 namespace warmline::router {
 namespace {
@@ -239,10 +240,20 @@ void Valkey::send(Command command, std::function<void(Reply)> done) {
 }
 
 Valkey::Reply Valkey::call(Command command) {
-  const auto promise = std::make_shared<std::promise<Reply>>();
-  std::future<Reply> future = promise->get_future();
-  send(std::move(command), [promise](Reply reply) { promise->set_value(std::move(reply)); });
-  return future.wait_for(timeout()) == std::future_status::ready ? future.get() : std::nullopt;
+  struct Answer {
+    std::mutex mutex;
+    Condition came;
+    std::optional<Reply> reply;
+  };
+  const auto answer = std::make_shared<Answer>();
+  send(std::move(command), [answer](Reply reply) {
+    const std::scoped_lock lock(answer->mutex);
+    answer->reply = std::move(reply);
+    answer->came.notify_all();
+  });
+  std::unique_lock lock(answer->mutex);
+  answer->came.wait(lock, [&] { return answer->reply.has_value(); }, timeout());
+  return std::move(answer->reply).value_or(std::nullopt);
 }
 
 bool Valkey::responsive() const { return state_->responsive(); }

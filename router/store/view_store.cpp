@@ -89,12 +89,16 @@ ViewStore::Found ViewStore::find(const Scope& scope, std::span<const Key> keys) 
       continue;
     }
     const Key id = holder->second;
+    lock.unlock();  // event loops ask `knows`, and must not wait for the disk
+    const std::string bytes = database_.get(path_of(id)).value_or("");
+    lock.lock();
+    if (!heads_.contains(id)) continue;
     Head& head = heads_.at(id);
     Head stored;
     paging::View view;
     if (scope.now - head.used > scope.ttl) {
       erase(id);
-    } else if (!decode(database_.get(path_of(id)).value_or(""), stored, view) || view.back().turn != id) {
+    } else if (!decode(bytes, stored, view) || view.back().turn != id) {
       found.broken = true;
       erase(id);
     } else {

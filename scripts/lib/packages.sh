@@ -6,7 +6,7 @@ debian_packages() {
     build)
       echo g++ cmake ninja-build ccache pkg-config libsimdjson-dev librocksdb-dev libcurl4-openssl-dev \
         prometheus-cpp-dev zlib1g-dev libyaml-cpp-dev libxxhash-dev libcli11-dev libspdlog-dev libfmt-dev \
-        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev curl ca-certificates boost boost-url
+        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev curl ca-certificates boost boost-context boost-url
       ;;
     test)
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps zstd
@@ -48,7 +48,7 @@ as_root() {
   fi
 }
 
-# "boost" and "boost-url" stand for any Boost from 1.81 on, whatever its packages are called.
+# A name that starts with "boost" stands for any Boost from 1.81 on, whatever its packages are called.
 debian_has() {
   if [[ $1 == boost* ]]; then
     grep -Eq "^lib${1}1\.(8[1-9]|9[0-9]|[1-9][0-9]{2})-dev\$" <<<"$2"

@@ -1,8 +1,11 @@
 """Real vLLM and SGLang on the CPU, as scripts/test-batching-engines.sh installs them."""
 
+import contextlib
 import functools
 import itertools
 import json
+import os
+import signal
 import socket
 import tempfile
 from pathlib import Path
@@ -56,6 +59,19 @@ class Engine(Daemon):
 
         web.until(answers, "the engine to load", 600)
         return self
+
+    @contextlib.contextmanager
+    def core_stopped(self):
+        """Stops the processes that compute, and leaves the one that serves the API."""
+        children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        cores = [int(pid) for listed in children for pid in listed.read_text().split()]
+        for pid in cores:
+            os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for pid in cores:
+                os.kill(pid, signal.SIGCONT)
 
     def chat(self, body, headers=None):
         return self.request("/v1/chat/completions", body, headers)

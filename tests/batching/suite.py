@@ -387,6 +387,16 @@ def test_failover_and_restart(lab, engines):
     assert proxy.chat(body).ok().headers["X-Warmline-Worker"] == home.name
 
 
+def test_a_worker_whose_core_is_stopped_loses_its_turns_until_it_goes_on(lab, engines):
+    stopped, other = engines("vllm", "second")
+    proxy = before(lab, stopped, other, timeouts={"progress": "5s"})
+    with stopped.core_stopped(), ThreadPoolExecutor(4) as clients:
+        answers = clients.map(lambda number: proxy.chat(question(f"Question {number}")).ok(), range(4))
+        assert {answer.headers["X-Warmline-Worker"] for answer in answers} == {other.name}
+        assert proxy.metric("worker_up") == 1
+    proxy.wait_for(lambda: proxy.metric("worker_up") == 2, "it to return")
+
+
 def test_a_prefiller_without_a_connector_leaves_turns_whole(lab, engines):
     prefiller, decoder = engines("vllm", "second")
     proxy = before(lab, (prefiller, {"role": "prefill"}), decoder)

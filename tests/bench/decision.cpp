@@ -27,14 +27,13 @@ RouteRequest request_for(Token conversation, std::size_t size) {
 }
 
 // Conversation 0 has `size` tokens in a slot, and conversation `live` as many on disk. Half of all slots are serving.
-Router full_fleet(std::size_t slots_each, std::size_t size) {
-  Router router({ResumeRules()}, {}, Catalog(UINT64_MAX / 2, std::chrono::hours(72)));
+Router full_fleet(Catalog& catalog, std::size_t slots_each, std::size_t size) {
+  Router router({}, {}, catalog);
   const auto size_of = [&](Token conversation) {
     return conversation % live == 0 ? size : 3000 + (static_cast<std::size_t>(conversation) * 37 % 2000);
   };
   for (std::size_t w = 0; w < workers; ++w) {
-    router.start_worker(router.add_worker(w + 1, 0),
-                        {.slots = slots_each, .identity = slots_each > 0 ? weights : Key{}});
+    router.start_worker(router.add_worker(w + 1), {.slots = slots_each, .identity = slots_each > 0 ? weights : Key{}});
   }
   for (Token conversation = 0; conversation < live; ++conversation)
     router.enqueue(request_for(conversation, size_of(conversation)));
@@ -45,7 +44,7 @@ Router full_fleet(std::size_t slots_each, std::size_t size) {
   for (Token conversation = live; conversation < live + saved && slots_each > 0; ++conversation) {
     const SharedTokens tokens = request_for(conversation, size_of(conversation)).prompt.tokens;
     const Key key{1, static_cast<std::uint64_t>(conversation)};
-    router.catalog().add(
+    catalog.add(
         {.key = key, .scope = tenant, .identity = weights, .tokens = tokens, .position = tokens->size(), .used = now},
         {});
   }
@@ -54,7 +53,8 @@ Router full_fleet(std::size_t slots_each, std::size_t size) {
 
 void decision(benchmark::State& state, std::size_t slots_each, Token conversation, Source expected) {
   const auto size = static_cast<std::size_t>(state.range(0));
-  const Router router = full_fleet(slots_each, size);
+  Catalog catalog(UINT64_MAX / 2, std::chrono::hours(72));
+  const Router router = full_fleet(catalog, slots_each, size);
   const RouteRequest request = request_for(conversation, size + 500);
   const std::optional<Choice> choice = router.preview(request, now);
   if (!choice || choice->wait || choice->plan.source != expected) state.SkipWithError("another case was measured");

@@ -2,17 +2,32 @@
 
 import os
 import signal
+import threading
 from pathlib import Path
+
+import pytest
 
 from tests.helpers import web
 from tests.helpers.agent import Agent
 from tests.helpers.cluster import start_fronts, start_host
 from tests.helpers.edge import CHAT, Gate, ask, key, tenant
 from tests.helpers.launching import engines_of, launched, launching
+from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import Call, StandIn
 
 IMPATIENT = {"health_interval": "100ms", "health_check": "250ms"}
 ENDLESS = {"ignore_eos": True, "logit_bias": {"97": 100}}
+
+
+class SilencedCall(Call):
+    def do_GET(self):  # noqa: N802 (the base class names it)
+        return self.wait_for_hang_up() if self.server.worker.is_silent else super().do_GET()
+
+
+class Silenced(StandIn):
+    """It can be made to answer no health check."""
+
+    handler, is_silent = SilencedCall, False
 
 
 def frozen(lab, names="m", **config):
@@ -78,6 +93,50 @@ def test_all_turns_of_a_lost_host_move_whatever_the_retry_budget(lab):
     assert [web.finish(turn).status for turn in turns] == [200] * 40
 
 
+def with_turn_on(lab, first, second, **config):
+    """A proxy before both workers, and the connection of a turn that the first has got."""
+    proxy = lab.before([first, second], **config)
+    proxy.admin(f"/api/workers/{second.name}/drain", {})
+    turn = web.begin(proxy.port, CHAT, ask("hold"))
+    web.until(lambda: any(b"hold" in call.raw and call.path == CHAT for call in first.calls), "the turn to arrive")
+    proxy.admin(f"/api/workers/{second.name}/resume", {})
+    return proxy, turn
+
+
+@pytest.mark.parametrize("retries", [0, 2])
+def test_a_turn_without_output_leaves_a_down_worker_if_it_has_a_try_left(lab, retries):
+    gate = Gate()
+    down, other = lab.adopt(Silenced(gate)), lab.adopt(StandIn())
+    proxy, turn = with_turn_on(lab, down, other, timeouts=IMPATIENT, limits={"retries": retries})
+    down.is_silent = True
+    proxy.wait_for(lambda: proxy.metric("worker_up") == 1, "the worker to be found down")
+    answer = web.finish(turn) if retries else gate.finish(turn)
+    assert answer.ok().headers["X-Warmline-Worker"] == (other if retries else down).name
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_a_worker_whose_core_has_stopped_is_left_until_it_works_again(lab, engine):
+    stopped, other, woken = lab.adopt(Recorded(engine)), lab.adopt(Recorded(engine)), threading.Event()
+
+    def answer_when_woken(call):
+        if b"hold" in call.raw and call.path == CHAT:
+            woken.wait(60)
+        stopped.answer(call)
+
+    stopped.behave = answer_when_woken
+    proxy, turn = with_turn_on(lab, stopped, other, timeouts=IMPATIENT | {"progress": "1s", "health_check": "5s"})
+    assert web.finish(turn).ok().headers["X-Warmline-Worker"] == other.name
+    assert "no progress" in proxy.log and proxy.metric("worker_up") == 1
+
+    woken.set()
+    route, idle, busy = {
+        "vllm": ("/metrics", b"\n", b'\nvllm:generation_tokens_total{engine="0"} 7\n'),
+        "sglang": ("/v1/loads", b'"total_received_reqs":0', b'"total_received_reqs":1'),
+    }[engine]
+    stopped.pages[route] = stopped.pages[route].replace(idle, busy, 1)
+    proxy.wait_for(lambda: proxy.metric("worker_up") == 2, "it to return")
+
+
 def test_a_turn_that_waits_for_one_model_keeps_no_other_from_saving(lab):
     gate = Gate()
     busy = {"name": "busy", "workers": [{"url": lab.adopt(StandIn(gate)).url, "max_concurrent": 1}]}
@@ -99,6 +158,7 @@ def test_turns_for_a_hung_engine_take_no_threads_from_another_model(lab):
         for _ in range(3):
             web.finish(web.begin(proxy.port, CHAT, ask(model="n"), timeout=30)).ok()
         proxy.admin("/api/status").ok()
+        assert len(list(Path(f"/proc/{proxy.process.pid}/task").iterdir())) < 60 + os.cpu_count()
     finally:
         for connection in waiting:
             connection.close()

@@ -6,7 +6,7 @@
 #include <fmt/format.h>
 
 #include "config/load.hpp"
-#include "proxy/turn/reranker.hpp"
+#include "proxy/request/reranker.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/paging/pager.hpp"
 #include "transcript/paging/selection.hpp"

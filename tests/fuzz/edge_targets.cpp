@@ -10,13 +10,14 @@
 #include "proxy/access/cors.hpp"
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/admin/guard.hpp"
-#include "proxy/cluster/conversation_copy.hpp"
 #include "proxy/models/discovery.hpp"
 #include "router/store/codec.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tools/simulate/trace.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/keys/key.hpp"
+#include "workers/host/conversation_copy.hpp"
+#include "workers/host/protocol.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_rules.hpp"
 #include "workers/llama/capabilities.hpp"
@@ -110,7 +111,22 @@ void config_file(std::string_view input) {
   promise(config::changed_keys(config, again).empty(), "a loaded config is finished");
 }
 
+// Whatever a front reads of a host's answer, it reads the same of that answer written anew.
+template <typename Answer>
+static void host_answer(std::string_view input) {
+  std::string text;
+  try {
+    text = Answer::decode(std::string(input)).encode();
+  } catch (const Error&) {
+    return;
+  }
+  promise(Answer::decode(text).encode() == text, "a host's answer survives its text");
+}
+
 void stored_value(std::string_view input) {
+  host_answer<workers::host::HostStatus>(input);
+  host_answer<workers::host::Listing>(input);
+  host_answer<workers::host::Receipt>(input);
   Key key;
   std::string name;
   std::vector<Token> tokens;
@@ -119,7 +135,7 @@ void stored_value(std::string_view input) {
     promise(input.starts_with(router::Encoder()(key, name, tokens, used).take()), "what is decoded encodes the same");
   }
   if (const auto named = Key::from_hex(input)) promise(Key::from_hex(named->hex()) == named, "a key survives its name");
-  if (const auto copy = proxy::ConversationCopy::decode(input)) {
+  if (const auto copy = workers::host::ConversationCopy::decode(input)) {
     promise(input.starts_with(copy->encode()) && copy->snapshot.position <= copy->snapshot.tokens.size(),
             "a copy is sound");
   }

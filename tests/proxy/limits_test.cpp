@@ -4,7 +4,6 @@
 #include <gtest/gtest.h>
 
 #include "proxy/access/quota.hpp"
-#include "proxy/models/ejection.hpp"
 #include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
@@ -74,20 +73,6 @@ TEST(RetryPolicy, AnAnswerOrAnHourClearsASuspect) {
   policy.note_answer(harmless);
   EXPECT_EQ(policy.standing(harmless, Seconds(1)), Standing::clear);
   EXPECT_FALSE(policy.suspects_any(Seconds(1)));
-}
-
-TEST(Ejection, EachInARowDoublesUpToABoundUntilAnAnswerClearsTheRecord) {
-  Ejection ejection;
-  EXPECT_FALSE(ejection.holds(Seconds(0)));
-  EXPECT_EQ(ejection.note_failure(), 1U);
-  for (const int time : {10, 20, 40, 80, 160, 320, 320})
-    EXPECT_EQ(ejection.begin(Seconds(5), Seconds(10)).count(), time);
-  EXPECT_TRUE(ejection.holds(Seconds(324)));
-  EXPECT_FALSE(ejection.holds(Seconds(325)));
-  EXPECT_EQ(ejection.note_failure(), 2U);
-  ejection.note_answer();
-  EXPECT_EQ(ejection.note_failure(), 1U);
-  EXPECT_EQ(ejection.begin(Seconds(0), Seconds(10)).count(), 10);
 }
 
 TEST(Quota, ABurstIsServedAndThenTheSteadyRate) {

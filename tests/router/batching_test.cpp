@@ -24,7 +24,7 @@ RouteRequest chat(std::uint64_t talk, std::size_t own = 20, std::size_t shared =
 class Batching : public testing::Test {
  protected:
   void add(const WorkerShape& shape = {}, const WorkerSettings& settings = {}) {
-    router.start_worker(router.add_worker(router.workers().size() + 1, 0, settings), shape);
+    router.start_worker(router.add_worker(router.workers().size() + 1, settings), shape);
   }
 
   // Throws, and so fails the test, unless the request is served at once.
@@ -49,7 +49,8 @@ class Batching : public testing::Test {
   static auto about(int count) { return testing::AllOf(testing::Ge(count - 4), testing::Le(count + 4)); }
 
   Seconds now{1000};
-  Router router{{ResumeRules()}, {}, Catalog(1'000'000, std::chrono::hours(1))};
+  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Router router{{}, {}, catalog};
 };
 
 TEST_F(Batching, ASharedSystemPromptDoesNotDrawAllToOneWorker) {

@@ -31,7 +31,7 @@ RouteRequest opening(Token talk, std::size_t block = 3000) {
 class Cost : public testing::Test {
  protected:
   void add_workers(std::size_t count, const WorkerShape& shape) {
-    while (count-- > 0) router.start_worker(router.add_worker(router.workers().size() + 1, 0), shape);
+    while (count-- > 0) router.start_worker(router.add_worker(router.workers().size() + 1), shape);
   }
 
   // Throws, and so fails the test, unless the request is served at once.
@@ -51,13 +51,13 @@ class Cost : public testing::Test {
 
   void save(std::initializer_list<std::pair<Token, std::size_t>> runs) {
     const SharedTokens tokens = runs_of(runs);
-    router.catalog().add({.key = {3, 3},
-                          .scope = tenant,
-                          .identity = weights,
-                          .tokens = tokens,
-                          .position = tokens->size(),
-                          .used = now},
-                         {});
+    catalog.add({.key = {3, 3},
+                 .scope = tenant,
+                 .identity = weights,
+                 .tokens = tokens,
+                 .position = tokens->size(),
+                 .used = now},
+                {});
   }
 
   static std::pair<std::size_t, std::size_t> place_of(const Grant& grant) {
@@ -65,7 +65,8 @@ class Cost : public testing::Test {
   }
 
   Seconds now{1000};
-  Router router{{ResumeRules()}, {}, Catalog(1'000'000, std::chrono::hours(1))};
+  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Router router{{}, {}, catalog};
 };
 
 TEST_F(Cost, ConversationsThatShareASystemPromptEachKeepTheirOwnSlot) {

@@ -24,7 +24,7 @@ RouteRequest sequel(Token conversation) { return request_for(runs_of({{conversat
 class Leasing : public testing::Test {
  protected:
   void add_worker(const WorkerShape& shape) {
-    router.start_worker(router.add_worker(router.workers().size() + 1, 0), shape);
+    router.start_worker(router.add_worker(router.workers().size() + 1), shape);
   }
 
   // Throws, and so fails the test, unless the request is served at once.
@@ -54,7 +54,8 @@ class Leasing : public testing::Test {
   }
 
   const Seconds now{1000};
-  Router router{{ResumeRules()}, {}, Catalog(1'000'000, std::chrono::hours(1))};
+  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Router router{{}, {}, catalog};
 };
 
 TEST_F(Leasing, InterleavedConversationsEachReturnToTheirOwnSlot) {
@@ -74,7 +75,7 @@ TEST_F(Leasing, InterleavedConversationsEachReturnToTheirOwnSlot) {
 TEST_F(Leasing, AWorkerThatJoinedAgainIsStillTheHomeOfItsConversations) {
   add_worker({});
   router.stop_worker(0);
-  router.start_worker(router.add_worker(1, 0), {});
+  router.start_worker(router.add_worker(1), {});
   EXPECT_EQ(find_worker(router.workers(), 1), &router.workers()[1]);
   EXPECT_EQ(find_worker(router.workers(), 2), nullptr);
 }
@@ -141,16 +142,16 @@ TEST_F(Leasing, AFrontierIsSavedBeforeItsSlotIsGivenAwayAndRestoredLater) {
   turn(opening(1));
   ASSERT_EQ(turn(opening(2)).slot->plan.save, 1999);
   const Key key{3, 3};
-  router.catalog().add(
+  catalog.add(
       {.key = key, .scope = tenant, .identity = weights, .tokens = runs_of({{1, 1999}}), .position = 1999, .used = now},
       {});
   const Grant back = take(sequel(1));
   EXPECT_EQ(back.source, Source::snapshot);
   EXPECT_EQ(back.slot->plan.resume, 1999);
-  router.catalog().discard(key);
-  EXPECT_TRUE(router.catalog().trim(now).empty());
+  catalog.discard(key);
+  EXPECT_TRUE(catalog.trim(now).empty());
   finish(back, sequel(1));
-  EXPECT_EQ(router.catalog().trim(now).size(), 1);
+  EXPECT_EQ(catalog.trim(now).size(), 1);
 }
 
 TEST_F(Leasing, AnEngineWithARamCacheIsPinnedUntilAConversationWouldLoseItsSlot) {
@@ -180,11 +181,11 @@ TEST_F(Leasing, NoMoreCheckpointsAreCountedOnThanTheEngineKeeps) {
 TEST_F(Leasing, LeavingSavesEachUnsavedFrontierOnce) {
   add_worker({.slots = 2, .identity = weights});
   turn(opening(1));
-  const std::vector<Grant> work = router.idle_work(now, true);
+  const std::vector<Grant> work = router.upkeep(now, true);
   ASSERT_EQ(work.size(), 1);
   EXPECT_EQ(work[0].slot->plan.save, 1999);
   router.release(work[0], now);
-  EXPECT_TRUE(router.idle_work(now, true).empty());
+  EXPECT_TRUE(router.upkeep(now, true).empty());
 }
 
 TEST_F(Leasing, AWholeWorkerRequestWaitsForEverySlotAndVoidsThem) {
@@ -214,7 +215,7 @@ TEST_F(Leasing, NoSlotIsEverLeasedTwiceAndEveryRequestIsServedInTheEnd) {
       const std::size_t worker = random() % 2;
       router.start_worker(worker, shapes.at(worker));
     } else if (choice < 45) {
-      for (Grant& work : router.idle_work(now + std::chrono::hours(1), false))
+      for (Grant& work : router.upkeep(now + std::chrono::hours(1), false))
         held.emplace_back(std::move(work), std::nullopt);
     } else if (!held.empty()) {
       const auto done = held.begin() + static_cast<std::ptrdiff_t>(random() % held.size());

@@ -16,8 +16,8 @@ std::vector<Site> idle_sites(std::size_t count) {
   return sites;
 }
 
-std::uint64_t place_for(const std::vector<Site>& sites, const Placeable& placeable) {
-  return sites[rendezvous(sites, placeable).site].place;
+std::uint64_t place_for(const std::vector<Site>& sites, const Home& known) {
+  return sites[rendezvous(sites, known).site].place;
 }
 
 TEST(Rendezvous, ConversationsSpreadEvenlyAndOnlyThoseOfALostSiteMove) {
@@ -26,10 +26,10 @@ TEST(Rendezvous, ConversationsSpreadEvenlyAndOnlyThoseOfALostSiteMove) {
   std::vector<int> shares(all.size());
   std::mt19937_64 random(2);
   for (int i = 0; i < 10'000; ++i) {
-    const Placeable placeable{.conversation = random()};
-    const std::size_t site = rendezvous(all, placeable).site;
+    const Home known{.conversation = random()};
+    const std::size_t site = rendezvous(all, known).site;
     ++shares[site];
-    ASSERT_EQ(place_for(rest, placeable) == all[site].place, site != 0);
+    ASSERT_EQ(place_for(rest, known) == all[site].place, site != 0);
   }
   for (const int share : shares) EXPECT_NEAR(share, 1000, 120);
 }
@@ -43,8 +43,8 @@ TEST(Rendezvous, LoadStaysWithinAQuarterOfTheMeanEvenIfAllOpenAlike) {
 TEST(Rendezvous, AConversationWaitsAtAFullHomeAndLeavesASwampedOne) {
   std::vector<Site> sites = idle_sites(3);
   const std::size_t first = rendezvous(sites, {.conversation = 7}).site;
-  const Placeable known{.conversation = 7, .home = sites[first].place, .continues = true};
-  const Placeable forgotten{.conversation = 7, .continues = true};
+  const Home known{.conversation = 7, .place = sites[first].place, .continues = true};
+  const Home forgotten{.conversation = 7, .continues = true};
   sites[first].load = 16;
   EXPECT_NE(rendezvous(sites, {.conversation = 7}).site, first);
   EXPECT_EQ(rendezvous(sites, known).site, first);
@@ -54,7 +54,7 @@ TEST(Rendezvous, AConversationWaitsAtAFullHomeAndLeavesASwampedOne) {
   EXPECT_EQ(rendezvous(sites, known).loss, Reason::slot_busy);
   for (Site& site : sites) site.load += 10;
   EXPECT_EQ(rendezvous(sites, known).site, first);
-  EXPECT_EQ(rendezvous(sites, {.conversation = 7, .home = 1}).loss, Reason::worker_lost);
+  EXPECT_EQ(rendezvous(sites, {.conversation = 7, .place = 1}).loss, Reason::worker_lost);
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 
 #include <gtest/gtest.h>
 
-#include "router/queue/scheduler.hpp"
 #include "router/store/backlog.hpp"
 #include "router/store/fleet_store.hpp"
 #include "router/store/index.hpp"
@@ -319,29 +318,6 @@ TEST_F(Store, AWriterThatPausesWhenItIsBehindLosesNothingHoweverMuchItWrites) {
   }
   for (int i = 0; i < count; ++i) ASSERT_TRUE(database->get(std::to_string(i)) == value) << i;
   EXPECT_EQ(database->errors(), 0U);
-}
-
-TEST_F(Store, AWorkersPlaceIsUsedAgainOnceItsLastLeaseHasEnded) {
-  const Hasher hasher("secret");
-  FleetStore fleet(*database, hasher);
-  Scheduler scheduler({}, Catalog(1000, 1h), fleet);
-  const std::size_t model = scheduler.add_model({});
-  const std::size_t leaving = scheduler.add_worker(1, model);
-  scheduler.start_worker(leaving, {.slots = 1}, {1, 1}, {});
-  const RouteRequest request{.scope = {2, 2}, .prompt = {std::make_shared<const Tokens>(10, 9)}};
-  SharedLease lease = scheduler.admit(request, {1}, nullptr).lease;
-  ASSERT_TRUE(lease);
-  lease->publish({.scope = request.scope, .tokens = request.prompt.tokens}, Phase::serving);
-  EXPECT_TRUE(fleet.frontier(1, 0, {1, 1}).scope);
-
-  scheduler.remove_worker(leaving);
-  EXPECT_NE(scheduler.add_worker(2, model), leaving);
-  lease.reset();
-  EXPECT_FALSE(fleet.frontier(1, 0, {1, 1}).scope);
-  for (std::uint64_t id = 3; id < 5000; ++id) {
-    ASSERT_EQ(scheduler.add_worker(id, model), leaving);
-    scheduler.remove_worker(leaving);
-  }
 }
 
 TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {

@@ -22,6 +22,8 @@ def check(root, source, line):
         ("proxy/models/a.cpp", '#include "proxy/turn/turn.hpp"', "proxy/models/ must not depend on proxy/turn"),
         ("proxy/turn/a.cpp", '#include "proxy/application.hpp"', "proxy/turn/ must not depend on proxy/"),
         ("proxy/turn/a.cpp", '#include "workers/batching/engine.hpp"', "only through workers/engine.hpp"),
+        ("proxy/hosts/a.cpp", '#include "workers/host/engine.hpp"', "only through workers/engine.hpp"),
+        ("proxy/request/a.cpp", '#include "proxy/hosts/mover.hpp"', "proxy/request/ must not depend on proxy/hosts"),
         ("workers/host/a.cpp", '#include "workers/llama/client.hpp"', "only through workers/engine.hpp"),
         ("router/a.cpp", '#include "../proxy/serve.hpp"', "from the project's root"),
         ("proxy/new/a.cpp", '#include "proxy/http/server.hpp"', "a new folder"),
@@ -37,6 +39,7 @@ def test_a_wrong_line_is_named(tmp_path, source, line, reason):
     ("source", "header"),
     [
         ("proxy/turn/a.cpp", "proxy/models/fleet.hpp"),
+        ("proxy/hosts/a.cpp", "workers/host/protocol.hpp"),
         ("workers/engine_kinds.cpp", "workers/new/engine.hpp"),
         ("workers/new/a.cpp", "workers/snapshots/files.hpp"),
     ],

@@ -9,6 +9,7 @@
 #include "transcript/stream/reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "workers/batching/kv_events.hpp"
+#include "workers/batching/progress_watch.hpp"
 #include "workers/batching/protocol.hpp"
 #include "workers/batching/token_splice.hpp"
 
@@ -244,6 +245,16 @@ TEST(TokenSplice, JoinsWhatTheTemplateWouldHaveRenderedAndNothingElse) {
     EXPECT_EQ(splice.join(joined({{5}, sampled}), false, rendering), std::nullopt) << "it has another head";
     EXPECT_EQ(splice.join(sampled, false, joined({head, turn(question), {open}, reply, added})), std::nullopt);
   }
+}
+
+TEST(ProgressWatch, OnlyStandingStillWithRequestsIsAStallAndOnlyProgressEndsIt) {
+  ProgressWatch watch;
+  const auto at = [&](double now, const char* progress, bool has_requests) {
+    return watch.has_stalled(progress, has_requests, Seconds(now), Seconds(60));
+  };
+  EXPECT_FALSE(at(0, "1", false) || at(500, "1", false) || at(559, "1", true) || at(561, "2", true));
+  EXPECT_TRUE(at(621, "2", true) && at(700, "2", false));
+  EXPECT_FALSE(at(701, "3", false) || at(702, "", true) || at(900, "", true));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "config/load.hpp"
 #include "tests/workers/canned_server.hpp"
 #include "workers/llama/client.hpp"
 
@@ -8,7 +9,7 @@ namespace {
 
 Moved restore_with_reply(const std::string& body) {
   const CannedServer server("HTTP/1.1 200 OK\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" + body);
-  return Client(HttpClient(server.url(), "", std::chrono::seconds(5))).restore(0, "file", 7, {});
+  return Client(HttpClient(Peer(config::parse_url(server.url())), std::chrono::seconds(5))).restore(0, "file", 7, {});
 }
 
 TEST(Client, TimeThatARestoreDidNotTakeByTheEnginesClockWasAWait) {
@@ -24,7 +25,8 @@ TEST(Client, ASlotThatTheEnginePickedMustHoldThisVeryReply) {
                               slots);
     Reply reply{.content = words};
     reply.usage.completion = 2;
-    return Client(HttpClient(server.url(), "", std::chrono::seconds(5))).generated({SlotRef::any}, "Well?", reply, {});
+    return Client(HttpClient(Peer(config::parse_url(server.url())), std::chrono::seconds(5)))
+        .generated({SlotRef::any}, "Well?", reply, {});
   };
   EXPECT_EQ(text_for("Yes."), "Yes.");
   EXPECT_EQ(text_for("No."), std::nullopt);

@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include "base/clock.hpp"
+#include "config/load.hpp"
 #include "tools/format.hpp"
 #include "transcript/stream/sse.hpp"
-#include "workers/curl_connection.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/curl_connection.hpp"
+#include "workers/calls/http_client.hpp"
 
 namespace warmline::bench {
 namespace {
@@ -66,7 +67,8 @@ class Stream {
 std::string first_model(const Target& target) {
   workers::HttpReply reply;
   try {
-    reply = workers::HttpClient(target.url, target.api_key, connect_timeout, target.ca_file).get("/v1/models", {});
+    const workers::Peer server(config::parse_url(target.url), target.api_key, target.ca_file);
+    reply = workers::HttpClient(server, connect_timeout).get("/v1/models", {});
   } catch (const Error& error) {
     throw std::runtime_error(fmt::format("no answer to {}", error.what()));
   }

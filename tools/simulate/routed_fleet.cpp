@@ -25,12 +25,12 @@ class RoutedFleet {
         spec_(setup.fleet),
         faults_(setup.faults),
         clock_(replay_.clock),
-        router_({ResumeRules()}, spec_.saves, Catalog(UINT64_MAX / 2, std::chrono::years(1000))),
+        router_({}, spec_.saves, catalog_),
         dice_(scramble(setup.seed)),
         homes_(trace.conversations()) {
     router_.set_terms(setup.terms);
     for (std::size_t w = 0; w < spec_.workers; ++w) {
-      router_.add_worker(w + 1, 0);
+      router_.add_worker(w + 1);
       start_worker(w);
       if (spec_.has_own_caches()) managed_.push_back(make_worker(replay_, w));
     }
@@ -39,7 +39,7 @@ class RoutedFleet {
   Result run() {
     const Result result = replay_.run([this](RequestId id) { arrive(id); });
     require(router_.queued() == 0 && running_.empty(), "a request was lost");
-    for (const Worker& worker : router_.workers()) {
+    for (const WorkerState& worker : router_.workers()) {
       const bool idle = worker.load() == 0 && worker.tally.load == 0 && worker.tally.idle == worker.slots.size();
       const Rank& rank = worker.ranks[0];
       require(idle && worker.requests + rank.requests + rank.workload.size() + rank.workload.answering() +
@@ -47,8 +47,8 @@ class RoutedFleet {
                           0,
               "a load count was leaked");
     }
-    router_.catalog().trim(clock_.now() + std::chrono::years(2000));
-    require(router_.catalog().size() == 0, "a snapshot stayed pinned");
+    catalog_.trim(clock_.now() + std::chrono::years(2000));
+    require(catalog_.size() == 0, "a snapshot stayed pinned");
     return result;
   }
 
@@ -136,7 +136,7 @@ class RoutedFleet {
       Run& run = begin(std::move(*grant), std::move(turn));
       spec_.has_own_caches() ? delegate(run) : serve(run);
     }
-    for (Grant& grant : router_.idle_work(clock_.now(), false)) tend(begin(std::move(grant), std::nullopt));
+    for (Grant& grant : router_.upkeep(clock_.now(), false)) tend(begin(std::move(grant), std::nullopt));
     if (router_.queued() == 0 || ticking_) return;
     require(!running_.empty() || clock_.now() < progress_ + std::chrono::hours(1), "a request starves");
     ticking_ = true;
@@ -180,8 +180,7 @@ class RoutedFleet {
     const std::size_t w = run.grant.worker;
     if (!engine(w).disk().can_hold(file)) return;
     const auto publish = [=, this](Run& saving) {
-      Catalog& catalog = router_.catalog();
-      for (const State gone : engine(w).disk().add(file)) catalog.discard(file_key(w, gone));
+      for (const State gone : engine(w).disk().add(file)) catalog_.discard(file_key(w, gone));
       Snapshot snapshot{.key = file_key(w, file), .scope = scope, .identity = identity(w), .tokens = tokens};
       if (mark.position < tokens->size()) {
         snapshot.tokens = std::make_shared<Tokens>(tokens->data(), tokens->data() + mark.position);
@@ -190,8 +189,8 @@ class RoutedFleet {
       snapshot.kind = mark.kind;
       snapshot.bytes = file.tokens * spec_.kv_bytes;
       snapshot.used = clock_.now();
-      catalog.add(std::move(snapshot), router_.rules(0));
-      if (++saves_ % 256 == 0) catalog.trim(clock_.now());
+      catalog_.add(std::move(snapshot), {});
+      if (++saves_ % 256 == 0) catalog_.trim(clock_.now());
       router_.observe_file(saving.grant.worker, {mark.position, engine(w).file_time(file.tokens)});
     };
     clock_.at(engine(w).write(file.tokens), step(run, publish));
@@ -215,13 +214,13 @@ class RoutedFleet {
     require(snapshot.identity == identity(run.grant.worker), "a snapshot went to the wrong worker");
     if (strikes(faults_.damaged_file)) worker.disk().remove(file);
     if (!worker.disk().read(file)) {
-      router_.catalog().discard(snapshot.key);
+      catalog_.discard(snapshot.key);
       return {};
     }
     const Timed reading{snapshot.position, worker.file_time(file.tokens)};
     clock_.at(worker.work(reading.took),
               step(run, [=, this](Run& read) { router_.observe_file(read.grant.worker, reading); }));
-    router_.catalog().resumed(snapshot.key, clock_.now());
+    catalog_.resumed(snapshot.key, clock_.now());
     return file;
   }
 
@@ -347,6 +346,7 @@ class RoutedFleet {
   const FleetSpec& spec_;
   const Faults& faults_;
   Clock& clock_;
+  Catalog catalog_{UINT64_MAX / 2, std::chrono::years(1000)};
   Router router_;
   std::uint64_t dice_;
   std::vector<std::uint64_t> homes_;  // the worker that last served each conversation, as the index would tell

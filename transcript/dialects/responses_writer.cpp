@@ -69,7 +69,7 @@ std::string_view status_of(const Reply& reply) {
   return translation::was_cut(reply) ? "incomplete" : "completed";
 }
 
-struct Outcome {
+struct ResponseEnd {
   std::string_view status = "in_progress";
   std::string usage = "null";
   std::string incomplete_details = "null";
@@ -238,23 +238,23 @@ class ResponsesWriter final : public translation::BlockWriter {
       open({.kind = Block::Kind::text}, out);
       close(false, out);
     }
-    Outcome outcome{.status = status_of(reply), .usage = usage_object(reply.usage)};
+    ResponseEnd ending{.status = status_of(reply), .usage = usage_object(reply.usage)};
     if (reply.filled_context()) {
-      outcome.error = response_error(context_overflow("the context filled up before the reply was complete"));
+      ending.error = response_error(context_overflow("the context filled up before the reply was complete"));
     } else if (cut) {
       const std::string_view reason = reply.ran_out() ? "max_output_tokens" : "content_filter";
-      outcome.incomplete_details = json::Object().escaped("reason", reason).str();
+      ending.incomplete_details = json::Object().escaped("reason", reason).str();
     }
-    std::string last = response(outcome);
+    std::string last = response(ending);
     if (on_done_) on_done_("resp_" + request_id(), last);
     return last;
   }
 
-  [[nodiscard]] std::string response(const Outcome& outcome) const {
+  [[nodiscard]] std::string response(const ResponseEnd& ending) const {
     json::Object out;
     out.escaped("id", "resp_" + request_id()).escaped("object", "response").number("created_at", created_at_);
-    out.escaped("status", outcome.status).raw("error", outcome.error);
-    out.raw("incomplete_details", outcome.incomplete_details).raw("output", output_.str()).raw("usage", outcome.usage);
+    out.escaped("status", ending.status).raw("error", ending.error);
+    out.raw("incomplete_details", ending.incomplete_details).raw("output", output_.str()).raw("usage", ending.usage);
     return "{" + out.members() + (echo_.empty() ? "" : ",") + echo_ + "}";
   }
 

@@ -136,34 +136,36 @@ std::optional<std::string> render_messages(const BatchingEngine& engine, const C
   return ids ? std::optional(std::string(bytes_of(*ids))) : std::nullopt;
 }
 
-Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled) {
-  if (auto faithful = engine.splices.substitute(*prompt.conversation)) prompt.conversation = std::move(faithful);
-  std::optional<Composed> composed = continue_sampled(engine, *prompt.conversation, cancelled);
-  if (composed && !engine.splices.allows(*prompt.conversation, composed->splice, cancelled)) {
-    prompt.conversation = prompt.conversation->faithful(engine.services.hasher);
+Submission compose(const BatchingEngine& engine, Submission submission, const Cancelled& cancelled) {
+  if (auto faithful = engine.splices.substitute(*submission.conversation))
+    submission.conversation = std::move(faithful);
+  std::optional<Composed> composed = continue_sampled(engine, *submission.conversation, cancelled);
+  if (composed && !engine.splices.allows(*submission.conversation, composed->splice, cancelled)) {
+    submission.conversation = submission.conversation->faithful(engine.services.hasher);
     composed.reset();
   }
-  const Conversation& conversation = *prompt.conversation;
+  const Conversation& conversation = *submission.conversation;
   const std::size_t context = engine.profile().context;
   if (composed && context > 0 && composed->ids.size() + 1 >= context) {
     composed.reset();
-    prompt.dropped_hidden_text = true;
+    submission.dropped_hidden_text = true;
   }
   // The blocks of an image have keys that its tokens do not show.
   const bool needs_blocks = engine.follows_events() && !(conversation.history && conversation.history->has_media());
   if (!composed && (needs_blocks || may_overflow(*conversation.request, context))) {
     if (std::optional<Tokens> ids = render(engine, conversation, cancelled)) composed.emplace().ids = std::move(*ids);
   }
-  if (!composed) return prompt;
+  if (!composed) return submission;
 
   composed->template_id = engine.profile().template_id;
   if (needs_blocks) {
     const std::string salt = engine.salt_for(*conversation.request);
-    prompt.route.blocks = std::make_shared<const std::vector<std::uint64_t>>(router::grid_hashes(composed->ids, salt));
+    submission.route.blocks =
+        std::make_shared<const std::vector<std::uint64_t>>(router::grid_hashes(composed->ids, salt));
   }
-  recount(prompt.route, *composed);
-  prompt.composition = std::make_shared<const Composed>(std::move(*composed));
-  return prompt;
+  recount(submission.route, *composed);
+  submission.composition = std::make_shared<const Composed>(std::move(*composed));
+  return submission;
 }
 
 void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled) {

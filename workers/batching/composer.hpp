@@ -26,7 +26,7 @@ struct Sampled {
 
 // Works out the ids of a prompt where they are of use: to continue sampled tokens, to find the prompt in KV events, or
 // to fit an output limit. Otherwise the prompt stays as it is. Blocks, and throws Error.
-Prompt compose(const BatchingEngine& engine, Prompt prompt, const Cancelled& cancelled);
+Submission compose(const BatchingEngine& engine, Submission submission, const Cancelled& cancelled);
 
 // The ids that the engine would be served for a conversation.
 std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversation& conversation,

@@ -2,9 +2,11 @@
 
 #include <array>
 
+#include "base/clock.hpp"
 #include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
+#include "transcript/json/writer.hpp"
 #include "workers/batching/composer.hpp"
 #include "workers/batching/probe.hpp"
 #include "workers/batching/request_fields.hpp"
@@ -54,15 +56,13 @@ std::string BatchingEngine::shortcomings() const {
 
 void BatchingEngine::start() {
   follower_.reset();
-  const std::uint64_t number = endpoint->start({.context = profile().context,
-                                                .ranks = std::max<std::size_t>(found.loads.ranks.size(), 1),
-                                                .kv_tokens = found.loads.kv_tokens,
-                                                .splits = traits.protocol != nullptr && traits.protocol->splits});
-  start_ = number;
+  start_worker({.ranks = std::max<std::size_t>(found.loads.ranks.size(), 1),
+                .kv_tokens = found.loads.kv_tokens,
+                .splits = traits.protocol != nullptr && traits.protocol->splits});
   if (!follows_events()) return;
   follower_.emplace(found.events_host, found.sources,
-                    [this, number](std::size_t rank, std::span<const router::KvEvent> events) {
-                      return endpoint->report(number, [&](router::Scheduler& scheduler) {
+                    [this](std::size_t rank, std::span<const router::KvEvent> events) {
+                      return report([&](router::Scheduler& scheduler) {
                         if (!events.empty()) scheduler.observe_events({endpoint->index, rank}, events);
                         for (const router::KvEvent& event : events)
                           ++endpoint->kv_events.at(static_cast<std::size_t>(event.kind));
@@ -75,24 +75,36 @@ Status BatchingEngine::check() {
   require_health(routes, traits.health);
   if (endpoint->model_name() != found.asked_for) return Status::outdated;
   if (found.loads.ranks.empty()) return Status::serving;
+  Loads loads;
   try {
-    const Loads loads = loads_in(ask_server(http, traits.protocol->load_route), *traits.protocol);
-    if (loads.ids != found.loads.ids) return loads.ids.empty() ? Status::serving : Status::outdated;
-    endpoint->report(start_,
-                     [&](router::Scheduler& scheduler) { scheduler.observe_loads(endpoint->index, loads.ranks); });
-  } catch (const Error&) {
+    loads = loads_in(ask_server(http, traits.protocol->load_route), *traits.protocol);
+  } catch (const Error& error) {
     services.metrics.add(metric::cache_failures, {"load"});  // the router goes by its own count
+    if (error.fault() == Fault::silent) loads.progress = "silent";
   }
+  if (has_stalled(loads.progress)) return Status::stalled;
+  if (loads.ids != found.loads.ids) return loads.ids.empty() ? Status::serving : Status::outdated;
+  report([&](router::Scheduler& scheduler) { scheduler.observe_loads(endpoint->index, loads.ranks); });
   return Status::serving;
 }
 
-std::optional<Prompt> BatchingEngine::describe(const Prompt& estimated, std::size_t /*max_tokens*/,
-                                               const Cancelled& cancelled) const {
+bool BatchingEngine::has_stalled(const std::string& progress) {
+  const bool has_requests = endpoint->scheduler->worker(endpoint->index).load() > 0;
+  if (!progress_.has_stalled(progress, has_requests, steady_now(), services.settings->timeouts.progress)) return false;
+  // It gets no more turns, so it needs some work to show that it has recovered.
+  const std::string body =
+      json::Object().text("model", profile().model).text("prompt", "a").number("max_tokens", 1).str();
+  if (!endpoint->is_up()) http.post("/v1/completions", body, services.for_check());
+  return true;
+}
+
+std::optional<Submission> BatchingEngine::describe(const Submission& estimated, std::size_t /*max_tokens*/,
+                                                   const Cancelled& cancelled) const {
   return found.chat ? std::optional(compose(*this, estimated, cancelled)) : std::nullopt;
 }
 
-std::unique_ptr<Session> BatchingEngine::open(router::SharedLease lease, Prompt prompt) const {
-  return open_session(*this, std::move(lease), std::move(prompt));
+std::unique_ptr<Session> BatchingEngine::open(router::SharedLease lease, Submission submission) const {
+  return open_session(*this, std::move(lease), std::move(submission));
 }
 
 std::optional<std::size_t> BatchingEngine::count_tokens(const Conversation& conversation,
@@ -104,10 +116,10 @@ std::optional<std::size_t> BatchingEngine::count_text(std::string_view text, con
   return found.chat ? count_of(tokenizer(cancelled).of_text(text)) : std::nullopt;
 }
 
-std::size_t BatchingEngine::prefill_ahead(const router::SharedLease& lease, const Prompt& prompt,
+std::size_t BatchingEngine::prefill_ahead(const router::SharedLease& lease, const Submission& submission,
                                           const std::string& tenant, const Cancelled& cancelled) const {
-  if (!prompt.conversation || !found.chat) return Engine::prefill_ahead(lease, prompt, tenant, cancelled);
-  const std::size_t tokens = prefill_alone(*this, lease, prompt, cancelled);
+  if (!submission.conversation || !found.chat) return Engine::prefill_ahead(lease, submission, tenant, cancelled);
+  const std::size_t tokens = prefill_alone(*this, lease, submission, cancelled);
   services.metrics.add(metric::ordered_tokens, {endpoint->model->config.name, "ahead"}, static_cast<double>(tokens));
   return tokens;
 }
@@ -154,7 +166,7 @@ void BatchingEngine::doubt_prompt_ids() const {
 
 void BatchingEngine::stop_splitting() const {
   if (stopped_splitting_.exchange(true)) return;
-  endpoint->report(start_, [&](router::Scheduler& scheduler) { scheduler.stop_splitting(endpoint->index); });
+  report([&](router::Scheduler& scheduler) { scheduler.stop_splitting(endpoint->index); });
   log::warn(
       "worker {} does not transfer prefills, so turns are served whole: were both sides started alike, and with "
       "--kv-transfer-config?",

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "workers/batching/event_follower.hpp"
+#include "workers/batching/progress_watch.hpp"
 #include "workers/batching/template_probe.hpp"
 #include "workers/engine.hpp"
 #include "workers/splice_guard.hpp"
@@ -29,13 +30,13 @@ class BatchingEngine final : public Engine {
   [[nodiscard]] std::string shortcomings() const override;
   void start() override;
   [[nodiscard]] Status check() override;
-  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens,
-                                               const Cancelled& cancelled) const override;
-  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override;
+  [[nodiscard]] std::optional<Submission> describe(const Submission& estimated, std::size_t max_tokens,
+                                                   const Cancelled& cancelled) const override;
+  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const override;
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override;
   [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
-  std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& prompt, const std::string& tenant,
+  std::size_t prefill_ahead(const router::SharedLease& lease, const Submission& submission, const std::string& tenant,
                             const Cancelled& cancelled) const override;
 
   [[nodiscard]] Tokenizer tokenizer(const Cancelled& cancelled) const;
@@ -63,7 +64,9 @@ class BatchingEngine final : public Engine {
   mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
 
  private:
-  std::atomic<std::uint64_t> start_ = 0;
+  [[nodiscard]] bool has_stalled(const std::string& progress);
+
+  ProgressWatch progress_;
   mutable std::atomic<bool> takes_ids_;
   mutable std::atomic<bool> is_probing_ids_ = false;
   mutable std::atomic<bool> asked_for_counts_ = false;

@@ -128,7 +128,7 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     Digest digest(same_everywhere);
     for (const Token token : found.chat->sample) digest.add(static_cast<std::uint64_t>(token));
     profile.template_id = digest.add(profile.model).key().hex();
-    profile.tokenizes = true;
+    profile.preparation = Preparation::described;
     profile.continues_calls = profile.continues_calls && found.chat->keeps_calls;
   }
   if (found.loads.ranks.size() > 1) profile.summary += fmt::format(" on {} ranks", found.loads.ranks.size());

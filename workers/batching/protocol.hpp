@@ -7,7 +7,7 @@
 
 #include "config/config.hpp"
 #include "router/caches/rank.hpp"
-#include "workers/route_reader.hpp"
+#include "workers/calls/route_reader.hpp"
 
 // What vLLM and SGLang speak beyond the OpenAI API.
 namespace warmline::workers::batching {
@@ -19,6 +19,7 @@ struct Loads {
   std::vector<router::LoadReport> ranks;
   std::size_t kv_tokens = 0;  // of each rank; 0: unknown
   std::size_t block = 0;
+  std::string progress;  // changes whenever the engine works. Empty: it does not tell
 };
 
 // The ports at which one rank publishes its KV events, and replays them. 0: it does not.

@@ -20,20 +20,20 @@ constexpr std::size_t most_failed_transfers = 3;
 
 class BatchingSession final : public Session {
  public:
-  BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Prompt described)
+  BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Submission described)
       : Session(std::move(granted), std::move(described), *engine.endpoint),
         engine_(engine),
-        records_(prompt.conversation->records) {
-    const Conversation& conversation = *prompt.conversation;
+        records_(submission.conversation->records) {
+    const Conversation& conversation = *submission.conversation;
     forecast.block = engine.found.loads.block;
-    composed_ = std::dynamic_pointer_cast<const Composed>(prompt.composition);
+    composed_ = std::dynamic_pointer_cast<const Composed>(submission.composition);
     if (composed_ && composed_->template_id != engine.profile().template_id) composed_.reset();
     echoes_ = engine.continues(conversation);
     if (composed_ && composed_->base_reply && !echoes_) composed_.reset();
     folds_ = engine.folds_system;
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
-    prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(prompt.prefiller);
+    prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(submission.prefiller);
     if (prefiller_ && prefiller_->profile().template_id != engine.profile().template_id) prefiller_.reset();
     if (!prefiller_) lease->prefill.reset();
     if (const Partition own = engine.services.partition(asked()); own.has_neighbours && !engine.traits.takes_salt) {
@@ -81,14 +81,14 @@ class BatchingSession final : public Session {
       return true;
     }
     // Where the template could not be probed, only a refusal tells.
-    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<router::History>& history = submission.conversation->history;
     if (folds_ || engine_.found.chat || !history || !has_late_system(*history)) return false;
     return folds_ = true;
   }
 
   [[nodiscard]] bool first_output() override {
     if (folds_) engine_.folds_system = true;
-    if (continues()) engine_.splices.check_later(prompt.conversation, composed_->splice);
+    if (continues()) engine_.splices.check_later(submission.conversation, composed_->splice);
     if (is_split_) {
       count_split("ok");
       engine_.failed_transfers = 0;
@@ -142,11 +142,11 @@ class BatchingSession final : public Session {
   // What both legs of a split have in common. The result refers to the session.
   BodyEdits edits_for(const BatchingEngine& engine, bool streams) {
     BodyEdits edits = common_edits(engine.profile().model, streams);
-    if (const std::optional<router::History>& history = prompt.conversation->history) {
-      messages_ = served_runs(*prompt.conversation);
+    if (const std::optional<router::History>& history = submission.conversation->history) {
+      messages_ = served_runs(*submission.conversation);
       if (!opening_line_.empty()) {
         const std::size_t opening = std::min(history->head_size() + 1, history->links().size());
-        messages_ = served_runs(*prompt.conversation, opening);
+        messages_ = served_runs(*submission.conversation, opening);
         messages_.insert(messages_.begin(), opening_ = with_opening_line(history->runs(0, opening), opening_line_));
       }
       if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
@@ -184,7 +184,7 @@ class BatchingSession final : public Session {
       for (const std::string_view flag : echoes_ ? protocol->echo_flags : std::span<const std::string_view>())
         edits.set(flag, "true");
     }
-    if (std::string id = engine_.rank_id(rank()); !id.empty()) request.headers.emplace_back(rank_header, std::move(id));
+    if (const std::string id = engine_.rank_id(rank()); !id.empty()) request.headers.add(rank_header, id);
     if (is_split_) request.patience = transfer_patience;
     if (is_split_) request.whole_form = prefillers_reply_;
     request.body = body_with(edits);
@@ -208,11 +208,9 @@ class BatchingSession final : public Session {
     edits.set("max_tokens", "1");
     edits.set("ignore_eos", "true");  // some releases hand over only a request that reached its limit
     set_prompt_ids(edits, *engine.traits.protocol, sent_ids(), transfer);
-    CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled};
-    if (const std::string id = engine.rank_id(its_rank); !id.empty())
-      options.headers.push_back(std::string(rank_header) + ": " + id);
-    for (const auto& [name, value] : asked().caller.trace_headers)
-      options.headers.push_back(std::string(name) + ": " + value);
+    CallOptions options{engine_.services.settings->timeouts.worker_first_token, cancelled,
+                        asked().caller.trace_headers};
+    if (const std::string id = engine.rank_id(its_rank); !id.empty()) options.headers.add(rank_header, id);
     return body_of(engine.http.post(asked().path, body_with(edits).str(), options), asked().path);
   }
 
@@ -272,13 +270,13 @@ class BatchingSession final : public Session {
 
 }  // namespace
 
-std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt,
+std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Submission submission,
                           const Cancelled& cancelled) {
-  return BatchingSession(engine, std::move(lease), std::move(prompt)).prefill_alone(cancelled);
+  return BatchingSession(engine, std::move(lease), std::move(submission)).prefill_alone(cancelled);
 }
 
-std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt) {
-  return std::make_unique<BatchingSession>(engine, std::move(lease), std::move(prompt));
+std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Submission submission) {
+  return std::make_unique<BatchingSession>(engine, std::move(lease), std::move(submission));
 }
 
 }  // namespace warmline::workers::batching

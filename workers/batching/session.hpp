@@ -5,10 +5,10 @@
 namespace warmline::workers::batching {
 
 // It does no I/O. The engine must outlive the session.
-std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt);
+std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Submission submission);
 
 // Has the engine prefill the prompt, and returns the tokens that it had not cached. Blocks, and throws Error.
-std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Prompt prompt,
+std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Submission submission,
                           const Cancelled& cancelled);
 
 }  // namespace warmline::workers::batching

@@ -15,6 +15,7 @@ Loads read_sglang_loads(std::string_view text) {
     loads.ranks.push_back({.running = rank["num_running_reqs"].count().value_or(0),
                            .waiting = rank["num_waiting_reqs"].count().value_or(0),
                            .kv_used = std::clamp(rank["token_usage"].number().value_or(0), 0.0, 1.0)});
+    loads.progress += rank.raw();  // with the time at which its scheduler wrote it
     loads.kv_tokens = rank["max_total_num_tokens"].count().value_or(0);
   }
   return loads;

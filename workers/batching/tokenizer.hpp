@@ -4,9 +4,9 @@
 #include <span>
 
 #include "workers/batching/engine_table.hpp"
+#include "workers/calls/http_client.hpp"
 #include "workers/conversation.hpp"
 #include "workers/engine.hpp"
-#include "workers/http_client.hpp"
 
 namespace warmline::workers::batching {
 

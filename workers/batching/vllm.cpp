@@ -2,6 +2,7 @@
 #include <array>
 #include <map>
 
+#include <fmt/format.h>
 #include <re2/re2.h>
 
 #include "workers/batching/protocol.hpp"
@@ -27,7 +28,7 @@ void read_cache_config(std::string_view labels, Loads& loads) {
 
 Loads read_vllm_loads(std::string_view text) {
   static const RE2 sample(R"re((?m)^vllm:(num_requests_running|num_requests_waiting|kv_cache_usage_perc|)re"
-                          R"re(cache_config_info)(\{.*\})? (\d[-+.e\d]*))re");
+                          R"re(cache_config_info|generation_tokens_total)(\{.*\})? (\d[-+.e\d]*))re");
   static const RE2 engine(R"re(\bengine="(\d{1,9})")re");
   constexpr double most_requests = 1e9;
   Loads loads;
@@ -40,6 +41,9 @@ Loads read_vllm_loads(std::string_view text) {
       read_cache_config(labels, loads);
       continue;
     }
+    // A long prefill generates nothing, but fills the cache step by step.
+    if (name == "generation_tokens_total" || name == "kv_cache_usage_perc") loads.progress += fmt::format("{} ", value);
+    if (name == "generation_tokens_total") continue;
     router::LoadReport& load = by_id[number_in<std::size_t>(labels, engine)];
     if (name == "kv_cache_usage_perc") {
       load.kv_used = std::min(value, 1.0);

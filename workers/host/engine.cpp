@@ -1,81 +1,45 @@
 #include "workers/host/engine.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include <fmt/format.h>
 
 #include "base/scope_exit.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/json/text.hpp"
-#include "workers/host_protocol.hpp"
+#include "workers/host/protocol.hpp"
 #include "workers/partition.hpp"
 
 namespace warmline::workers::host {
 namespace {
 
-std::optional<std::size_t> number_in(std::string_view text) {
-  std::size_t number = 0;
-  const bool read = std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
-  return read ? std::optional(number) : std::nullopt;
-}
-
-template <typename Enum>
-std::optional<Enum> named(std::span<const std::string_view> names, std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
-}
-
-// What a host says of itself, and of one of its models.
-struct HostStatus {
-  HostStatus(HttpReply reply, std::string_view model_name) : all(body_of(std::move(reply), status_route)) {
-    if (!all["host"].is_string()) throw declined("it is not a warmline");
-    for (const json::Value entry : all["models"]) {
-      if (entry["id"].text() == model_name || all["models"].size() == 1) model = entry;
-      for (const json::Value alias : entry["aliases"]) model = alias.text() == model_name ? entry : model;
-    }
-    if (!model) throw declined(fmt::format("it has no model {}: set the worker's `model`", json::quote(model_name)));
+// What a host says of itself, and of the model that a worker is for.
+struct Answer {
+  Answer(HttpReply reply, const std::string& model_name)
+      : host(HostStatus::decode(body_of(std::move(reply), status_route))) {
+    const auto found = std::ranges::find_if(host.models, [&](const ModelStatus& each) {
+      return each.id == model_name || std::ranges::count(each.aliases, model_name) > 0 || host.models.size() == 1;
+    });
+    if (found == host.models.end())
+      throw declined(fmt::format("it has no model {}: set the worker's `model`", json::quote(model_name)));
+    model = *found;
   }
 
-  [[nodiscard]] std::size_t capacity() const {
-    return all["draining"].is_true() ? 0 : model["capacity"].count().value_or(0);
-  }
+  [[nodiscard]] bool takes_turns() const { return !host.is_draining && model.capacity > 0; }
 
-  [[nodiscard]] ModelNames names() const {
-    ModelNames names{
-        .others = named<OtherNames>(other_names_words, model["other_names"].escaped()).value_or(OtherNames::served)};
-    for (const json::Value name : model["names"]) names.listed.push_back(name.text());
-    return names;
-  }
-
-  json::Document all;
-  json::Value model;
-};
-
-// What a host's response head says of a turn.
-struct HostReport {
-  std::optional<router::Source> source;
-  std::optional<router::Miss> miss;
-  std::size_t saved = 0;
-  std::string worker;
-  std::string paging;
-  std::string error;
-  std::optional<std::size_t> prompt_tokens;
+  HostStatus host;
+  ModelStatus model;
 };
 
 // The host learns from the user agent how this client replays replies.
-std::vector<std::pair<std::string_view, std::string>> headers_for(const config::Config& config, const Caller& caller) {
-  std::vector<std::pair<std::string_view, std::string>> headers{
-      {front_header, caller.id},
-      {tenant_header, caller.tenant},
-      {cache_group_header, std::string(cache_group_of(config, caller))},
-      {"User-Agent", caller.user_agent},
-      {paging_header, caller.paging},
-      {continue_header, caller.continues_reply ? "1" : ""}};
-  if (caller.priority != config::Priority::normal)
-    headers.emplace_back(priority_header, caller.priority == config::Priority::low ? "low" : "high");
-  std::erase_if(headers, [](const auto& header) { return header.second.empty(); });
-  return headers;
+http::Fields headers_for(const config::Config& config, const Caller& caller, const FrontKeys& keys = {}) {
+  http::Fields fields =
+      FrontHeaders{caller.id,       caller.tenant, cache_group_of(config, caller), caller.continues_reply,
+                   caller.priority, keys}
+          .write();
+  if (!caller.user_agent.empty()) fields.add("User-Agent", caller.user_agent);
+  if (!caller.paging.empty()) fields.add(paging_header, caller.paging);
+  return fields;
 }
 
 void keep_salt(BodyEdits& edits, json::Value request) {
@@ -84,7 +48,7 @@ void keep_salt(BodyEdits& edits, json::Value request) {
 
 class HostSession final : public Session {
  public:
-  HostSession(const Engine& engine, router::SharedLease granted, Prompt described)
+  HostSession(const Engine& engine, router::SharedLease granted, Submission described)
       : Session(std::move(granted), std::move(described), *engine.endpoint), engine_(engine) {}
 
   [[nodiscard]] WorkerRequest write_request() override {
@@ -92,25 +56,16 @@ class HostSession final : public Session {
     keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
-    WorkerRequest request{worker_body(asked().body, edits), client_streams,
-                          headers_for(*engine_.services.settings, asked().caller)};
-    if (prompt.front_keys.request) request.headers.emplace_back(keys_header, prompt.front_keys.hex());
-    return request;
+    return {worker_body(asked().body, edits), client_streams,
+            headers_for(*engine_.services.settings, asked().caller, submission.front_keys)};
   }
 
-  void hear(const ResponseHeaders& header) override {
-    HostReport& report =
-        report_.emplace(HostReport{.source = named<router::Source>(router::source_names, header("x-warmline-cache")),
-                                   .saved = number_in(header("x-warmline-saved")).value_or(0),
-                                   .worker = std::string(header("x-warmline-worker")),
-                                   .paging = std::string(header(paging_header)),
-                                   .error = std::string(header("x-warmline-error")),
-                                   .prompt_tokens = number_in(header("x-warmline-prompt-tokens"))});
-    if (const auto reason = named<router::Reason>(router::reason_names, header("x-warmline-miss")))
-      report.miss = {*reason, number_in(header("x-warmline-miss-message")).value_or(0)};
+  void hear(const http::Head& head) override {
+    TurnHeaders& report = report_.emplace(TurnHeaders::read(head_ = head));
     // This host cannot know why the conversation has left another.
-    if (prompt.moved && report.source != router::Source::live && report.source != router::Source::snapshot)
-      report.miss = {*prompt.moved, 0};
+    const std::optional<router::Reason> moved = lease->grant.moved;
+    if (moved && report.source != router::Source::live && report.source != router::Source::snapshot)
+      report.miss = {*moved, 0};
   }
 
   [[nodiscard]] std::optional<std::size_t> told_prompt_tokens() const override {
@@ -130,7 +85,7 @@ class HostSession final : public Session {
     if (!report_) return result;
     result.source = report_->source.value_or(result.source);
     result.miss = report_->miss;
-    result.saved = report_->saved;
+    result.saved = report_->saved.value_or(0);
     result.served_by = report_->worker;
     result.paging = report_->paging;
     result.predicted = result.reported.value_or(0);  // the prediction is the host's
@@ -139,40 +94,45 @@ class HostSession final : public Session {
 
  private:
   const Engine& engine_;
-  std::optional<HostReport> report_;
+  http::Head head_;
+  std::optional<TurnHeaders> report_;  // with views of the head
 };
 
 class HostEngine final : public Engine {
  public:
-  HostEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, const HostStatus& status)
-      : Engine(shared, std::move(worker), std::move(probed)), http_(endpoint->http(shared.settings->timeouts)) {
-    learn_load(status);
-  }
+  HostEngine(const Services& shared, std::shared_ptr<Endpoint> worker, Profile probed, ModelStatus status)
+      : Engine(shared, std::move(worker), std::move(probed)),
+        http_(endpoint->http(shared.settings->timeouts)),
+        first_status_(std::move(status)) {}
 
   [[nodiscard]] std::string shortcomings() const override {
     if (profile().hands_over || !services.settings->handover.enabled) return {};
-    return " Its conversations cannot move to other hosts: that takes a current release, and a key with `front: true`.";
+    return " Its conversations cannot move to other hosts: that takes a key with `front: true` there, or its admin "
+           "token.";
+  }
+
+  void start() override {
+    start_worker({.is_fleet = true});
+    learn_load(first_status_);
   }
 
   [[nodiscard]] Status check() override {
-    bool told = false;
-    const ScopeExit note([&] { is_leaving_ = told; });
-    const HostStatus status(ask_server(http_, status_route), endpoint->model_name());
-    told = status.all["draining"].is_true();
-    if (status.capacity() == 0) return Status::unavailable;
-    learn_load(status);
-    if (status.all["process"].text() != profile().process) return Status::replaced;
-    // A reload of the host, or its first load of the model, can change this.
-    const std::size_t context = status.model["context"].count().value_or(0);
-    return (context == 0 || context == profile().context) && status.names() == profile().names ? Status::serving
-                                                                                               : Status::outdated;
+    bool is_draining = false;
+    const ScopeExit note([&] { is_leaving_ = is_draining; });
+    const Answer answer(ask_server(http_, status_route), endpoint->model_name());
+    is_draining = answer.host.is_draining;
+    if (!answer.takes_turns()) return Status::unavailable;
+    learn_load(answer.model);
+    if (answer.host.process != profile().process) return Status::replaced;
+    // A reload of the host, or its first load of the model, can change these.
+    const bool has_same_context = answer.model.context == 0 || answer.model.context == profile().context;
+    return has_same_context && answer.model.names == profile().names ? Status::serving : Status::outdated;
   }
 
   [[nodiscard]] bool is_leaving() const override { return is_leaving_; }
-  [[nodiscard]] SharedLoad shared_load() const override { return {foreign_, capacity_}; }
 
-  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override {
-    return std::make_unique<HostSession>(*this, std::move(lease), std::move(prompt));
+  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const override {
+    return std::make_unique<HostSession>(*this, std::move(lease), std::move(submission));
   }
 
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
@@ -180,9 +140,8 @@ class HostEngine final : public Engine {
     BodyEdits edits;
     edits.set("model", json::quote(profile().model));
     keep_salt(edits, conversation.request->sent);
-    CallOptions options{services.settings->timeouts.worker_first_token, cancelled};
-    for (const auto& [name, value] : headers_for(*services.settings, conversation.request->caller))
-      options.headers.push_back(fmt::format("{}: {}", name, value));
+    const CallOptions options{services.settings->timeouts.worker_first_token, cancelled,
+                              headers_for(*services.settings, conversation.request->caller)};
     const HttpReply reply =
         http_.post("/v1/messages/count_tokens", worker_body(conversation.request->sent, edits).str(), options);
     const std::optional<std::size_t> tokens = json::Outline::lenient(reply.body)["input_tokens"].count();
@@ -191,16 +150,15 @@ class HostEngine final : public Engine {
   }
 
  private:
-  void learn_load(const HostStatus& status) {
-    const std::size_t all = status.model["load"].count().value_or(0);
-    foreign_ = all - std::min(all, services.scheduler.worker(endpoint->index).load());
-    capacity_ = status.capacity();
+  void learn_load(const ModelStatus& status) const {
+    report([&](router::Scheduler& scheduler) {
+      scheduler.observe_fleet_load(endpoint->index, status.load, status.capacity);
+    });
   }
 
   HttpClient http_;
+  ModelStatus first_status_;
   std::atomic<bool> is_leaving_ = false;
-  std::atomic<std::size_t> foreign_ = 0;
-  std::atomic<std::size_t> capacity_ = 0;
 };
 
 std::vector<std::string_view> names() { return {"warmline"}; }
@@ -210,24 +168,23 @@ std::string_view detect(RouteReader& routes) {
 }
 
 std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint> endpoint, std::string_view name) {
-  const HostStatus status(endpoint->http(services.settings->timeouts).get(status_route, services.for_check()),
-                          endpoint->model_name());
-  if (status.capacity() == 0) throw declined("it is shutting down, or none of its workers is up");
-  if (!status.all["takes_tenants"].is_true() && !services.settings->tenants.empty())
+  const Answer answer(endpoint->http(services.settings->timeouts).get(status_route, services.for_check()),
+                      endpoint->model_name());
+  if (!answer.takes_turns()) throw declined("it is shutting down, or none of its workers is up");
+  if (!answer.host.takes_tenants && !services.settings->tenants.empty())
     throw declined("it would take all tenants for one: give this key's tenant `front: true` there");
   Profile profile{.engine = std::string(name),
-                  .summary = "with a cache of its own, serving " + std::string(status.model["id"].raw()),
-                  .model = status.model["id"].text(),
-                  .names = status.names(),
-                  .context = status.model["context"].count().value_or(0),
-                  .process = status.all["process"].text(),
-                  .lasting_name = status.all["host"].text(),
-                  .keys_transcripts = true,
+                  .summary = "with a cache of its own, serving " + json::quote(answer.model.id),
+                  .model = answer.model.id,
+                  .names = answer.model.names,
+                  .context = answer.model.context,
+                  .process = answer.host.process,
+                  .lasting_name = answer.host.host,
+                  .preparation = Preparation::translated,
                   .pages = true,
-                  .answers_while_busy = true,
-                  .kind = status.model["kind"].text(),
-                  .hands_over = status.all["hands_over"].is_true()};
-  return std::make_shared<HostEngine>(services, std::move(endpoint), std::move(profile), status);
+                  .kind = answer.model.kind,
+                  .hands_over = answer.host.hands_over};
+  return std::make_shared<HostEngine>(services, std::move(endpoint), std::move(profile), answer.model);
 }
 
 }  // namespace

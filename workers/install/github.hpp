@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "workers/download.hpp"
+#include "workers/calls/download.hpp"
 #include "workers/install/machine.hpp"
 
 // Releases on GitHub, or on the mirror of its API in $WARMLINE_GITHUB_API, and which of their archives suit a machine.

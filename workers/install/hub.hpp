@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "config/hub_model.hpp"
-#include "workers/download.hpp"
+#include "workers/calls/download.hpp"
 
 // Models from the Hugging Face hub, in the cache that its own tools use.
 namespace warmline::workers {

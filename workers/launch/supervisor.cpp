@@ -14,7 +14,7 @@
 #include "base/files.hpp"
 #include "base/private_dir.hpp"
 #include "base/random_hex.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_command.hpp"
@@ -183,7 +183,7 @@ class Supervisor::Fleet {
   }
 
   [[nodiscard]] HttpClient client_of(std::size_t replica, std::chrono::milliseconds connect_timeout) const {
-    return {fmt::format("http://127.0.0.1:{}", replicas_[replica].port), replicas_[replica].api_key, connect_timeout};
+    return {Peer({{"127.0.0.1", replicas_[replica].port}}, replicas_[replica].api_key), connect_timeout};
   }
 
   // Returns the time at which it became healthy. Nothing if it has ended before that, or must stop.
@@ -211,8 +211,8 @@ class Supervisor::Fleet {
     return std::nullopt;
   }
 
-  // Returns when the engine has ended, must stop or hangs. True for the last. This thread sees that even while the pool
-  // and the health checks are stuck or over, so a hung engine holds up no swap, reload or exit.
+  // Returns when the engine has ended, must stop or hangs. True for the last. This thread sees that even after the
+  // model's loop has halted, so a hung engine holds up no exit.
   bool watch_for_hang(std::size_t replica, ChildProcess& child, EngineLog& log) {
     const HttpClient client = client_of(replica, spec_.patience);
     const auto runs = [&] { return !stopping_ && !child.ending(); };

@@ -12,7 +12,7 @@
 #include "transcript/splice.hpp"
 #include "transcript/stream/reply.hpp"
 #include "transcript/tokens.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 #include "workers/snapshots/moved.hpp"
 
 namespace warmline::workers::llama {

@@ -220,7 +220,7 @@ Composed compose(const LlamaEngine& engine, const Conversation& conversation, st
   if (conversation.history) {
     out = Composer(engine, conversation, max_tokens, options).run(plainly);
   } else if (request.is_infill) {
-    // Sketches that are all alike keep an editor's requests in one slot.
+    // Infill prompts have no known tokens, so they all get one placeholder prompt, and share a slot.
     const std::size_t size = std::min(request.body.raw().size() / bytes_per_token, engine.can.context / 2) + 1;
     out.prompt = {
         .tokens = std::make_shared<const Tokens>(size, unknown_token), .exact = false, .ends_in_prefill = true};

@@ -61,7 +61,7 @@ bool ContentionDetector::update() {
 
 ContentionDetector::Stamps ContentionDetector::stamps() const {
   Stamps all(slots_);
-  const router::Worker worker = engine_.services.scheduler.worker(engine_.endpoint->index);
+  const router::WorkerState worker = engine_.endpoint->scheduler->worker(engine_.endpoint->index);
   if (worker.unslotted > 0) return all;
   if (contested_) std::ranges::fill(all, Stamp{worker.epoch, {}, false, false, worker.last_grant});
   for (std::size_t i = 0; i < std::min(slots_, worker.slots.size()); ++i) {

@@ -157,11 +157,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .process = instance,
                   .template_id = can.chat.id,
                   .options = can.chat.options,
-                  .composes = true,
+                  .preparation = Preparation::tokenized,
                   .continues_answers = can.splices(false),
                   .continues_calls = can.splices(true),
-                  .has_snapshots = static_cast<bool>(can.identity),
-                  .answers_while_busy = true,
                   .kind = can.reads_images ? "vision" : "chat",
                   .identity = can.identity};
   if (slot.fingerprint.empty()) profile.kind.clear();  // it completes no text
@@ -231,7 +229,6 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
   shaped_for_tenants_ = apart.has_tenants;
   const router::Rewind rewind = can.slot.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints;
   router::WorkerShape shape{.slots = is_contested() ? 0 : can.slots,
-                            .context = profile().context,
                             .rewind = rewind,
                             .restored_rewind = rewind,
                             .identity = is_contested() ? Key{} : can.identity,
@@ -251,8 +248,9 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
   const auto is_known = [](const router::Frontier& frontier) { return static_cast<bool>(frontier.scope); };
   if (shape.pinning == router::Pinning::until_full && keeps_frontiers && std::ranges::none_of(frontiers, is_known))
     shape.pinning = router::Pinning::never;
-  for (std::size_t slot = shape.slots; slot < can.slots; ++slot) services.store.erase_frontier(endpoint->id, slot);
-  endpoint->start(shape, instance, std::move(frontiers));
+  // What is stored may be an earlier engine's, or from before others used the slots.
+  for (std::size_t slot = 0; slot < can.slots; ++slot) services.store.erase_frontier(endpoint->id, slot);
+  start_worker(shape, instance, std::move(frontiers));
 }
 
 bool LlamaEngine::is_same_process(const CallOptions& options) const {
@@ -290,7 +288,7 @@ bool LlamaEngine::can_save_by_now() {
   save_trial_interval_ = std::min(2 * save_trial_interval_, longest_save_trial_interval);
   const std::string name = files.staging_name();
   const ScopeExit removal([&] { files.remove(name); });
-  const router::Worker worker = services.scheduler.worker(endpoint->index);
+  const router::WorkerState worker = endpoint->scheduler->worker(endpoint->index);
   if (is_contested() || worker.load() > 0) return false;
   const auto save = [&](const std::string& file) {
     return client.save(worker.tally.spare, file, std::nullopt, services.for_probe());
@@ -303,35 +301,35 @@ bool LlamaEngine::can_save_by_now() {
   return can_save_;
 }
 
-std::optional<Prompt> LlamaEngine::describe(const Prompt& estimated, std::size_t max_tokens,
-                                            const Cancelled& cancelled) const {
+std::optional<Submission> LlamaEngine::describe(const Submission& estimated, std::size_t max_tokens,
+                                                const Cancelled& cancelled) const {
   const CallOptions options{render_timeout, cancelled};
-  Prompt prompt = estimated;
+  Submission submission = estimated;
   std::optional<Composed> composed = try_composing(services, [&] {
-    if (auto faithful = splices.substitute(*prompt.conversation)) prompt.conversation = std::move(faithful);
-    Composed live = compose(*this, *prompt.conversation, max_tokens, options, prompt.renders_plainly);
-    if (live.splice && !splices.allows(*prompt.conversation, *live.splice, cancelled)) {
-      prompt.conversation = prompt.conversation->faithful(services.hasher);
-      live = compose(*this, *prompt.conversation, max_tokens, options);
+    if (auto faithful = splices.substitute(*submission.conversation)) submission.conversation = std::move(faithful);
+    Composed live = compose(*this, *submission.conversation, max_tokens, options, submission.renders_plainly);
+    if (live.splice && !splices.allows(*submission.conversation, *live.splice, cancelled)) {
+      submission.conversation = submission.conversation->faithful(services.hasher);
+      live = compose(*this, *submission.conversation, max_tokens, options);
     }
     if (!live.lacks_room) return live;
-    prompt.conversation = prompt.conversation->without_hidden_text(services.hasher);
-    Composed plain = compose(*this, *prompt.conversation, max_tokens, options);
+    submission.conversation = submission.conversation->without_hidden_text(services.hasher);
+    Composed plain = compose(*this, *submission.conversation, max_tokens, options);
     plain.base = live.base;
     plain.base_reply = live.base_reply;
     plain.expected = live.expected;
-    prompt.dropped_hidden_text = plain.text != live.text;
+    submission.dropped_hidden_text = plain.text != live.text;
     return plain;
   });
   if (!composed) return std::nullopt;
   if (composed->too_long) throw overflow_error(*composed->too_long, max_tokens);
-  prompt.route.prompt = composed->prompt;
-  prompt.route.block_end = composed->block_end;
+  submission.route.prompt = composed->prompt;
+  submission.route.block_end = composed->block_end;
   for (const splice::Seam* seam : {&can.chat.after_answer, &can.chat.after_calls}) {
-    for (const splice::SpecialToken& special : seam->specials) prompt.route.delimiters.push_back(special.id);
+    for (const splice::SpecialToken& special : seam->specials) submission.route.delimiters.push_back(special.id);
   }
-  prompt.composition = std::make_shared<const Composed>(std::move(*composed));
-  return prompt;
+  submission.composition = std::make_shared<const Composed>(std::move(*composed));
+  return submission;
 }
 
 // Clients' salts and a front's tenants need what listed tenants do. So do adapters, if its RAM cache mixes them up.
@@ -359,10 +357,10 @@ void LlamaEngine::recall_users() {
 
 Key LlamaEngine::users_note() const { return Digest(services.hasher).add("users").add(endpoint->id).key(); }
 
-std::unique_ptr<Session> LlamaEngine::open(router::SharedLease lease, Prompt prompt) const {
-  note_user(*prompt.conversation->request);
+std::unique_ptr<Session> LlamaEngine::open(router::SharedLease lease, Submission submission) const {
+  note_user(*submission.conversation->request);
   return open_session(std::static_pointer_cast<const LlamaEngine>(shared_from_this()), std::move(lease),
-                      std::move(prompt));
+                      std::move(submission));
 }
 
 std::optional<std::size_t> LlamaEngine::count_tokens(const Conversation& conversation,
@@ -381,11 +379,11 @@ std::optional<std::size_t> LlamaEngine::count_text(std::string_view text, const 
   return count;
 }
 
-std::size_t LlamaEngine::prefill_ahead(const router::SharedLease& lease, const Prompt& prompt,
+std::size_t LlamaEngine::prefill_ahead(const router::SharedLease& lease, const Submission& submission,
                                        const std::string& tenant, const Cancelled& cancelled) const {
-  const json::Value adapters = prompt.conversation ? prompt.conversation->request->body["lora"] : json::Value();
-  return fill_slot(*this, *lease, {prompt.route.scope, tenant, std::string(adapters ? adapters.raw() : "")},
-                   prompt.route.prompt.tokens, cancelled);
+  const json::Value adapters = submission.conversation ? submission.conversation->request->body["lora"] : json::Value();
+  return fill_slot(*this, *lease, {submission.route.scope, tenant, std::string(adapters ? adapters.raw() : "")},
+                   submission.route.prompt.tokens, cancelled);
 }
 
 void LlamaEngine::do_upkeep(router::Lease& lease) const { run_upkeep(*this, lease); }

@@ -23,13 +23,13 @@ class LlamaEngine final : public Engine {
   [[nodiscard]] std::optional<std::string> portable_identity() const override;
   [[nodiscard]] bool is_contested() const override { return contention.is_contested(); }
 
-  [[nodiscard]] std::optional<Prompt> describe(const Prompt& estimated, std::size_t max_tokens,
-                                               const Cancelled& cancelled) const override;
-  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Prompt prompt) const override;
+  [[nodiscard]] std::optional<Submission> describe(const Submission& estimated, std::size_t max_tokens,
+                                                   const Cancelled& cancelled) const override;
+  [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const override;
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override;
   [[nodiscard]] std::optional<std::size_t> count_text(std::string_view text, const Cancelled& cancelled) const override;
-  std::size_t prefill_ahead(const router::SharedLease& lease, const Prompt& prompt, const std::string& tenant,
+  std::size_t prefill_ahead(const router::SharedLease& lease, const Submission& submission, const std::string& tenant,
                             const Cancelled& cancelled) const override;
   void do_upkeep(router::Lease& lease) const override;
   void clear_slot(std::size_t slot) const override { client.scrub({slot, ""}, {}); }

@@ -109,7 +109,7 @@ void expect(router::Frontier& frontier, const router::Prompt& asked, const Promp
 
 // Most clients replay a cut reply, so it is worth saving too. For one that drops it, the engine has to rewind.
 void keep_cut_reply(const LlamaEngine& engine, const NextStart& next, router::Lease& lease) {
-  const router::WorkerShape shape = engine.services.scheduler.worker(lease.grant.worker).shape;
+  const router::WorkerShape shape = engine.endpoint->scheduler->worker(lease.grant.worker).shape;
   if (shape.restored_rewind != router::Rewind::free || engine.constraints().has_resume_rules) return;
   if (const SharedTokens tokens = next.with_cut_reply())
     lease.grant.slot->frontier.expects(tokens, true, tokens->size() - 1);

@@ -14,22 +14,22 @@ constexpr int tolerated_failed_rewinds = 2;
 
 class LlamaSession final : public Session {
  public:
-  LlamaSession(std::shared_ptr<const LlamaEngine> engine, router::SharedLease granted, Prompt described,
+  LlamaSession(std::shared_ptr<const LlamaEngine> engine, router::SharedLease granted, Submission described,
                std::shared_ptr<const Composed> composed)
       : Session(std::move(granted), std::move(described), *engine->endpoint),
         engine_(std::move(engine)),
         composed_(std::move(composed)),
         slot_(lease->grant.slot ? &*lease->grant.slot : nullptr),
         rules_(slot_rules(*engine_)),
-        user_{prompt.conversation->scope, asked().caller.tenant,
-              std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), prompt.route.prompt,
+        user_{submission.conversation->scope, asked().caller.tenant,
+              std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), submission.route.prompt,
               asked().refuses_cache()} {
     if (user_.refuses_cache) {
       forecast = {.prompt = forecast.prompt, .exact = false};
     } else if (slot_ != nullptr) {
       foresee_slot();
     }
-    loosens_tools_ = prompt.conversation->history && engine_->services.texts.loosened_tools.find(own_tools());
+    loosens_tools_ = submission.conversation->history && engine_->services.texts.loosened_tools.find(own_tools());
   }
 
   LlamaSession(const LlamaSession&) = delete;
@@ -71,7 +71,7 @@ class LlamaSession final : public Session {
 
   [[nodiscard]] WorkerRequest write_request() override {
     const Request& sent = asked();
-    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<router::History>& history = submission.conversation->history;
     BodyEdits edits = common_edits(engine_->profile().model, streams());
     if (client_streams) edits.keep("stream_options");  // the last chunk has the counts in any case
     Runs messages;
@@ -109,7 +109,7 @@ class LlamaSession final : public Session {
 
   // The engine reads its grammar only once it has the request.
   [[nodiscard]] bool fall_back(const Error& error) override {
-    if (!error.is_refusal() || !prompt.conversation->history || loosens_tools_) return false;
+    if (!error.is_refusal() || !submission.conversation->history || loosens_tools_) return false;
     return loosens_tools_ = !asked().loaded_tools.empty() || with_loose_tools(asked().body);
   }
 
@@ -118,14 +118,14 @@ class LlamaSession final : public Session {
   // The conversation stays, since the slot is settled from it.
   [[nodiscard]] bool first_output() override {
     has_output_ = true;
-    if (composed_->splice) engine_->splices.check_later(prompt.conversation, *composed_->splice);
+    if (composed_->splice) engine_->splices.check_later(submission.conversation, *composed_->splice);
     if (loosens_tools_) engine_->services.texts.loosened_tools.put(own_tools(), std::make_shared<const bool>(true), 1);
     if (streams()) lease->prefilled();
     return false;
   }
 
   [[nodiscard]] std::string unparsed_text(const Reply& reply) const override {
-    if (slot_ == nullptr || prompt.conversation->history.value().ends_in_prefill()) return {};
+    if (slot_ == nullptr || submission.conversation->history.value().ends_in_prefill()) return {};
     return engine_->client.generated({slot_->index}, "", reply, {}).value_or("");
   }
 
@@ -149,15 +149,16 @@ class LlamaSession final : public Session {
       if (reply.usage.drafted) engine_->drafts = true;
       if (reply.usage.prompt) slot_->frontier.answered(user_.prompt, *reply.usage.prompt, sampled);
     }
-    if (!user_.prompt.tokens || prompt.route.whole_worker || !read_as_composed(reply.usage)) return result;
+    if (!user_.prompt.tokens || submission.route.whole_worker || !read_as_composed(reply.usage)) return result;
     const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
-    const bool keeps_cut_reply = has_words && prompt.conversation->history && slot_ != nullptr && user_.prompt.exact;
+    const bool keeps_cut_reply =
+        has_words && submission.conversation->history && slot_ != nullptr && user_.prompt.exact;
     if (key || keeps_cut_reply) after_reply(reply, key.value_or(Key{}));
     return result;
   }
 
  private:
-  [[nodiscard]] Key own_tools() const { return tools_key(*engine_, *prompt.conversation); }
+  [[nodiscard]] Key own_tools() const { return tools_key(*engine_, *submission.conversation); }
 
   // With a slot and exact tokens, the plan says what will be reused.
   void foresee_slot() {
@@ -171,12 +172,12 @@ class LlamaSession final : public Session {
       forecast.source = router::Source::cold;
       forecast.predicted = 0;
     }
-    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<router::History>& history = submission.conversation->history;
     const std::optional<std::size_t> last = history ? history->last_generated() : std::nullopt;
     if (!last) return;
     if (forecast.exact) forecast.expected = engine_->endpoint->model->rules.snap(composed_->expected);
     const router::Record& reply = *history->links()[*last].record;
-    if (composed_->drifts && !lease->grant.loss && !prompt.home_is_lost && plan.resume > composed_->block_end + 8)
+    if (composed_->drifts && !lease->grant.loss && !submission.home_is_lost && plan.resume > composed_->block_end + 8)
       forecast.shortfall = router::Reason::template_drift;
     if (lease->grant.loss || plan.restore || !slot_->frontier.tokens || !user_.prompt.tokens) return;
     const bool same_slot = reply.worker == engine_->endpoint->id && reply.slot == slot_->index;
@@ -193,19 +194,19 @@ class LlamaSession final : public Session {
 
   // Any slot of an engine that picks its own may hold a prompt that has been sent before.
   [[nodiscard]] bool may_trap_any_slot() const {
-    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<router::History>& history = submission.conversation->history;
     return !rules_.rewinds_freely && (!history || history->ends_in_prefill() || history->links().back().record);
   }
 
   [[nodiscard]] bool needs_guard() const {
     return slot_ == nullptr && !user_.refuses_cache && !engine_->constraints().any() && may_trap_any_slot() &&
-           !engine_->is_contested() && !prompt.route.whole_worker && user_.prompt.tokens &&
+           !engine_->is_contested() && !submission.route.whole_worker && user_.prompt.tokens &&
            text_prefix(*user_.prompt.tokens) == user_.prompt.size();
   }
 
   // No such slot is cleared between tenants, or kept on a grid.
   [[nodiscard]] bool may_reuse_any_slot() const {
-    return !prompt.route.whole_worker && !engine_->constraints().any() && (guarded_ || !may_trap_any_slot());
+    return !submission.route.whole_worker && !engine_->constraints().any() && (guarded_ || !may_trap_any_slot());
   }
 
   // Build 9222 goes on with an unstreamed request whose client has left, for as long as it has other work. So the
@@ -213,7 +214,7 @@ class LlamaSession final : public Session {
   // logprobs beside tools, does not repeat a message that it continues, and lacks what only the slot's text can supply.
   [[nodiscard]] bool streams() const {
     const json::Value body = asked().body;
-    const std::optional<router::History>& history = prompt.conversation->history;
+    const std::optional<router::History>& history = submission.conversation->history;
     if (client_streams || !history) return client_streams;
     if (body["logprobs"].is_true() || body["n_probs"] || body["verbose"] || asked().wants_several) return false;
     return history->ends_in_prefill() ? asked().caller.continues_reply
@@ -262,7 +263,7 @@ class LlamaSession final : public Session {
   void after_reply(const Reply& reply, Key key) {
     const Services& services = engine_->services;
     lease->publish(router::Phase::upkeep);
-    auto turn = std::make_shared<const Answered>(Answered{prompt.conversation, composed_, reply, key});
+    auto turn = std::make_shared<const Answered>(Answered{submission.conversation, composed_, reply, key});
     services.pool.post(
         [engine = engine_, turn = std::move(turn), held = lease, promise = services.texts.promise(key)]() mutable {
           learn_next_start(*engine, *turn, *held);
@@ -291,12 +292,14 @@ class LlamaSession final : public Session {
 }  // namespace
 
 std::unique_ptr<Session> open_session(std::shared_ptr<const LlamaEngine> engine, router::SharedLease lease,
-                                      Prompt prompt) {
-  auto composed = std::dynamic_pointer_cast<const Composed>(prompt.composition);
+                                      Submission submission) {
+  auto composed = std::dynamic_pointer_cast<const Composed>(submission.composition);
   lease->untouched = true;
-  if (!prompt.route.whole_worker && (!composed || composed->template_id != engine->can.chat.id)) throw worker_changed();
+  if (!submission.route.whole_worker && (!composed || composed->template_id != engine->can.chat.id))
+    throw worker_changed();
   if (!composed) composed = std::make_shared<const Composed>();
-  return std::make_unique<LlamaSession>(std::move(engine), std::move(lease), std::move(prompt), std::move(composed));
+  return std::make_unique<LlamaSession>(std::move(engine), std::move(lease), std::move(submission),
+                                        std::move(composed));
 }
 
 }  // namespace warmline::workers::llama

@@ -133,7 +133,7 @@ class SlotRunner {
                      .checkpoints = saved_checkpoints(frontier),
                      .template_id = engine_.can.chat.id,
                      .ordered = frontier.is_ahead ? frontier.ordered : 0},
-                    lease_.grant.worker, [&](const std::string& file) {
+                    lease_, [&](const std::string& file) {
                       const Moved moved = engine_.client.save(slot_.index, file, action.count, {file_timeout});
                       engine_.require_same_process();
                       return moved;
@@ -146,7 +146,7 @@ class SlotRunner {
     const bool has_images = text_prefix(*snapshot.tokens) < snapshot.tokens->size();
     if (has_images && snapshot.key != kv_key(snapshot.scope, *snapshot.tokens, snapshot.position))
       return router::Reason::restore_failed;
-    return snapshots_.restore(snapshot, lease_.grant.worker, verify_s_, [&](const std::string& file) {
+    return snapshots_.restore(snapshot, lease_, verify_s_, [&](const std::string& file) {
       return engine_.client.restore(slot_.index, file, snapshot.position, {file_timeout});
     });
   }
@@ -259,7 +259,7 @@ std::size_t fill_slot(const LlamaEngine& engine, router::Lease& lease, const Slo
   router::SlotLease& slot = *lease.grant.slot;
   router::Frontier& frontier = slot.frontier;
   // A conversation that could not be saved is worth more than one that may not return.
-  if (!engine.can.identity && frontier.size() > frontier.fork(*tokens) + router::trifle) return 0;
+  if (!engine.can.identity && frontier.size() > frontier.fork(*tokens) + router::few_tokens) return 0;
   lease.untouched = false;
   prepare_slots(engine, lease, user, cancelled);
   if (!frontier.scope) return 0;

@@ -84,7 +84,7 @@ std::shared_future<std::string> Identities::portable(const Loaded& loaded) {
     (*job)();
   } else {
     pool_.post([this, job] {
-      const std::scoped_lock lock(reading_);
+      const Gate::Pass alone = reading_.enter();
       (*job)();
     });
   }

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "base/pool.hpp"
+#include "base/waits.hpp"
 #include "router/store/fleet_store.hpp"
 #include "workers/launch/weights.hpp"
 
@@ -49,7 +49,7 @@ class Identities {
   const Hasher& hasher_;
   Pool& pool_;
   std::mutex naming_;
-  std::mutex reading_;  // large files are read one at a time
+  Gate reading_;  // large files are read one at a time
 };
 
 }  // namespace warmline::workers

@@ -9,7 +9,7 @@
 #include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
-#include "workers/http_client.hpp"
+#include "workers/calls/http_client.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -32,8 +32,8 @@ Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens
 }
 
 SnapshotManager::SnapshotManager(const config::Config& config, const Hasher& hasher, router::FleetStore& store,
-                                 router::Scheduler& scheduler, Metrics& metrics)
-    : config_(config), store_(store), scheduler_(scheduler), metrics_(metrics) {
+                                 router::Catalog& catalog, Metrics& metrics)
+    : config_(config), store_(store), catalog_(catalog), metrics_(metrics) {
   if (!config.snapshots.enabled) return;
   for (const config::Model& model : config.models) rules_.emplace(model.name, ModelSettings(model).rules);
   files_.emplace(config.snapshots.dir, hasher("deployment").hex().substr(0, 8));
@@ -56,7 +56,7 @@ void SnapshotManager::load() {
     log::warn("{} snapshots are not in snapshots.dir; they count again if their files come back", aside_.size());
   const auto is_indexed = [&](std::string_view hex) {
     const Key key = Key::from_hex(hex).value_or(Key{});
-    return aside_.contains(key) || scheduler_.has_snapshot(key);
+    return aside_.contains(key) || catalog_.find(key);
   };
   const std::size_t strays = files_->sweep(is_indexed, std::chrono::ceil<std::chrono::seconds>(config_.snapshots.ttl));
   if (strays > 0) log::info("removed {} stray snapshot files", strays);
@@ -112,12 +112,17 @@ Moved SnapshotManager::write_privately(const std::string& staging, const Transfe
   return write(staging);
 }
 
+SnapshotFiles::Published SnapshotManager::publish(const std::string& staging, Key key, std::uint64_t bytes) {
+  const Gate::Pass turn = checksums_.enter();
+  return files_->publish(staging, key.hex(), bytes);
+}
+
 bool SnapshotManager::write_file(Snapshot& snapshot, const Transfer& write, double& waited_s) {
   const std::string staging = files_->staging_name();
   try {
     const Moved moved = write_privately(staging, write);
     waited_s = moved.waited_s;
-    const SnapshotFiles::Published file = files_->publish(staging, snapshot.key.hex(), moved.bytes);
+    const SnapshotFiles::Published file = publish(staging, snapshot.key, moved.bytes);
     snapshot.bytes = file.bytes;
     snapshot.checksum = file.checksum;
     return true;
@@ -136,8 +141,7 @@ bool SnapshotManager::enter(const Snapshot& snapshot) {
   sizes_.at(snapshot.identity).observe(snapshot.position, snapshot.bytes);
   aside_.erase(key);
   const bool disk_full = files_->free_bytes() < disk_reserve;
-  std::vector<Key> given_up;
-  if (disk_full || !scheduler_.add_snapshot(snapshot, rules_of(snapshot), &given_up)) {
+  if (disk_full || !catalog_.add(snapshot, rules_of(snapshot))) {
     store_.erase_snapshot(key);
     files_->remove(files_->file_name(key.hex()));
     disk_full ? report_failed_save("disk_full", "the disk is full")
@@ -145,7 +149,9 @@ bool SnapshotManager::enter(const Snapshot& snapshot) {
     return false;
   }
   store_.put_snapshot(snapshot);
-  erase(given_up);
+  catalog_.pin(key);
+  erase(catalog_.trim(unix_now()));
+  catalog_.unpin(key);
   return true;
 }
 
@@ -153,23 +159,22 @@ bool SnapshotManager::adopt(const Snapshot& snapshot, const std::string& staging
   const ScopeExit removal([&] { files_->remove(staging); });
   {
     const std::scoped_lock lock(mutex_);
-    if (scheduler_.has_snapshot(snapshot.key) || !saving_.emplace(snapshot.key, 0).second) return true;
+    if (catalog_.find(snapshot.key) || !saving_.emplace(snapshot.key, 0).second) return true;
   }
   const ScopeExit done([&] {
     const std::scoped_lock lock(mutex_);
     saving_.erase(snapshot.key);
   });
-  const std::string key = snapshot.key.hex();
-  if (files_->publish(staging, key, snapshot.bytes).checksum == snapshot.checksum) return enter(snapshot);
-  files_->remove(files_->file_name(key));
+  if (publish(staging, snapshot.key, snapshot.bytes).checksum == snapshot.checksum) return enter(snapshot);
+  files_->remove(files_->file_name(snapshot.key.hex()));
   return false;
 }
 
-void SnapshotManager::save(Snapshot snapshot, std::size_t worker, const Transfer& write) {
+void SnapshotManager::save(Snapshot snapshot, router::Lease& lease, const Transfer& write) {
   const Key key = snapshot.key;
   {
     const std::scoped_lock lock(mutex_);
-    if (scheduler_.has_snapshot(key) || saving_.contains(key) || !fits(snapshot.identity, snapshot.position)) return;
+    if (catalog_.find(key) || saving_.contains(key) || !fits(snapshot.identity, snapshot.position)) return;
     saving_.emplace(key, sizes_.at(snapshot.identity).most(snapshot.position));
   }
   const ScopeExit done([&] {
@@ -180,13 +185,14 @@ void SnapshotManager::save(Snapshot snapshot, std::size_t worker, const Transfer
   double waited_s = 0;
   if (!write_file(snapshot, write, waited_s)) return;
   if (!enter(snapshot)) return;
-  scheduler_.observe_file(worker, {snapshot.position, Seconds(watch.seconds() - waited_s)});
+  lease.observe_file({snapshot.position, Seconds(watch.seconds() - waited_s)});
   failing_ = false;
   report_moved("save", snapshot, watch.seconds());
 }
 
 std::optional<Reason> SnapshotManager::verify(const Snapshot& snapshot) {
   using enum SnapshotFiles::State;
+  const Gate::Pass turn = checksums_.enter();
   const SnapshotFiles::State state = files_->verify(snapshot.key.hex(), {snapshot.bytes, snapshot.checksum});
   if (state == good) return std::nullopt;
   metrics_.add(metric::snapshot_operations, {"restore", state == unreadable ? "failed" : "damaged"});
@@ -199,7 +205,7 @@ std::optional<Reason> SnapshotManager::verify(const Snapshot& snapshot) {
   return state == unreadable ? Reason::restore_failed : Reason::snapshot_damaged;
 }
 
-std::optional<Reason> SnapshotManager::restore(const Snapshot& snapshot, std::size_t worker, double verify_s,
+std::optional<Reason> SnapshotManager::restore(const Snapshot& snapshot, router::Lease& lease, double verify_s,
                                                const Transfer& read) {
   const Stopwatch watch;
   Moved moved;
@@ -209,22 +215,23 @@ std::optional<Reason> SnapshotManager::restore(const Snapshot& snapshot, std::si
     return Reason::restore_failed;
   }
   // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
-  scheduler_.observe_file(worker, {snapshot.position, Seconds(verify_s + watch.seconds() - moved.waited_s)});
-  if (const auto used = scheduler_.resumed_snapshot(snapshot.key)) store_.put_snapshot(*used);
+  lease.observe_file({snapshot.position, Seconds(verify_s + watch.seconds() - moved.waited_s)});
+  catalog_.resumed(snapshot.key, unix_now());
+  if (const router::SharedSnapshot used = catalog_.find(snapshot.key)) store_.put_snapshot(*used);
   report_moved("restore", snapshot, verify_s + watch.seconds());
   return std::nullopt;
 }
 
 void SnapshotManager::set_aside(const Snapshot& snapshot, std::string_view cause) {
   const std::scoped_lock lock(mutex_);
-  if (!scheduler_.has_snapshot(snapshot.key)) return;
+  if (!catalog_.find(snapshot.key)) return;
   log::warn("snapshot {} is set aside for now: {}", snapshot.key.hex(), cause);
   aside_.insert_or_assign(snapshot.key, Aside{snapshot, unix_now() + time_aside});
-  scheduler_.discard_snapshot(snapshot.key);
+  catalog_.discard(snapshot.key);
 }
 
 void SnapshotManager::discard(Key key) {
-  scheduler_.discard_snapshot(key);
+  catalog_.discard(key);
   store_.erase_snapshot(key);
 }
 
@@ -245,7 +252,7 @@ void SnapshotManager::review_aside() {
     const bool expired = now - snapshot.used > config_.snapshots.ttl;
     const auto bytes = now < until ? std::nullopt : files_->size_of(snapshot.key.hex());
     if (!expired && !bytes) return false;
-    if (expired || bytes != snapshot.bytes || !scheduler_.add_snapshot(snapshot, rules_of(snapshot)))
+    if (expired || bytes != snapshot.bytes || !catalog_.add(snapshot, rules_of(snapshot)))
       given_up.push_back(snapshot.key);
     return true;
   });
@@ -256,7 +263,7 @@ void SnapshotManager::trim() {
   if (!files_) return;
   const std::scoped_lock lock(mutex_);
   review_aside();
-  erase(scheduler_.trim_snapshots());
+  erase(catalog_.trim(unix_now()));
 }
 
 std::size_t SnapshotManager::purge(const router::Selection& selection) {
@@ -270,13 +277,13 @@ std::size_t SnapshotManager::purge(const router::Selection& selection) {
     if (selects(entry.second.snapshot)) given_up.push_back(entry.first);
     return selects(entry.second.snapshot);
   });
-  for (const Snapshot& snapshot : scheduler_.snapshots()) {
+  for (const Snapshot& snapshot : catalog_.list()) {
     if (!selects(snapshot)) continue;
     discard(snapshot.key);
     ++count;
   }
   erase(given_up);
-  erase(scheduler_.trim_snapshots());
+  erase(catalog_.trim(unix_now()));
   return count;
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/waits.hpp"
 #include "config/config.hpp"
 #include "router/queue/scheduler.hpp"
 #include "router/store/index.hpp"
@@ -30,7 +31,7 @@ class SnapshotManager {
 
   // Loads the catalog, enforces the budget and the TTL, and sweeps what a crash left behind.
   SnapshotManager(const config::Config& config, const Hasher& hasher, router::FleetStore& store,
-                  router::Scheduler& scheduler, Metrics& metrics);
+                  router::Catalog& catalog, Metrics& metrics);
 
   // Null if snapshots are off.
   [[nodiscard]] const SnapshotFiles* files() const { return files_ ? &*files_ : nullptr; }
@@ -40,7 +41,7 @@ class SnapshotManager {
   // Whether a state of this many tokens fits the budget, and leaves the reserve on the disk.
   [[nodiscard]] bool has_room(Key identity, std::size_t tokens);
   // `snapshot` lacks its size and checksum. A failure is counted, and thrown only if the engine did not answer.
-  void save(router::Snapshot snapshot, std::size_t worker, const Transfer& write);
+  void save(router::Snapshot snapshot, router::Lease& lease, const Transfer& write);
 
   // Takes in a staging file that came from another host, if it has the snapshot's size and checksum. It removes it if
   // not, and throws std::runtime_error for another size.
@@ -48,7 +49,7 @@ class SnapshotManager {
 
   // Both return why the snapshot cannot be used, if it cannot. The second throws if the engine does not answer.
   std::optional<router::Reason> verify(const router::Snapshot& snapshot);
-  std::optional<router::Reason> restore(const router::Snapshot& snapshot, std::size_t worker, double verify_s,
+  std::optional<router::Reason> restore(const router::Snapshot& snapshot, router::Lease& lease, double verify_s,
                                         const Transfer& read);
   void set_aside(const router::Snapshot& snapshot, std::string_view cause);
 
@@ -67,6 +68,7 @@ class SnapshotManager {
   };
 
   void load();
+  SnapshotFiles::Published publish(const std::string& staging, Key key, std::uint64_t bytes);
   bool enter(const router::Snapshot& snapshot);
   bool write_file(router::Snapshot& snapshot, const Transfer& write, double& waited_s);
   void report_failed_save(std::string_view outcome, std::string_view cause);
@@ -80,9 +82,10 @@ class SnapshotManager {
 
   const config::Config& config_;
   router::FleetStore& store_;
-  router::Scheduler& scheduler_;
+  router::Catalog& catalog_;
   Metrics& metrics_;
   std::optional<SnapshotFiles> files_;
+  Gate checksums_{4};  // each holds a thread of the pool for as long as it reads a whole file
   std::mutex mutex_;
   std::map<Key, std::uint64_t> saving_;               // with the most bytes that each may take
   std::map<Key, SnapshotSizes> sizes_;                // by identity

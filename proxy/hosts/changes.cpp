@@ -1,0 +1,104 @@
+#include "proxy/hosts/changes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/clock.hpp"
+#include "telemetry/log.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+// Of what the other workers' caches hold. More would push their own conversations out.
+constexpr double share_of_other_caches = 0.5;
+
+bool shares_snapshots(const Model& model, const Worker& worker) {
+  const Key identity = worker.engine()->profile().identity;
+  return identity && std::ranges::any_of(*model.workers(), [&](const SharedWorker& other) {
+           return other.get() != &worker && other->takes_turns() && other->engine()->profile().identity == identity;
+         });
+}
+
+}  // namespace
+
+void PlannedChanges::hand_over(const SharedModel& model, const SharedWorker& worker) const {
+  if (Mover::can_give(*worker)) {
+    const Stopwatch watch;
+    return mover.empty(*model, worker, [&] {
+      const bool is_leaving = worker->status().owes_handover || worker->engine()->is_leaving();
+      return !is_leaving || pool.is_stopping() || Seconds(watch.seconds()) > settings->timeouts.drain;
+    });
+  }
+  if (!model->has_substitute(*worker) || shares_snapshots(*model, *worker)) return;
+  double room = 0;
+  model->scheduler->visit_workers([&](const router::WorkerState& other) {
+    const std::size_t tokens = other.shape.kv_tokens * other.shape.ranks;
+    room += tokens == 0 ? INFINITY : share_of_other_caches * static_cast<double>(tokens);
+  });
+  std::size_t count = 0;
+  const auto is_its = [&](const RecentConversation& turn) { return turn.worker == worker->endpoint->id; };
+  for (const SharedRecent& turn : recent.select(is_its)) {
+    room -= static_cast<double>(turn->tokens);
+    if (room < 0 || ++count > settings->handover.max_prefills) break;
+    Prefill prefill = prefiller.of_turn("drain", turn);
+    prefill.work.owed_by = worker->index();
+    prefiller.add(model, std::move(prefill));
+  }
+}
+
+void PlannedChanges::welcome(const SharedModel& model, const SharedWorker& worker) const {
+  if (!model->has_substitute(*worker) || shares_snapshots(*model, *worker)) return;
+  if (Mover::can_give(*worker)) return mover.copy_common_prompts(*model, worker, [this] { return pool.is_stopping(); });
+  const auto is_its = [&](const RecentConversation& turn) { return turn.model == model->name(); };
+  for (const SharedRecent& turn : RecentConversations::with_common_heads(recent.select(is_its))) {
+    std::optional<ConversationCopy> head = copier.copy(*turn, *model, true);
+    if (!head) continue;
+    Prefill prefill = prefiller.of_head(std::move(*head), turn->used);
+    prefill.work.only = worker->index();
+    prefiller.add(model, std::move(prefill));
+  }
+}
+
+// Their tokens are still right, unless the template or the vocabulary has changed too.
+void PlannedChanges::redo_snapshots(const SharedModel& model) const {
+  std::set<Key> identities;
+  std::set<std::string> templates{""};  // a snapshot of the first release names none
+  const Model::Workers members = model->workers();
+  for (const SharedWorker& worker : *members) {
+    const std::shared_ptr<const workers::Engine> engine = worker->engine();
+    if (!engine || !engine->profile().identity) continue;
+    identities.insert(engine->profile().identity);
+    templates.insert(engine->profile().template_id);
+  }
+  std::vector<router::Snapshot> all = catalog.list();
+  std::erase_if(all, [&](const router::Snapshot& snapshot) {
+    return snapshot.model != model->name() ||
+           snapshot.scope != scope_of(copier.hasher, snapshot.tenant, snapshot.model);
+  });
+  std::ranges::sort(all, std::greater(), &router::Snapshot::used);
+  std::vector<const router::Snapshot*> covered;  // by a sound snapshot, or by a job
+  for (const router::Snapshot& snapshot : all) {
+    if (identities.contains(snapshot.identity)) covered.push_back(&snapshot);
+  }
+  std::size_t count = 0;
+  for (const router::Snapshot& snapshot : all) {
+    const Tokens& tokens = *snapshot.tokens;
+    const auto covers = [&](const router::Snapshot* other) {
+      return other->scope == snapshot.scope && common_prefix(*other->tokens, tokens) == tokens.size();
+    };
+    if (count == settings->handover.max_prefills) break;
+    if (identities.contains(snapshot.identity) || !templates.contains(snapshot.template_id) ||
+        text_prefix(tokens) < tokens.size())
+      continue;
+    if (snapshot.kind != router::MarkKind::frontier || std::ranges::any_of(covered, covers)) continue;
+    covered.push_back(&snapshot);
+    ++count;
+    prefiller.add(model, Prefiller::of_tokens(snapshot));
+  }
+  if (count > 0 && settings->handover.prefill)
+    log::info("model {}: {} conversations were saved by another engine, and will be prefilled again in idle time",
+              model->name(), count);
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,168 @@
+#include "proxy/hosts/mover.hpp"
+
+#include <algorithm>
+
+#include "base/scope_exit.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+using workers::FrontKeys;
+using workers::host::Arrival;
+using workers::host::Handover;
+using workers::host::Listing;
+
+constexpr std::size_t most_moves_at_once = 8;
+constexpr std::size_t most_remembered_moves = 4096;
+constexpr std::size_t failures_to_give_up = 3;  // in a row
+constexpr Seconds move_poll{0.02};
+constexpr std::array<std::string_view, 3> arrival_names{"snapshot", "transcript", "failed"};
+
+bool hands_over(const Worker& host) {
+  const std::shared_ptr<const workers::Engine> engine = host.engine();
+  return engine && engine->profile().hands_over;
+}
+
+}  // namespace
+
+struct Mover::Move {
+  const Model& model;
+  SharedWorker from;
+  SharedWorker to;
+  std::string_view reason;  // drain, busy, or join for just its system prompt
+  Handover::Move what;
+  const Cancelled& cancelled;
+};
+
+bool Mover::can_give(const Worker& host) { return hands_over(host) && workers::host::can_give(*host.engine()); }
+
+// `later` if it was called off, or the conversation has left that host.
+Arrival Mover::carry(const Move& move) {
+  const Handover source(move.from->engine(), move.cancelled);
+  try {
+    Arrival arrival = Arrival::later;
+    while ((arrival = source.give(move.to->engine(), move.what, bandwidth_)) == Arrival::later && !move.cancelled())
+      pause(10 * move_poll);
+    return arrival;
+  } catch (const Error& error) {
+    if (error.status() == 404) return Arrival::later;
+    log::warn("a conversation did not move from {} to {}: {}", move.from->name(), move.to->name(), error.what());
+    return Arrival::failed;
+  }
+}
+
+Mover::Moved Mover::run(const Move& move) {
+  const Key request = move.what.keys.request;
+  const bool is_whole = !move.what.head_only;
+  std::unique_lock lock(mutex_);
+  const auto may_begin = [&] { return !under_way_.contains(request) && under_way_.size() < most_moves_at_once; };
+  while (!move.cancelled() && !ended_.wait(lock, may_begin, move_poll)) {
+  }
+  if (move.cancelled() || !may_begin()) return {};
+  const auto earlier = std::ranges::find(done_, request, &Done::request);
+  if (is_whole && earlier != done_.end() && earlier->from == move.from->name())
+    return {earlier->to.lock(), earlier->from};
+  under_way_.insert(request);
+  lock.unlock();
+  const ScopeExit end([&] {
+    const std::scoped_lock again(mutex_);
+    under_way_.erase(request);
+    ended_.notify_all();
+  });
+
+  const Arrival arrival = carry(move);
+  if (arrival == Arrival::later) return {};
+  homes_.metrics.add(metric::moves,
+                     {move.model.name(), move.reason, arrival_names.at(static_cast<std::size_t>(arrival))});
+  if (arrival == Arrival::failed) return {};
+  const std::scoped_lock again(mutex_);
+  if (is_whole) done_.push_front({request, move.to, move.from->name()});
+  if (done_.size() > most_remembered_moves) done_.pop_back();
+  return {move.to, move.from->name()};
+}
+
+Mover::Moved Mover::fetch(const Model& model, const HomeSearch& search, const SharedWorker& to, bool from_busy,
+                          const std::string& tenant, const Cancelled& cancelled) {
+  const SharedWorker from = search.home_worker();
+  if (!from || !hands_over(*to)) return {};
+  const Handover::Move what{search.keys_at_home(), false, tenant, from_busy ? to->prefill_seconds_per_token.load() : 0};
+  return run({model, from, to, from_busy ? "busy" : "drain", what, cancelled});
+}
+
+SharedWorker Mover::rehome(const Model& model, const SharedWorker& host, const FrontKeys& keys,
+                           const Cancelled& stopped) {
+  constexpr std::size_t most_hosts_tried = 2;
+  for (std::vector<std::size_t> avoid{host->index()}; avoid.size() <= most_hosts_tried;) {
+    const std::optional<std::size_t> index = model.scheduler->new_home(keys.opening.low, avoid);
+    const SharedWorker to = index ? model.worker_at(*index) : nullptr;
+    if (!to) break;
+    if (SharedWorker arrived = hands_over(*to) ? run({model, host, to, "drain", {keys}, stopped}).to : nullptr)
+      return arrived;
+    avoid.push_back(to->index());
+  }
+  return nullptr;
+}
+
+void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled& stopped) {
+  const Handover source(host->engine(), stopped);
+  std::size_t moved = 0;
+  std::size_t failures = 0;
+  const auto goes_on = [&] { return failures < failures_to_give_up && !stopped(); };
+  try {
+    for (bool is_last = false; !is_last && goes_on(); pause(move_poll)) {
+      const bool has_turns = model.scheduler->worker(host->index()).load() > 0;
+      const Listing listing = source.list(false);
+      is_last = listing.conversations.empty() && !has_turns && !listing.has_turns;
+      for (const Listing::Entry& entry : listing.conversations) {
+        if (!model.scheduler->new_home(entry.keys.opening.low, std::array{host->index()}))
+          failures = failures_to_give_up;
+        if (!goes_on()) break;
+        const SharedWorker arrived = rehome(model, host, entry.keys, stopped);
+        if (arrived)
+          homes_.note(model, homes_.settings->tenants.empty() ? "" : entry.tenant, entry.keys.request,
+                      *arrived->engine());
+        failures = arrived ? 0 : failures + 1;
+        moved += arrived ? 1 : 0;
+        source.forget(entry.keys);
+      }
+    }
+    Handover(host->engine(), {}).finish();
+  } catch (const Error& error) {
+    if (!error.is_outage()) log::warn("host {} cannot hand over: {}", host->name(), error.what());
+  }
+  if (moved > 0) log::info("host {} has handed over {} conversations", host->name(), moved);
+}
+
+void Mover::copy_common_prompts(const Model& model, const SharedWorker& host, const Cancelled& stopped) {
+  const Model::Workers members = model.workers();
+  for (const SharedWorker& peer : *members) {
+    if (peer == host || !can_give(*peer)) continue;
+    try {
+      const Listing listing = Handover(peer->engine(), stopped).list(true);
+      for (const Listing::Entry& entry : listing.conversations)
+        run({model, peer, host, "join", {entry.keys, true}, stopped});
+      if (!listing.conversations.empty()) return;
+    } catch (const Error&) {
+      continue;  // its health check will tell
+    }
+  }
+}
+
+std::string Mover::origin_of(Key request) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find(done_, request, &Done::request);
+  return found == done_.end() ? "" : found->from;
+}
+
+bool Mover::purge(const Worker& host, const router::Selection& selection, const Cancelled& stopped) {
+  try {
+    return hands_over(host) && Handover(host.engine(), stopped).purge(selection);
+  } catch (const Error& error) {
+    log::warn("host {} was not purged: {}", host.name(), error.what());
+    return false;
+  }
+}
+
+}  // namespace warmline::proxy

@@ -1,0 +1,133 @@
+#include "proxy/request/stored_responses.hpp"
+
+#include <ranges>
+
+#include <fmt/format.h>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "proxy/request/outline_cost.hpp"
+#include "telemetry/metric_names.hpp"
+#include "transcript/json/writer.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+std::string not_found(std::string_view id) {
+  return fmt::format("the response '{}' was not found: it was never stored, has expired or was deleted",
+                     id.substr(0, 80));
+}
+
+}  // namespace
+
+void ResponseStore::sync(std::uint64_t known_errors) const {
+  constexpr auto patience = std::chrono::seconds(20);
+  if (database.sync_within(patience) && database.errors() == known_errors) return;
+  metrics.add(metric::cache_failures, {"sync"});
+  throw Error(503, "store_failed",
+              "stored responses cannot be written to disk; a request with `store: false` is still served");
+}
+
+void ResponseStore::follow_deletions() const {
+  const auto erase = [this](std::string_view tenant, std::string_view id) {
+    StoredResponses(*this, std::string(tenant), nullptr).erase(id);
+  };
+  deletions.follow(erase, unix_now());
+}
+
+Key StoredResponses::key(std::string_view id) const {
+  return Digest(store_.hasher).add("response").add(tenant_).add(id).key();
+}
+
+void StoredResponses::put(const Model& model, std::string_view id, std::string_view previous_id,
+                          std::string_view input_items, std::string_view response) {
+  const std::string text =
+      fmt::format(R"({}"input":{},"response":{}}})", opening_of_stored(model.name()), input_items, response);
+  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
+  records.put_spelling(key(id), text);
+  records.put(key(id), {});
+  if (shared_ != nullptr) shared_->put(id, previous_id, text);
+}
+
+void StoredResponses::keep_fetched(const Model& model) {
+  if (shared_ == nullptr) return;
+  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
+  for (const auto& [id, text] : shared_->fetched()) {
+    if (text.empty() || records.find(key(id)) || store_.deletions.has(tenant_, id)) continue;
+    records.put_spelling(key(id), text);
+    records.put(key(id), {});
+  }
+}
+
+json::Value StoredResponses::hold(std::string text) {
+  loaded_bytes_ += text.size();
+  if (loaded_bytes_ > 8 * store_.settings->limits.body)
+    throw Error(413, "body_too_large", "the stored responses of this request are too large");
+  if (share_ != nullptr) share_->grow_by(text.size() + outline_bytes(text));
+  return loaded_.emplace_front(std::move(text)).root();
+}
+
+json::Value StoredResponses::load(std::string_view id) {
+  if (shared_ != nullptr && store_.deletions.has(tenant_, id)) return {};
+  if (shared_ != nullptr && shared_->fetched().contains(id)) {
+    const std::string& text = shared_->fetched().find(id)->second;
+    if (!text.empty()) return hold(text);
+    erase(id);
+    return {};
+  }
+  for (const SharedModel& model : store_.fleet.models()) {
+    router::Index::Scope records(store_.index, tenant_, model->name(), unix_now());
+    std::optional<std::string> text = records.spelling(key(id));
+    if (!text || !records.find(key(id))) continue;
+    const json::Value stored = hold(std::move(*text));
+    if (shared_ != nullptr) shared_->mend(id, stored["response"]["previous_response_id"].escaped(), stored.raw());
+    return stored;
+  }
+  if (shared_ != nullptr) shared_->require_answer();
+  return {};
+}
+
+json::Value StoredResponses::require(std::string_view id) {
+  const json::Value stored = load(id);
+  if (!stored) throw Error(404, "response_not_found", not_found(id));
+  return stored;
+}
+
+std::string StoredResponses::response(std::string_view id) { return std::string(require(id)["response"].raw()); }
+
+std::vector<json::Value> StoredResponses::input_items(std::string_view id) {
+  const json::Value stored = require(id);
+  std::vector<json::Value> items = items_up_to(stored["response"]["previous_response_id"]);
+  for (const json::Value item : stored["input"]) items.push_back(item);
+  return items;
+}
+
+void StoredResponses::erase(std::string_view id) {
+  for (const SharedModel& model : store_.fleet.models())
+    router::Index::Scope(store_.index, tenant_, model->name(), unix_now()).erase(key(id));
+}
+
+std::vector<json::Value> StoredResponses::items_up_to(json::Value id) {
+  if (id && !id.is_string()) throw bad_field("previous_response_id", "must be a string");
+  std::vector<json::Value> chain;
+  for (; !id.escaped().empty(); id = chain.back()["response"]["previous_response_id"]) {
+    if (!chain.emplace_back(load(id.escaped())))
+      throw Error(400, "previous_response_not_found", not_found(id.text()), "previous_response_id");
+  }
+  std::vector<json::Value> items;
+  for (const json::Value stored : std::views::reverse(chain)) {
+    for (const json::Value item : stored["input"]) items.push_back(item);
+    for (const json::Value item : stored["response"]["output"]) items.push_back(item);
+  }
+  return items;
+}
+
+std::vector<json::Value> StoredResponses::outputs_of(const std::vector<std::string>& ids) {
+  std::vector<json::Value> items;
+  for (const std::string& id : ids) {
+    for (const json::Value item : load(id)["response"]["output"]) items.push_back(item);
+  }
+  return items;
+}
+
+}  // namespace warmline::proxy

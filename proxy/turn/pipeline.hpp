@@ -1,0 +1,35 @@
+// The way in for an inference request, and all that its turn works with.
+#pragma once
+
+#include "proxy/access/tenants.hpp"
+#include "proxy/hosts/mover.hpp"
+#include "proxy/hosts/recent_conversations.hpp"
+#include "proxy/http/exchange.hpp"
+#include "proxy/report/activity.hpp"
+#include "proxy/report/request_log.hpp"
+#include "proxy/request/paging.hpp"
+#include "proxy/turn/retry_policy.hpp"
+
+namespace warmline::proxy {
+
+struct Pipeline {
+  // Answers one inference request, and reports it. It throws nothing.
+  http::Task<> serve(http::Exchange& client, Route route, Tenant::Pass pass) const;
+
+  const Settings& settings;
+  const Hasher& hasher;
+  const Fleet& fleet;
+  const RequestParser& parser;
+  const ResponseStore& responses;
+  const Homes& homes;
+  Mover& mover;
+  const Pager& pager;
+  RetryPolicy& retries;
+  Pool& pool;
+  RecentConversations& recent;
+  RequestLog& log;
+  Metrics& metrics;
+  Activity& activity;
+};
+
+}  // namespace warmline::proxy

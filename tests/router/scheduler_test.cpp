@@ -1,0 +1,127 @@
+#include "router/queue/scheduler.hpp"
+
+#include <deque>
+
+#include <gtest/gtest.h>
+
+#include "tests/workers/scratch.hpp"
+
+namespace warmline::router {
+namespace {
+
+class Scheduling : public testing::Test {
+ protected:
+  std::shared_ptr<Scheduler> model() {
+    return std::make_shared<Scheduler>(ResumeRules(), SavePolicy(), catalog, store);
+  }
+
+  static std::size_t start(Scheduler& scheduler, const WorkerShape& shape, const WorkerSettings& settings = {}) {
+    const std::size_t worker = scheduler.add_worker(1, settings);
+    scheduler.start_worker(worker, shape, {1, 1}, {});
+    return worker;
+  }
+
+  Scheduler::Callback keep() {
+    return [this](Scheduler::Answer answer) { answers.push_back(std::move(answer)); };
+  }
+
+  workers::Scratch scratch;
+  const Hasher hasher{"secret"};
+  Database database{scratch / "index"};
+  FleetStore store{database, hasher};
+  Catalog catalog{1000, std::chrono::hours(1)};
+  const RouteRequest request{.scope = {2, 2}, .prompt = {std::make_shared<const Tokens>(10, 9)}};
+  std::deque<Scheduler::Answer> answers;
+};
+
+TEST_F(Scheduling, AWorkersPlaceIsUsedAgainOnceItsLastLeaseHasEnded) {
+  const auto scheduler = model();
+  const std::size_t leaving = start(*scheduler, {.slots = 1});
+  SharedLease lease = scheduler->ask_for_lease(request, {1}, nullptr).answer.lease;
+  ASSERT_TRUE(lease);
+  lease->publish({.scope = request.scope, .tokens = request.prompt.tokens}, Phase::serving);
+  EXPECT_TRUE(store.frontier(1, 0, {1, 1}).scope);
+
+  scheduler->remove_worker(leaving);
+  EXPECT_NE(scheduler->add_worker(2), leaving);
+  lease.reset();
+  EXPECT_FALSE(store.frontier(1, 0, {1, 1}).scope);
+  for (std::uint64_t id = 3; id < 5000; ++id) {
+    ASSERT_EQ(scheduler->add_worker(id), leaving);
+    scheduler->remove_worker(leaving);
+  }
+}
+
+TEST_F(Scheduling, ModelsOnOneServerShareItsLimitAndTakeTurns) {
+  const WorkerSettings shared{.max_concurrent = 1};
+  const std::array models{model(), model()};
+  for (const auto& scheduler : models) start(*scheduler, {}, shared);
+  answers.push_back(models[0]->ask_for_lease(request, {99}, nullptr).answer);
+  for (const auto& scheduler : models) {
+    for (int turn = 0; turn < 10; ++turn) EXPECT_NE(scheduler->ask_for_lease(request, {99}, keep()).ticket, 0U);
+  }
+  EXPECT_EQ(models[1]->worker(0).foreign(), 1U);
+  for (int turn = 0; turn < 10; ++turn) {
+    ASSERT_EQ(answers.size(), 1U);
+    const Scheduler::Answer ending = std::move(answers.front());
+    answers.pop_front();
+  }
+  EXPECT_EQ(std::pair(models[0]->queued(), models[1]->queued()), std::pair(std::size_t{5}, std::size_t{5}));
+  for (const auto& scheduler : models) scheduler->remove_worker(0);
+}
+
+TEST_F(Scheduling, WaitsForALoadAndForASlotShareOneLimitAndOneRuleOfFairness) {
+  const auto scheduler = model();
+  start(*scheduler, {.slots = 1});
+  const QueueLimit limit{4, true};
+  const SharedLease busy = scheduler->ask_for_lease(request, limit, nullptr).answer.lease;
+  const Ticket queued = scheduler->ask_for_lease(request, limit, keep()).ticket;
+  scheduler->ask_for_load(request.tenant, limit, keep());
+  EXPECT_THROW(scheduler->ask_for_load(request.tenant, limit, keep()), Error);
+  EXPECT_THROW(scheduler->ask_for_lease(request, limit, keep()), Error);
+  scheduler->ask_for_load(request.tenant + 1, limit, keep());
+  EXPECT_EQ(scheduler->queued(), 3U);
+
+  scheduler->cancel(queued);
+  scheduler->end_load_waits(std::nullopt);
+  EXPECT_EQ(scheduler->demand().turns, 2U);
+  answers.clear();
+  EXPECT_EQ(scheduler->demand().turns, 0U);
+}
+
+TEST_F(Scheduling, IdleWorkGoesLatestFirstAndOnlyToAWorkerWithNothingToDo) {
+  const auto scheduler = model();
+  start(*scheduler, {.slots = 2, .prefills_ahead = true});
+  std::string order;
+  for (const char name : {'a', 'c', 'b'}) {
+    const auto run = [&order, name](const auto& /*is_dropped*/) { return !(order += name).empty(); };
+    scheduler->add_idle_work({.used = Seconds(name), .run = run});
+  }
+  SharedLease turn = scheduler->ask_for_lease(request, {1}, nullptr).answer.lease;
+  EXPECT_FALSE(scheduler->next_idle_work());
+  EXPECT_EQ(scheduler->lease_for_idle_work(request), SharedLease());
+  turn.reset();
+  while (const auto job = scheduler->next_idle_work()) job();
+  EXPECT_EQ(order, "cba");
+
+  const SharedLease idle = scheduler->lease_for_idle_work(request).value();
+  EXPECT_FALSE(idle->is_in_the_way());
+  turn = scheduler->ask_for_lease({.scope = {3, 3}, .prompt = request.prompt}, {1}, nullptr).answer.lease;
+  EXPECT_TRUE(idle->is_in_the_way());
+}
+
+TEST_F(Scheduling, AConversationGoesToItsHomeAndIsToldWhyNotOnceThatIsDown) {
+  const auto scheduler = model();
+  for (std::uint64_t place = 1; place <= 3; ++place) start(*scheduler, {.place = place});
+  const RouteRequest turn{.home = Home{.conversation = 7, .place = 2, .continues = true}, .estimated_tokens = 100};
+  const Grant at_home = scheduler->ask_for_lease(turn, {1}, nullptr).answer.lease->grant;
+  EXPECT_EQ(std::tuple(at_home.worker, at_home.source, at_home.moved), std::tuple(1U, Source::live, std::nullopt));
+
+  scheduler->set_up(1, false);
+  const Grant elsewhere = scheduler->ask_for_lease(turn, {1}, nullptr).answer.lease->grant;
+  EXPECT_EQ(elsewhere.worker, scheduler->new_home(7, {}));
+  EXPECT_EQ(elsewhere.moved, Reason::worker_lost);
+}
+
+}  // namespace
+}  // namespace warmline::router
