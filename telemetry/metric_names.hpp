@@ -82,7 +82,7 @@ inline constexpr Metric worker_errors{counter, "worker_errors_total", "Those of 
 inline constexpr Metric worker_weight{gauge, "worker_weight", "The weight of a worker that takes new conversations, and 0 for any other.", {"model", "worker"}};
 inline constexpr Metric lifetime_saved{gauge, "lifetime_saved_seconds", "Prefill time saved since the data folder was made.", {"model"}};
 inline constexpr Metric slots{gauge, "slots", "Slots by state: empty, warm, serving or tending.", {"model", "worker", "state"}};
-inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot."};
+inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot, or for their model to load."};
 inline constexpr Metric held{gauge, "held_requests", "Waiting requests that are held back, so that other conversations stay cached."};
 inline constexpr Metric engine_running{gauge, "engine_running_requests", "Requests in an engine's batch, by its own count.", {"model", "worker", "rank"}};
 inline constexpr Metric engine_waiting{gauge, "engine_waiting_requests", "Requests in an engine's queue, by its own count.", {"model", "worker", "rank"}};

@@ -32,6 +32,21 @@ const std::string& machine_name() {
   return name;
 }
 
+// Nearly every request has the same Host as the one before, and parsing it took a thirtieth of a small request's time.
+const std::optional<config::Address>& address_in(std::string_view host_field) {
+  thread_local std::string latest_field;
+  thread_local std::optional<config::Address> address;
+  if (host_field == latest_field) return address;
+  latest_field = host_field;
+  try {
+    address = config::parse_url(host_field).address;
+    if (address->host.ends_with('.')) address->host.pop_back();
+  } catch (const config::ConfigError&) {
+    address.reset();
+  }
+  return address;
+}
+
 // By the Fetch standard a browser adds Origin to all but GET and HEAD, and a script can remove neither field.
 bool may_be_from_browser(const http::Head& head) {
   const bool reads = head.method == "GET" || head.method == "HEAD";
@@ -43,18 +58,13 @@ bool may_be_from_browser(const http::Head& head) {
 
 bool KnownHosts::has(std::string_view host_field) const {
   if (host_field.empty()) return true;  // no browser leaves it out
-  config::Address address;
-  try {
-    address = config::parse_url(host_field).address;
-  } catch (const config::ConfigError&) {
-    return false;
-  }
-  std::string& host = address.host;
-  if (host.ends_with('.')) host.pop_back();
+  const std::optional<config::Address>& address = address_in(host_field);
+  if (!address) return false;
+  const std::string& host = address->host;
   const auto matches = [&](std::string_view entry) {
     return entry.starts_with('*') ? host.ends_with(entry.substr(1)) : host == entry;
   };
-  return address.is_loopback() || std::ranges::any_of(listed, matches) ||
+  return address->is_loopback() || std::ranges::any_of(listed, matches) ||
          (has_local_network && (is_local_name(host) || host == machine));
 }
 

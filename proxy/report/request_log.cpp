@@ -48,9 +48,11 @@ void count(Metrics& metrics, const TurnReport& turn) {
 
 }  // namespace
 
-void RequestLog::add(TurnReport report) {
+void RequestLog::add(TurnReport&& report) {
+  std::list<TurnReport> node;
+  node.push_back(std::move(report));
   std::unique_lock lock(added_mutex_);
-  added_.push_back(std::move(report));
+  added_.splice(added_.end(), node);
   const bool overdue = added_.size() >= kept_reports;
   lock.unlock();
   if (overdue) book();
@@ -58,18 +60,19 @@ void RequestLog::add(TurnReport report) {
 
 void RequestLog::book() {
   const std::scoped_lock lock(booked_mutex_);
-  std::vector<TurnReport> batch;
+  std::list<TurnReport> batch;
   {
     const std::scoped_lock added_lock(added_mutex_);
     batch.swap(added_);
   }
-  for (TurnReport& report : batch) {
+  while (!batch.empty()) {
+    TurnReport& report = batch.front();
     count(metrics_, report);
     if (report.saved > 0 && report.usage.prompt) savings.add(report.model, {report.saved_s, report.saved});
     if (exporter_ != nullptr && report.trace && !report.trace->span_id.empty()) exporter_->add(report);
     if (!report.miss || report.time <= last_purge_) report.excerpt.reset();
     if (unwritten_.size() < max_unwritten_bytes) unwritten_.append(report.logged().str()).push_back('\n');
-    recent_.push_front(std::move(report));
+    recent_.splice(recent_.begin(), batch, batch.begin());
     if (recent_.size() > kept_reports) recent_.pop_back();
   }
 }
@@ -89,7 +92,7 @@ void RequestLog::flush() {
 std::vector<TurnReport> RequestLog::recent(std::size_t count) {
   book();
   const std::scoped_lock lock(booked_mutex_);
-  return {recent_.begin(), recent_.begin() + static_cast<std::ptrdiff_t>(std::min(count, recent_.size()))};
+  return {recent_.begin(), std::next(recent_.begin(), static_cast<std::ptrdiff_t>(std::min(count, recent_.size())))};
 }
 
 std::optional<TurnReport> RequestLog::find(std::string_view id) {

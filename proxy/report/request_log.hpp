@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <mutex>
 #include <vector>
 
@@ -18,7 +18,7 @@ class RequestLog {
   RequestLog(Metrics& metrics, router::Database& database, SpanExporter* exporter)
       : savings(database), metrics_(metrics), exporter_(exporter) {}
 
-  void add(TurnReport report);
+  void add(TurnReport&& report);
   // Books the added reports in the metrics and the recent turns.
   void book();
   // Books the added reports, and writes their log lines, which may block.
@@ -37,9 +37,9 @@ class RequestLog {
   Metrics& metrics_;
   SpanExporter* exporter_;
   std::mutex added_mutex_;
-  std::vector<TurnReport> added_;
+  std::list<TurnReport> added_;  // a report is large, so its node is passed on
   std::mutex booked_mutex_;
-  std::deque<TurnReport> recent_;
+  std::list<TurnReport> recent_;
   std::string unwritten_;
   Seconds last_purge_{};
 };

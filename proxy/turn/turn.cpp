@@ -198,31 +198,30 @@ Task<> Turn::plan(const Try& how, workers::Submission& submission) {
   if (home_) std::tie(submission.route.home, submission.front_keys) = std::pair(home_->home(), home_->front_keys());
 }
 
-// A conversation that has to leave its host is fetched before its turn goes on. Null if no worker is left.
-Task<router::SharedLease> Turn::lease(workers::Submission& submission) {
-  router::SharedLease granted = co_await waiting_.lease(*model().scheduler, submission.route, *pipeline_.settings);
-  const SharedWorker from = granted && home_ ? home_->home_worker() : nullptr;
-  if (!from) co_return granted;
-  report_.moved_from = pipeline_.mover.origin_of(home_->keys_at_home().request);
+// A conversation that has to leave its host is fetched before its turn goes on. That can change the lease.
+Task<> Turn::fetch_from_home(workers::Submission& submission, router::SharedLease& granted) {
+  const HomeSearch& search = home_.value();
+  const SharedWorker from = search.home_worker();
+  if (!from) co_return;
+  report_.moved_from = pipeline_.mover.origin_of(search.keys_at_home().request);
   const SharedWorker to = model().worker_at(granted->grant.worker);
-  if (!to || to == from || !Mover::can_give(*from)) co_return granted;
+  if (!to || to == from || !Mover::can_give(*from)) co_return;
 
   const auto is_usable = [&](const Worker& worker) {
     return worker.takes_turns() && std::ranges::count(submission.route.avoid, worker.index()) == 0;
   };
   Mover::Moved moved;
   const auto job = [&] {
-    moved = pipeline_.mover.fetch(model(), *home_, to, is_usable(*from), report_.tenant, waiting_.cancelled());
+    moved = pipeline_.mover.fetch(model(), search, to, is_usable(*from), report_.tenant, waiting_.cancelled());
   };
   granted->untouched = true;
   co_await waiting_.offload(job);
   report_.moved_from = moved.from;
-  if (!moved.to || moved.to == to || !is_usable(*moved.to)) co_return granted;
+  if (!moved.to || moved.to == to || !is_usable(*moved.to)) co_return;
   // It was on its way to another host already.
   granted.reset();
   submission.route.only = moved.to->index();
   granted = co_await waiting_.lease(*model().scheduler, submission.route, *pipeline_.settings);
-  co_return granted;
 }
 
 // Begins an attempt, unless no worker is left.
@@ -232,7 +231,8 @@ Task<> Turn::place(const Try& how) {
   co_await plan(how, submission);
   if (how.attempts == 0) report_.overhead_s = watch_.seconds() - report_.queue_s;
   const Stopwatch queued;
-  router::SharedLease granted = co_await lease(submission);
+  router::SharedLease granted = co_await waiting_.lease(*model().scheduler, submission.route, *pipeline_.settings);
+  if (granted && home_) co_await fetch_from_home(submission, granted);
   report_.queue_s += queued.seconds();
   if (how.attempts == 0) charge_.require_tokens(relay_);
   const SharedWorker worker = granted ? model().worker_at(granted->grant.worker) : nullptr;

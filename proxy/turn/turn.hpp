@@ -40,7 +40,7 @@ class Turn {
   http::Task<> await_worker(Try& how);
   http::Task<> answer_without_slot();
   http::Task<> plan(const Try& how, workers::Submission& submission);
-  http::Task<router::SharedLease> lease(workers::Submission& submission);
+  http::Task<> fetch_from_home(workers::Submission& submission, router::SharedLease& granted);
   http::Task<> place(const Try& how);
   [[nodiscard]] Channel channel(const Try& how);
   // After it.

@@ -31,7 +31,7 @@ class Failover : public testing::Test {
 };
 
 TEST_F(Failover, ATurnAvoidsTheWorkersThatFailedItUntilItsRetriesAreUsedUp) {
-  EXPECT_EQ(after({erred(), 4}) + after({erred(), 5}), "");
+  for (const std::size_t worker : {4, 5}) EXPECT_EQ(after({erred(), worker}), "");
   EXPECT_THAT(how.avoid, ElementsAre(4, 5));
   EXPECT_EQ(after({erred(), 6}), "worker_error");
 }
@@ -62,7 +62,8 @@ TEST_F(Failover, ARefusalIsMetWithAPlainerRequestThenWithoutTheSpliceThenMended)
 
 TEST_F(Failover, WithNoWorkerLeftItWaitsOnceAndThenTellsWhyTheLastOneFailed) {
   const Failure none{.error = no_worker(), .found_no_worker = true};
-  EXPECT_EQ(after({.error = worker_unreachable(""), .worker = 0, .worker_is_lost = true}) + after(none), "");
+  EXPECT_EQ(after({.error = worker_unreachable(""), .worker = 0, .worker_is_lost = true}), "");
+  EXPECT_EQ(after(none), "");
   EXPECT_EQ(how.change, Change::await_worker);
   EXPECT_EQ(after(none), "worker_unreachable");
   EXPECT_EQ(after({.error = no_worker(), .found_no_worker = true, .has_fallback = true}), "");

@@ -199,7 +199,7 @@ TEST_F(Looping, ACheckThatWasUnderWayAnswersNoLaterWish) {
   const std::size_t worker = attach();
   step();
   const std::uint64_t wish = loop.workers.at(worker).want_check();
-  while (!engines[worker].is_probed) step();
+  while (!engines[worker].is_probed) run(0.05);
   EXPECT_FALSE(loop.workers.at(worker).has_answered(wish));
   run(0.3);
   EXPECT_TRUE(loop.workers.at(worker).has_answered(wish));

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "base/error.hpp"
 #include "base/http/parser.hpp"
 #include "workers/host/protocol.hpp"
 
