@@ -69,17 +69,23 @@ struct Pool::State {
       const Seconds now = steady_now();
       while (!suspended.empty() && suspended.begin()->first <= now) make_ready(*suspended.begin()->second);
       if (!ready.empty() || is_closing) break;
-      constexpr Seconds longest_wait = std::chrono::hours(1);
-      work_came.wait_for(lock,
-                         suspended.empty() ? longest_wait : std::min(suspended.begin()->first - now, longest_wait));
+      if (!needs_timekeeper()) {
+        work_came.wait(lock);
+        continue;
+      }
+      const Seconds end = watched_until = suspended.begin()->first;
+      work_came.wait_for(lock, end - now);
+      if (watched_until == end) watched_until = Seconds::max();
     }
     if (ready.empty()) return nullptr;
-    // This thread may have been the one that watched the clock.
-    if (!suspended.empty() && suspended.begin()->first != Seconds::max()) work_came.notify_one();
+    if (needs_timekeeper()) work_came.notify_one();
     std::unique_ptr<Job> job = std::move(ready.front());
     ready.pop_front();
     return job;
   }
+
+  // A wait ends before any idle thread would wake.
+  [[nodiscard]] bool needs_timekeeper() const { return !suspended.empty() && suspended.begin()->first < watched_until; }
 
   // True if the job has ended.
   static bool advance(Job& job) {
@@ -120,6 +126,7 @@ struct Pool::State {
   std::deque<std::unique_ptr<Job>> ready;
   std::multimap<Seconds, std::unique_ptr<Job>> suspended;  // by the end of their waits
   std::vector<std::unique_ptr<Coroutine>> spares;
+  Seconds watched_until = Seconds::max();
   std::size_t unfinished = 0;
   bool is_closing = false;
   std::atomic<bool> is_stopping = false;

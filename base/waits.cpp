@@ -6,8 +6,8 @@
 namespace warmline {
 namespace {
 
-// Thousands may wait at one gate.
-constexpr Seconds gate_poll{0.25};
+// Thousands may wait at one semaphore.
+constexpr Seconds semaphore_cancel_poll{0.25};
 
 // Counts the runs of some work that have ended, on whatever threads.
 class Runs {
@@ -75,14 +75,14 @@ void Condition::sleep(std::unique_lock<std::mutex>& lock, std::optional<Seconds>
   jobs_.erase(place);
 }
 
-Gate::Pass Gate::enter(const Cancelled& cancelled) {
-  Pass pass(nullptr, [](Gate* gate) { gate->leave(); });
+Semaphore::Pass Semaphore::enter(const Cancelled& cancelled) {
+  Pass pass(nullptr, [](Semaphore* semaphore) { semaphore->leave(); });
   std::unique_lock lock(mutex_);
   Waiter waiter{.has_place = free_ > 0};
   if (waiter.has_place) --free_;
   const auto place = waiter.has_place ? waiters_.end() : waiters_.insert(waiters_.end(), &waiter);
   const auto has_place = [&] { return waiter.has_place; };
-  while (!waiter.admitted.wait(lock, has_place, cancelled ? std::optional(gate_poll) : std::nullopt)) {
+  while (!waiter.admitted.wait(lock, has_place, cancelled ? std::optional(semaphore_cancel_poll) : std::nullopt)) {
     if (!cancelled()) continue;
     waiters_.erase(place);
     return pass;
@@ -91,7 +91,7 @@ Gate::Pass Gate::enter(const Cancelled& cancelled) {
   return pass;
 }
 
-void Gate::leave() {
+void Semaphore::leave() {
   const std::scoped_lock lock(mutex_);
   if (waiters_.empty()) return static_cast<void>(++free_);
   waiters_.front()->has_place = true;
@@ -99,7 +99,7 @@ void Gate::leave() {
   waiters_.pop_front();
 }
 
-bool Gate::is_full() const {
+bool Semaphore::is_full() const {
   const std::scoped_lock lock(mutex_);
   return free_ == 0;
 }

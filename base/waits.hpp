@@ -46,12 +46,12 @@ class Condition {
 
 // Lets a fixed number of callers in at once, in their order. With one place it is a mutex that a job may hold while it
 // waits. Thread-safe.
-class Gate {
+class Semaphore {
  public:
   // Gives its place back when it is destroyed.
-  using Pass = std::unique_ptr<Gate, void (*)(Gate*)>;
+  using Pass = std::unique_ptr<Semaphore, void (*)(Semaphore*)>;
 
-  explicit Gate(std::size_t places = 1) : free_(places) {}
+  explicit Semaphore(std::size_t places = 1) : free_(places) {}
 
   // Null if the wait was cancelled.
   [[nodiscard]] Pass enter(const Cancelled& cancelled = {});

@@ -52,7 +52,6 @@ class Application {
   workers::Identities identities_{fleet_store_, hasher_, pool_};
   const workers::Services services_;
   Tenants tenants_{config.tenants};
-  RetryPolicy retries_;
 
  public:
   Fleet fleet{
@@ -73,8 +72,8 @@ class Application {
   const PlannedChanges changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
   const CacheRoutes cache_;
   const Pager pager_{parser_, views_, metrics_};
-  const Pipeline pipeline_{settings, hasher_,  fleet, parser_, responses_, homes_,   mover_,
-                           pager_,   retries_, pool_, recent_, requests_,  metrics_, activity};
+  const Pipeline pipeline_{settings, hasher_, fleet,   parser_,   responses_, homes_,  mover_,
+                           pager_,   pool_,   recent_, requests_, metrics_,   activity};
   std::list<PeriodicJob> chores_;
 
  public:

@@ -76,7 +76,7 @@ class Endpoint {
   const std::size_t index;  // in that scheduler
   // Rises when it is found down and others can take over, which ends the calls that wait for a first answer from it.
   std::atomic<std::uint64_t> outages = 0;
-  Gate calls{16};  // that take no slot, such as those to describe a prompt
+  Semaphore calls{16};  // that take no slot, such as those to describe a prompt
   std::array<std::atomic<std::uint64_t>, kv_event_names.size()> kv_events{};  // that were followed, by kind
 
  private:

@@ -26,7 +26,7 @@ class ProbeMemo {
   template <typename Probe>
   auto recall(const std::string& key, Probe probe) {
     if (key.empty()) return probe();
-    const Gate::Pass alone = gate_.enter();
+    const Semaphore::Pass alone = semaphore_.enter();
     if (key != key_) {
       found_ = probe();
       key_ = key;
@@ -35,7 +35,7 @@ class ProbeMemo {
   }
 
  private:
-  Gate gate_;
+  Semaphore semaphore_;
   std::string key_;
   std::any found_;
 };

@@ -8,7 +8,7 @@ HttpReply Server::recent(const std::string& key, std::uint64_t worker, std::chro
   std::unique_lock all(mutex_);
   Answer& answer = answers_[key];
   all.unlock();
-  const Gate::Pass alone = answer.asking.enter();
+  const Semaphore::Pass alone = answer.asking.enter();
   // A failure is shared only with those that waited for it, so a server that is back is seen at once.
   const bool is_good = !answer.failure && answer.doubts == doubts_ && asked - answer.time < max_age;
   if (answer.worker.value_or(worker) == worker || (!is_good && answer.time < asked)) {

@@ -35,7 +35,7 @@ class Server {
 
  private:
   struct Answer {
-    Gate asking;
+    Semaphore asking;
     std::optional<std::uint64_t> worker;  // that asked last
     std::uint64_t doubts = 0;
     std::chrono::steady_clock::time_point time;

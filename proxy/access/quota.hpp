@@ -30,9 +30,9 @@ class Places {
 // What one tenant has used of its limits, each of which is off at 0. Thread-safe.
 class Quota {
  public:
-  Places open;           // requests under way
-  Places token_waiters;  // of those, the ones that wait for tokens
-  Gate fetches{16};      // of linked media
+  Places open;            // requests under way
+  Places token_waiters;   // of those, the ones that wait for tokens
+  Semaphore fetches{16};  // of linked media
 
   // A token bucket, kept as the time at which it is full again. Returns the wait for a token, or zero if it took one.
   [[nodiscard]] Seconds take(std::size_t per_minute, std::size_t burst, Seconds now) {

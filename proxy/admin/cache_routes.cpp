@@ -148,7 +148,7 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   workers::erase_logs(workers::log_dir_of(config), selection.model);  // a log knows neither tenants nor ages
   store.erase_frontiers();
   for (const SharedModel& model : fleet.all_models()) model->scheduler->rewrite_frontiers();
-  on_own_thread([this] { database.compact(); });  // until then, deleted values stay in its files
+  database.compact();  // until then, deleted values stay in its files
   if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 

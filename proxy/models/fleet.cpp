@@ -119,6 +119,7 @@ void Fleet::wind_up(const SharedModel& model) {
     if (!worker->is_launched()) model->remove(*worker);
   }
   if (!members->empty() || !discoveries_[model].empty() || model->residence().has_place) return;
+  model->halt();  // a request that was being parsed may still come
   discoveries_.erase(model);
   log::info("model {} has left", model->name());
   const std::scoped_lock lock(mutex_);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proxy/models/load_life.hpp"
+#include "proxy/models/retry_policy.hpp"
 #include "proxy/models/worker.hpp"
 #include "workers/launch/launcher.hpp"
 
@@ -69,6 +70,7 @@ class Model {
 
   const std::shared_ptr<workers::ModelSettings> settings;
   const std::shared_ptr<router::Scheduler> scheduler;
+  RetryPolicy retries;
   std::atomic<std::size_t> requests = 0;  // that have chosen it
   std::atomic<bool> is_retired = false;   // a reload has removed it
 

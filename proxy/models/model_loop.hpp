@@ -1,4 +1,4 @@
-// Every decision about one model's health, loading, draining and idle work. Events are calls on its parts, and each
+// Every decision about one model's health, loading, draining and handovers. Events are calls on its parts, and each
 // step turns them and the facts into effects. It does no I/O and reads no clock.
 #pragma once
 

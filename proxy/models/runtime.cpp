@@ -50,6 +50,7 @@ void ModelRuntime::change(const Worker& worker, const std::function<void(WorkerL
 void ModelRuntime::step() {
   // Holds are counted only once no more can be given, or a model might be drained under a request that it just took.
   if (loop_.load.state().phase != LoadPhase::loaded) scheduler->set_loaded(false);
+  if (is_halted_) scheduler->end_load_waits(no_worker());
   if (is_running_) {
     for (const Effect& effect : loop_.step(gather_facts(), *services_.settings, steady_now())) perform(effect);
   }

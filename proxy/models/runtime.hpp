@@ -32,8 +32,8 @@ struct Commons {
   Handovers handovers;
 };
 
-// The loop takes a step after each event and on each tick, under a lock that is never held over I/O. What takes time
-// runs as a job, whose end is the next event. Thread-safe.
+// The loop takes a step after each event and on each tick, under a lock that is held over no I/O but the log's. What
+// takes time runs as a job, whose end is the next event. Thread-safe.
 class ModelRuntime final : public Model, public std::enable_shared_from_this<ModelRuntime> {
  public:
   // It has no workers yet, and does nothing before its first tick.
@@ -43,7 +43,7 @@ class ModelRuntime final : public Model, public std::enable_shared_from_this<Mod
   void tick();
   // Takes in how the config launches it now. It reads files.
   void reconfigure();
-  // No job starts after this.
+  // No job starts after this, and no request waits for a load.
   void halt();
   // Starts the saves and settles that are due. With `leaving`, every frontier is due.
   void start_upkeep(bool leaving) const;
@@ -104,7 +104,7 @@ class ModelRuntime final : public Model, public std::enable_shared_from_this<Mod
   void post(std::function<void()> job);
 
   // These are jobs.
-  void examine(const SharedWorker& worker, Effect::Kind how);
+  void run_check(const SharedWorker& worker, Effect::Kind how);
   void plan_launch(const config::Launch& launch);
   void start_engines(workers::LaunchSpec spec);
   void stop_engines(const std::shared_ptr<workers::Supervisor>& supervisor);

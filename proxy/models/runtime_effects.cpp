@@ -110,11 +110,11 @@ void ModelRuntime::perform(const Effect& effect, const SharedWorker& worker) {
     case Kind::welcome:
       return post([this, worker] { commons_.handovers.welcome(shared_from_this(), worker); });
     default:
-      return post([this, worker, how = effect.kind] { examine(worker, how); });
+      return post([this, worker, how = effect.kind] { run_check(worker, how); });
   }
 }
 
-void ModelRuntime::examine(const SharedWorker& worker, Effect::Kind how) {
+void ModelRuntime::run_check(const SharedWorker& worker, Effect::Kind how) {
   Checkup checkup;
   if (how == Effect::Kind::check) {
     checkup = worker->check();

@@ -69,7 +69,7 @@ template <typename Ask>
 auto first_answer(const Model& model, const router::RouteRequest& route, const Cancelled& cancelled, Ask ask) {
   std::invoke_result_t<Ask, const Engine&> answer;
   for (const SharedWorker& worker : workers_for(model, route)) {
-    const Gate::Pass pass =
+    const Semaphore::Pass pass =
         worker->endpoint->calls.enter([&] { return !worker->is_up() || (cancelled && cancelled()); });
     if (cancelled && cancelled()) throw client_gone();
     if (!pass || !worker->is_up()) continue;

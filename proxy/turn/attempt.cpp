@@ -41,7 +41,7 @@ http::Task<> Attempt::forward(const Channel& channel) {
        .first_output = std::min(timeouts.worker_first_token, request.patience.value_or(config::Duration::max())),
        .gap = timeouts.worker_gap,
        .idle = timeouts.worker_idle,
-       .outages = channel.leaves_down_worker ? &endpoint.outages : nullptr});
+       .outages = channel.ends_on_outage ? &endpoint.outages : nullptr});
   const Waiting::Watch watch = channel.waiting.watch(call);
   const auto commit = [&] { commit_request(channel.keeps_recent); };
   try {

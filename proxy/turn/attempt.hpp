@@ -16,7 +16,7 @@ struct Channel {
   TurnReport& report;
   const config::Timeouts& timeouts;
   bool keeps_recent = false;
-  bool leaves_down_worker = false;  // while it has no output
+  bool ends_on_outage = false;  // if its worker is found down before any output
 };
 
 // One try of a request on the worker that it was granted: the calls of its session, and what goes into the index.

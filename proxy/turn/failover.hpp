@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "proxy/turn/retry_policy.hpp"
+#include "proxy/models/retry_policy.hpp"
 
 namespace warmline::proxy {
 

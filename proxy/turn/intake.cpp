@@ -52,7 +52,7 @@ http::Task<> Intake::fetch_media(Quota& quota) {
   if (links.empty()) co_return;
   const auto job = [&] {
     // A fetch holds a thread for as long as a stranger's server likes.
-    const Gate::Pass pass = quota.fetches.enter(waiting_.cancelled());
+    const Semaphore::Pass pass = quota.fetches.enter(waiting_.cancelled());
     if (!pass) return;
     reserve_to_parse();
     parsed_ = parser_.view(

@@ -4,18 +4,22 @@
 
 namespace warmline::proxy {
 
-http::Task<> ModelChoice::load(Waiting& waiting) {
+// An attached worker stands in for engines that do not serve.
+bool ModelChoice::needs_hold() const {
+  if (hold_ || !model_->config().launch) return false;
   const Model::Workers members = model_->workers();
-  if (!hold_ && model_->config().launch) {
-    // An attached worker stands in for engines that are not loaded.
-    const auto stands_in = [](const SharedWorker& worker) { return !worker->is_launched() && worker->takes_turns(); };
-    const auto serves = [](const SharedWorker& worker) { return worker->is_launched() && worker->takes_turns(); };
-    if (std::ranges::any_of(*members, serves) || std::ranges::none_of(*members, stands_in))
-      hold_ = co_await waiting.load(*model_, tenant_, *settings_);
-  }
+  const auto stands_in = [](const SharedWorker& worker) { return !worker->is_launched() && worker->takes_turns(); };
+  const auto serves = [](const SharedWorker& worker) { return worker->is_launched() && worker->takes_turns(); };
+  return std::ranges::none_of(*members, stands_in) ||
+         (std::ranges::any_of(*members, serves) && model_->scheduler->is_loaded());
+}
+
+bool ModelChoice::may_sleep() const { return std::ranges::any_of(*model_->workers(), &Worker::may_sleep); }
+
+http::Task<> ModelChoice::load(Waiting& waiting) {
+  if (needs_hold()) hold_ = co_await waiting.load(*model_, tenant_, *settings_);
   const auto wake = [&] { model_->wake(waiting.cancelled()); };
-  const bool may_sleep = std::ranges::any_of(*model_->workers(), &Worker::may_sleep);
-  if (may_sleep) co_await waiting.offload(wake);
+  if (may_sleep()) co_await waiting.offload(wake);
 }
 
 SharedModel ModelChoice::fallback(const Fleet& fleet, const config::Tenant& tenant) const {

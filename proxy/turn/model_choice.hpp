@@ -19,6 +19,8 @@ class ModelChoice {
 
   [[nodiscard]] const SharedModel& model() const { return model_; }
 
+  // Whether `load` has anything to do.
+  [[nodiscard]] bool may_wait() const { return needs_hold() || may_sleep(); }
   // Waits until it is loaded, by warmline or by its server. Throws Error.
   http::Task<> load(Waiting& waiting);
   // The request needs its engine no more.
@@ -29,6 +31,9 @@ class ModelChoice {
   void take(SharedModel next);
 
  private:
+  [[nodiscard]] bool needs_hold() const;
+  [[nodiscard]] bool may_sleep() const;
+
   SharedModel model_;
   std::uint64_t tenant_;
   const Settings& settings_;

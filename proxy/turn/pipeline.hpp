@@ -8,7 +8,6 @@
 #include "proxy/report/activity.hpp"
 #include "proxy/report/request_log.hpp"
 #include "proxy/request/paging.hpp"
-#include "proxy/turn/retry_policy.hpp"
 
 namespace warmline::proxy {
 
@@ -24,7 +23,6 @@ struct Pipeline {
   const Homes& homes;
   Mover& mover;
   const Pager& pager;
-  RetryPolicy& retries;
   Pool& pool;
   RecentConversations& recent;
   RequestLog& log;

@@ -41,12 +41,15 @@ Task<Try> Turn::attempt_until_answered() {
   for (Try how;;) {
     std::optional<Error> error;
     try {
-      if (how.change != Change::resend) co_await make_change(how);
+      if (how.change != Change::first && how.change != Change::resend) co_await make_change(how);
+      if (!attempt_ && choice_.may_wait()) co_await load();
+      if (!how.is_prepared) co_await key_and_page(how);
+      how.is_prepared = true;
       if (needs_no_slot(relay_.form.route)) {
         co_await answer_without_slot();
         co_return how;
       }
-      if (!attempt_) co_await place(how);
+      if (!attempt_) co_await lease_and_prepare(how);
       if (attempt_) {
         const Channel to_client = channel(how);
         co_await attempt_->forward(to_client);
@@ -56,13 +59,14 @@ Task<Try> Turn::attempt_until_answered() {
       error = thrown;
     }
     Failure failure{.error = no_worker(), .found_no_worker = true};
-    if (error) failure = co_await examine(*error);
+    if (error) failure = co_await diagnose(*error);
     failure.has_fallback = choice_.fallback(pipeline_.fleet, pass_.tenant().settings()) != nullptr;
     failure.model_is_out = std::ranges::none_of(*model().workers(), &Worker::takes_turns);
-    how = next_try(std::move(how), failure, {pipeline_.settings->limits.retries, standing_}, pipeline_.retries);
+    how = next_try(std::move(how), failure, {pipeline_.settings->limits.retries, standing_}, model().retries);
   }
 }
 
+// Ends the failed attempt, and does what has to differ in the next.
 Task<> Turn::make_change(Try& how) {
   note_progress(std::nullopt);
   attempt_.reset();
@@ -81,9 +85,6 @@ Task<> Turn::make_change(Try& how) {
   }
   if (how.change == Change::await_worker) co_await await_worker(how);
   if (how.change == Change::drop_hidden_text) co_await intake_.drop_hidden_text();
-  co_await load();
-  if (!how.is_prepared) co_await prepare(how);
-  how.is_prepared = true;
 }
 
 Task<> Turn::load() {
@@ -93,14 +94,14 @@ Task<> Turn::load() {
 }
 
 // Takes the parsed request as far as it goes before a worker is asked.
-Task<> Turn::prepare(const Try& how) {
+Task<> Turn::key_and_page(const Try& how) {
   report_.attempts = 0;
   relay_.name_model(model().config().launch ? model().name() : "");
   if (!intake_.suits(choice_.model())) co_await intake_.translate_for(choice_.model());
   if (intake_.parsed().request.transcript && needs_media_bytes(model()))
     co_await intake_.fetch_media(pass_.tenant().quota());
   co_await intake_.key();
-  RetryPolicy& retries = pipeline_.retries;
+  RetryPolicy& retries = model().retries;
   retries.note_request();
   if (const Seconds now = unix_now(); how.deaths == 0 && retries.suspects_any(now))
     standing_ = retries.standing(intake_.identity(), now);
@@ -225,7 +226,7 @@ Task<> Turn::fetch_from_home(workers::Submission& submission, router::SharedLeas
 }
 
 // Begins an attempt, unless no worker is left.
-Task<> Turn::place(const Try& how) {
+Task<> Turn::lease_and_prepare(const Try& how) {
   workers::Submission submission = estimate_submission(intake_.conversation(), how.avoid);
   report_.attempts = how.attempts + 1;
   co_await plan(how, submission);
@@ -265,7 +266,7 @@ Channel Turn::channel(const Try& how) {
 }
 
 // Finds out what a failure means, and holds it against the worker if that is to blame.
-Task<Failure> Turn::examine(Error error) {
+Task<Failure> Turn::diagnose(Error error) {
   const Fault fault = error.fault();
   Failure failure{.error = error, .had_output = report_.first_token_s.has_value()};
   failure.is_final = client_.gone() || relay_.committed() || !intake_.has_texts();
@@ -273,8 +274,7 @@ Task<Failure> Turn::examine(Error error) {
   workers::Session* session = attempt_ ? attempt_->session() : nullptr;
   failure.can_resend = session != nullptr && attempt_->is_ready() && !failure.had_output && session->fall_back(error);
   if (failure.can_resend) co_return failure;
-  if (fault == Fault::died && intake_.is_keyed())
-    pipeline_.retries.note_death(intake_.identity(), standing_, unix_now());
+  if (fault == Fault::died && intake_.is_keyed()) model().retries.note_death(intake_.identity(), standing_, unix_now());
   if (!attempt_) co_return failure;
 
   Worker& worker = *attempt_->worker;
@@ -284,7 +284,7 @@ Task<Failure> Turn::examine(Error error) {
   if (fault == Fault::died || fault == Fault::silent) model().blame(worker, error.code());
   if (failure.is_final) co_return failure;
   const auto check = [&] { model().check(worker); };
-  if (fault == Fault::died) co_await waiting_.offload(check);
+  if (fault == Fault::died && worker.is_up()) co_await waiting_.offload(check);
   failure.worker = worker.index();
   failure.worker_is_lost =
       fault == Fault::died ? !worker.is_up() || worker.engine() != attempt_->engine : error.is_outage() && !was_up;
@@ -302,7 +302,7 @@ Task<> Turn::finish(const Try& how) {
   const SharedWorker worker = attempt_->worker;
   const std::uint64_t place = attempt_->engine->place();
   model().note_answer(*worker);
-  if (standing_ != Standing::clear || how.deaths > 0) pipeline_.retries.note_answer(intake_.identity());
+  if (standing_ != Standing::clear || how.deaths > 0) model().retries.note_answer(intake_.identity());
   for (const std::size_t index : how.erred) {
     if (const SharedWorker erred = model().worker_at(index)) model().blame(*erred, "worker_error");
   }

@@ -35,16 +35,16 @@ class Turn {
   // The steps of one attempt.
   http::Task<> make_change(Try& how);
   http::Task<> load();
-  http::Task<> prepare(const Try& how);
+  http::Task<> key_and_page(const Try& how);
   http::Task<> find_home();
   http::Task<> await_worker(Try& how);
   http::Task<> answer_without_slot();
   http::Task<> plan(const Try& how, workers::Submission& submission);
   http::Task<> fetch_from_home(workers::Submission& submission, router::SharedLease& granted);
-  http::Task<> place(const Try& how);
+  http::Task<> lease_and_prepare(const Try& how);
   [[nodiscard]] Channel channel(const Try& how);
   // After it.
-  http::Task<Failure> examine(Error error);
+  http::Task<Failure> diagnose(Error error);
   http::Task<> finish(const Try& how);
   void fail(const std::exception& thrown);
 

@@ -169,6 +169,10 @@ void Scheduler::set_loaded(bool is_loaded) {
   locked([&] { is_loaded_ = is_loaded; });
 }
 
+bool Scheduler::is_loaded() const {
+  return locked([&] { return is_loaded_; });
+}
+
 void Scheduler::end_load_waits(const std::optional<Error>& refusal) {
   Wakings wakings;
   locked([&] {

@@ -96,6 +96,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   // While the model is loaded and has a worker up, a request gets its hold at once.
   void set_loaded(bool is_loaded);
+  [[nodiscard]] bool is_loaded() const;
   // Gives all that wait for the load their holds, or this refusal.
   void end_load_waits(const std::optional<Error>& refusal);
   [[nodiscard]] Demand demand() const;

@@ -380,7 +380,8 @@ void Database::compact() {
   const std::shared_ptr<rocksdb::DB> db = state_->handle();
   if (!db) return state_->fail("it is not open");
   options.canceled = &state_->stops_compacting;
-  const rocksdb::Status status = db->CompactRange(options, nullptr, nullptr);
+  rocksdb::Status status;
+  on_own_thread([&] { status = db->CompactRange(options, nullptr, nullptr); });
   if (!status.ok() && !state_->stops_compacting) state_->fail(status.ToString());
 }
 

@@ -87,14 +87,14 @@ TEST(Pool, WorkOnItsOwnThreadLeavesThePoolFreeAndRethrows) {
   pool.wind_down();
 }
 
-TEST(Gate, LetsCallersInInTheirOrder) {
-  Gate gate;
+TEST(Semaphore, LetsCallersInInTheirOrder) {
+  Semaphore semaphore;
   std::vector<int> order;
   Pool pool(1);
-  Gate::Pass first = gate.enter();
+  Semaphore::Pass first = semaphore.enter();
   for (int job = 0; job < 100; ++job) {
     pool.post([&, job] {
-      const Gate::Pass pass = gate.enter();
+      const Semaphore::Pass pass = semaphore.enter();
       order.push_back(job);
     });
   }
@@ -104,15 +104,15 @@ TEST(Gate, LetsCallersInInTheirOrder) {
   EXPECT_TRUE(std::ranges::is_sorted(order));
 }
 
-TEST(Gate, NeverHasMoreInsideThanItsPlacesAndLosesNoneToCancellations) {
+TEST(Semaphore, NeverHasMoreInsideThanItsPlacesAndLosesNoneToCancellations) {
   constexpr int places = 3;
-  Gate gate(places);
+  Semaphore semaphore(places);
   std::atomic<int> inside = 0;
   std::mt19937 random(7);
   Pool pool(4);
   for (int job = 0; job < 400; ++job) {
     pool.post([&, gives_up = random() % 4 == 0, stay = Seconds(static_cast<double>(random() % 5) / 1000)] {
-      const Gate::Pass pass = gate.enter([&] { return gives_up; });
+      const Semaphore::Pass pass = semaphore.enter([&] { return gives_up; });
       EXPECT_TRUE(pass || gives_up);
       if (!pass) return;
       EXPECT_LE(++inside, places);
@@ -121,10 +121,10 @@ TEST(Gate, NeverHasMoreInsideThanItsPlacesAndLosesNoneToCancellations) {
     });
   }
   pool.wind_down();
-  std::vector<Gate::Pass> all;
-  while (!gate.is_full()) all.push_back(gate.enter());
+  std::vector<Semaphore::Pass> all;
+  while (!semaphore.is_full()) all.push_back(semaphore.enter());
   EXPECT_EQ(all.size(), places);
-  EXPECT_FALSE(gate.enter([] { return true; }));
+  EXPECT_FALSE(semaphore.enter([] { return true; }));
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "proxy/access/quota.hpp"
-#include "proxy/turn/retry_policy.hpp"
+#include "proxy/models/retry_policy.hpp"
 
 namespace warmline::proxy {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "base/clock.hpp"
 #include "config/load.hpp"
+#include "tools/bench/curl_connection.hpp"
 #include "tools/format.hpp"
 #include "transcript/stream/sse.hpp"
-#include "workers/calls/curl_connection.hpp"
 #include "workers/calls/http_client.hpp"
 
 namespace warmline::bench {
@@ -80,13 +80,13 @@ std::string first_model(const Target& target) {
                                        locked ? "" : "; check --url, or name one with --model"));
 }
 
-Client::Client(const Target& target) : target_(target), connection_(std::make_unique<workers::curl::Connection>()) {}
+Client::Client(const Target& target) : target_(target), connection_(std::make_unique<curl::Connection>()) {}
 Client::~Client() = default;
 
 Sample Client::ask(const std::string& body, const std::string& conversation, Reply& reply) {
   std::vector<std::string> more;
   if (!target_.conversation_header.empty()) more.push_back(target_.conversation_header + ": " + conversation);
-  const workers::curl::Headers headers(target_.api_key, more);
+  const curl::Headers headers(target_.api_key, more);
   Stream stream(reply);
   try {
     return stream.end(connection_->perform({.method = "POST",

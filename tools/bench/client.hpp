@@ -6,7 +6,7 @@
 
 #include "tools/bench/summary.hpp"
 
-namespace warmline::workers::curl {
+namespace warmline::bench::curl {
 class Connection;
 }
 
@@ -34,7 +34,7 @@ class Client {
 
  private:
   const Target& target_;
-  std::unique_ptr<workers::curl::Connection> connection_;
+  std::unique_ptr<curl::Connection> connection_;
 };
 
 }  // namespace warmline::bench

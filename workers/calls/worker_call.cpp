@@ -2,6 +2,7 @@
 
 #include <map>
 #include <span>
+#include <thread>
 #include <tuple>
 
 #include <boost/asio/connect.hpp>
@@ -11,6 +12,7 @@
 #include "base/error.hpp"
 #include "base/http/parser.hpp"
 #include "base/http/stream.hpp"
+#include "base/mailbox.hpp"
 
 namespace warmline::http {
 namespace {
@@ -21,7 +23,7 @@ class Link {
  public:
   explicit Link(const Executor& executor) : stream(Socket(executor)), deadline_(executor, [this] { ring(); }) {}
 
-  // Closes it when the time has passed, or soon after `outages` has changed.
+  // Closes it when the time has passed, or when a poll, four times a second, finds that `outages` has changed.
   void limit(Clock::duration time, const Outages* outages = nullptr) {
     outages_ = outages;
     if (outages != nullptr) {
@@ -121,6 +123,25 @@ class Unsent {
   std::size_t first_ = 0;
 };
 
+using Addresses = std::vector<asio::ip::tcp::endpoint>;
+
+// The system's resolver tries its second server after 5 s.
+constexpr auto longest_lookup = std::chrono::seconds(8);
+
+// A lookup cannot be interrupted. Asio would make a loop's lookups one after another, so that a name which gets no
+// answer held up all others.
+void look_up(const config::Address& address, std::function<void(std::optional<Addresses>)> deliver) {
+  std::thread([address, deliver = std::move(deliver)] {
+    try {
+      asio::io_context context;
+      const auto found = asio::ip::tcp::resolver(context).resolve(address.host, std::to_string(address.port));
+      deliver(Addresses(found.begin(), found.end()));
+    } catch (const std::exception&) {
+      deliver(Addresses());
+    }
+  }).detach();
+}
+
 // Gateways that route by name may not know it with the default port.
 std::string host_field(const config::Url& url) {
   std::string host = url.authority();
@@ -196,6 +217,7 @@ class WorkerCall::State {
   void cancel() {
     cancelled_ = true;
     if (link_) link_->stream.close();
+    if (lookup_) lookup_->close();
   }
 
   std::unique_ptr<Parser> parser;
@@ -215,14 +237,15 @@ class WorkerCall::State {
   Task<> connect() {
     link_ = std::make_unique<Link>(executor_);
     ErrorCode error;
-    std::vector<asio::ip::tcp::endpoint> endpoints{
-        {asio::ip::make_address(peer_.url.address.host, error), peer_.url.address.port}};
-    if (error) {
-      asio::ip::basic_resolver<asio::ip::tcp, Executor> resolver(executor_);
-      const std::string port = std::to_string(peer_.url.address.port);
-      const auto found =
-          co_await resolver.async_resolve(peer_.url.address.host, port, asio::redirect_error(use_task, error));
-      endpoints.assign(found.begin(), found.end());
+    Addresses endpoints{{asio::ip::make_address(peer_.url.address.host, error), peer_.url.address.port}};
+    if (error && !cancelled_) {
+      lookup_ = std::make_unique<Mailbox<Addresses>>(executor_);
+      look_up(peer_.url.address, lookup_->sender());
+      std::optional<Addresses> found = co_await lookup_->receive(longest_lookup);
+      if (!found || found->empty())
+        throw unreachable(found ? "its name was not found" : "its name was not found in time");
+      endpoints = std::move(*found);
+      error.clear();
     }
     link_->limit(limits_.connect);
     if (!error && !cancelled_)
@@ -270,6 +293,7 @@ class WorkerCall::State {
   Limits limits_;
   std::shared_ptr<LinkPool::Links> idle_;
   std::unique_ptr<Link> link_;
+  std::unique_ptr<Mailbox<Addresses>> lookup_;
   bool sent_ = false;
   bool cancelled_ = false;
 };

@@ -84,7 +84,7 @@ std::shared_future<std::string> Identities::portable(const Loaded& loaded) {
     (*job)();
   } else {
     pool_.post([this, job] {
-      const Gate::Pass alone = reading_.enter();
+      const Semaphore::Pass alone = reading_.enter();
       (*job)();
     });
   }
@@ -109,7 +109,7 @@ std::optional<Key> Identities::inherited(const Loaded& loaded, Key version) {
 // The first version with some content gives its identity to all copies.
 Key Identities::identity(const Loaded& loaded, const std::string& portable) {
   const Key version = version_of(loaded);
-  const std::scoped_lock lock(naming_);
+  const Semaphore::Pass alone = naming_.enter();
   const std::optional<Key> old = inherited(loaded, version);
   if (portable.empty()) return old.value_or(version);
   const Key content = Digest(hasher_).add("weights").add(portable).add(loaded.weights.local_settings).key();

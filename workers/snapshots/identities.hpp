@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <future>
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -48,8 +47,8 @@ class Identities {
   router::FleetStore& store_;
   const Hasher& hasher_;
   Pool& pool_;
-  std::mutex naming_;
-  Gate reading_;  // large files are read one at a time
+  Semaphore naming_;
+  Semaphore reading_;  // large files are read one at a time
 };
 
 }  // namespace warmline::workers

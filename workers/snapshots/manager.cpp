@@ -113,7 +113,7 @@ Moved SnapshotManager::write_privately(const std::string& staging, const Transfe
 }
 
 SnapshotFiles::Published SnapshotManager::publish(const std::string& staging, Key key, std::uint64_t bytes) {
-  const Gate::Pass turn = checksums_.enter();
+  const Semaphore::Pass turn = checksums_.enter();
   return files_->publish(staging, key.hex(), bytes);
 }
 
@@ -192,7 +192,7 @@ void SnapshotManager::save(Snapshot snapshot, router::Lease& lease, const Transf
 
 std::optional<Reason> SnapshotManager::verify(const Snapshot& snapshot) {
   using enum SnapshotFiles::State;
-  const Gate::Pass turn = checksums_.enter();
+  const Semaphore::Pass turn = checksums_.enter();
   const SnapshotFiles::State state = files_->verify(snapshot.key.hex(), {snapshot.bytes, snapshot.checksum});
   if (state == good) return std::nullopt;
   metrics_.add(metric::snapshot_operations, {"restore", state == unreadable ? "failed" : "damaged"});

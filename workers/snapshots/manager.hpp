@@ -85,7 +85,7 @@ class SnapshotManager {
   router::Catalog& catalog_;
   Metrics& metrics_;
   std::optional<SnapshotFiles> files_;
-  Gate checksums_{4};  // each holds a thread of the pool for as long as it reads a whole file
+  Semaphore checksums_{4};  // each holds a thread of the pool for as long as it reads a whole file
   std::mutex mutex_;
   std::map<Key, std::uint64_t> saving_;               // with the most bytes that each may take
   std::map<Key, SnapshotSizes> sizes_;                // by identity

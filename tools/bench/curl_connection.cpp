@@ -1,4 +1,4 @@
-#include "workers/calls/curl_connection.hpp"
+#include "tools/bench/curl_connection.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include "base/descriptor.hpp"
 #include "base/error.hpp"
 
-namespace warmline::workers::curl {
+namespace warmline::bench::curl {
 namespace {
 
 constexpr std::size_t largest_reply = std::size_t{512} << 20;
@@ -146,4 +146,4 @@ CURLcode Connection::transfer(const std::function<bool()>& cancelled) {
   return message != nullptr ? message->data.result : CURLE_FAILED_INIT;
 }
 
-}  // namespace warmline::workers::curl
+}  // namespace warmline::bench::curl

@@ -9,8 +9,8 @@
 
 #include <curl/curl.h>
 
-// libcurl as every client here uses it: HTTP and HTTPS only, no proxy, and no call without a time limit.
-namespace warmline::workers::curl {
+// libcurl as the load generator uses it: HTTP and HTTPS only, no proxy, and no call without a time limit.
+namespace warmline::bench::curl {
 
 // Those of a JSON request with this API key, if there is one, and then `more`, each as "Name: value".
 class Headers {
@@ -54,4 +54,4 @@ class Connection {
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> easy_{nullptr, curl_easy_cleanup};
 };
 
-}  // namespace warmline::workers::curl
+}  // namespace warmline::bench::curl

@@ -1,4 +1,4 @@
-#include "proxy/turn/retry_policy.hpp"
+#include "proxy/models/retry_policy.hpp"
 
 #include <algorithm>
 
