@@ -1,3 +1,4 @@
+// Decides where and when each of one model's requests is served.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// What stays of a worker while its engine's processes come and go.
 #pragma once
 
 #include <array>

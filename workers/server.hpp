@@ -1,3 +1,4 @@
+// What workers at one address have in common.
 #pragma once
 
 #include <chrono>
@@ -13,7 +14,7 @@
 
 namespace warmline::workers {
 
-// What the workers of several models have in common when they share one URL. Thread-safe.
+// Thread-safe.
 class Server {
  public:
   // False if a model of that name has a worker here already.

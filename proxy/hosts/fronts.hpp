@@ -1,10 +1,10 @@
+// What a host takes from its fronts' requests, and tells them of itself.
 #pragma once
 
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/cluster.hpp"
 #include "proxy/report/activity.hpp"
 
-// What this process, as a host, hears from its fronts and tells them. Their side is workers/host/.
 namespace warmline::proxy {
 
 // A move can read, plant and erase what is cached. So without tenants it takes what the admin API does: the admin

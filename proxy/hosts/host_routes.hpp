@@ -1,3 +1,4 @@
+// A host's answers to the steps of a move.
 #pragma once
 
 #include <deque>
@@ -11,7 +12,7 @@
 
 namespace warmline::proxy {
 
-// A host's side of the steps of a move. Thread-safe.
+// Thread-safe.
 class HandoverRoutes {
  public:
   struct Parts {

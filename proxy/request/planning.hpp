@@ -1,8 +1,9 @@
+// From a conversation to the submission that the router and a session take.
 #pragma once
 
 #include "proxy/models/model.hpp"
 
-// From a conversation to its prompt. Calls that ask an engine wait, and throw Error.
+// Calls that ask an engine wait, and throw Error.
 namespace warmline::proxy {
 
 // By which the queue tells tenants apart.

@@ -1,3 +1,4 @@
+// A request's one try on one worker.
 #pragma once
 
 #include "proxy/hosts/recent_conversations.hpp"
@@ -19,7 +20,7 @@ struct Channel {
   bool ends_on_outage = false;  // if its worker is found down before any output
 };
 
-// One try of a request on the worker that it was granted: the calls of its session, and what goes into the index.
+// Makes the calls of the session, and enters the request and its reply into the index.
 class Attempt {
  public:
   Attempt(SharedWorker granted, std::shared_ptr<const workers::Engine> its_engine)

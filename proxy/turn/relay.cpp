@@ -156,7 +156,10 @@ void Relay::take(const Event& event) {
     prompt_tokens_ = progress["total"].count();
     // Only warmline asked for it. But a template may open the reply with words, which come in such a chunk.
     if (!form.wants_progress && !Reply().absorb(chunk)) return;
-    if (!form.wants_progress) return take_rewritten(json::Object(chunk, {"prompt_progress"}).str());
+    if (!form.wants_progress) {
+      const std::string rest = json::Object(chunk, {"prompt_progress"}).str();
+      return take_rewritten(renamed(json::Outline(rest).root()).value_or(rest));
+    }
   }
   if (std::optional<std::string> data = renamed(chunk)) return take_rewritten(std::move(*data));
   take_chunk(event, chunk, true);
@@ -164,7 +167,7 @@ void Relay::take(const Event& event) {
 
 void Relay::take_rewritten(std::string data) {
   std::ranges::replace(data, '\n', ' ');
-  const std::string raw = "data: " + renamed(json::Outline(data).root()).value_or(data) + "\n\n";
+  const std::string raw = "data: " + data + "\n\n";
   const std::string_view text = std::string_view(raw).substr(6, raw.size() - 8);
   take_chunk({raw, text}, json::Outline(text).root(), false);
 }

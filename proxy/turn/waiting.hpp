@@ -1,3 +1,4 @@
+// How a request waits for a job, the queue or a time without blocking its event loop.
 #pragma once
 
 #include <atomic>
@@ -29,7 +30,7 @@ template <typename Job>
   }
 }
 
-// The ways in which a request waits without blocking its I/O thread. Most end early when the client leaves.
+// Most waits end early when the client leaves.
 class Waiting {
  public:
   Waiting(Pool& pool, http::Exchange& client);

@@ -48,7 +48,7 @@ void History::find_records() {
     if (rekeyed) link.key = chain(hasher_, parent->key, link.digest);
     if (rekeyed || !parent->record) link.record.reset();
     if (parent->record) {
-      if (!link.record) link.record = records_.find(link.key);
+      if (!link.record) link.record = records_.find_after(*parent->record, link.key);
       if (link.role == Role::assistant) find_reply(link, *parent);
       if (link.record) ++known_;
     }

@@ -58,8 +58,8 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
     if (link.stored && link.record && link.record->continued && link.record->ordered == 0 && !last) continue;
 
     // Read again: the record may have gained its text since the request came.
-    Record record =
-        (link.record ? records_.find(link.key) : std::nullopt).value_or(Record{.reasoning = link.reasoning});
+    Record record = (link.record ? records_.find(link.key) : std::nullopt)
+                        .value_or(Record{.reasoning = link.reasoning, .is_fresh = true});
     record.continued = record.continued || !last;
     record.ordered = 0;
     record.cut = last || record.cut;
@@ -92,7 +92,6 @@ PendingReply History::pending_reply(ServedBy served_by, std::size_t depth) const
                        .parent_key = parent.key,
                        .parent_kv = parent.kv,
                        .parent = *parent.record,
-                       .parent_is_new = known_ < depth,
                        .origin = {.kv = head_size() == 0 ? root_.key : links_[head_size() - 1].key,
                                   .worker = served_by.worker,
                                   .tools = tools_,

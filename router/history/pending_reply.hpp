@@ -40,7 +40,6 @@ struct PendingReply {
   Key parent_key;
   Key parent_kv;
   Record parent;
-  bool parent_is_new = false;
   Record origin;               // the fields of the reply's record that say where it comes from
   std::vector<Masked> masked;  // since the reply before
   std::string prefill;

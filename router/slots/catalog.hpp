@@ -1,3 +1,4 @@
+// Which snapshots there are, and which to give up first.
 #pragma once
 
 #include <array>

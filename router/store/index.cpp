@@ -5,6 +5,7 @@
 
 #include "router/caches/generations.hpp"
 #include "router/store/codec.hpp"
+#include "router/store/key_filter.hpp"
 #include "transcript/keys/recent_values.hpp"
 
 namespace warmline::router {
@@ -68,6 +69,7 @@ bool Selection::matches(std::string_view item_tenant, std::string_view item_mode
 }
 
 struct Index::Cache {
+  KeyFilter written;  // since the start
   Generations<Record> records{cached_records};
   RecentValues<std::string> spellings{cached_spelling_bytes};  // by their hash, so that none is ever stale
 };
@@ -89,6 +91,7 @@ std::optional<Record> Index::cached(Key key) {
 
 void Index::cache(Key key, const Record& record, bool replace) {
   const std::scoped_lock lock(mutex_);
+  if (replace) cache_->written.add(key);
   if (replace || cache_->records.peek(key) == nullptr) cache_->records[key] = record;
 }
 
@@ -202,8 +205,10 @@ void Index::Scope::find_run(const std::function<Key(const Record*)>& next) {
 }
 
 std::optional<Record> Index::Scope::find_fresh(Key key) {
-  const std::optional<Record> record = index_.cached(salted(key, salt_));
-  return record && age(*record) <= index_.ttl_ ? record : std::nullopt;
+  std::unique_lock lock(index_.mutex_);
+  if (!index_.cache_->written.may_contain(salted(key, salt_))) return std::nullopt;
+  lock.unlock();
+  return find(key);
 }
 
 void Index::Scope::put(Key key, const Record& record) {

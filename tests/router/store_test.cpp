@@ -320,6 +320,16 @@ TEST_F(Store, AWriterThatPausesWhenItIsBehindLosesNothingHoweverMuchItWrites) {
   EXPECT_EQ(database->errors(), 0U);
 }
 
+TEST_F(Store, AFreshRecordIsFoundEvenAfterItHasLeftMemory) {
+  const Hasher hasher("secret");
+  Index::Scope scope = at(1h);
+  const auto key = [&](int number) { return hasher(std::to_string(number)); };
+  constexpr int count = 450'000;
+  for (int number = 0; number < count; ++number) scope.put(key(number), {.worker = 7});
+  for (int number = 0; number < count; number += 997) ASSERT_EQ(scope.find_fresh(key(number)).value().worker, 7U);
+  EXPECT_FALSE(scope.find_fresh(key(count)));
+}
+
 TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
   const Hasher hasher("secret");
   Snapshot snapshot{

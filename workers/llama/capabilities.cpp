@@ -18,7 +18,7 @@ std::string_view why_no_snapshots(const SlotProfile& slot) {
   if (slot.fails_to_save) return " until the disk has room and it can write to its folder";
   if (!slot.sees_folder) return ": its --slot-save-path is not snapshots.dir";
   if (slot.fingerprint.empty()) return ": its weights cannot be identified";
-  return ": it does not show its restarts (an old build, or LLAMA_MEDIA_MARKER is set)";
+  return ": it does not show its restarts (LLAMA_MEDIA_MARKER is set)";
 }
 
 std::string ram_cache_notes(const SlotProfile& slot, Constraints constraints) {

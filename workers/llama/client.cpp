@@ -72,7 +72,7 @@ std::string Client::instance(const CallOptions& options) const {
   const json::Document props = get("/props", options);
   if (!props["total_slots"]) throw declined("/props is not llama-server's: set `engine: openai` for this worker");
   const std::string marker = props["media_marker"].text();
-  // Only a random one names a process. Old builds have a fixed one, and LLAMA_MEDIA_MARKER sets any.
+  // Only a random one names a process. LLAMA_MEDIA_MARKER sets a fixed one.
   constexpr std::size_t random_marker_size = 44;
   return marker.size() >= random_marker_size && marker.starts_with("<__media_") ? marker : "";
 }

@@ -39,7 +39,7 @@ class Client {
 
   [[nodiscard]] json::Document get(std::string_view path, const CallOptions& options) const;
   [[nodiscard]] json::Document post(std::string_view path, std::string_view body, const CallOptions& options) const;
-  // A name for the engine's process, or empty on builds whose media marker is fixed.
+  // A name for the engine's process, or empty if its media marker is fixed.
   [[nodiscard]] std::string instance(const CallOptions& options) const;
 
   // The prompt that the template makes of a chat request. If it refuses one, the error has the engine's own words,
