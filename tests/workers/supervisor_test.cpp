@@ -90,8 +90,11 @@ TEST_F(Supervising, AnEngineThatIgnoresTermIsKilled) {
   EXPECT_NE(::kill(std::stoi(scratch.read("pid")), 0), 0);
 }
 
+// A suite of this name runs first, before a call has started the thread that a forked child would lack.
+using SupervisingDeathTest = Supervising;
+
 // A pipe reads as ended once its last writer is gone, whether or not anybody reaps the orphan.
-TEST_F(Supervising, NoEngineOutlivesAKilledProxy) {
+TEST_F(SupervisingDeathTest, NoEngineOutlivesAKilledProxy) {
   ASSERT_EQ(::mkfifo((scratch / "alive").c_str(), S_IRWXU), 0);
   const Descriptor alive(::open((scratch / "alive").c_str(), O_RDONLY | O_NONBLOCK));
   const auto spec = spec_for("exec 3> alive; sleep 60 & echo > ready; wait");
