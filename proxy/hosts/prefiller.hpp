@@ -32,8 +32,8 @@ class Prefiller {
  private:
   // False if it has to be tried again.
   [[nodiscard]] bool attempt(const SharedModel& model, const Prefill& prefill, const Cancelled& cancelled) const;
-  void book(const Prefill& prefill, const workers::Submission& prompt, const workers::Engine& engine, std::size_t rank,
-            std::size_t tokens) const;
+  void book(const Prefill& prefill, const workers::Submission& submission, const workers::Engine& engine,
+            std::size_t rank, std::size_t tokens) const;
 
   const Copier& copier_;
   const Homes& homes_;
