@@ -100,8 +100,10 @@ def test_those_who_share_volumes_are_one_user_who_is_not_root():
 def test_the_build_context_has_every_folder_that_cmake_reads():
     folders = re.search(r"foreach\(folder IN ITEMS (.*)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
     scripts = [ROOT / folder / "CMakeLists.txt" for folder in folders]
-    outside = r"(?:\.\.|\$\{PROJECT_SOURCE_DIR\})/([\w.]+)"
+    outside = r"(?:\.\.|\$\{PROJECT_SOURCE_DIR\})/([\w.-]+)"
     needed = {*folders, *(name for script in scripts for name in re.findall(outside, script.read_text()))}
+    needed.remove("build-msgpack")  # the image unpacks it itself, when it installs the packages
+    assert "install_packages build" in (ROOT / "deploy/Dockerfile").read_text()
     assert needed <= set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
 
 
