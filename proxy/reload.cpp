@@ -98,7 +98,7 @@ bool Reloader::try_leave(const Member& member) {
   const Model::Workers members = member.model->workers();
   // It serves on while a newcomer is probed, which may be the model's only other worker.
   const auto is_probing = [](const SharedWorker& worker) {
-    return !worker->status().is_checked && !worker->is_launched() && worker->status().membership == Membership::member;
+    return !worker->status().is_checked && !worker->is_launched() && worker->is_member();
   };
   if (std::ranges::any_of(*members, is_probing)) return false;
   for (const SharedWorker& worker : *members) {

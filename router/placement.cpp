@@ -372,7 +372,7 @@ class Decision {
   // Why a deeper state than the chosen one goes unused.
   [[nodiscard]] std::optional<Reason> loss(const Choice& choice) const {
     const auto reason = [](const WorkerState& holder) {
-      return holder.up && !holder.draining ? Reason::slot_busy : Reason::worker_lost;
+      return holder.takes_turns() ? Reason::slot_busy : Reason::worker_lost;
     };
     for (const Match match : matches_) {
       const auto [w, s] = where(match);

@@ -129,7 +129,7 @@ void HandoverRoutes::save_frontier(const Model& model, const router::RouteReques
   };
   const Model::Workers members = model.workers();
   for (const SharedWorker& worker : *members) {
-    const router::WorkerState state = model.scheduler->worker(worker->index());
+    const router::WorkerState state = worker->state();
     for (std::size_t slot = 0; slot < state.slots.size() && state.shape.identity && state.up; ++slot) {
       std::optional<router::SharedLease> leased;
       for (const Stopwatch watch; (leased = model.scheduler->lease_slot(worker->index(), slot, has_it)) && !*leased &&

@@ -36,7 +36,10 @@ struct Mover::Move {
   const Cancelled& cancelled;
 };
 
-bool Mover::can_give(const Worker& host) { return hands_over(host) && workers::host::can_give(*host.engine()); }
+bool Mover::can_give(const Worker& host) {
+  const std::shared_ptr<const workers::Engine> engine = host.engine();
+  return engine && workers::host::can_give(*engine);
+}
 
 // `later` if it was called off, or the conversation has left that host.
 Arrival Mover::carry(const Move& move) {
@@ -112,7 +115,7 @@ void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled&
   const auto goes_on = [&] { return failures < failures_to_give_up && !stopped(); };
   try {
     for (bool is_last = false; !is_last && goes_on(); pause(move_poll)) {
-      const bool has_turns = model.scheduler->worker(host->index()).load() > 0;
+      const bool has_turns = host->state().load() > 0;
       const Listing listing = source.list(false);
       is_last = listing.conversations.empty() && !has_turns && !listing.has_turns;
       for (const Listing::Entry& entry : listing.conversations) {

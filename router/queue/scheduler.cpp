@@ -12,6 +12,11 @@ namespace {
 
 Error queue_full() { return {429, "queue_full", "the model is busy, and its queue is full"}; }
 
+// Never under the lock: an answer that its callback drops gives its lease back, which takes that lock.
+void wake(std::span<std::pair<Scheduler::Callback, Scheduler::Answer>> wakings) {
+  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+}
+
 }  // namespace
 
 Lease::~Lease() {
@@ -26,7 +31,7 @@ Lease::~Lease() {
     if (--entry.leases == 0 && entry.removed) router.forget_worker(grant.worker);
     return sharers.empty() ? scheduler_->serve_queue() : Scheduler::Wakings();
   });
-  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  wake(wakings);
   // A model with a long queue must not keep a shared server to itself.
   for (const std::weak_ptr<Scheduler>& sharer : sharers) {
     if (const std::shared_ptr<Scheduler> scheduler = sharer.lock()) scheduler->review_queue();
@@ -76,7 +81,7 @@ void Scheduler::change(const std::function<void()>& act) {
   act();
   Wakings wakings = serve_queue();
   lock.unlock();
-  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  wake(wakings);
 }
 
 SharedLease Scheduler::make_lease(Grant grant) {
@@ -134,7 +139,7 @@ Scheduler::Admission Scheduler::ask_for_lease(RouteRequest request, QueueLimit l
   if (is_queued && was_full) router_.cancel(ticket);
   if (is_queued && !was_full) waiting_.emplace(admission.ticket = ticket, std::move(answered));
   lock.unlock();
-  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  wake(wakings);
   if (is_queued && was_full) throw queue_full();
   return admission;
 }
@@ -180,7 +185,7 @@ void Scheduler::end_load_waits(const std::optional<Error>& refusal) {
       wakings.emplace_back(std::move(waiter.answered),
                            Answer{.hold = refusal ? nullptr : make_hold(), .refusal = refusal});
   });
-  for (auto& [callback, answer] : wakings) callback(std::move(answer));
+  wake(wakings);
 }
 
 Demand Scheduler::demand() const {
