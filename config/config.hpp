@@ -183,6 +183,7 @@ struct EngineConfig {
 
 struct Index {
   std::uint64_t max_size = 4 * gib;
+  std::optional<std::uint64_t> max_responses_size;  // none: as max_size
   Duration ttl = std::chrono::hours(72);
 };
 
@@ -190,6 +191,8 @@ struct Snapshots {
   bool enabled = true;
   std::filesystem::path dir;  // the loader fills in data_dir/kv
   std::uint64_t max_size = 64 * gib;
+  std::optional<std::uint64_t> memory;  // none: a quarter of the machine's
+  std::uint64_t daily_writes = 512 * gib;
   std::size_t min_tokens = 512;
   std::size_t mark_gap = 1024;
   std::size_t save_growth = 8192;

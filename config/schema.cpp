@@ -18,6 +18,7 @@ Table<EngineConfig> engine_keys() { return {key("binary", &EngineConfig::binary,
 Table<Index> index_keys() {
   return {
       key("max_size", &Index::max_size, type::size),
+      key("max_responses_size", &Index::max_responses_size, type::size),
       key("ttl", &Index::ttl, type::duration),
   };
 }
@@ -27,6 +28,8 @@ Table<Snapshots> snapshot_keys() {
       key("enabled", &Snapshots::enabled, type::flag),
       key("dir", &Snapshots::dir, type::path),
       key("max_size", &Snapshots::max_size, type::size),
+      key("memory", &Snapshots::memory, type::size_or_zero),
+      key("daily_writes", &Snapshots::daily_writes, type::size),
       key("min_tokens", &Snapshots::min_tokens, type::tokens),
       key("mark_gap", &Snapshots::mark_gap, type::tokens),
       key("save_growth", &Snapshots::save_growth, type::tokens),

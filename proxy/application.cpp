@@ -3,6 +3,7 @@
 #include "base/clock.hpp"
 #include "base/private_dir.hpp"
 #include "proxy/certificates.hpp"
+#include "proxy/migration.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -12,6 +13,11 @@ constexpr const char* clean_stop_key = "clean";
 std::filesystem::path index_dir(const config::Config& config) {
   create_private_dir(config.data_dir);
   return config.data_dir / "index";
+}
+
+router::Database& migrated(router::Database& database, const config::Config& config) {
+  migrate_index(database, config);
+  return database;
 }
 
 bool take_clean_stop(router::Database& database) {
@@ -26,6 +32,7 @@ bool take_clean_stop(router::Database& database) {
 Application::Application(config::Config first, std::function<config::Config()> read_config)
     : config(std::move(first)),
       database_(index_dir(config)),
+      index_(migrated(database_, config), config.index.max_size, config.index.ttl),
       services_{settings,    hasher_, metrics_, fleet_store_,           snapshots_,
                 identities_, texts_,  pool_,    cluster_.for_engines(), take_clean_stop(database_)},
       cache_{fleet,
@@ -34,6 +41,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              snapshots_,
              database_,
              index_,
+             response_index_,
              views_,
              cluster_,
              pool_,
@@ -52,13 +60,14 @@ Application::Application(config::Config first, std::function<config::Config()> r
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
-             .scraper = {settings, metrics_, requests_, fleet, catalog_, database_, cluster_},
-             .status = {settings, fleet, catalog_, database_, requests_, activity},
+             .scraper = {settings, metrics_, requests_, fleet, snapshots_, database_, response_index_, cluster_},
+             .status = {settings, fleet, snapshots_, database_, response_index_, requests_, activity},
              .cache = cache_,
              .models = {config, fleet},
              .reload = [this] { return reload(); }},
             activity, pool_) {
   using namespace std::chrono_literals;
+  if (snapshots_.store() != nullptr) migrate_snapshots(*snapshots_.store(), database_, hasher_);
   const auto stopping = [this] { return pool_.is_stopping(); };
   every(50ms, [this] { requests_.flush(); });
   every(1s, [this] {
@@ -72,15 +81,16 @@ Application::Application(config::Config first, std::function<config::Config()> r
     every(1s, [this] { cluster_.offer_secret(); });
     every(Deletions::interval, [this] { responses_.follow_deletions(); });
   }
-  every(5s, [this, stopping] {
+  every(250ms, [this] { index_.trim(unix_now()); });
+  every(5s, [this] {
     handover.end_uploads();
-    snapshots_.trim();
     views_.expire(unix_now());
-    index_.fit_budget(stopping);
   });
-  every(std::min<config::Duration>(1h, config.index.ttl), [this, stopping] {
-    index_.expire(unix_now(), stopping);
+  if (snapshots_.store() != nullptr) every(5s, [this] { snapshots_.store()->trim(); });
+  every(std::min<config::Duration>(1h, config.index.ttl), [this] {
+    response_index_.expire(unix_now());
     deletions_.expire(unix_now());
+    database_.compact_daily(unix_now());
   });
 }
 
@@ -104,6 +114,7 @@ config::Reload Application::reload() {
 void Application::leave() {
   database_.stop_compacting();
   fleet.leave();
+  snapshots_.await_writes();
   recent_.save();
   requests_.flush();
   requests_.savings.store();

@@ -42,11 +42,13 @@ class Application {
   const Hasher hasher_{database_.secret()};
   Recognizer recognizer_{hasher_, 128 * config::mib};
   const Cluster cluster_{config.cluster, hasher_, database_};
-  router::Index index_{database_, config.index.max_size, config.index.ttl};
+  router::Index index_;
+  router::ResponseIndex response_index_{database_, config.index.max_responses_size.value_or(config.index.max_size),
+                                        config.index.ttl};
   router::ViewStore views_{database_};
   router::FleetStore fleet_store_{database_, hasher_};
-  router::Catalog catalog_{config.snapshots.max_size, config.snapshots.ttl};
-  workers::SnapshotManager snapshots_{config, hasher_, fleet_store_, catalog_, metrics_};
+  router::Catalog catalog_{config.snapshots.ttl};
+  workers::SnapshotManager snapshots_{config, hasher_, database_, catalog_, metrics_, pool_};
   workers::TextCache texts_;
   Pool pool_;  // the destructor ends its jobs before any part goes
   workers::Identities identities_{fleet_store_, hasher_, pool_};
@@ -62,7 +64,7 @@ class Application {
 
  private:
   Deletions deletions_{cluster_, database_, config.index.ttl};
-  const ResponseStore responses_{settings, hasher_, database_, index_, fleet, cluster_, deletions_, metrics_};
+  const ResponseStore responses_{settings, hasher_, database_, response_index_, cluster_, deletions_, metrics_};
   const RequestParser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
   const Homes homes_{settings, cluster_, index_, metrics_};
   Mover mover_{homes_};
@@ -72,8 +74,8 @@ class Application {
   const PlannedChanges changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
   const CacheRoutes cache_;
   const Pager pager_{parser_, views_, metrics_};
-  const Pipeline pipeline_{settings, hasher_, fleet,   parser_,   responses_, homes_,  mover_,
-                           pager_,   pool_,   recent_, requests_, metrics_,   activity};
+  const Pipeline pipeline_{settings, hasher_,    fleet, parser_, responses_, homes_,   mover_,
+                           pager_,   snapshots_, pool_, recent_, requests_,  metrics_, activity};
   std::list<PeriodicJob> chores_;
 
  public:

@@ -78,6 +78,7 @@ struct Slot {
   bool saved = false;        // idle work was told to save this frontier
   bool saves_block = false;  // its request has yet to save its system block
   Seconds leased{};
+  Seconds reviewed{};  // when it was last asked whether a save would pay
   Ending ending;
 };
 

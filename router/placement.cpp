@@ -113,12 +113,12 @@ class Decision {
 
   const Restorable& restorable(std::size_t w) {
     const WorkerShape& shape = fleet_.workers[w].shape;
-    const std::pair kind(shape.identity, shape.restored_rewind);
+    const std::tuple kind(shape.identity, shape.restored_rewind, shape.context);
     if (latest_ != nullptr && latest_->first == kind) return latest_->second;
     const auto [found, fresh] = restorable_.try_emplace(kind);
     if (fresh && shape.identity) {
       found->second = fleet_.catalog.lookup(request_.scope, shape.identity, tokens_, fleet_.rules,
-                                            shape.restored_rewind, fleet_.now);
+                                            shape.restored_rewind, fleet_.now, shape.context);
     }
     latest_ = &*found;
     return found->second;
@@ -312,7 +312,7 @@ class Decision {
     }
     if (choice.wait) return choice;
     plan_slot(choice);
-    if (deferral.for_block(choice, matches_))
+    if (deferral.for_block(choice, matches_) || deferral.for_fork(choice, matches_))
       return {.worker = choice.worker, .wait = true, .estimate = {.length = length_}};
     choice.plan.loss = loss(choice);
     return choice;
@@ -350,7 +350,7 @@ class Decision {
     } else if (with.resume > few_tokens) {
       out.source = Source::prefix;
     }
-    if (!with.follows) out.save = unsaved_point(frontier, worker.shape, fleet_, 1);
+    if (!with.follows) out.save = unsaved_point(frontier, worker, fleet_, 1, true);
     // An engine may have checkpoints that are not known, as at the start of a user's message.
     const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= few_tokens;
     const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
@@ -389,7 +389,7 @@ class Decision {
     return choice.slot && home->pinned() ? std::nullopt : std::optional(reason(*home));
   }
 
-  using Restorables = std::map<std::pair<Key, Rewind>, Restorable>;
+  using Restorables = std::map<std::tuple<Key, Rewind, std::size_t>, Restorable>;
 
   const RouteRequest& request_;
   const FleetView& fleet_;

@@ -125,6 +125,21 @@ std::size_t Router::held_tokens(const RouteRequest& request, Seconds now) const 
   return held;
 }
 
+SharedSnapshot Router::likely_restore(const RouteRequest& request, Seconds now) const {
+  if (!request.prompt.tokens || !request.prompt.exact) return nullptr;
+  const TokenSpan tokens = *request.prompt.tokens;
+  const std::vector<Match> live = frontiers_.matches(request.scope, tokens, 1);
+  Restorable best{.resume = (live.empty() ? 0 : live.front().shared) + few_tokens};
+  for (const WorkerState& worker : workers_) {
+    const WorkerShape& shape = worker.shape;
+    if (!shape.identity || !worker.takes_turns()) continue;
+    Restorable found =
+        catalog_.lookup(request.scope, shape.identity, tokens, rules_, shape.restored_rewind, now, shape.context);
+    if (found.resume > best.resume) best = std::move(found);
+  }
+  return best.best;
+}
+
 // The decoder is booked with none of the prefill, and is chosen first so that nothing is queued between the two.
 Grant Router::grant_split(const RouteRequest& request, Choice choice, Seconds now, Seconds waited) {
   std::optional<Choice> prefill = choice.slot ? std::nullopt : place_prefill(request, view(now), choice);
@@ -220,7 +235,7 @@ void Router::lease_whole(Grant& grant, Seconds now) {
   WorkerState& worker = workers_[grant.worker];
   for (std::size_t index = 0; index < worker.slots.size(); ++index) {
     Slot& slot = worker.slots[index];
-    if (const auto position = unsaved_point(slot.frontier, worker.shape, view(now), 1)) {
+    if (const auto position = unsaved_point(slot.frontier, worker, view(now), 1, true)) {
       slot.phase = Phase::upkeep;
       grant.evicted.push_back({index, slot.frontier, {.save = position}});
     }
@@ -286,9 +301,12 @@ std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
       Slot& slot = worker.slots[s];
       const bool quiet = last_call || now - slot.frontier.used >= policy_.idle;
       if (slot.phase != Phase::idle || (quiet ? slot.idle_saved : slot.had_upkeep)) continue;
-      const auto save = unsaved_point(slot.frontier, worker.shape, view(now), quiet ? 1 : policy_.growth);
+      const bool holds_up = !last_call && worker.tally.load > 0;  // a save stops all of an engine's slots
+      if (holds_up && slot.had_upkeep && now - slot.reviewed < policy_.idle) continue;
+      slot.reviewed = now;
+      const auto save = unsaved_point(slot.frontier, worker, view(now), quiet ? 1 : policy_.growth, holds_up);
       slot.had_upkeep = true;
-      slot.idle_saved = quiet;
+      slot.idle_saved = quiet && (save || !holds_up);
       // One token short is settled enough: only the end of the turn is missing.
       const bool behind = slot.frontier.unsettled() && !slot.frontier.is_exactly(slot.frontier.size() - 1);
       if (!save && (last_call || !behind)) continue;

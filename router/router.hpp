@@ -43,6 +43,8 @@ class Router {
   [[nodiscard]] bool has_room(const RouteRequest& request) const;
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request, Seconds now) const;
+  // The snapshot that has more of its prompt than any slot, or null.
+  [[nodiscard]] SharedSnapshot likely_restore(const RouteRequest& request, Seconds now) const;
   Ticket enqueue(RouteRequest request);
   void cancel(Ticket ticket);
   // For a request that waits for something else than a grant.

@@ -15,9 +15,9 @@ inline constexpr Metric errors{counter, "errors_total", "Requests that were refu
     "invalid_json|invalid_request|media_unavailable|method_not_allowed|model_load_failed|model_not_found|"
     "no_such_route|no_worker|not_a_front|not_a_host|origin_not_allowed|out_of_buffers|out_of_descriptors|"
     "previous_response_not_found|queue_full|queue_timeout|rate_limit_exceeded|request_kills_workers|"
-    "response_not_found|scorer_failed|snapshot_unreadable|store_failed|token_limit_exceeded|unsupported_encoding|"
-    "valkey_unavailable|worker_aborted|worker_bad_reply|worker_changed|worker_error|worker_failed|worker_timeout|"
-    "worker_unreachable"}};
+    "response_not_found|scorer_failed|snapshot_unreadable|store_failed|store_full|token_limit_exceeded|"
+    "unsupported_encoding|valkey_unavailable|worker_aborted|worker_bad_reply|worker_changed|worker_error|"
+    "worker_failed|worker_timeout|worker_unreachable"}};
 inline constexpr Metric retries{counter, "retries_total", "Attempts after a request's first.", {"model"}};
 inline constexpr Metric turns{counter, "turns_total", "Answered turns, by where their prefix came from.", {"model", "source"}};
 inline constexpr Metric misses{counter, "cache_misses_total", "Turns of a known conversation that did not continue it.", {"model", "reason"}};
@@ -45,9 +45,10 @@ inline constexpr Metric token_gap{histogram, "token_gap_seconds", "Time between 
 inline constexpr Metric queue_wait{histogram, "queue_wait_seconds", "The wait for a slot.", {"model"}};
 inline constexpr Metric overhead{histogram, "overhead_seconds", "From a request's last byte to its place in the queue, renderings included.", {"model"}};
 
-inline constexpr Metric snapshot_operations{counter, "snapshot_operations_total", "Saves, restores and deletions.", {"operation=save|restore|delete", "outcome=ok|failed|damaged|disk_full|too_large"}};
-inline constexpr Metric snapshot_seconds{histogram, "snapshot_seconds", "Time to save or restore, with the checksum.", {"operation=save|restore"}};
+inline constexpr Metric snapshot_operations{counter, "snapshot_operations_total", "Saves, restores and deletions.", {"operation=save|restore|delete", "outcome=ok|failed|damaged|disk_full|too_large|over_budget"}};
+inline constexpr Metric snapshot_seconds{histogram, "snapshot_seconds", "Time that a turn or an engine waited for a save or a restore.", {"operation=save|restore"}};
 inline constexpr Metric snapshot_traffic{counter, "snapshot_transferred_bytes_total", "Bytes saved or restored.", {"operation=save|restore"}};
+inline constexpr Metric snapshot_stored{counter, "snapshot_stored_bytes_total", "Bytes of chunks: written, spared since they were stored already, or rewritten to reclaim space.", {"outcome=written|spared|rewritten"}};
 inline constexpr Metric index_waits{counter, "index_waits_total", "Requests that waited for the disk to catch up with the store's writes."};
 inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok, partial or failed.", {"outcome=ok|partial|failed"}};
 inline constexpr Metric model_loads{counter, "model_loads_total", "Loads of a launched model, by outcome: ok or failed.", {"model", "outcome=ok|failed"}};
@@ -67,7 +68,7 @@ inline constexpr std::array counted{
     requests, errors, retries, turns, misses, cache_failures, prompt_tokens, completion_tokens, cached_tokens,
     predicted_tokens, reported_tokens, ordered_tokens, seconds_saved, tenant_prompt_tokens, tenant_cached_tokens,
     tenant_completion_tokens, first_token, request_time, token_gap, queue_wait, overhead, snapshot_operations,
-    snapshot_seconds, snapshot_traffic, index_waits, reloads, model_loads, model_load_seconds, fallbacks, placements,
+    snapshot_seconds, snapshot_traffic, snapshot_stored, index_waits, reloads, model_loads, model_load_seconds, fallbacks, placements,
     moves, moved_bytes, prefills_ahead, discovery_failures, splits, traces};
 
 // These are read off the fleet at each scrape.
@@ -90,6 +91,9 @@ inline constexpr Metric engine_kv_used{gauge, "engine_kv_used_ratio", "The share
 inline constexpr Metric snapshots{gauge, "snapshots", "Snapshots on disk."};
 inline constexpr Metric snapshot_bytes{gauge, "snapshot_bytes", "Size of the snapshots on disk."};
 inline constexpr Metric snapshot_budget{gauge, "snapshot_budget_bytes", "The configured snapshots.max_size."};
+inline constexpr Metric snapshot_writes_left{gauge, "snapshot_writes_left_bytes", "What is left of snapshots.daily_writes."};
+inline constexpr Metric snapshot_staged{gauge, "snapshot_staged_bytes", "Whole files on their way between an engine and the store.", {"place=memory|disk"}};
+inline constexpr Metric response_bytes{gauge, "stored_response_bytes", "Size of the stored Responses."};
 inline constexpr Metric index_bytes{gauge, "index_bytes", "Size of the RocksDB store."};
 inline constexpr Metric index_errors{counter, "index_errors_total", "Failed reads and writes of the RocksDB store."};
 inline constexpr Metric worker_contested{gauge, "worker_contested", "Whether a worker is in safe mode, because something else uses its slots.", {"model", "worker"}};

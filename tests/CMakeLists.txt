@@ -24,6 +24,11 @@ if(benchmarks)
   target_link_libraries(warmline_bench PRIVATE warmline_router benchmark::benchmark_main)
 endif()
 
+if(LINUX)
+  add_library(disk_faults MODULE helpers/disk_faults.cpp)
+  target_link_libraries(disk_faults PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 add_executable(paging_eval eval/paging_eval.cpp)
 target_link_libraries(paging_eval PRIVATE warmline_proxy)
 

@@ -112,9 +112,11 @@ class Engine : public std::enable_shared_from_this<Engine> {
   virtual void start() = 0;
   // One call at a time.
   [[nodiscard]] virtual Status check() = 0;
-  // Equal on any host whose engine can restore its snapshots. Empty if none is known to; nothing while its weights are
-  // being hashed.
+  // Tells another host's engine whether it can restore this one's snapshots. Empty if none is known to; nothing while
+  // its weights are being hashed.
   [[nodiscard]] virtual std::optional<std::string> portable_identity() const { return ""; }
+  // Whether it can restore a snapshot of so many tokens from an engine with that portable identity.
+  [[nodiscard]] virtual bool restores(std::string_view /*portable*/, std::size_t /*tokens*/) const { return false; }
   // Something else uses its slots, so none is leased.
   [[nodiscard]] virtual bool is_contested() const { return false; }
 

@@ -1,15 +1,12 @@
 #include "workers/model_settings.hpp"
 
 namespace warmline::workers {
-namespace {
 
 DriftRules drift_rules_of(const config::Drift& drift) {
   std::vector<std::string> volatile_system = drift.volatile_system;
   if (drift.date_lines) volatile_system.emplace_back(date_line_pattern);
   return {volatile_system, drift.moving_reminders, drift.tidied_calls};
 }
-
-}  // namespace
 
 Tuning::Tuning(const config::Model& settings)
     : continuation(settings.continuation),

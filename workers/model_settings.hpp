@@ -9,6 +9,8 @@
 
 namespace warmline::workers {
 
+[[nodiscard]] DriftRules drift_rules_of(const config::Drift& drift);
+
 // The settings of a model that a reload changes. A request keeps those that it began with.
 struct Tuning {
   explicit Tuning(const config::Model& settings);

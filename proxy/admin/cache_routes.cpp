@@ -102,9 +102,11 @@ std::string CacheRoutes::list(const Selection& selection) const {
     found.used = std::max(found.used, used);
     return found;
   };
-  index.visit(selection, [&](std::string_view tenant, std::string_view model, Seconds used) {
+  const auto count = [&](std::string_view tenant, std::string_view model, Seconds used) {
     ++holding(tenant, model, used).records;
-  });
+  };
+  index.visit(selection, count);
+  responses.visit(selection, count);
   for (const router::Snapshot& snapshot : catalog.list()) {
     if (!selection.matches(snapshot.tenant, snapshot.model, snapshot.used)) continue;
     Holding& found = holding(snapshot.tenant, snapshot.model, snapshot.used);
@@ -139,17 +141,24 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   slots.run(fleet, pool);
   const auto stopping = [this] { return pool.is_stopping(); };
   json::Object out;
-  out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
+  std::optional<std::string> left_on_disk;
+  try {
+    out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
+  } catch (const std::runtime_error& error) {
+    left_on_disk = error.what();
+  }
   out.number("views", views.purge(selection));
-  out.number("records", index.purge(selection, stopping));
+  out.number("records", index.purge(selection, stopping) + responses.purge(selection));
   if (cluster.responses)
     out.number("shared_responses", purge_shared_responses(*cluster.responses, selection, config.index.ttl, stopping));
   forget_texts();
   workers::erase_logs(workers::log_dir_of(config), selection.model);  // a log knows neither tenants nor ages
   store.erase_frontiers();
   for (const SharedModel& model : fleet.all_models()) model->scheduler->rewrite_frontiers();
-  database.compact();  // until then, deleted values stay in its files
+  database.compact(router::Database::main_family);
+  database.compact(router::Database::text_family);
   if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
+  if (left_on_disk) throw Error(507, "disk_full", "bytes of deleted snapshots are still on the disk: " + *left_on_disk);
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 
   json::Array out_of_reach;

@@ -2,6 +2,7 @@
 
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/cluster.hpp"
+#include "router/store/response_index.hpp"
 #include "router/store/view_store.hpp"
 
 namespace warmline::proxy {
@@ -19,6 +20,7 @@ struct CacheRoutes {
   workers::SnapshotManager& snapshots;
   router::Database& database;
   router::Index& index;
+  router::ResponseIndex& responses;
   router::ViewStore& views;
   const Cluster& cluster;
   const Pool& pool;

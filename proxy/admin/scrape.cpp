@@ -80,9 +80,16 @@ std::string Scraper::exposition() const {
   }
   gauges.add(metric::queue_depth, {}, static_cast<double>(fleet.queued()));
   gauges.add(metric::held, {}, static_cast<double>(fleet.held()));
-  gauges.add(metric::snapshots, {}, static_cast<double>(catalog.size()));
-  gauges.add(metric::snapshot_bytes, {}, static_cast<double>(catalog.bytes()));
-  gauges.add(metric::snapshot_budget, {}, static_cast<double>(catalog.max_bytes()));
+  const workers::SnapshotStore::Usage stored = snapshots.usage();
+  gauges.add(metric::snapshots, {}, static_cast<double>(stored.snapshots));
+  gauges.add(metric::snapshot_bytes, {}, static_cast<double>(stored.bytes));
+  gauges.add(metric::snapshot_budget, {}, static_cast<double>(settings->snapshots.max_size));
+  gauges.add(metric::snapshot_writes_left, {}, static_cast<double>(stored.writes_left));
+  const workers::Staging* staging = snapshots.staging();
+  for (const auto& [label, place] : {std::pair("memory", workers::Place::memory), {"disk", workers::Place::disk}})
+    gauges.add(metric::snapshot_staged, {label},
+               staging != nullptr ? static_cast<double>(staging->bytes_in(place)) : 0);
+  gauges.add(metric::response_bytes, {}, static_cast<double>(responses.bytes()));
   for (const SharedWorker& worker : fleet.workers()) add_worker_gauges(gauges, *worker, worker->state());
   gauges.add(metric::index_bytes, {}, static_cast<double>(database.size_bytes()));
   gauges.add(metric::index_errors, {}, static_cast<double>(database.errors()));

@@ -3,6 +3,7 @@
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/cluster.hpp"
 #include "proxy/report/request_log.hpp"
+#include "router/store/response_index.hpp"
 
 namespace warmline::proxy {
 
@@ -14,8 +15,9 @@ struct Scraper {
   Metrics& metrics;
   RequestLog& requests;
   const Fleet& fleet;
-  const router::Catalog& catalog;
+  workers::SnapshotManager& snapshots;
   const router::Database& database;
+  const router::ResponseIndex& responses;
   const Cluster& cluster;
 };
 

@@ -4,6 +4,7 @@
 #include "proxy/models/fleet.hpp"
 #include "proxy/report/activity.hpp"
 #include "proxy/report/request_log.hpp"
+#include "router/store/response_index.hpp"
 
 namespace warmline::proxy {
 
@@ -17,8 +18,9 @@ struct StatusReport {
 
   const Settings& settings;
   Fleet& fleet;
-  const router::Catalog& catalog;
+  workers::SnapshotManager& snapshots;
   const router::Database& database;
+  const router::ResponseIndex& responses;
   RequestLog& requests;
   const Activity& activity;
   Stopwatch uptime;

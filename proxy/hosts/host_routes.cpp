@@ -172,12 +172,15 @@ std::string HandoverRoutes::export_copy(const Call& call) {
     // An image's tokens are this host's own.
     if (!found || found->position <= copy->snapshot.position || text_prefix(*found->tokens) < found->tokens->size())
       continue;
-    copy->snapshot = {engine->portable_identity().value_or(""),
-                      *found->tokens,
-                      found->position,
-                      found->checkpoints,
-                      found->bytes,
-                      found->checksum};
+    parts_.snapshots.await_writes(found->key);
+    const workers::ChunkStore::SharedListed listed = parts_.snapshots.store()->chunks.find(found->key);
+    if (!listed) continue;
+    copy->snapshot = {.identity = engine->portable_identity().value_or(""),
+                      .tokens = *found->tokens,
+                      .position = found->position,
+                      .checkpoints = found->checkpoints,
+                      .bytes = found->bytes,
+                      .manifest = listed->manifest.encode()};
     const std::scoped_lock lock(mutex_);
     offers_.push_front({chain(parts_.hasher, call.keys.owner, call.keys.request), found->key});
     if (offers_.size() > most_offers) offers_.pop_back();
@@ -193,8 +196,9 @@ std::string HandoverRoutes::read(const Call& call) const {
   const Key key = offer->snapshot;
   lock.unlock();
   try {
-    return parts_.snapshots.files()->read(key.hex(), call.offset, piece_bytes);
-  } catch (const std::system_error& error) {
+    return workers::read_piece(parts_.snapshots.store()->chunks, key, call.offset, std::min(call.size, piece_bytes));
+  } catch (const std::runtime_error& error) {
+    parts_.snapshots.store()->discard_broken();
     throw Error(410, "snapshot_unreadable", error.what());
   }
 }
@@ -205,6 +209,7 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
     throw Error(400, "invalid_request", "the body is not a conversation that this release can read");
   if (parts_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
   const ConversationCopy::Snapshot& offered = copy->snapshot;
+  const std::optional<workers::Manifest> manifest = workers::Manifest::decode(offered.manifest);
   SharedWorker worker;
   Key identity;
   const Model::Workers members = call.model->workers();
@@ -212,7 +217,7 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
     if (!member->takes_turns() || identity) continue;
     worker = member;
     const std::shared_ptr<const workers::Engine> engine = member->engine();
-    if (!offered.identity.empty() && engine->portable_identity() == offered.identity)
+    if (manifest && manifest->layout.bytes == offered.bytes && engine->restores(offered.identity, offered.position))
       identity = engine->profile().identity;
   }
   const Seconds used = unix_now() - Seconds(copy->age_s);
@@ -239,46 +244,42 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
       .position = offered.position,
       .kind = call.head_only ? router::MarkKind::shared_block : router::MarkKind::frontier,
       .bytes = offered.bytes,
-      .checksum = offered.checksum,
       .used = used,
       .checkpoints = offered.checkpoints,
       .template_id = worker ? worker->engine()->profile().template_id : ""};
   if (identity && parts_.catalog.find(snapshot.key)) return snapshot_is(Receipt::State::held);
-  const std::scoped_lock lock(mutex_);
-  std::uint64_t needed = workers::SnapshotManager::disk_reserve + offered.bytes;
-  for (const auto& [staging, upload] : uploads_) {
-    if (upload.snapshot.key == snapshot.key) return snapshot_is(Receipt::State::arriving);
-    needed += upload.snapshot.bytes;
+  std::shared_ptr<const workers::Arriving> arriving;
+  try {
+    if (identity) arriving = std::make_shared<const workers::Arriving>(parts_.snapshots, snapshot, manifest.value());
+  } catch (const std::runtime_error& error) {
+    log::warn("a snapshot from another host is refused: {}", error.what());
   }
-  if (!identity || uploads_.size() >= most_uploads || offered.bytes > parts_.settings->snapshots.max_size ||
-      parts_.snapshots.files()->free_bytes() < needed) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, upload] : uploads_) {
+    if (upload.arriving->snapshot.key == snapshot.key) return snapshot_is(Receipt::State::arriving);
+  }
+  if (!arriving || uploads_.size() >= most_uploads) {
     parts_.prefiller.add(call.model, std::move(otherwise));
     return snapshot_is(Receipt::State::unfit);
   }
-  const std::string staging = parts_.snapshots.files()->staging_name();
-  uploads_.emplace(staging, Upload{call.keys.owner, snapshot, call.model, std::move(otherwise), unix_now()});
-  return Receipt{Receipt::State::wanted, staging}.encode();
+  Receipt receipt{Receipt::State::wanted, arriving->name()};
+  for (const auto& [offset, size] : arriving->held()) receipt.held.push_back({offset, size});
+  uploads_.emplace(receipt.upload, Upload{call.keys.owner, arriving, call.model, std::move(otherwise), unix_now()});
+  return receipt.encode();
 }
 
 void HandoverRoutes::write(const Call& call, std::string_view piece) {
-  const std::string& staging = call.upload;
-  const std::uint64_t offset = call.offset;
-  const auto is_open = [&] {
-    const std::scoped_lock lock(mutex_);
-    const auto found = uploads_.find(staging);
-    if (found == uploads_.end() || found->second.owner != call.keys.owner || found->second.is_finishing) return false;
-    found->second.touched = unix_now();
-    return offset + piece.size() <= found->second.snapshot.bytes;
-  };
-  if (!is_open()) throw not_here();
-  const workers::SnapshotFiles& files = *parts_.snapshots.files();
-  // It may be given up meanwhile, and the write would make its file again.
-  const ScopeExit check([&] {
-    if (!is_open()) files.remove(staging);
-  });
+  std::unique_lock lock(mutex_);
+  const auto found = uploads_.find(call.upload);
+  if (found == uploads_.end() || found->second.owner != call.keys.owner || found->second.is_finishing) throw not_here();
+  found->second.touched = unix_now();
+  const std::shared_ptr<const workers::Arriving> arriving = found->second.arriving;
+  lock.unlock();
+  const std::uint64_t bytes = arriving->snapshot.bytes;
+  if (call.offset > bytes || piece.size() > bytes - call.offset) throw not_here();
   try {
-    files.write(staging, offset, piece);
-  } catch (const std::system_error& error) {
+    arriving->write(call.offset, piece);
+  } catch (const std::runtime_error& error) {
     throw Error(507, "disk_full", error.what());
   }
 }
@@ -298,8 +299,8 @@ std::string HandoverRoutes::finish(const Call& call) {
     finished_.notify_all();
   });
   try {
-    if (parts_.snapshots.adopt(upload.snapshot, staging)) return snapshot_is(Receipt::State::held);
-    log::warn("a snapshot from another host is refused: its checksum is wrong, or there is no room for it");
+    upload.arriving->finish();
+    return snapshot_is(Receipt::State::held);
   } catch (const std::runtime_error& error) {
     log::warn("a snapshot from another host is refused: {}", error.what());
   }
@@ -312,12 +313,12 @@ void HandoverRoutes::end_uploads(const router::Selection* selection) {
   const auto is_finishing = [](const auto& entry) { return entry.second.is_finishing; };
   if (selection != nullptr) finished_.wait(lock, [&] { return std::ranges::none_of(uploads_, is_finishing); });
   std::erase_if(uploads_, [&](const auto& entry) {
-    const auto& [staging, upload] = entry;
-    const router::Snapshot& snapshot = upload.snapshot;
+    const Upload& upload = entry.second;
+    const router::Snapshot& snapshot = upload.arriving->snapshot;
     if (selection != nullptr ? !selection->matches(snapshot.tenant, snapshot.model, snapshot.used)
                              : upload.is_finishing || unix_now() - upload.touched < upload_patience)
       return false;
-    parts_.snapshots.files()->remove(staging);
+    upload.arriving->give_up();
     if (selection == nullptr) parts_.prefiller.add(upload.model, upload.otherwise);
     return true;
   });

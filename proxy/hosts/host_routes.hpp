@@ -9,6 +9,7 @@
 #include "proxy/hosts/prefiller.hpp"
 #include "proxy/report/activity.hpp"
 #include "workers/host/protocol.hpp"
+#include "workers/snapshots/transfer.hpp"
 
 namespace warmline::proxy {
 
@@ -46,7 +47,7 @@ class HandoverRoutes {
   struct Call;
   struct Upload {
     Key owner;
-    router::Snapshot snapshot;
+    std::shared_ptr<const workers::Arriving> arriving;
     SharedModel model;
     Prefill otherwise;  // if the snapshot does not arrive
     Seconds touched{};

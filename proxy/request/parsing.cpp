@@ -70,6 +70,7 @@ void read_responses(const ResponseStore& store, SharedResponses* shared, http::B
   form.is_stored = translated.store;
   ResponseDone keep;
   if (translated.store) {
+    if (!is_count(form.route)) stored.require_room();
     keep = [&store, shared, model = parsed.model, tenant = request.caller.tenant,
             previous_id = std::string(previous.escaped()),
             items = std::move(translated.input_items)](std::string_view id, std::string_view response) {

@@ -39,23 +39,28 @@ Key StoredResponses::key(std::string_view id) const {
   return Digest(store_.hasher).add("response").add(tenant_).add(id).key();
 }
 
+bool StoredResponses::has_room() const { return store_.index.has_room(tenant_, store_.settings->tenants.size() > 1); }
+
+void StoredResponses::require_room() const {
+  if (has_room()) return;
+  throw Error(507, "store_full",
+              "there is no room for more stored responses; delete some, or send `store: false`. The operator can raise "
+              "index.max_responses_size");
+}
+
 void StoredResponses::put(const Model& model, std::string_view id, std::string_view previous_id,
                           std::string_view input_items, std::string_view response) {
   const std::string text =
       fmt::format(R"({}"input":{},"response":{}}})", opening_of_stored(model.name()), input_items, response);
-  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
-  records.put_spelling(key(id), text);
-  records.put(key(id), {});
+  store_.index.put(tenant_, key(id), model.name(), text, unix_now());
   if (shared_ != nullptr) shared_->put(id, previous_id, text);
 }
 
 void StoredResponses::keep_fetched(const Model& model) {
-  if (shared_ == nullptr) return;
-  router::Index::Scope records(store_.index, tenant_, model.name(), unix_now());
+  if (shared_ == nullptr || !has_room()) return;
   for (const auto& [id, text] : shared_->fetched()) {
-    if (text.empty() || records.find(key(id)) || store_.deletions.has(tenant_, id)) continue;
-    records.put_spelling(key(id), text);
-    records.put(key(id), {});
+    if (text.empty() || store_.index.find(tenant_, key(id), unix_now()) || store_.deletions.has(tenant_, id)) continue;
+    store_.index.put(tenant_, key(id), model.name(), text, unix_now());
   }
 }
 
@@ -75,10 +80,7 @@ json::Value StoredResponses::load(std::string_view id) {
     erase(id);
     return {};
   }
-  for (const SharedModel& model : store_.fleet.models()) {
-    router::Index::Scope records(store_.index, tenant_, model->name(), unix_now());
-    std::optional<std::string> text = records.spelling(key(id));
-    if (!text || !records.find(key(id))) continue;
+  if (std::optional<std::string> text = store_.index.find(tenant_, key(id), unix_now())) {
     const json::Value stored = hold(std::move(*text));
     if (shared_ != nullptr) shared_->mend(id, stored["response"]["previous_response_id"].escaped(), stored.raw());
     return stored;
@@ -102,10 +104,7 @@ std::vector<json::Value> StoredResponses::input_items(std::string_view id) {
   return items;
 }
 
-void StoredResponses::erase(std::string_view id) {
-  for (const SharedModel& model : store_.fleet.models())
-    router::Index::Scope(store_.index, tenant_, model->name(), unix_now()).erase(key(id));
-}
+void StoredResponses::erase(std::string_view id) { store_.index.erase(tenant_, key(id)); }
 
 std::vector<json::Value> StoredResponses::items_up_to(json::Value id) {
   if (id && !id.is_string()) throw bad_field("previous_response_id", "must be a string");

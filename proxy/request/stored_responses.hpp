@@ -8,6 +8,7 @@
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/deletions.hpp"
 #include "proxy/replicas/shared_responses.hpp"
+#include "router/store/response_index.hpp"
 
 namespace warmline::proxy {
 
@@ -26,14 +27,13 @@ struct ResponseStore {
   const Settings& settings;
   const Hasher& hasher;
   router::Database& database;
-  router::Index& index;
-  const Fleet& fleet;
+  router::ResponseIndex& index;
   const Cluster& cluster;
   Deletions& deletions;
   Metrics& metrics;
 };
 
-// One tenant's stored Responses, in the index, under its budget and TTL. Each holds only its own items. The values
+// One tenant's stored Responses. Each holds only its own items. The values
 // that it returns live as long as it does. What `shared` has fetched from Valkey comes first, and what is put goes to
 // both.
 class StoredResponses {
@@ -43,6 +43,8 @@ class StoredResponses {
                   http::Budget::Share* share = nullptr)
       : store_(store), tenant_(std::move(tenant)), shared_(shared), share_(share) {}
 
+  // Throws Error (507) if the tenant may store no more.
+  void require_room() const;
   void put(const Model& model, std::string_view id, std::string_view previous_id, std::string_view input_items,
            std::string_view response);
   // Copies what was fetched to the index, for when Valkey is away.
@@ -60,6 +62,7 @@ class StoredResponses {
 
  private:
   [[nodiscard]] Key key(std::string_view id) const;
+  [[nodiscard]] bool has_room() const;
   json::Value load(std::string_view id);
   json::Value require(std::string_view id);
   json::Value hold(std::string text);

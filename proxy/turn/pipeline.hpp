@@ -23,6 +23,7 @@ struct Pipeline {
   const Homes& homes;
   Mover& mover;
   const Pager& pager;
+  workers::SnapshotManager& snapshots;
   Pool& pool;
   RecentConversations& recent;
   RequestLog& log;

@@ -89,6 +89,11 @@ Task<> Turn::make_change(Try& how) {
 
 Task<> Turn::load() {
   const Stopwatch watch;
+  // A prompt has no tokens before its model is loaded. The conversation that ran last is the likeliest to return.
+  const std::optional<Transcript>& transcript = intake_.parsed().request.transcript;
+  if (model().config().launch && !model().scheduler->is_loaded() && transcript &&
+      std::ranges::count(transcript->messages(), Role::assistant, &Message::role) > 0)
+    read_ahead_ = pipeline_.snapshots.read_latest_ahead(report_.tenant, model().name());
   co_await choice_.load(waiting_);
   report_.queue_s += watch.seconds();
 }
@@ -232,7 +237,12 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   co_await plan(how, submission);
   if (how.attempts == 0) report_.overhead_s = watch_.seconds() - report_.queue_s;
   const Stopwatch queued;
-  router::SharedLease granted = co_await waiting_.lease(*model().scheduler, submission.route, *pipeline_.settings);
+  const auto read_ahead = [&] {
+    if (const router::SharedSnapshot likely = model().scheduler->likely_restore(submission.route))
+      read_ahead_ = pipeline_.snapshots.read_ahead(*likely);
+  };
+  router::SharedLease granted =
+      co_await waiting_.lease(*model().scheduler, submission.route, *pipeline_.settings, read_ahead);
   if (granted && home_) co_await fetch_from_home(submission, granted);
   report_.queue_s += queued.seconds();
   if (how.attempts == 0) charge_.require_tokens(relay_);
@@ -250,6 +260,7 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   if (home_) home_->note(*attempt.engine);
   const Channel to_client = channel(how);
   co_await attempt.open(std::move(granted), std::move(submission), to_client);
+  read_ahead_.reset();
 }
 
 Channel Turn::channel(const Try& how) {

@@ -65,8 +65,9 @@ class Turn {
   ModelChoice choice_;
   Relay relay_;
   Standing standing_ = Standing::clear;
-  std::optional<HomeSearch> home_;  // only where homes are needed
-  std::optional<Attempt> attempt_;  // from the grant of a worker until that has failed or answered
+  std::optional<HomeSearch> home_;                    // only where homes are needed
+  workers::SnapshotManager::SharedFetch read_ahead_;  // until a slot is prepared
+  std::optional<Attempt> attempt_;                    // from the grant of a worker until that has failed or answered
 };
 
 }  // namespace warmline::proxy

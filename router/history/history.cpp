@@ -32,7 +32,7 @@ History::History(const Transcript& transcript, const Canonical& canonical, const
   departure_ = find_departure();
 }
 
-// A reply's key can depend on its record. From there on the chain is computed anew.
+// A link's key can depend on its record. From there on the chain is computed anew.
 void History::find_records() {
   root_.record = records_.find(root_.key);
   if (root_.record) {
@@ -48,8 +48,8 @@ void History::find_records() {
     if (rekeyed) link.key = chain(hasher_, parent->key, link.digest);
     if (rekeyed || !parent->record) link.record.reset();
     if (parent->record) {
-      if (!link.record) link.record = records_.find_after(*parent->record, link.key);
-      if (link.role == Role::assistant) find_reply(link, *parent);
+      if (!link.record) link.record = records_.find(link.key);
+      link.role == Role::assistant ? find_reply(link, *parent) : follow_alias(link);
       if (link.record) ++known_;
     }
     rekeyed = link.key != canonical;
@@ -60,6 +60,14 @@ void History::find_records() {
   }
 }
 
+// An alias that has outlived its record is ignored, or the client's words would be filed under that record's key.
+void History::follow_alias(ServedLink& link) {
+  if (!link.record || !link.record->alias) return;
+  const Key alias = link.record->alias;
+  link.record = records_.find(alias);
+  if (link.record) link.key = alias;
+}
+
 void History::find_reply(ServedLink& link, const ServedLink& parent) {
   const Key sampled = parent.record->reply;
   if (!link.record && policy_.tidied_calls) link.record = records_.find(tidied_key(link));
@@ -67,12 +75,7 @@ void History::find_reply(ServedLink& link, const ServedLink& parent) {
     link.record = Record{.alias = sampled};
     records_.put(at, *link.record);
   }
-  // An alias that has outlived its reply is ignored, or the client's words would be filed under that reply's key.
-  if (link.record && link.record->alias) {
-    const Key alias = link.record->alias;
-    link.record = records_.find(alias);
-    if (link.record) link.key = alias;
-  }
+  follow_alias(link);
   if (link.record && link.record->conflicts_with_reasoning(link.reasoning)) {
     link.key = chain(hasher_, link.key, link.reasoning);
     link.record = records_.find(link.key);

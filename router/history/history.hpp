@@ -81,6 +81,7 @@ class History {
   struct Renaming;
 
   void find_records();
+  void follow_alias(ServedLink& link);
   void find_reply(ServedLink& link, const ServedLink& parent);
   [[nodiscard]] Key tidied_key(const ServedLink& link) const;
   [[nodiscard]] Key respelling_key(const ServedLink& link, Key sampled_key) const;

@@ -58,8 +58,8 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
     if (link.stored && link.record && link.record->continued && link.record->ordered == 0 && !last) continue;
 
     // Read again: the record may have gained its text since the request came.
-    Record record = (link.record ? records_.find(link.key) : std::nullopt)
-                        .value_or(Record{.reasoning = link.reasoning, .is_fresh = true});
+    Record record =
+        (link.record ? records_.find(link.key) : std::nullopt).value_or(Record{.reasoning = link.reasoning});
     record.continued = record.continued || !last;
     record.ordered = 0;
     record.cut = last || record.cut;

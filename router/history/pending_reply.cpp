@@ -55,7 +55,7 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
   const Key kv = chain(*hasher, parent_kv, spelling);
 
   Key key = chain(*hasher, parent_key, link.digest);
-  std::optional<Record> earlier = records->find_after(parent, key);
+  std::optional<Record> earlier = records->find(key);
   if (is_taken(earlier) && earlier->conflicts_with_reasoning(link.reasoning)) {
     key = chain(*hasher, key, link.reasoning);
     earlier = records->find(key);
@@ -65,7 +65,6 @@ std::optional<Key> PendingReply::commit(const Reply& reply) {
   if (is_taken(earlier)) {
     record = *earlier;
   } else {
-    record.is_fresh = true;
     records->put_spelling(key, message);
     for (const Masked& hidden : masked) {
       const Key at = anchor_key(*hasher, hidden.link, key);

@@ -32,7 +32,6 @@ struct Record {
   bool has_reasoning = false;  // the spelling includes reasoning
   bool continued = false;      // another link has followed this one
   bool cut = false;            // the latest reply after this link failed, was aborted or ran out of tokens
-  bool is_fresh = false;       // not stored: this process began the record, and so wrote all that follow it
   std::uint32_t ordered = 0;   // tokens that warmline has prefilled for the next request that gets this far
 
   // Whether this reply with `other` reasoning needs a key of its own. Only reasoning that a model sampled may be
@@ -53,12 +52,6 @@ class Records {
   // A quicker way to find a run of records, which may end before any of them. `next` is given each record, null at
   // first, and returns the key of the one to follow, or none. It must not use the records.
   virtual void find_run(const std::function<Key(const Record*)>& /*next*/) {}
-  // A quicker way for a key that only this process can have put.
-  virtual std::optional<Record> find_fresh(Key key) { return find(key); }
-  // For a link that follows `parent`.
-  std::optional<Record> find_after(const Record& parent, Key key) {
-    return parent.is_fresh ? find_fresh(key) : find(key);
-  }
   virtual std::optional<std::string> spelling(Key key) = 0;
   // The spelling, or null unless the spelling has this hash.
   virtual std::shared_ptr<const std::string> checked_spelling(Key key, Key hash, const Hasher& hasher) {

@@ -65,4 +65,21 @@ bool Deferral::for_block(const Choice& choice, std::span<const Match> matches) c
   return bound <= longest_block_wait && waited < bound && std::ranges::any_of(matches, saves_it);
 }
 
+// A slot that serves one fork of a history cannot be saved. Once it is free, the next fork takes it over and has it
+// saved for the rest. The wait is bounded by the prefill that it spares, and not begun if replies take longer.
+bool Deferral::for_fork(const Choice& choice, std::span<const Match> matches) const {
+  const WorkerState& worker = fleet.workers[choice.worker];
+  if (!request.continues || !request.prompt.exact || !worker.shape.identity || matches.empty()) return false;
+  const Match deepest = matches.front();
+  const auto [w, s] = where(deepest);
+  const WorkerState& holder = fleet.workers[w];
+  const Slot& slot = holder.slots[s];
+  const bool is_sibling = deepest.shared < slot.frontier.prompt && deepest.shared < request.prompt.history_end;
+  if (slot.phase == Phase::idle || !is_sibling || !is_available(request, fleet.workers, w)) return false;
+  if (deepest.shared < std::max(choice.plan.resume, request.block_end) + fleet.policy.mark_gap) return false;
+  const Seconds bound =
+      std::clamp(2 * worker.speeds.prefill.time(choice.plan.resume, deepest.shared), hesitation, longest_block_wait);
+  return waited < bound && (!holder.speeds.reply.measured() || Seconds(holder.speeds.reply.value()) < bound);
+}
+
 }  // namespace warmline::router

@@ -28,6 +28,7 @@ struct Deferral {
   // `destroyed`: the tokens that the choice would overwrite.
   [[nodiscard]] bool for_return(const Choice& choice, std::size_t destroyed) const;
   [[nodiscard]] bool for_block(const Choice& choice, std::span<const Match> matches) const;
+  [[nodiscard]] bool for_fork(const Choice& choice, std::span<const Match> matches) const;
 };
 
 // Whether a state that shares this much of a conversation's next prompt is that conversation's own: it goes well past

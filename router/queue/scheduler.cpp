@@ -368,4 +368,8 @@ std::size_t Scheduler::held_tokens(const RouteRequest& request) const {
   return locked([&] { return router_.held_tokens(request, unix_now()); });
 }
 
+SharedSnapshot Scheduler::likely_restore(const RouteRequest& request) const {
+  return locked([&] { return router_.likely_restore(request, unix_now()); });
+}
+
 }  // namespace warmline::router

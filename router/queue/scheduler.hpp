@@ -147,6 +147,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   [[nodiscard]] std::optional<std::size_t> cached_tokens(CacheId cache) const;
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request) const;
+  [[nodiscard]] SharedSnapshot likely_restore(const RouteRequest& request) const;
 
  private:
   friend class Lease;

@@ -12,6 +12,8 @@ constexpr std::size_t exact_fit_bonus = 64;
 // Thousands of snapshots can share one system prompt, and any of them serves as well as the next.
 constexpr std::size_t rewound_candidates = 16;
 
+Key tree_of(Key scope, Key identity) { return scope += identity; }
+
 double decayed_hits(const Snapshot& snapshot, Seconds now) {
   return snapshot.hits * std::exp2(-std::max(now - snapshot.used, Seconds{}) / hit_half_life);
 }
@@ -19,13 +21,10 @@ double decayed_hits(const Snapshot& snapshot, Seconds now) {
 }  // namespace
 
 bool Catalog::add(Snapshot snapshot, const ResumeRules& rules) {
-  if (snapshot.position == 0 || !rules.admits(snapshot.position) || snapshot.bytes > max_bytes_) return false;
+  if (snapshot.position == 0 || !rules.admits(snapshot.position)) return false;
   const std::scoped_lock lock(mutex_);
   Entry& entry = entries_[snapshot.key.low];
-  bytes_ += snapshot.bytes - (entry.snapshot ? entry.snapshot->bytes : 0);
-  Key tree = snapshot.scope;
-  tree += snapshot.identity;
-  tree_.insert(snapshot.key.low, tree, snapshot.tokens);
+  tree_.insert(snapshot.key.low, tree_of(snapshot.scope, snapshot.identity), snapshot.tokens);
   entry.snapshot = std::make_shared<const Snapshot>(std::move(snapshot));
   entry.discarded = false;
   return true;
@@ -72,9 +71,15 @@ void Catalog::resumed(Key key, Seconds now) {
   found->snapshot = std::make_shared<const Snapshot>(std::move(snapshot));
 }
 
-std::uint64_t Catalog::bytes() const {
+SharedSnapshot Catalog::latest(std::string_view tenant, std::string_view model) const {
   const std::scoped_lock lock(mutex_);
-  return bytes_;
+  SharedSnapshot found;
+  for (const auto& [id, entry] : entries_) {
+    const Snapshot& snapshot = *entry.snapshot;
+    if (entry.discarded || snapshot.kind != MarkKind::frontier || (found && found->used > snapshot.used)) continue;
+    if (snapshot.tenant == tenant && snapshot.model == model) found = entry.snapshot;
+  }
+  return found;
 }
 
 std::size_t Catalog::size() const {
@@ -82,53 +87,81 @@ std::size_t Catalog::size() const {
   return entries_.size();
 }
 
+bool Catalog::is_moved_past(const Snapshot& snapshot) const {
+  const bool spared = snapshot.kind == MarkKind::shared_block || snapshot.kind == MarkKind::branch;
+  return !spared && tree_.branches(snapshot.key.low) == 1;
+}
+
 // Lowest goes first: states that their conversation has moved past, then those never resumed, then the rest by hits
 // times the tokens, and so the prefill time, that a byte saves.
 std::pair<int, double> Catalog::worth(const Snapshot& snapshot, Seconds now) const {
-  const bool spared = snapshot.kind == MarkKind::shared_block || snapshot.kind == MarkKind::branch;
-  if (!spared && tree_.branches(snapshot.key.low) == 1) return {0, snapshot.used.count()};
+  if (is_moved_past(snapshot)) return {0, snapshot.used.count()};
   if (snapshot.hits == 0) return {1, snapshot.used.count()};
   const double tokens_per_byte = static_cast<double>(snapshot.position) / static_cast<double>(snapshot.bytes + 1);
   return {2, decayed_hits(snapshot, now) * tokens_per_byte};
 }
 
-std::vector<Key> Catalog::trim(Seconds now, std::uint64_t headroom) {
+void Catalog::thin_out_before(Key key, Rewind rewind) {
+  const std::scoped_lock lock(mutex_);
+  const Entry* found = entry(key);
+  if (found == nullptr || found->discarded) return;
+  const Snapshot& head = *found->snapshot;
+  std::vector<Entry*> earlier;  // the deepest first
+  for (const Match match : tree_.matches(tree_of(head.scope, head.identity), *head.tokens, 0)) {
+    if (Entry& other = entries_.at(match.state); other.snapshot->position < head.position) earlier.push_back(&other);
+  }
+  std::size_t kept = head.position;
+  for (std::size_t i = 0; i < earlier.size(); ++i) {
+    const Snapshot& snapshot = *earlier[i]->snapshot;
+    const std::size_t next = i + 1 < earlier.size() ? earlier[i + 1]->snapshot->position : 0;
+    // Without it, an edit would go back at most twice as far as it has to.
+    if (is_moved_past(snapshot) && (rewind == Rewind::free || kept - next <= head.position - kept)) {
+      earlier[i]->discarded = true;
+      tree_.erase(snapshot.key.low);
+    } else {
+      kept = snapshot.position;
+    }
+  }
+}
+
+std::vector<Key> Catalog::trim(Seconds now) {
   const std::scoped_lock lock(mutex_);
   std::vector<Key> given_up;
-  const auto give_up = [&](Key key) {
-    bytes_ -= entries_.at(key.low).snapshot->bytes;
-    tree_.erase(key.low);
-    entries_.erase(key.low);
-  };
   for (const auto& [id, entry] : entries_) {
     if (!pins_.contains(entry.snapshot->key) && (entry.discarded || now - entry.snapshot->used > ttl_))
       given_up.push_back(entry.snapshot->key);
   }
-  for (const Key key : given_up) give_up(key);
-  if (headroom > max_bytes_) headroom = 0;  // no eviction could make that much room
-  if (bytes_ + headroom <= max_bytes_) return given_up;
-
-  std::vector<std::pair<std::pair<int, double>, Key>> ranked;
-  for (const auto& [id, entry] : entries_) {
-    if (!pins_.contains(entry.snapshot->key)) ranked.emplace_back(worth(*entry.snapshot, now), entry.snapshot->key);
-  }
-  std::ranges::sort(ranked);
-  for (auto next = ranked.begin(); next != ranked.end() && bytes_ + headroom > max_bytes_; ++next) {
-    give_up(given_up.emplace_back(next->second));
+  for (const Key key : given_up) {
+    tree_.erase(key.low);
+    entries_.erase(key.low);
   }
   return given_up;
 }
 
+std::vector<Key> Catalog::least_useful_first(Seconds now) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::pair<std::pair<int, double>, Key>> ranked;
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.discarded && !pins_.contains(entry.snapshot->key))
+      ranked.emplace_back(worth(*entry.snapshot, now), entry.snapshot->key);
+  }
+  std::ranges::sort(ranked);
+  std::vector<Key> keys;
+  keys.reserve(ranked.size());
+  for (const auto& [its_worth, key] : ranked) keys.push_back(key);
+  return keys;
+}
+
 Restorable Catalog::lookup(Key scope, Key identity, TokenSpan prompt, const ResumeRules& rules, Rewind rewind,
-                           Seconds now) const {
+                           Seconds now, std::size_t context) const {
   const std::scoped_lock lock(mutex_);
   Restorable out;
   std::size_t best_score = 0;
-  scope += identity;
-  for (const Match match : tree_.matches(scope, prompt, rewound_candidates)) {
+  for (const Match match : tree_.matches(tree_of(scope, identity), prompt, rewound_candidates)) {
     const SharedSnapshot& shared = entries_.at(match.state).snapshot;
     const Snapshot& snapshot = *shared;
     if (now - snapshot.used > ttl_ || !rules.admits(snapshot.position)) continue;
+    if (context > 0 && snapshot.position > context) continue;
     if (match.shared > out.shared) std::tie(out.shared, out.closest) = std::pair(match.shared, shared);
     if (rules.snap(match.shared) >= snapshot.position) out.marks.push_back(snapshot.position);
     std::size_t resume = std::min(snapshot.position, rules.resume(match.shared, prompt.size()));

@@ -31,8 +31,8 @@ struct Snapshot {
   SharedTokens tokens;       // the state's tokens, then its lookahead
   std::size_t position = 0;  // how many tokens the state holds
   MarkKind kind = MarkKind::frontier;
-  std::uint64_t bytes = 0;
-  std::uint64_t checksum = 0;
+  std::uint64_t bytes = 0;                // of the engine's file
+  std::uint64_t whole_file_checksum = 0;  // only in format 1
   Seconds used{};
   double hits = 0;                       // as of `used`; they decay
   std::vector<std::size_t> checkpoints;  // that a restore brings back
@@ -51,21 +51,27 @@ struct Restorable {
   std::vector<std::size_t> marks;  // positions of the snapshots that the prompt extends
 };
 
-// The snapshots of all models, within one budget. It touches no file: whoever calls it deletes what it gives up.
+// The snapshots of all models. It touches no file: whoever calls it deletes what it gives up.
 // Thread-safe.
 class Catalog {
  public:
-  Catalog(std::uint64_t max_bytes, Seconds ttl) : max_bytes_(max_bytes), ttl_(ttl) {}
+  explicit Catalog(Seconds ttl) : ttl_(ttl) {}
 
-  // False for a state off the grid, or one that the budget could never hold.
+  // False for a state off the grid.
   bool add(Snapshot snapshot, const ResumeRules& rules);
   // A snapshot in use is hidden at once, and given up by the first trim after its last unpin.
   void discard(Key key);
-  // Gives up what has expired or was discarded, then the least useful until `headroom` more bytes would fit.
-  std::vector<Key> trim(Seconds now, std::uint64_t headroom = 0);
+  // Discards earlier states of a snapshot's conversation. If the snapshot rewinds freely, it stands for them all.
+  // Otherwise a few stay for edits, further and further apart.
+  void thin_out_before(Key key, Rewind rewind);
+  // Gives up what has expired or was discarded.
+  std::vector<Key> trim(Seconds now);
+  // The order in which to make room. It leaves out what is in use.
+  [[nodiscard]] std::vector<Key> least_useful_first(Seconds now) const;
 
+  // `context` is the most tokens that the slot takes, or 0.
   [[nodiscard]] Restorable lookup(Key scope, Key identity, TokenSpan prompt, const ResumeRules& rules, Rewind rewind,
-                                  Seconds now) const;
+                                  Seconds now, std::size_t context = 0) const;
   // A key can be pinned whether it has a snapshot or not.
   void pin(Key key);
   void unpin(Key key);
@@ -73,8 +79,8 @@ class Catalog {
 
   [[nodiscard]] SharedSnapshot find(Key key) const;
   [[nodiscard]] std::vector<Snapshot> list() const;
-  [[nodiscard]] std::uint64_t bytes() const;
-  [[nodiscard]] std::uint64_t max_bytes() const { return max_bytes_; }
+  // The one that a conversation of this tenant used last, or null.
+  [[nodiscard]] SharedSnapshot latest(std::string_view tenant, std::string_view model) const;
   [[nodiscard]] std::size_t size() const;
 
  private:
@@ -83,13 +89,12 @@ class Catalog {
     bool discarded = false;
   };
   [[nodiscard]] std::pair<int, double> worth(const Snapshot& snapshot, Seconds now) const;
+  [[nodiscard]] bool is_moved_past(const Snapshot& snapshot) const;
   Entry* entry(Key key);
 
-  std::uint64_t max_bytes_;
   Seconds ttl_;
   mutable std::mutex mutex_;
   std::multiset<Key> pins_;
-  std::uint64_t bytes_ = 0;
   std::unordered_map<StateId, Entry> entries_;  // by the low half of the key
   PrefixTree tree_;
 };

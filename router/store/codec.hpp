@@ -22,6 +22,8 @@ inline constexpr struct AddedLater {
 class Encoder {
  public:
   explicit Encoder(std::size_t expected_bytes = 0) { bytes_.reserve(expected_bytes); }
+  // Goes on after these bytes.
+  explicit Encoder(std::string start) : bytes_(std::move(start)) {}
 
   template <typename... Fields>
   Encoder& operator()(const Fields&... fields) {
@@ -34,7 +36,7 @@ class Encoder {
   static void put(AddedLater /*takes no room*/) {}
   template <typename T>
   void put(const T& value) {
-    if constexpr (std::is_trivially_copyable_v<T>) {
+    if constexpr (std::is_trivially_copyable_v<T> && !std::is_same_v<T, std::string_view>) {
       append(&value, sizeof value);
     } else {
       put(value.size());
@@ -60,6 +62,14 @@ class Decoder {
 
  private:
   bool get(const AddedLater& /*marker*/) { return may_end_ = true; }
+  // The view is of the decoder's own bytes.
+  bool get(std::string_view& text) {
+    std::size_t size = 0;
+    if (!get(size) || size > rest_.size()) return false;
+    text = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return true;
+  }
   template <typename T>
   bool get(T& value) {
     if (may_end_ && rest_.empty()) return true;

@@ -7,20 +7,14 @@
 #include <thread>
 #include <utility>
 
-#include <rocksdb/cache.h>
-#include <rocksdb/db.h>
-#include <rocksdb/env.h>
-#include <rocksdb/filter_policy.h>
-#include <rocksdb/listener.h>
 #include <rocksdb/perf_level.h>
-#include <rocksdb/slice_transform.h>
-#include <rocksdb/table.h>
-#include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <spdlog/spdlog.h>
 
 #include "base/waits.hpp"
 #include "router/store/backlog.hpp"
+#include "router/store/codec.hpp"
+#include "router/store/families.hpp"
 
 namespace warmline::router {
 namespace {
@@ -28,13 +22,8 @@ namespace {
 namespace fs = std::filesystem;
 constexpr std::size_t mib = std::size_t{1} << 20U;
 constexpr std::size_t max_buffered_bytes = 256 * mib;
-// Keys are random, so an insert costs as many cache misses as its memtable is large. Small ones are flushed together.
-constexpr int memtables_per_flush = 8;
-constexpr std::size_t flush_bytes = 32 * mib;
-// RocksDB bounds the number of memtables, and lets each take a whole batch of any size. So no batch may be much larger.
-constexpr std::size_t memtable_bytes = flush_bytes / memtables_per_flush;
-constexpr std::size_t smallest_blob = 1024;  // bytes
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
+constexpr const char* compacted_key = "compacted";
 constexpr auto batch_window = std::chrono::milliseconds(10);
 // After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
 constexpr std::size_t many_changes = 100;
@@ -43,25 +32,6 @@ constexpr std::size_t behind_bytes = max_buffered_bytes / 4;
 constexpr int memory_only_reads = 64;        // each takes a few microseconds
 thread_local std::optional<int> reads_left;  // NOLINT(*-non-const-global-variables): the scope of a MemoryOnly
 constexpr auto reopen_interval = std::chrono::milliseconds(500);
-
-// Debian's RocksDB 7.8 aborts when it writes to its own log after that has once failed on a full disk. Failures are
-// reported from the statuses of calls instead.
-class NoLog final : public rocksdb::Logger {
- public:
-  NoLog() : Logger(rocksdb::HEADER_LEVEL) {}
-  using Logger::Logv;
-  void Logv(const char* /*format*/, va_list /*arguments*/) override {}
-};
-
-// Its recovery from a full disk can go on with the write-ahead log that failed, and then aborts too. The store is
-// opened anew instead.
-class NoRecovery final : public rocksdb::EventListener {
- public:
-  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
-                            bool* recover) override {
-    *recover = false;
-  }
-};
 
 // The version has a file of its own, because opening RocksDB already writes to the folder.
 void claim_format(const fs::path& dir) {
@@ -80,42 +50,6 @@ void claim_format(const fs::path& dir) {
   if (version != Database::format_version) std::ofstream(file) << Database::format_version << '\n';
 }
 
-rocksdb::Status open(const fs::path& dir, std::unique_ptr<rocksdb::DB>& db) {
-  // Table format and compression are pinned, so that RocksDB 7.8 and later releases read each other's files.
-  rocksdb::BlockBasedTableOptions table;
-  table.format_version = 5;
-  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
-  table.block_cache = rocksdb::NewLRUCache(32 * mib);
-  rocksdb::Options options;
-  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
-  options.compression = rocksdb::kLZ4Compression;
-  // Texts go to blob files, which are written once. In the tables, every compaction would copy them again.
-  options.enable_blob_files = true;
-  options.min_blob_size = smallest_blob;
-  options.blob_cache = table.block_cache;
-  options.blob_compression_type = rocksdb::kLZ4Compression;
-  options.create_if_missing = true;
-  options.write_buffer_size = memtable_bytes;
-  options.min_write_buffer_number_to_merge = memtables_per_flush;
-  options.max_write_buffer_number = 2 * memtables_per_flush;
-  // A batch is sorted, so each insert can start from the one before.
-  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewCappedPrefixTransform(1));
-  options.memtable_prefix_bloom_size_ratio = 0.02;
-  options.memtable_whole_key_filtering = true;
-  options.allow_fallocate = false;
-  options.max_open_files = 256;
-  options.info_log = std::make_shared<NoLog>();
-  options.listeners = {std::make_shared<NoRecovery>()};
-#if ROCKSDB_MAJOR >= 10
-  return rocksdb::DB::Open(options, dir.string(), &db);
-#else
-  rocksdb::DB* opened = nullptr;
-  rocksdb::Status status = rocksdb::DB::Open(options, dir.string(), &opened);
-  db.reset(opened);
-  return status;
-#endif
-}
-
 // By default, each thread counts every comparison of keys.
 void count_nothing() { rocksdb::SetPerfLevel(rocksdb::kDisable); }
 
@@ -129,12 +63,13 @@ rocksdb::Status load_secret(rocksdb::DB& db, std::string& secret) {
   return db.Put(durable, "secret", secret);
 }
 
-std::unique_ptr<rocksdb::DB> open_or_set_aside(const fs::path& dir, std::string& secret) {
-  std::unique_ptr<rocksdb::DB> db;
+std::unique_ptr<Families> open_or_set_aside(const fs::path& dir, std::string& secret) {
+  std::unique_ptr<Families> db;
   const auto attempt = [&] {
     claim_format(dir);
-    const rocksdb::Status opened = open(dir, db);
-    return opened.ok() ? load_secret(*db, secret) : opened;
+    db = std::make_unique<Families>();
+    const rocksdb::Status opened = db->open(dir);
+    return opened.ok() ? load_secret(db->db(), secret) : opened;
   };
   rocksdb::Status status = attempt();
   if (status.IsCorruption() || status.IsPathNotFound()) {
@@ -176,22 +111,23 @@ class Database::State {
   }
 
   std::optional<std::string> get(const std::string& key) {
-    std::shared_ptr<rocksdb::DB> db;
+    std::shared_ptr<Families> db;
     {
       const std::scoped_lock lock(mutex_);
       if (const Changes::Value* found = backlog_.find(key)) return std::optional<std::string>(*found);
       db = db_;
     }
-    if (!db) return std::nullopt;
+    const Families::Handle family = db ? db->find(key) : nullptr;
+    if (!family) return std::nullopt;
     std::string value;
     count_nothing();
     if (reads_left) {
       bool found = false;
-      if (--*reads_left >= 0 && !db->KeyMayExist({}, key, &value, &found)) return std::nullopt;
+      if (--*reads_left >= 0 && !db->db().KeyMayExist({}, family.get(), key, &value, &found)) return std::nullopt;
       if (!found || value.empty()) throw MemoryOnly::WouldBlock();
       return value;
     }
-    const rocksdb::Status status = db->Get({}, key, &value);
+    const rocksdb::Status status = db->db().Get({}, family.get(), key, &value);
     if (!status.ok() && !status.IsNotFound()) fail(status.ToString());
     return status.ok() ? std::optional(std::move(value)) : std::nullopt;
   }
@@ -233,7 +169,7 @@ class Database::State {
   }
 
   // Null while it cannot be opened again.
-  std::shared_ptr<rocksdb::DB> handle() {
+  std::shared_ptr<Families> handle() {
     const std::scoped_lock lock(mutex_);
     return db_;
   }
@@ -278,7 +214,7 @@ class Database::State {
 
   void sync(std::unique_lock<std::mutex>& lock) {
     lock.unlock();
-    const rocksdb::Status status = db_->SyncWAL();
+    const rocksdb::Status status = db_->db().SyncWAL();
     if (!status.ok()) fail(status.ToString());
     lock.lock();
     broken_ = !status.ok();
@@ -289,8 +225,13 @@ class Database::State {
     lock.unlock();
     const auto changes = oldest.sorted();
     rocksdb::WriteBatch batch(oldest.size_bytes() + (8 * changes.size()));
-    for (const auto& [key, value] : changes) value ? batch.Put(key, *value) : batch.Delete(key);
-    const rocksdb::Status status = db_->Write({}, &batch);
+    rocksdb::Status status;
+    for (const auto& [key, value] : changes) {
+      Families::Handle family;
+      if (status.ok()) status = db_->find_or_create(key, family);
+      if (status.ok()) status = value ? batch.Put(family.get(), key, *value) : batch.Delete(family.get(), key);
+    }
+    if (status.ok()) status = db_->db().Write({}, &batch);
     if (!status.ok()) fail(status.ToString());
     lock.lock();
     busy_ = changes.size() >= many_changes;
@@ -308,17 +249,17 @@ class Database::State {
 
   // The old handle serves reads until there is room, and no reader holds it.
   void reopen(std::unique_lock<std::mutex>& lock) {
-    const std::size_t needed = flush_bytes + backlog_.size_bytes();
+    const std::size_t needed = Families::flush_bytes + backlog_.size_bytes();
     lock.unlock();
     std::error_code unknown;
     const bool has_room = fs::space(dir_, unknown).available >= needed && !unknown;
     lock.lock();
     if (!has_room || db_.use_count() > 1) return;
-    std::shared_ptr<rocksdb::DB> old = std::move(db_);
+    std::shared_ptr<Families> old = std::move(db_);
     lock.unlock();
     old.reset();
-    std::unique_ptr<rocksdb::DB> fresh;
-    if (open(dir_, fresh).ok()) spdlog::info("the index is open again");
+    auto fresh = std::make_unique<Families>();
+    fresh->open(dir_).ok() ? spdlog::info("the index is open again") : fresh.reset();
     lock.lock();
     db_ = std::move(fresh);
     broken_ = db_ == nullptr;
@@ -326,13 +267,13 @@ class Database::State {
 
   const fs::path dir_;
   std::mutex mutex_;
-  std::shared_ptr<rocksdb::DB> db_;  // only the writer replaces it
-  bool broken_ = false;              // a write has failed, so changes wait in the buffer
+  std::shared_ptr<Families> db_;  // only the writer replaces it
+  bool broken_ = false;           // a write has failed, so changes wait in the buffer
   bool busy_ = false;
   bool awaited_ = false;
   bool wants_sync_ = false;
   Condition changed_;
-  Backlog backlog_{memtable_bytes};
+  Backlog backlog_{Families::memtable_bytes};  // a memtable takes a whole batch, so none may be much larger
   bool in_round_ = false;
   std::uint64_t rounds_ = 0;
   std::uint64_t synced_rounds_ = 0;
@@ -356,45 +297,84 @@ bool Database::sync_within(std::chrono::milliseconds limit) { return state_->syn
 const std::string& Database::secret() const { return state_->secret; }
 std::uint64_t Database::errors() const { return state_->errors; }
 
-void Database::scan(std::string_view prefix, const std::function<bool(std::string_view, std::string_view)>& visit) {
+void Database::scan(std::string_view prefix, const Visitor& visit, std::string_view first) {
   flush();
   rocksdb::ReadOptions options;
   options.fill_cache = false;
-  const std::shared_ptr<rocksdb::DB> db = state_->handle();
+  const std::shared_ptr<Families> db = state_->handle();
   if (!db) return state_->fail("it is not open");
-  const std::unique_ptr<rocksdb::Iterator> at(db->NewIterator(options));
-  for (at->Seek(prefix); at->Valid() && at->key().starts_with(prefix); at->Next()) {
+  const Families::Handle family = db->find(prefix);
+  if (!family) return;
+  const std::unique_ptr<rocksdb::Iterator> at(db->db().NewIterator(options, family.get()));
+  for (at->Seek(std::max(prefix, first)); at->Valid() && at->key().starts_with(prefix); at->Next()) {
     if (!visit(at->key().ToStringView(), at->value().ToStringView())) break;
   }
   if (!at->status().ok()) state_->fail(at->status().ToString());
 }
 
-void Database::compact() {
+void Database::empty_log() {
   flush();
+  const std::shared_ptr<Families> db = state_->handle();
+  if (!db) return state_->fail("it is not open");
+  for (const Families::Handle& family : db->all()) {
+    const rocksdb::Status status = db->db().Flush({}, family.get());
+    if (!status.ok() && !status.IsColumnFamilyDropped()) state_->fail(status.ToString());
+  }
+}
+
+void Database::compact(std::string_view family_name) {
+  empty_log();
   rocksdb::CompactRangeOptions options;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForce;
   options.exclusive_manual_compaction = true;
   // Deleted texts must leave the disk, so every blob file is written anew.
   options.blob_garbage_collection_policy = rocksdb::BlobGarbageCollectionPolicy::kForce;
   options.blob_garbage_collection_age_cutoff = 1;
-  const std::shared_ptr<rocksdb::DB> db = state_->handle();
-  if (!db) return state_->fail("it is not open");
   options.canceled = &state_->stops_compacting;
+  const std::shared_ptr<Families> db = state_->handle();
+  const Families::Handle family = db ? db->find(family_name) : nullptr;
   rocksdb::Status status;
-  on_own_thread([&] { status = db->CompactRange(options, nullptr, nullptr); });
+  if (family) on_own_thread([&] { status = db->db().CompactRange(options, family.get(), nullptr, nullptr); });
   if (!status.ok() && !state_->stops_compacting) state_->fail(status.ToString());
+}
+
+void Database::compact_daily(Seconds now) {
+  Seconds last{};
+  const bool is_new = !Decoder(get(compacted_key).value_or(""))(last);
+  if (!is_new && now - last < std::chrono::hours(24)) return;
+  if (!is_new) compact(main_family);
+  if (!is_new) compact(text_family);
+  if (!state_->stops_compacting) put(compacted_key, Encoder()(now).take());
+}
+
+void Database::drop(std::string_view family) {
+  flush();
+  const std::shared_ptr<Families> db = state_->handle();
+  const rocksdb::Status status = db ? db->drop(family) : rocksdb::Status::IOError("it is not open");
+  if (!status.ok()) state_->fail(status.ToString());
 }
 
 void Database::stop_compacting() { state_->stops_compacting = true; }
 
-std::uint64_t Database::size_bytes() const {
-  const std::shared_ptr<rocksdb::DB> db = state_->handle();
+std::vector<std::string> Database::families() const {
+  const std::shared_ptr<Families> db = state_->handle();
+  std::vector<std::string> names;
+  if (!db) return names;
+  for (const Families::Handle& family : db->all()) names.push_back(family->GetName());
+  return names;
+}
+
+std::uint64_t Database::size_bytes(std::string_view families) const {
+  const std::shared_ptr<Families> db = state_->handle();
   if (!db) return 0;
   using Properties = rocksdb::DB::Properties;
   std::uint64_t total = 0;
-  for (const std::string* part :
-       {&Properties::kLiveSstFilesSize, &Properties::kLiveBlobFileSize, &Properties::kCurSizeAllMemTables}) {
-    if (std::uint64_t bytes = 0; db->GetIntProperty(*part, &bytes)) total += bytes;
+  for (const Families::Handle& family : db->all()) {
+    if (!family->GetName().starts_with(families)) continue;
+    for (const std::string* part :
+         {&Properties::kLiveSstFilesSize, &Properties::kLiveBlobFileSize, &Properties::kCurSizeAllMemTables}) {
+      if (std::uint64_t bytes = 0; db->db().GetIntProperty(family.get(), *part, &bytes)) total += bytes;
+    }
   }
   return total;
 }

@@ -9,6 +9,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "base/time.hpp"
 
 namespace warmline::router {
 
@@ -27,10 +30,17 @@ class MemoryOnly {
 
 // RocksDB behind a write-back buffer: put and erase never wait for the disk, and get sees them at once. After it has
 // opened, only MemoryOnly makes it throw: a failed read finds nothing, a failed write waits in the buffer until the
-// store can be opened anew, and both are counted. Thread-safe.
+// store can be opened anew, and both are counted. A key of the form "@name:..." is in the column family "@name", which
+// its first write creates. Any other is in the main family. Thread-safe.
 class Database {
  public:
-  static constexpr int format_version = 1;
+  using Visitor = std::function<bool(std::string_view key, std::string_view value)>;
+
+  static constexpr int format_version = 2;
+  static constexpr std::string_view main_family = "default";
+  static constexpr std::string_view text_family = "@responses";  // made for large values that stay
+  // Families whose names begin so are made for keys that ascend, and are compacted only on request.
+  static constexpr std::string_view appended_families = "@rows-";
 
   // Creates the folder if need be, and sets a corrupt store aside. Throws std::runtime_error if the store is in use,
   // cannot be written, or has a newer format, which is then left untouched.
@@ -46,19 +56,29 @@ class Database {
   // So much waits to be written that writers should pause, before changes have to be dropped.
   [[nodiscard]] bool is_behind() const;
 
-  // These five block on the disk. A scan sees all earlier writes, and stops when `visit` returns false.
+  // All of these, down to `drop`, block on the disk.
   void flush();
   void wait_while_behind(std::chrono::milliseconds limit);
   // True once all earlier writes would outlast a power cut. It does not wait for a store that cannot be written.
   bool sync_within(std::chrono::milliseconds limit);
-  void scan(std::string_view prefix, const std::function<bool(std::string_view key, std::string_view value)>& visit);
-  void compact();
+  // Sees all earlier writes, leaves out the keys before `first`, and stops when `visit` returns false.
+  void scan(std::string_view prefix, const Visitor& visit, std::string_view first = {});
+  // Moves what the write-ahead log has into the families' own files.
+  void empty_log();
+  // Until then, a family's deleted values stay on the disk.
+  void compact(std::string_view family_name);
+  // Compacts the main family and the texts, unless that was done within a day.
+  void compact_daily(Seconds now);
+  // Nothing may be written to it any more.
+  void drop(std::string_view family);
   // Cancels the running compaction and all later compactions. They can take minutes, and a stop should not.
   void stop_compacting();
 
   // Random bytes that were drawn when the store was created.
   [[nodiscard]] const std::string& secret() const;
-  [[nodiscard]] std::uint64_t size_bytes() const;
+  [[nodiscard]] std::vector<std::string> families() const;
+  // Of the families whose names begin so.
+  [[nodiscard]] std::uint64_t size_bytes(std::string_view families = {}) const;
   [[nodiscard]] std::uint64_t errors() const;
 
  private:

@@ -31,8 +31,8 @@ decltype(auto) frontier_fields(Codec& codec, F& f) {
 
 template <typename Codec, typename S, typename T>
 decltype(auto) snapshot_fields(Codec& codec, S& s, T& tokens) {
-  return codec(s.key, s.scope, s.identity, s.tenant, s.model, s.position, s.kind, s.bytes, s.checksum, s.used, s.hits,
-               tokens, added_later, s.checkpoints, s.template_id, s.ordered);
+  return codec(s.key, s.scope, s.identity, s.tenant, s.model, s.position, s.kind, s.bytes, s.whole_file_checksum,
+               s.used, s.hits, tokens, added_later, s.checkpoints, s.template_id, s.ordered);
 }
 
 }  // namespace

@@ -53,7 +53,7 @@ Router full_fleet(Catalog& catalog, std::size_t slots_each, std::size_t size) {
 
 void decision(benchmark::State& state, std::size_t slots_each, Token conversation, Source expected) {
   const auto size = static_cast<std::size_t>(state.range(0));
-  Catalog catalog(UINT64_MAX / 2, std::chrono::hours(72));
+  Catalog catalog(std::chrono::hours(72));
   const Router router = full_fleet(catalog, slots_each, size);
   const RouteRequest request = request_for(conversation, size + 500);
   const std::optional<Choice> choice = router.preview(request, now);

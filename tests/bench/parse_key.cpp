@@ -139,7 +139,7 @@ void known_history(benchmark::State& state, std::string body, bool respelled) {
     const Hasher hasher(database.secret());
     const Keyed first(body, hasher);
     router::History(first.transcript, first.canonical, hasher, records, {}).commit({});
-    database.compact();
+    database.empty_log();
 
     std::string replay = body;
     for (std::size_t at = 0; respelled && (at = replay.find(":\"assistant\"", at)) != std::string::npos; at += 2) {

@@ -7,7 +7,7 @@ import random
 import sys
 import time
 
-from tests.bench.scratch import drop_from_page_cache, scratch_lab, seconds_for, spread
+from tests.bench.scratch import drop_from_page_cache, scratch_lab, spread
 from tests.helpers import web
 from tests.helpers.agent import assemble
 from tests.models import real
@@ -25,28 +25,13 @@ def timed_turn(proxy, messages, question):
     return seconds, proxy.report(answer)
 
 
-def plain_restore_s(lab, engine):
-    """A plain read of the newest snapshot from the disk, and then the engine's own restore of it."""
-    file = max(lab.snapshots.iterdir(), key=lambda path: (path.stat().st_size, path.stat().st_mtime))
-    drop_from_page_cache(lab.snapshots)
-
-    def restore():
-        with file.open("rb", buffering=0) as source:
-            piece = bytearray(256 << 10)
-            while source.readinto(piece):
-                pass
-        engine.request("/slots/0?action=restore", {"filename": file.name}).ok()
-
-    return seconds_for(restore)
-
-
 def main():
     rng = random.Random(1)
     goods = ["rope", "salt", "tea", "nails", "wool", "lamp oil"]
     ledger = "\n".join(f"Crate {n} holds {rng.randrange(2, 90)} units of {rng.choice(goods)}." for n in range(490))
     with scratch_lab() as lab:
         engine = lab.engine(real.fetch(), context=8192, args=["--flash-attn", "auto", *sys.argv[1:]])
-        proxy, messages, restores = lab.before([engine]), [], []
+        proxy, messages = lab.before([engine]), []
         cold, report = timed_turn(proxy, messages, f"{ledger}\n\nIn one word, what is in crate 3?")
         print(f"cold: {cold:.2f} s for {report['prompt_tokens']} tokens")
         for sentences in (4, 7, 0):
@@ -54,23 +39,18 @@ def main():
             warm = []
             for crate in range(3):
                 proxy.stop()
-                plain_s = plain_restore_s(lab, engine)
                 engine.kill()
                 drop_from_page_cache(lab.snapshots)
                 engine.start()
                 proxy.start()
                 seconds, report = timed_turn(proxy, messages, f"{news}In one word, what is in crate {crate}?")
                 warm.append(seconds)
-                restores.append((proxy.metric("snapshot_seconds_sum", operation="restore"), plain_s))
                 new = report["prompt_tokens"] - report["reported_tokens"]
                 print(
                     f"{report['cache']}: {seconds:.2f} s for {new} new tokens; {report['prepare_ms']:.0f} ms to restore"
                 )
             print(f"after a restart: {spread(warm, 2)} s, {spread([cold / s for s in warm], 0)} times sooner")
-        own, plain = zip(*restores, strict=True)
-        ratios = [a / b for a, b in restores]
-        print(f"restore: {spread(own, 3)} s, plainly {spread(plain, 3)} s, {spread(ratios, 2)} times")
-        print(f"a snapshot has {max(path.stat().st_size for path in lab.snapshots.iterdir()) >> 20} MiB")
+        print(f"its snapshots take {proxy.metric('snapshot_bytes') / 2**20:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -57,6 +57,29 @@ def test_a_drained_hosts_conversations_go_on_elsewhere_and_back(lab, reference, 
         go_on(front, old, agent, reference(kind))
 
 
+def test_a_conversation_that_moves_back_sends_only_what_it_has_gained(lab, reference):
+    (front, old, new), agent = two_hosts(lab, "attention"), Agent("a", 3000)
+    only_on(front, old, new, [agent])
+    drain(front, old)
+    whole = front.metric("moved_bytes_total")
+    go_on(front, new, agent, reference("attention"))
+    cli.tell(front, "workers", "resume", old.url)
+    drain(front, new)
+    assert front.metric("moves_total", outcome="snapshot") == 2
+    assert 0 < front.metric("moved_bytes_total") - whole < whole / 10
+    assert go_on(front, old, agent, reference("attention")).cache == "snapshot"
+
+
+def test_a_snapshot_is_not_moved_to_an_engine_with_another_number_of_slots(lab, reference):
+    old, new = start_host(lab, slots=1), start_host(lab, slots=2)
+    (front,), agent = start_fronts(lab, [old, new]), Agent("a")
+    only_on(front, old, new, [agent])
+    drain(front, old)
+    assert (front.metric("moves_total", outcome="snapshot"), front.metric("moved_bytes_total")) == (0, 0)
+    new.wait_for(lambda: new.metric("prefills_ahead_total", reason="move") == 1, "the prefill")
+    go_on(front, new, agent, reference("attention"))
+
+
 def test_a_short_chat_under_a_long_system_prompt_moves(lab):
     front, old, new = two_hosts(lab)
     agent = Agent("short", 3, system=filler(2000, "long"), tools=())
@@ -171,7 +194,7 @@ def test_after_an_upgrade_the_conversations_are_prefilled_in_idle_time(lab, refe
     agents = [Agent(f"agent {number}") for number in range(3)]
     for agent in agents * 2:
         checked_turn(proxy, agent, "m", reference(kind))
-    proxy.config["models"][0]["launch"]["args"] = [*EXACT, "--seed", "1"]  # which voids every snapshot
+    proxy.config["models"][0]["launch"]["args"] = [*EXACT, "--no-repack"]  # which voids every snapshot
     proxy.restart()
     proxy.wait_for(lambda: proxy.metric("prefills_ahead_total", reason="upgrade") == 3, "the prefills")
     turns = [checked_turn(proxy, agent, "m", reference(kind)) for agent in agents]

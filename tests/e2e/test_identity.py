@@ -143,6 +143,30 @@ def test_a_file_of_the_same_name_stands_for_another_hosts_only_if_the_config_say
     assert resumes(proxy, agent, lab.engine("sliding")) == names_its_file
 
 
+@pytest.mark.parametrize(
+    ("args", "keeps"),
+    [
+        (["--temp", "0.7", "--threads-batch", "2"], True),
+        (["--ctx-size", 20000], True),
+        (["--rope-freq-base", 10001], False),
+    ],
+)
+@pytest.mark.parametrize("is_launched", [False, True])
+def test_only_a_flag_that_can_change_the_kv_costs_the_snapshots(lab, reference, is_launched, args, keeps):
+    engine = None if is_launched else lab.engine()
+    model = launched("m", lab.models("attention"))
+    proxy = launching(lab, [model], **QUIET) if is_launched else lab.before([engine], **QUIET)
+    agent = saved_agent(proxy)
+    if not is_launched:
+        engine.args += args
+    elif args[0] == "--ctx-size":
+        model["launch"]["context"] = args[1]
+    else:
+        model["launch"]["args"] = [*model["launch"]["args"], *map(str, args)]
+    proxy.restart(engines_too=True)
+    assert resumes(proxy, agent, reference("attention")) if keeps else agent.turn(proxy).cache == "cold"
+
+
 def test_an_override_of_the_metadata_is_another_model(lab):
     engine = lab.engine("sliding")
     proxy = lab.before([engine], **QUIET)

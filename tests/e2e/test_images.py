@@ -71,6 +71,9 @@ def test_image_chats_are_restored_and_counted(lab, kind):
         assert (turn.cache, turn.miss, turn.is_warm) == ("snapshot", None, True)
         assert is_same_state(turn.state, talk(twin, alone).state)
         assert proxy.report(turn.answer)["predicted_tokens"] == turn.cached
+    talk(Agent("last", 10, tools=()), proxy)
+    spared = proxy.metric("snapshot_stored_bytes_total", outcome="spared")
+    assert spared > proxy.metric("snapshot_transferred_bytes_total", operation="save") / 2
 
 
 def test_a_snapshot_with_an_image_is_not_given_to_another_projector(lab):

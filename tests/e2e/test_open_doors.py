@@ -135,7 +135,7 @@ def test_all_that_warmline_and_its_engine_write_is_private(lab):
     assert "Umask:\t0077" in Path(f"/proc/{engine}/status").read_text()
     proxy.stop()
     written = list(proxy.data_dir.rglob("*"))
-    assert {".kv", ".log"} <= {path.suffix for path in written}
+    assert {".pack", ".log"} <= {path.suffix for path in written}
     assert [path for path in written if not is_private(path)] == []
 
 
@@ -144,7 +144,7 @@ def test_all_that_warmline_and_its_engine_write_is_private(lab):
 def test_an_attached_engine_saves_into_a_private_file_if_it_can(lab, is_other_user):
     lab.snapshots.chmod(0o777 if is_other_user else 0o755)
     tap, found = lab.adopt(Tap(lab.engine())), []
-    proxy, forward = lab.before([tap]), tap.behave
+    proxy, forward = lab.before([tap], snapshots={"memory": 0}), tap.behave
 
     def watch(call):
         file = lab.snapshots / call.body.get("filename", "none")
@@ -158,7 +158,7 @@ def test_an_attached_engine_saves_into_a_private_file_if_it_can(lab, is_other_us
     proxy.chat(Agent("writer", 800, tools=()).body()).ok()
     proxy.stop()
     assert set(found) == ({True, False} if is_other_user else {True})
-    assert [is_private(file) for file in lab.snapshots.glob("*.kv")][:1] == [True]
+    assert {is_private(file) for file in lab.snapshots.iterdir()} == {True}
 
 
 def test_an_engines_log_quotes_no_prompt_and_a_purge_empties_it(lab):

@@ -31,7 +31,7 @@ def test_a_purged_tenant_leaves_nothing_and_the_other_stays_warm(lab):
     for name, key in (("ann", ANN), ("bob", BOB)):
         question = {"model": "m", "input": SECRETS[name], "max_output_tokens": 120}
         responses[name] = proxy.request("/v1/responses", question, key).ok().json()["id"]
-        agents[name] = Agent(name, 500, system=SECRETS[name] + " and so on" * 200, tools=())  # it goes to a blob file
+        agents[name] = Agent(name, 500, system=SECRETS[name] + " and so on" * 200, tools=())
         agents[name].turn(proxy, headers=key)
     proxy.restart()  # which saves every frontier, and writes the index out
     before = stored(proxy)
@@ -44,7 +44,9 @@ def test_a_purged_tenant_leaves_nothing_and_the_other_stays_warm(lab):
     assert all(erased[kind] == before["ann", "m"][kind] for kind in ("records", "slots", "snapshots"))
     assert (erased["busy_slots"], erased["workers_not_cleared"]) == (0, [])
     assert stored(proxy) == {("bob", "m"): before["bob", "m"]}
-    assert len(list(lab.snapshots.iterdir())) == before["bob", "m"]["snapshots"]
+    assert 0 < sum(file.stat().st_size for file in lab.snapshots.iterdir()) <= before["bob", "m"]["snapshot_bytes"]
+    for name, secret in SECRETS.items():  # a token is 32 bits
+        assert bool(files_with("\0\0\0".join(secret), lab.snapshots)) == (name == "bob")
     assert SECRETS["ann"] not in json.dumps(engine.slots())
     assert files_with(SECRETS["ann"], proxy.data_dir) == []
     assert files_with(SECRETS["bob"], proxy.data_dir)

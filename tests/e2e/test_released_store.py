@@ -1,7 +1,7 @@
-"""A store that release 0.1.0 wrote, in format 1, still opens whole and still hits.
+"""The stores that releases wrote still open whole and still hit, however often their conversion is interrupted.
 
-The archive must not be written again to make a test pass. For a new format, add another with that release's program:
-`WARMLINE=PROGRAM python -m tests.e2e.test_released_store FILE.zip`.
+An archive must not be written again to make a test pass. For a new format, add another with that release's program:
+`WARMLINE=PROGRAM python -m tests.e2e.test_released_store FILE.zip`. tests/stress/upgrade.py covers snapshots.
 """
 
 import copy
@@ -13,10 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers.lab import Lab
+from tests.helpers.disk_faults import start_with_kills
+from tests.helpers.lab import Lab, Proxy
 from tests.helpers.stand_in import USAGE, StandIn
 
-ARCHIVE = Path(__file__).with_name("store_format_1.zip")
+ARCHIVES = [Path(__file__).with_name(f"store_format_1{name}.zip") for name in ("", "_f4bf6ea")]
 FOREVER = "36500d"
 TENANT = {"Authorization": "Bearer made-up"}
 
@@ -78,15 +79,17 @@ CHATS = {name: {"model": "m", "tools": TOOLS[:1]} | body for name, body in CHATS
 MESSAGES = {"model": "m", "max_tokens": 9, "system": "Be brief.", "messages": [say("user", "In another dialect.")]}
 
 
+MODEL = {
+    "drift": {"date_lines": True, "moving_reminders": ["<env>.*?</env>"]},
+    "paging": {"enabled": True, "min_tokens": 3000, "ttl": FOREVER},
+}
+CONFIG = {"data_dir": "data", "index": {"ttl": FOREVER}, "tenants": [{"name": "team", "api_key": "made-up"}]}
+
+
 def serve(lab):
     usage = USAGE | {"prompt_tokens_details": {"cached_tokens": 300}}
     worker = lab.adopt(StandIn(lambda request: request.reply(usage, **SAMPLED)))
-    model = {
-        "drift": {"date_lines": True, "moving_reminders": ["<env>.*?</env>"]},
-        "paging": {"enabled": True, "min_tokens": 3000, "ttl": FOREVER},
-    }
-    tenants = [{"name": "team", "api_key": "made-up"}]
-    return lab.before([worker], model, data_dir="data", index={"ttl": FOREVER}, tenants=tenants), worker
+    return lab.before([worker], MODEL, **CONFIG), worker
 
 
 def write_archive(path):
@@ -106,9 +109,17 @@ def write_archive(path):
         shutil.make_archive(str(Path(path).with_suffix("")), "zip", folder, "data")
 
 
-@pytest.fixture
-def upgraded(lab):
-    shutil.unpack_archive(ARCHIVE, lab.folder)
+@pytest.fixture(
+    params=[(ARCHIVES[0], False), (ARCHIVES[1], False), (ARCHIVES[0], True)], ids=["a0d57cd", "f4bf6ea", "killed"]
+)
+def upgraded(lab, request):
+    archive, is_killed = request.param
+    if is_killed and sys.platform != "linux":
+        pytest.skip("it needs LD_PRELOAD")
+    shutil.unpack_archive(archive, lab.folder)
+    if is_killed:
+        model = MODEL | {"name": "m", "workers": [lab.adopt(StandIn()).url]}
+        assert start_with_kills(lab.adopt(Proxy(lab.folder, "killed", CONFIG | {"models": [model]}))) > 1
     proxy, worker = serve(lab)
     yield proxy, worker, json.loads((proxy.data_dir / "served.json").read_text())
     assert not (proxy.data_dir / "index.corrupt").exists()
@@ -117,10 +128,6 @@ def upgraded(lab):
 def test_every_kind_of_message_is_served_as_the_release_served_it(upgraded):
     proxy, worker, _ = upgraded
     for name, first in CHATS.items():
-        if name == "masked":
-            # The release keyed a system text with a date line differently, so that conversation is served anew once.
-            proxy.chat(first, TENANT).ok()
-            assert worker.calls[-1].body == first
         replay = json.loads(json.dumps(first).replace("2031-01-01", "2031-01-02").replace("\\n<env>first</env>", ""))
         replay["messages"] = [message | {"cache_control": {"type": "ephemeral"}} for message in replay["messages"]]
         replay["messages"] += [REPLAYED, say("tool", "Done.", tool_call_id="replayed")]

@@ -45,11 +45,11 @@ def test_a_snapshot_outlasts_a_call_that_the_engine_refuses(lab, refused):
     tap = lab.adopt(Tap(lab.engine()))
     proxy, relay = lab.before([tap]), tap.behave
     agent = with_a_snapshot(proxy)
-    (file,) = lab.snapshots.iterdir()
+    files = list(lab.snapshots.iterdir())
     refusal = {"error": {"code": 400, "message": "No"}}
     tap.behave = lambda call: call.send_json(refusal, 400) if call.path.endswith(refused) else relay(call)
     assert agent.turn(proxy).cache == "cold"
-    assert file.exists() and "is down" not in proxy.log
+    assert files and all(file.exists() for file in files) and "is down" not in proxy.log
 
 
 def test_one_start_without_the_folder_loses_no_snapshot(lab):

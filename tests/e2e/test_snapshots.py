@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,10 +18,8 @@ def files(lab):
     return sorted(lab.snapshots.iterdir())
 
 
-def saved_lengths(lab):
-    """A slot file's third word is its number of tokens. In newer builds the fourth is -1, and the sixth has it."""
-    headers = (struct.unpack("<6i", path.read_bytes()[:24]) for path in files(lab))
-    return sorted(header[5] if header[3] == -1 else header[2] for header in headers)
+def size_of(lab):
+    return sum(path.stat().st_size for path in files(lab))
 
 
 @pytest.mark.parametrize(
@@ -151,7 +148,7 @@ def test_a_damaged_file_is_deleted_and_the_turn_runs_cold(lab, reference, harm):
     proxy, agent = lab.fleet("hybrid"), Agent("a")
     agent.turn(proxy)
     Agent("b", 10, tools=()).turn(proxy)
-    (path,) = files(lab)
+    path = max(files(lab), key=lambda path: path.stat().st_size)
     harm(path)
     expected = agent.sampled_state(reference("hybrid"))
     turn = agent.turn(proxy)
@@ -177,7 +174,7 @@ def test_nothing_is_restored_into_another_model(lab, reference, change):
     engine.start()
     web.until(lambda: proxy.chat(agent.body(max_tokens=1)).status == 200, "the new engine to serve")
     assert proxy.metric("snapshot_operations_total", operation="restore") == 0
-    assert len(files(lab)) == 1
+    assert proxy.metric("snapshots") == 1
     if change == "weights":
         expected = agent.sampled_state(reference(lab.models("hybrid", seed=1)))
         assert is_same_state(agent.turn(proxy).state, expected)
@@ -188,15 +185,15 @@ def test_the_budget_and_the_ttl_hold_and_foreign_files_stay(lab):
     for name in "abc":
         Agent(name).turn(proxy)
     proxy.stop()
-    size = files(lab)[0].stat().st_size
+    size = size_of(lab) // 3
     foreign = lab.snapshots / "notes.bin"
     foreign.write_text("mine")
     proxy.config["snapshots"] |= {"max_size": size * 5 // 2}
     proxy.start()
-    assert len(files(lab)) == 2 + 1
+    assert proxy.metric("snapshots") == 2 and foreign.exists()
     for name in "def":
         Agent(name).turn(proxy)
-        assert sum(path.stat().st_size for path in files(lab)) <= size * 5 // 2
+        assert size_of(lab) <= size * 5 // 2
     proxy.config["snapshots"] |= {"ttl": "1ms"}
     proxy.restart()
     assert files(lab) == [foreign]
@@ -319,7 +316,9 @@ def test_a_point_where_prompts_diverge_is_marked(lab, reference):
 @pytest.mark.parametrize("kind", ["attention", "hybrid"])
 @pytest.mark.parametrize(("rules", "step"), [({"page": 64, "lookahead": 40}, 64), ({"page": 32, "grid": 256}, 256)])
 def test_resume_rules_decide_what_is_saved_and_resumed(lab, reference, kind, rules, step):
-    proxy = lab.fleet(kind, model={"resume": rules}, snapshots={"mark_gap": 256})
+    tap = lab.adopt(Tap(lab.engine(kind)))
+    proxy = lab.before([tap], {"resume": rules}, snapshots={"mark_gap": 256})
+    tap.answers.clear()
     agents = [Agent("a"), Agent("b")]
     totals = {agent.name: agent.turn(proxy).answer.json()["usage"]["total_tokens"] for agent in agents}
     for agent in (agents[1], *agents):
@@ -330,4 +329,4 @@ def test_resume_rules_decide_what_is_saved_and_resumed(lab, reference, kind, rul
         assert 512 <= resumed <= totals[agent.name] - rules.get("lookahead", 0)
         assert is_same_state(turn.state, expected)
         totals[agent.name] = turn.answer.json()["usage"]["total_tokens"]
-    assert {length % step for length in saved_lengths(lab)} == {0}
+    assert {answer.json()["n_saved"] % step for path, answer in tap.answers if "action=save" in path} == {0}

@@ -26,6 +26,7 @@ Target chosen_target() {
       {"batching", batching_text},
       {"models", model_text},
       {"report", report_text},
+      {"snapshot", snapshot_bytes},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");

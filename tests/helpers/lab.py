@@ -130,11 +130,12 @@ class Proxy(Service):
         return json.loads(self.wait_for(line, "a log line"))
 
     def settle(self):
-        """Returns once no slot is serving or doing idle work."""
+        """Returns once no slot is serving or doing idle work, and what was saved is written."""
 
         def quiet():
             metrics = self.admin("/metrics").text
-            return not any(web.sample(metrics, "warmline_slots", state=state) for state in ("serving", "tending"))
+            busy = any(web.sample(metrics, "warmline_slots", state=state) for state in ("serving", "tending"))
+            return not busy and not web.sample(metrics, "warmline_snapshot_staged_bytes")
 
         self.wait_for(quiet, "idle slots")
 

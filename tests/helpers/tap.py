@@ -21,8 +21,10 @@ class Tap(StandIn):
     def __init__(self, engine, after=lambda path: None, rewrite=lambda body: body):
         def relay(call):
             answer = engine.request(call.path, rewrite(call.body))
+            self.answers.append((call.path, answer))
             after(call.path)
             call.send_json(answer.text.encode(), answer.status, **{"Content-Type": answer.headers["Content-Type"]})
 
+        self.answers = []
         super().__init__(relay)
         self.pages = Pages(engine)

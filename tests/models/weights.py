@@ -30,6 +30,8 @@ def constant(value: float, *shape: int) -> NDArray[np.float32]:
 
 
 class Weights:
+    layers = LAYERS
+
     def __init__(self, vocabulary: Vocabulary, seed: int) -> None:
         self.vocabulary = vocabulary
         self.width = FREE + HEAD * -(-len(vocabulary.successors) // HEAD)
@@ -39,7 +41,7 @@ class Weights:
         tensors = self.ends()
         if kind == "sliding":
             tensors["token_embd.weight"] /= self.width**0.5  # Gemma multiplies by this on the way in
-        for layer in range(LAYERS):
+        for layer in range(self.layers):
             block = self.recurrent() if kind == "hybrid" and layer == 0 else self.attention()
             block |= self.feed_forward()
             if kind == "recurrent":  # Mamba has none of Jamba's inner norms

@@ -49,7 +49,7 @@ class Batching : public testing::Test {
   static auto about(int count) { return testing::AllOf(testing::Ge(count - 4), testing::Le(count + 4)); }
 
   Seconds now{1000};
-  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Catalog catalog{std::chrono::hours(1)};
   Router router{{}, {}, catalog};
 };
 

@@ -65,7 +65,7 @@ class Cost : public testing::Test {
   }
 
   Seconds now{1000};
-  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Catalog catalog{std::chrono::hours(1)};
   Router router{{}, {}, catalog};
 };
 
@@ -92,6 +92,46 @@ TEST_F(Cost, ASideRequestWaitsForAShortReplyToSpareALongConversation) {
   EXPECT_TRUE(router.dispatch(now).empty());
   router.release(brief, now);
   EXPECT_EQ(place_of(router.dispatch(now).at(0).second.value()), place_of(brief));
+}
+
+TEST_F(Cost, AnEvictionSavesOnlyIfThatIsQuickerThanPrefillingWhatIsUnsaved) {
+  add_workers(1, {.slots = 1, .identity = weights});
+  save({{1, 50'000}});
+  router.observe_file(0, {50'000, Seconds(2)});
+  for (const auto& [tail, pays] : {std::pair<std::size_t, bool>(2000, false), {30'000, true}}) {
+    const RouteRequest request = request_for({{1, 50'000}, {2, tail}});
+    const Grant grant = take(request);
+    router.observe(
+        grant, {.prompt_tokens = request.length(), .prefill = Timed{tail, Seconds(static_cast<double>(tail) / 5000)}},
+        now);
+    Frontier frontier{.scope = tenant};
+    frontier.started(request.prompt);
+    frontier.answered(request.prompt, request.length(), 1);
+    router.update(grant, frontier, Phase::serving);
+    router.release(grant, now += Seconds(3));
+    EXPECT_EQ(router.preview(request_for({{3, 500}}), now + Seconds(3)).value().plan.save.has_value(), pays);
+  }
+}
+
+TEST_F(Cost, AForkWaitsForTheSlotThatHasItsHistoryButNotForLongerThanThatIsWorth) {
+  add_workers(1, {.slots = 3, .identity = weights});
+  const auto fork = [](Token brief) {
+    RouteRequest request = request_for({{1, 40'000}, {brief, 100}});
+    request.continues = true;
+    return request;
+  };
+  turn(request_for({{1, 40'000}}));
+  const Grant first = take(fork(2));
+  router.prefilled(first, now);
+  router.enqueue(fork(3));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  router.release(first, now += Seconds(3));
+  const Grant second = router.dispatch(now).at(0).second.value();
+  EXPECT_EQ(second.slot->plan.resume, 40'000);
+  router.prefilled(second, now);
+  router.enqueue(fork(4));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  EXPECT_EQ(router.dispatch(now + Seconds(41)).at(0).second->source, Source::cold);
 }
 
 TEST_F(Cost, ATurnWaitsForItsSlotToBeTended) {

@@ -54,7 +54,7 @@ class Leasing : public testing::Test {
   }
 
   const Seconds now{1000};
-  Catalog catalog{1'000'000, std::chrono::hours(1)};
+  Catalog catalog{std::chrono::hours(1)};
   Router router{{}, {}, catalog};
 };
 

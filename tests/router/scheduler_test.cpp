@@ -29,7 +29,7 @@ class Scheduling : public testing::Test {
   const Hasher hasher{"secret"};
   Database database{scratch / "index"};
   FleetStore store{database, hasher};
-  Catalog catalog{1000, std::chrono::hours(1)};
+  Catalog catalog{std::chrono::hours(1)};
   const RouteRequest request{.scope = {2, 2}, .prompt = {std::make_shared<const Tokens>(10, 9)}};
   std::deque<Scheduler::Answer> answers;
 };

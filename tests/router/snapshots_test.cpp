@@ -95,7 +95,7 @@ TEST(ResumeRules, ResumeAtTheDeepestPositionThatEveryRuleAllows) {
 }
 
 TEST(Catalog, EvictsWhatWasMovedPastThenTheNeverResumedThenByDecayedHitsPerByte) {
-  Catalog catalog(10'000, 72h);
+  Catalog catalog(72h);
   const auto add = [&](Snapshot added, double hits, std::uint64_t bytes = 100) {
     added.hits = hits;
     added.bytes = bytes;
@@ -109,16 +109,46 @@ TEST(Catalog, EvictsWhatWasMovedPastThenTheNeverResumedThenByDecayedHitsPerByte)
   add(snapshot(6, runs_of({{7, 100}}), 10h), 1);
   add(snapshot(7, runs_of({{1, 100}}), 10h, MarkKind::shared_block), 5);  // extended by 1, but spared
   EXPECT_EQ(ids(catalog.trim(10h)), std::vector<std::uint64_t>{});
-  EXPECT_EQ(ids(catalog.trim(10h, 8'401)), std::vector<std::uint64_t>{1});
-  EXPECT_EQ(ids(catalog.trim(10h, 10'000)), (std::vector<std::uint64_t>{2, 3, 4, 5, 6, 7}));
-  EXPECT_EQ(catalog.bytes(), 0);
+  EXPECT_EQ(ids(catalog.least_useful_first(10h)), (std::vector<std::uint64_t>{1, 2, 3, 4, 5, 6, 7}));
+}
+
+// The positions that are left once a conversation with a shared block has been saved at every hundredth token.
+std::vector<std::size_t> left_after_saves(std::size_t saves, Rewind rewind) {
+  Catalog catalog(72h);
+  catalog.add(snapshot(1000, runs_of({{1, 50}}), {}, MarkKind::shared_block), {});
+  for (std::size_t save = 1; save <= saves; ++save) {
+    catalog.add(snapshot(save, runs_of({{1, 100 * save}})), {});
+    catalog.thin_out_before({0, save}, rewind);
+  }
+  std::vector<std::size_t> positions;
+  for (const Snapshot& left : catalog.list()) positions.push_back(left.position);
+  std::ranges::sort(positions);
+  return positions;
+}
+
+TEST(Catalog, KeepsOneStateOfAConversationThatRewindsAndAFewOfAnyOther) {
+  EXPECT_EQ(left_after_saves(300, Rewind::free), (std::vector<std::size_t>{50, 30'000}));
+  const std::vector<std::size_t> left = left_after_saves(300, Rewind::checkpoints);
+  EXPECT_LT(left.size(), 20);
+  for (std::size_t edit = 100; edit < 30'000; edit += 100)
+    EXPECT_LE(30'000 - *(std::ranges::upper_bound(left, edit) - 1), 2 * (30'000 - edit)) << edit;
+}
+
+TEST(Catalog, KeepsAStateFromWhichConversationsFork) {
+  Catalog catalog(72h);
+  catalog.add(snapshot(1, runs_of({{1, 100}})), {});
+  catalog.add(snapshot(2, runs_of({{1, 100}, {2, 100}})), {});
+  catalog.add(snapshot(3, runs_of({{1, 100}, {3, 100}})), {});
+  catalog.thin_out_before({0, 3}, Rewind::free);
+  EXPECT_EQ(catalog.list().size(), 3);
 }
 
 TEST(Catalog, NeverGivesUpAStateInUse) {
-  Catalog catalog(100, 1h);
+  Catalog catalog(1h);
   catalog.add(snapshot(1, runs_of({{1, 100}})), {});
   catalog.pin({0, 1});
-  EXPECT_TRUE(catalog.trim(2h, 100).empty());
+  EXPECT_TRUE(catalog.trim(2h).empty());
+  EXPECT_TRUE(catalog.least_useful_first(2h).empty());
   catalog.discard({0, 1});
   EXPECT_EQ(catalog.find({0, 1}), nullptr);
   EXPECT_TRUE(catalog.trim(0h).empty());
@@ -127,7 +157,7 @@ TEST(Catalog, NeverGivesUpAStateInUse) {
 }
 
 TEST(Catalog, OffersOnlyWhatIsFreshCompatibleAndResumable) {
-  Catalog catalog(1000, 1h);
+  Catalog catalog(1h);
   catalog.add(snapshot(1, runs_of({{1, 100}})), {});
   catalog.add(snapshot(2, runs_of({{1, 500}})), {});
   const Tokens prompt = *runs_of({{1, 400}, {2, 50}});
@@ -137,6 +167,7 @@ TEST(Catalog, OffersOnlyWhatIsFreshCompatibleAndResumable) {
   EXPECT_EQ(catalog.lookup(scope, {9, 9}, prompt, {}, Rewind::free, 0h).best, nullptr);
   EXPECT_EQ(catalog.lookup({9, 9}, identity, prompt, {}, Rewind::free, 0h).best, nullptr);
   EXPECT_EQ(catalog.lookup(scope, identity, prompt, {1, 0, 64}, Rewind::free, 0h).best, nullptr);
+  EXPECT_EQ(catalog.lookup(scope, identity, prompt, {}, Rewind::free, 0h, 499).resume, 100);
   EXPECT_FALSE(catalog.add(snapshot(3, runs_of({{1, 100}})), {1, 0, 64}));
 
   catalog.resumed({0, 1}, 1h);
@@ -175,7 +206,13 @@ std::string golden_run(const ResumeRules& rules) {
       {"too long", runs_of({{1, block_end}, {7, 12'004}})},
       {"grown again", runs_of({{1, block_end}, {2, 504}, {4, 500}, {8, 100}})}};
   const SavePolicy policy{.min_tokens = 256, .mark_gap = 256, .growth = 0};
-  Catalog catalog(12'000, 72h);
+  Catalog catalog(72h);
+  constexpr std::uint64_t budget = 12'000;
+  const auto bytes = [&] {
+    std::uint64_t all = 0;
+    for (const Snapshot& saved : catalog.list()) all += saved.bytes;
+    return all;
+  };
   std::string log;
   std::uint64_t saves = 0;
   std::size_t resumed = 0;
@@ -192,11 +229,14 @@ std::string golden_run(const ResumeRules& rules) {
       saved.bytes = saved.position = mark.position;
       log +=
           ", " + std::string(mark_names.at(static_cast<std::size_t>(mark.kind))) + " " + std::to_string(mark.position);
-      const std::uint64_t before = catalog.bytes();
-      if (!catalog.trim(now, saved.bytes).empty()) log += " frees " + std::to_string(before - catalog.bytes());
-      if (!catalog.add(saved, rules)) log += " refused";
+      const std::uint64_t before = bytes();
+      for (const Key key : catalog.least_useful_first(now)) {
+        if (saved.bytes <= budget && bytes() + saved.bytes > budget) catalog.discard(key);
+      }
+      if (!catalog.trim(now).empty()) log += " frees " + std::to_string(before - bytes());
+      if (saved.bytes > budget || !catalog.add(saved, rules)) log += " refused";
     }
-    log += "; " + std::to_string(catalog.size()) + " in " + std::to_string(catalog.bytes()) + "\n";
+    log += "; " + std::to_string(catalog.size()) + " in " + std::to_string(bytes()) + "\n";
   }
   return log + "resumed " + std::to_string(resumed);
 }

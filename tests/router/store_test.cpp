@@ -1,6 +1,5 @@
 #include <fstream>
 #include <random>
-#include <sstream>
 
 #include <gtest/gtest.h>
 
@@ -8,60 +7,13 @@
 #include "router/store/fleet_store.hpp"
 #include "router/store/index.hpp"
 #include "tests/router/conversation.hpp"
+#include "tests/router/store_fixture.hpp"
 
 namespace warmline::router {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-
-class Store : public testing::Test {
- protected:
-  void SetUp() override { reopen(); }
-  void TearDown() override {
-    close();
-    fs::remove_all(scratch);
-  }
-
-  void close() {
-    index.reset();
-    database.reset();
-  }
-
-  void reopen(std::uint64_t max_bytes = std::uint64_t{1} << 30U) {
-    close();
-    index.emplace(database.emplace(dir), max_bytes, ttl);
-  }
-
-  Index::Scope at(Seconds now, std::string_view tenant = "a", std::string_view model = "m") {
-    return {*index, tenant, model, now};
-  }
-
-  [[nodiscard]] std::string open_error() const {
-    try {
-      const Database another(dir);
-    } catch (const std::runtime_error& error) {
-      return error.what();
-    }
-    return {};
-  }
-
-  [[nodiscard]] std::map<fs::path, std::string> files() const {
-    std::map<fs::path, std::string> found;
-    for (const auto& file : fs::directory_iterator(dir)) {
-      std::ostringstream bytes;
-      bytes << std::ifstream(file.path(), std::ios::binary).rdbuf();
-      found[file.path()] = bytes.str();
-    }
-    return found;
-  }
-
-  const fs::path scratch = fs::temp_directory_path() / ("warmline-test-" + std::to_string(std::random_device()()));
-  const fs::path dir = scratch / "index";
-  const Seconds ttl = 72h;
-  std::optional<Database> database;
-  std::optional<Index> index;
-};
 
 TEST_F(Store, KeepsItsSecretAndItsWritesAcrossARestart) {
   const std::string secret = database->secret();
@@ -138,7 +90,7 @@ TEST_F(Store, RefusesANewerFormatAndLeavesItUntouched) {
 TEST_F(Store, SetsACorruptStoreAsideAndStartsEmpty) {
   for (const char* victim : {"CURRENT", "MANIFEST", ".sst"}) {
     database->put("key", "value");
-    database->compact();
+    database->compact(Database::main_family);
     close();
     for (const auto& [file, bytes] : files()) {
       if (file.filename().string().find(victim) != std::string::npos) std::fstream(file) << "overwritten bytes";
@@ -148,87 +100,6 @@ TEST_F(Store, SetsACorruptStoreAsideAndStartsEmpty) {
     EXPECT_EQ(database->errors(), 0) << victim;
     EXPECT_TRUE(fs::exists(scratch / "index.corrupt" / "CURRENT")) << victim;
   }
-}
-
-TEST_F(Store, IndexAgreesWithANaiveMap) {
-  struct Entry {
-    Record record;
-    std::string spelling;
-    Seconds used;
-  };
-  std::map<std::tuple<std::string, std::string, Key>, Entry> naive;
-  std::mt19937 random(1);
-  Seconds now = 1000h;
-  for (std::uint32_t step = 0; step < 4000; ++step) {
-    // Whole hours, since a use within minutes of the last is not written down.
-    if (random() % 4 == 0) now += 1h;
-    const std::string tenant = random() % 2 == 0 ? "a" : "ab";
-    const std::string model = random() % 2 == 0 ? "org/m" : "org/m2";
-    const Key key{'/', random() % 30};
-    const std::tuple path(tenant, model, key);
-    Index::Scope scope = at(now, tenant, model);
-    const auto choice = random() % 400;
-    if (choice < 120) {
-      const Entry& entry =
-          naive[path] = {{.kv = {step, 1}, .slot = step, .cut = step % 2 == 0}, std::to_string(step), now};
-      scope.put(key, entry.record);
-      scope.put_spelling(key, entry.spelling);
-    } else if (choice < 130) {
-      scope.erase(key);
-      naive.erase(path);
-    } else if (choice == 130) {
-      reopen();
-    } else if (choice == 131) {
-      const auto matches = [&](const auto& e) { return get<0>(e.first) == tenant; };
-      ASSERT_EQ(index->purge({.tenant = tenant}), std::erase_if(naive, matches)) << step;
-    } else if (choice == 132) {
-      const auto matches = [&](const auto& e) { return get<1>(e.first) == model; };
-      ASSERT_EQ(index->purge({.model = model}), std::erase_if(naive, matches)) << step;
-    } else if (choice == 133) {
-      const auto expired = [&](const auto& e) { return now - e.second.used > ttl; };
-      ASSERT_EQ(index->expire(now), std::erase_if(naive, expired)) << step;
-    }
-    const auto entry = naive.find(path);
-    std::optional<Record> found = scope.find(key);
-    ASSERT_EQ(found.has_value(), entry != naive.end() && now - entry->second.used <= ttl) << step;
-    ASSERT_EQ(scope.spelling(key).value_or(""), entry == naive.end() ? "" : entry->second.spelling) << step;
-    if (!found) continue;
-    found->used_s = 0;
-    ASSERT_TRUE(*found == entry->second.record) << step;
-    entry->second.used = now;
-  }
-}
-
-TEST_F(Store, IndexFitsItsBudgetByDroppingTheLeastRecentlyUsed) {
-  constexpr std::uint64_t budget = 4'000'000;
-  reopen(budget);
-  std::mt19937 random(1);
-  std::string noise(60'000, ' ');
-  for (char& c : noise) c = static_cast<char>(random());
-  for (std::uint64_t i = 0; i < 100; ++i) {
-    at(i * 10min).put({1, i}, {});
-    at(i * 10min).put_spelling({1, i}, noise);
-  }
-  ASSERT_TRUE(at(20h).find({1, 0}));
-  database->flush();
-  const std::size_t deleted = index->fit_budget();
-  EXPECT_LE(database->size_bytes(), budget);
-  EXPECT_LT(deleted, 60);
-  for (std::uint64_t i = 0; i < 100; ++i) EXPECT_EQ(at(20h).find({1, i}).has_value(), i == 0 || i > deleted) << i;
-  EXPECT_EQ(index->fit_budget(), 0);
-}
-
-TEST_F(Store, IndexJoinsTextDeltasAndGivesNothingForABrokenChain) {
-  Index::Scope scope = at(1h);
-  scope.put_text({1, 1}, {.added = "one two"});
-  scope.put_text({1, 2}, {.base = {1, 1}, .keep = 4, .added = "three"});
-  scope.put_text({1, 3}, {.base = {1, 1}, .keep = 99});
-  scope.put_text({1, 4}, {.base = {1, 4}});
-  EXPECT_EQ(scope.text({1, 2}), "one three");
-  EXPECT_EQ(scope.text({1, 3}), std::nullopt);
-  EXPECT_EQ(scope.text({1, 4}), std::nullopt);
-  scope.erase({1, 1});
-  EXPECT_EQ(scope.text({1, 2}), std::nullopt);
 }
 
 TEST_F(Store, AConversationIsServedAsBeforeAfterARestart) {
@@ -286,20 +157,22 @@ TEST_F(Store, AReadThatMustNotWaitForTheDiskSaysSo) {
   database->put("stored", "value");
   // Opening reads the secret, which must lie in another block.
   for (int i = 0; i < 100; ++i) database->put("store " + std::to_string(i), std::string(1000, 'x'));
-  const std::string text(100'000, 'x');  // in a blob file, while its key lies beside the secret
-  database->put("secret's neighbour", text);
+  const std::string text(100'000, 'x');  // in a blob file, while the block with its key is in memory
+  const std::string text_key = std::string(Database::text_family) + ":text";
+  database->put(text_key, text);
+  database->put(text_key + "'s neighbour", "small");
+  database->empty_log();
   reopen();
-  database->compact();
-  reopen();
+  ASSERT_TRUE(database->get(text_key + "'s neighbour"));
   database->put("buffered", "value");
   {
     const MemoryOnly on_an_event_loop;
     EXPECT_EQ(database->get("buffered"), "value");
     EXPECT_THROW(std::ignore = database->get("stored"), MemoryOnly::WouldBlock);
-    EXPECT_THROW(std::ignore = database->get("secret's neighbour"), MemoryOnly::WouldBlock);
+    EXPECT_THROW(std::ignore = database->get(text_key), MemoryOnly::WouldBlock);
   }
   EXPECT_EQ(database->get("stored"), "value");
-  EXPECT_EQ(database->get("secret's neighbour"), text);
+  EXPECT_EQ(database->get(text_key), text);
 }
 
 TEST_F(Store, ASyncedWriteIsInTheFilesThatACrashWouldLeave) {
@@ -320,16 +193,6 @@ TEST_F(Store, AWriterThatPausesWhenItIsBehindLosesNothingHoweverMuchItWrites) {
   EXPECT_EQ(database->errors(), 0U);
 }
 
-TEST_F(Store, AFreshRecordIsFoundEvenAfterItHasLeftMemory) {
-  const Hasher hasher("secret");
-  Index::Scope scope = at(1h);
-  const auto key = [&](int number) { return hasher(std::to_string(number)); };
-  constexpr int count = 450'000;
-  for (int number = 0; number < count; ++number) scope.put(key(number), {.worker = 7});
-  for (int number = 0; number < count; number += 997) ASSERT_EQ(scope.find_fresh(key(number)).value().worker, 7U);
-  EXPECT_FALSE(scope.find_fresh(key(count)));
-}
-
 TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
   const Hasher hasher("secret");
   Snapshot snapshot{
@@ -345,26 +208,22 @@ TEST_F(Store, SnapshotsSurviveARestartUntilTheyAreErased) {
             std::tie(snapshot.key, snapshot.tenant, *snapshot.tokens, snapshot.position, snapshot.hits));
 }
 
-// Format 1 is released. tests/e2e/test_released_store.py covers the records that need no engine with slots.
-TEST_F(Store, ALongExpiredTextLeavesTheDiskWithinADay) {
-  const auto is_on_disk = [&](std::string_view text) {
-    return std::ranges::any_of(files(), [&](const auto& file) { return file.second.find(text) != std::string::npos; });
-  };
-  for (const auto& [secret, used] : {std::pair("Q7Z9XK3VW1JY", Seconds(1h)), {"M2P8RT5NH4LD", Seconds(1000h)}}) {
-    at(used).put({1, static_cast<std::uint64_t>(used.count())}, {});
-    at(used).put_spelling({1, static_cast<std::uint64_t>(used.count())}, secret + std::string(4000, '.'));
-  }
-  database->compact();
-  ASSERT_TRUE(is_on_disk("Q7Z9XK3VW1JY"));
-  EXPECT_EQ(index->expire(900h), 1U);
+TEST_F(Store, ADeletedValueLeavesTheDiskWithinADay) {
+  const std::string text_key = std::string(Database::text_family) + ":text";
+  database->put("view", "Q7Z9XK3VW1JY");
+  database->put(text_key, "M2P8RT5NH4LD" + std::string(4000, '.'));
+  database->empty_log();
+  database->compact_daily(900h);
+  database->erase("view");
+  database->erase(text_key);
+  ASSERT_TRUE(is_on_disk("Q7Z9XK3VW1JY") && is_on_disk("M2P8RT5NH4LD"));
   reopen();
-  index->expire(924h);
-  reopen();
-  EXPECT_FALSE(is_on_disk("Q7Z9XK3VW1JY"));
-  EXPECT_TRUE(is_on_disk("M2P8RT5NH4LD"));
+  database->compact_daily(924h);
+  EXPECT_FALSE(is_on_disk("Q7Z9XK3VW1JY") || is_on_disk("M2P8RT5NH4LD"));
 }
 
-TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
+// These are the same in formats 1 and 2. tests/e2e/test_released_store.py covers what is converted.
+TEST_F(Store, FrontiersAndSnapshotsAreWrittenAsTheyWereReleased) {
   const auto words = [](std::initializer_list<std::uint64_t> values) {
     return std::string(static_cast<const char*>(static_cast<const void*>(values.begin())), values.size() * 8);
   };
@@ -374,9 +233,6 @@ TEST_F(Store, TextsFrontiersAndSnapshotsAreWrittenInFormatOne) {
   const SharedTokens tokens = std::make_shared<const Tokens>(Tokens{5, 6});
   const Hasher hasher("secret");
   FleetStore fleet(*database, hasher);
-
-  at(1h).put_text({1, 2}, {.base = {3, 4}, .keep = 5, .added = "text"});
-  EXPECT_EQ(database->get("t/a/m" + words({1, 2})), words({3, 4, 5, 4}) + "text");
 
   fleet.put_frontier(7, 1, {1, 2}, {{3, 4}, tokens, true, 11, 12, 13, 14, {15}, 2s, 16, "a", "[]"}, nullptr);
   EXPECT_EQ(database->get("f/0000000000000007/1"), words({1, 2, 2, 0x646b3f25416dee02, 0xfcd0b7830b0030bf, 12, 3, 4}) +

@@ -31,6 +31,12 @@ TEST(EngineCommand, ReplicasShareCoresAndTakeGpusInTurn) {
   EXPECT_THAT(command_line(spec, 2), ContainsRegex("-t 2 .*--device G0"));
 }
 
+TEST(EngineCommand, OnlyFlagsThatAreKnownToChangeNoKvAreLeftOutOfTheIdentity) {
+  const std::vector<std::string> args{"--temp",  "0.7",  "--rope-scale", "2",         "--seed", "-1", "--top_k=4",
+                                      "--mlock", "-ctk", "q8_0",         "--unheard", "-5",     "-t", "8"};
+  EXPECT_THAT(without_harmless_flags(args), ElementsAre("--rope-scale", "2", "-ctk", "q8_0", "--unheard", "-5"));
+}
+
 TEST(EngineCommand, TheUsersChoicesWinAndWithoutSnapshotsOrTenantsTheRamCacheStays) {
   LaunchSpec spec{"e", "m.gguf", "", "logs", "m", 1, 2, 512, {"--threads", "5", "-dev", "none"}};
   EXPECT_THAT(command_line(spec, 0), testing::EndsWith("--threads 5 -dev none "));

@@ -37,10 +37,11 @@ TEST(HostProtocol, AFrontReadsWhatAHostTellsOfATurn) {
 }
 
 TEST(HostProtocol, AStepSurvivesAwkwardNames) {
-  const Step sent{Verb::write, keys, true, "a&b", 7, "x=y z", 9, "org/m?"};
+  const Step sent{Verb::write, keys, true, "a&b", 7, 8, "x=y z", 9, "org/m?"};
   const Step read = Step::read("write", head_with(sent.headers(), sent.target()));
   EXPECT_EQ(std::tie(read.verb, read.head_only, read.upload, read.offset, read.tenant, read.age_s, read.model_name),
             std::tie(sent.verb, sent.head_only, sent.upload, sent.offset, sent.tenant, sent.age_s, sent.model_name));
+  EXPECT_EQ(read.size, sent.size);
   EXPECT_EQ(read.keys.hex(), keys.hex());
   EXPECT_THROW(Step::read("steal", {}), Error);
   EXPECT_THROW(Step::read("read", head_with({}, "/?offset=-1")), Error);
@@ -53,8 +54,16 @@ TEST(HostProtocol, AnswersSurviveTheirText) {
   EXPECT_EQ(HostStatus::decode(status).encode(), status);
   const std::string listing = Listing{{{keys, "tenant"}}, true}.encode();
   EXPECT_EQ(Listing::decode(listing).encode(), listing);
-  const std::string receipt = Receipt{Receipt::State::wanted, "file"}.encode();
+  const std::string receipt = Receipt{Receipt::State::wanted, "file", {{1, 2}}}.encode();
   EXPECT_EQ(Receipt::decode(receipt).encode(), receipt);
+}
+
+TEST(HostProtocol, OnlyWhatAHostLacksIsCarriedInPiecesOfABoundedSize) {
+  constexpr std::uint64_t mib = 1 << 20;
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> pieces;
+  for (const Extent& piece : Receipt{.held = {{0, 10}, {20, mib - 20}}}.pieces(4 * mib))
+    pieces.emplace_back(piece.offset, piece.size);
+  EXPECT_EQ(pieces, (decltype(pieces){{10, 10}, {mib, 2 * mib}, {3 * mib, mib}}));
 }
 
 }  // namespace

@@ -346,7 +346,7 @@ class RoutedFleet {
   const FleetSpec& spec_;
   const Faults& faults_;
   Clock& clock_;
-  Catalog catalog_{UINT64_MAX / 2, std::chrono::years(1000)};
+  Catalog catalog_{std::chrono::years(1000)};
   Router router_;
   std::uint64_t dice_;
   std::vector<std::uint64_t> homes_;  // the worker that last served each conversation, as the index would tell

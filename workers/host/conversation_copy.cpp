@@ -17,7 +17,7 @@ decltype(auto) copy_fields(Codec&& codec, Copy& c) {
   auto& s = c.snapshot;
   return std::forward<Codec>(codec)(c.tenant, c.age_s, c.options, c.tools, c.messages, c.reply, c.token_count,
                                     c.generated, c.text_link, c.template_id, c.text, s.identity, s.tokens, s.position,
-                                    s.checkpoints, s.bytes, s.checksum, router::added_later);
+                                    s.checkpoints, s.bytes, s.unused, router::added_later, s.manifest);
 }
 
 }  // namespace

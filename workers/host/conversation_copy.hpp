@@ -8,7 +8,8 @@
 
 namespace warmline::workers::host {
 
-// What crosses between hosts, besides a snapshot's file. It holds no key, since each host hashes under its own secret.
+// What crosses between hosts, besides a snapshot's chunks. It holds no key, since each host hashes under its own
+// secret.
 struct ConversationCopy {
   // Nothing unless the bytes are one, of this format.
   static std::optional<ConversationCopy> decode(std::string_view bytes);
@@ -36,11 +37,12 @@ struct ConversationCopy {
     std::uint64_t position = 0;
     std::vector<std::size_t> checkpoints;
     std::uint64_t bytes = 0;
-    std::uint64_t checksum = 0;
+    std::uint64_t unused = 0;  // its place in the format
+    std::string manifest;      // encoded
   } snapshot;
 };
 
-// Of a snapshot's file, in one request.
+// Of a snapshot's chunks, in one request.
 inline constexpr std::size_t piece_bytes = std::size_t{2} << 20U;
 
 }  // namespace warmline::workers::host

@@ -12,7 +12,13 @@ namespace {
 constexpr std::uint64_t pieces_at_once = 4;  // so that both legs of the way are busy
 constexpr Seconds rate_poll{0.02};
 constexpr auto piece_timeout = std::chrono::seconds(20);
-constexpr auto step_timeout = std::chrono::minutes(2);  // a host may save a slot, or checksum a file
+constexpr auto step_timeout = std::chrono::minutes(2);  // a host may save a slot, or write one to its store
+
+std::uint64_t size_of(std::span<const Extent> pieces) {
+  std::uint64_t bytes = 0;
+  for (const Extent& piece : pieces) bytes += piece.size;
+  return bytes;
+}
 
 }  // namespace
 
@@ -51,19 +57,20 @@ bool Handover::purge(const router::Selection& selection) const {
 
 Arrival Handover::give(const std::shared_ptr<const Engine>& target, const Move& move, Bandwidth& bandwidth) const {
   auto copy = ConversationCopy::decode(ask({Verb::export_copy, move.keys, move.head_only}));
-  if (!copy || (!move.tenant.empty() && move.tenant != copy->tenant)) throw declined("its host gave no fit copy of it");
-  // Until both speeds have been seen, a file is taken to be quicker.
-  const auto rate = static_cast<double>(host_->services.settings->handover.rate);
-  const double carry_s =
-      static_cast<double>(copy->snapshot.bytes) * std::max(bandwidth.seconds_per_byte.load(), 1 / rate);
-  const double prefill_s = static_cast<double>(copy->snapshot.position) * move.prefill_seconds_per_token;
-  if (prefill_s > 0 && carry_s >= prefill_s) copy->snapshot = {};
+  if (!copy || copy->snapshot.bytes > largest_file || (!move.tenant.empty() && move.tenant != copy->tenant))
+    throw declined("its host gave no fit copy of it");
 
   const Handover receiver(target, cancelled_);
   Receipt receipt = Receipt::decode(receiver.ask({Verb::import_copy, move.keys, move.head_only}, copy->encode()));
   if (receipt.snapshot == Receipt::State::wanted) {
+    const std::vector<Extent> pieces = receipt.pieces(copy->snapshot.bytes);
+    // Until both speeds have been seen, carrying is taken to be quicker.
+    const auto rate = static_cast<double>(host_->services.settings->handover.rate);
+    const double carry_s = static_cast<double>(size_of(pieces)) * std::max(bandwidth.seconds_per_byte.load(), 1 / rate);
+    const double prefill_s = static_cast<double>(copy->snapshot.position) * move.prefill_seconds_per_token;
     try {
-      carry_file(receiver, {.keys = move.keys, .upload = receipt.upload}, copy->snapshot.bytes, bandwidth);
+      if (prefill_s == 0 || carry_s < prefill_s)
+        carry(receiver, {.keys = move.keys, .upload = receipt.upload}, pieces, bandwidth);
     } catch (const Error& error) {
       log::warn("a snapshot did not get from {} to {}: {}", host_->endpoint->name, target->endpoint->name,
                 error.what());
@@ -75,13 +82,16 @@ Arrival Handover::give(const std::shared_ptr<const Engine>& target, const Move& 
   return receipt.snapshot == Receipt::State::held ? Arrival::snapshot : Arrival::transcript;
 }
 
-void Handover::carry_file(const Handover& target, const Step& step, std::uint64_t bytes, Bandwidth& bandwidth) const {
+void Handover::carry(const Handover& target, const Step& step, std::span<const Extent> pieces,
+                     Bandwidth& bandwidth) const {
   const Services& services = host_->services;
-  std::atomic<std::uint64_t> next = 0;
+  std::atomic<std::size_t> next = 0;
   const auto carry_pieces = [&] {
-    const ScopeExit stop_others([&] { next = bytes; });
-    for (Step own = step; (own.offset = next.fetch_add(piece_bytes)) < bytes;) {
-      keep_to_rate(std::min<std::uint64_t>(piece_bytes, bytes - own.offset), bandwidth);
+    const ScopeExit stop_others([&] { next = pieces.size(); });
+    for (std::size_t i = next++; i < pieces.size(); i = next++) {
+      Step own = step;
+      std::tie(own.offset, own.size) = std::pair(pieces[i].offset, pieces[i].size);
+      keep_to_rate(own.size, bandwidth);
       own.verb = Verb::read;
       const std::string piece = ask(own);
       own.verb = Verb::write;
@@ -91,8 +101,9 @@ void Handover::carry_file(const Handover& target, const Step& step, std::uint64_
     }
   };
   const Stopwatch watch;
-  run_together(services.pool, std::min<std::uint64_t>(pieces_at_once, (bytes / piece_bytes) + 1), carry_pieces);
-  if (bytes >= piece_bytes) bandwidth.seconds_per_byte = watch.seconds() / static_cast<double>(bytes);
+  run_together(services.pool, std::clamp<std::size_t>(pieces.size(), 1, pieces_at_once), carry_pieces);
+  if (const std::uint64_t bytes = size_of(pieces); bytes >= piece_bytes)
+    bandwidth.seconds_per_byte = watch.seconds() / static_cast<double>(bytes);
 }
 
 void Handover::keep_to_rate(std::uint64_t bytes, Bandwidth& bandwidth) const {

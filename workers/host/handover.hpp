@@ -45,7 +45,7 @@ class Handover {
 
  private:
   [[nodiscard]] std::string ask(Step step, std::string_view body = {}) const;
-  void carry_file(const Handover& target, const Step& step, std::uint64_t bytes, Bandwidth& bandwidth) const;
+  void carry(const Handover& target, const Step& step, std::span<const Extent> pieces, Bandwidth& bandwidth) const;
   void keep_to_rate(std::uint64_t bytes, Bandwidth& bandwidth) const;
 
   std::shared_ptr<const Engine> host_;

@@ -8,6 +8,7 @@
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/calls/http_client.hpp"
+#include "workers/host/conversation_copy.hpp"
 
 namespace warmline::workers::host {
 namespace {
@@ -144,6 +145,7 @@ Step Step::read(std::string_view verb, const http::Head& head) {
     if (parameter.name == "head") step.head_only = true;
     if (parameter.name == "upload") step.upload = parameter.value.value_or("");
     if (parameter.name == "offset") step.offset = number();
+    if (parameter.name == "size") step.size = number();
     if (parameter.name == "tenant") step.tenant = parameter.value;
     if (parameter.name == "age") step.age_s = number();
   }
@@ -155,6 +157,7 @@ std::string Step::target() const {
                                  config::percent_encoded(model_name));
   if (head_only) text += "&head=1";
   if (!upload.empty()) text += fmt::format("&upload={}&offset={}", config::percent_encoded(upload), offset);
+  if (size > 0) text += fmt::format("&size={}", size);
   if (tenant) text += "&tenant=" + config::percent_encoded(*tenant);
   if (age_s) text += fmt::format("&age={}", *age_s);
   return text;
@@ -179,13 +182,34 @@ std::string Listing::encode() const {
 
 Receipt Receipt::decode(std::string text) {
   const json::Document all(std::move(text));
-  return {named<State>(receipt_names, all["snapshot"].escaped()).value_or(State::unfit), all["upload"].text()};
+  Receipt receipt{named<State>(receipt_names, all["snapshot"].escaped()).value_or(State::unfit), all["upload"].text()};
+  for (const json::Value part : all["held"])
+    receipt.held.push_back({part["offset"].count().value_or(0), part["size"].count().value_or(0)});
+  return receipt;
+}
+
+std::vector<Extent> Receipt::pieces(std::uint64_t bytes) const {
+  std::vector<Extent> left;
+  std::uint64_t at = 0;
+  const auto carry_until = [&](std::uint64_t end) {
+    for (; at < std::min(end, bytes); at += left.back().size)
+      left.push_back({at, std::min<std::uint64_t>(piece_bytes, std::min(end, bytes) - at)});
+  };
+  for (const Extent& part : held) {
+    carry_until(part.offset);
+    at = std::max(at, part.offset + part.size);
+  }
+  carry_until(bytes);
+  return left;
 }
 
 std::string Receipt::encode() const {
   json::Object out;
   out.text("snapshot", receipt_names.at(static_cast<std::size_t>(snapshot)));
-  return (upload.empty() ? out : out.text("upload", upload)).str();
+  if (upload.empty()) return out.str();
+  json::Array parts;
+  for (const Extent& part : held) parts.add(json::Object().number("offset", part.offset).number("size", part.size));
+  return out.text("upload", upload).raw("held", parts.str()).str();
 }
 
 bool is_purged_whole(std::string answer) {

@@ -93,7 +93,8 @@ struct Step {
   FrontKeys keys;
   bool head_only = false;              // just the system prompt and tools
   std::string upload;                  // to write or finish
-  std::uint64_t offset = 0;            // to read or write at
+  std::uint64_t offset = 0;            // to read or write at, in the snapshot's blocks laid end to end
+  std::uint64_t size = 0;              // to read
   std::optional<std::string> tenant;   // to purge
   std::optional<std::uint64_t> age_s;  // the least of what is purged
   std::string model_name;
@@ -113,6 +114,11 @@ struct Listing {
   bool has_turns = false;  // under way, on a host that is shutting down
 };
 
+struct Extent {
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
 // The answer to `import_copy` and `finish`.
 struct Receipt {
   enum class State : std::uint8_t { unfit, held, arriving, wanted };
@@ -120,8 +126,12 @@ struct Receipt {
   static Receipt decode(std::string text);
   [[nodiscard]] std::string encode() const;
 
+  // The pieces that are left to carry, of a snapshot of this size.
+  [[nodiscard]] std::vector<Extent> pieces(std::uint64_t bytes) const;
+
   State snapshot = State::unfit;
-  std::string upload;  // where one that is wanted goes
+  std::string upload;        // where one that is wanted goes
+  std::vector<Extent> held;  // of one that is wanted: the parts that the host has already, in order
 };
 
 // Whether the answer to `purge`, which is the admin API's, says that nothing is left.

@@ -41,6 +41,33 @@ constexpr auto refusals = std::to_array<Refusal>({
      "it lets the engine run commands or reach other hosts for a caller"},
 });
 
+// These change neither the KV nor its format, except in how it is rounded. A flag that is not listed may.
+constexpr std::string_view harmless_flags =
+    // Sampling and output
+    "--samplers -s --seed --sampler-seq --sampling-seq --ignore-eos --temp --temperature --top-k --top-p --min-p "
+    "--top-nsigma --top-n-sigma --xtc-probability --xtc-threshold --typical --typical-p --repeat-last-n "
+    "--repeat-penalty --presence-penalty --frequency-penalty --dry-multiplier --dry-base --dry-allowed-length "
+    "--dry-penalty-last-n --dry-sequence-breaker --adaptive-target --adaptive-decay --dynatemp-range --dynatemp-exp "
+    "--mirostat --mirostat-lr --mirostat-ent -l --logit-bias --grammar --grammar-file -j --json-schema -jf "
+    "--json-schema-file -bs --backend-sampling -n --predict --n-predict -r --reverse-prompt --reasoning-format -rea "
+    "--reasoning --reasoning-effort --reasoning-budget --reasoning-budget-message --chat-template-kwargs --jinja "
+    // Threads, batches and devices
+    "-t --threads -tb --threads-batch --threads-http -C --cpu-mask -Cr --cpu-range --cpu-strict --prio --poll -Cb "
+    "--cpu-mask-batch -Crb --cpu-range-batch --cpu-strict-batch --prio-batch --poll-batch --numa -b --batch-size -ub "
+    "--ubatch-size -cb --cont-batching -ngl --gpu-layers --n-gpu-layers -dev --device -sm --split-mode -ts "
+    "--tensor-split -mg --main-gpu -ot --override-tensor -cmoe --cpu-moe -ncmoe --n-cpu-moe -ncffn --n-cpu-ffn -fit "
+    "--fit -fitt --fit-target -fitc --fit-ctx -kvo --kv-offload -nkvo --no-kv-offload --op-offload --no-op-offload "
+    "--mlock --mmap --no-mmap -lm --load-mode --warmup --no-warmup --mmproj-offload --no-mmproj-offload "
+    // What is compared in another way
+    "-m --model -hf -hfr --hf-repo -hff --hf-file -c --ctx-size -np --parallel -kvu --kv-unified -no-kvu "
+    "--no-kv-unified --models-dir --models-preset --models-max "
+    // Serving and logging
+    "--host --port --api-key --api-key-file -hft --hf-token -a --alias --tags -to --timeout --metrics --props --slots "
+    "--slot-save-path -cram --cache-ram --cache-idle-slots --no-cache-idle-slots -ctxcp --ctx-checkpoints "
+    "--swa-checkpoints -cms --checkpoint-min-step -sps --slot-prompt-similarity --no-webui --no-ui --offline --perf "
+    "--no-perf -v --verbose -lv --verbosity --log-verbosity --log-disable --log-file --log-colors --log-prefix "
+    "--log-timestamps";
+
 // Such as --gpt-oss-20b-default.
 constexpr Refusal preset{"", "it is a preset, which picks its own model, port and context"};
 
@@ -89,6 +116,17 @@ std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::
     if (args[at].starts_with('-') && is_among(flag_of(args[at]), flags)) return at;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> without_harmless_flags(std::span<const std::string> args) {
+  static const RE2 flag("--?[a-zA-Z].*", RE2::Latin1);  // and no negative number
+  std::vector<std::string> kept;
+  bool is_harmless = false;
+  for (const std::string& arg : args) {
+    if (RE2::FullMatch(arg, flag)) is_harmless = is_among(flag_of(arg), harmless_flags);
+    if (!is_harmless) kept.push_back(arg);
+  }
+  return kept;
 }
 
 void check_engine_args(const std::vector<std::string>& args) {

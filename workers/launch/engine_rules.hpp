@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,5 +19,8 @@ void check_engine_config(std::string_view ini, std::string_view path);
 
 // These entries without the ones that would set arguments, and with the user's own config file out of sight.
 [[nodiscard]] std::vector<std::string> without_engine_settings(std::vector<std::string> environment);
+
+// Leaves out the flags that are known to change no KV, with their values.
+[[nodiscard]] std::vector<std::string> without_harmless_flags(std::span<const std::string> args);
 
 }  // namespace warmline::workers

@@ -32,6 +32,7 @@ class GgufReader {
     for (std::uint64_t i = 0; i < tensors; ++i) {
       const std::string name = string();
       header_.has_classifier = header_.has_classifier || name == "cls.weight" || name == "cls.output.weight";
+      header_.has_long_rope = header_.has_long_rope || name.ends_with("rope_factors_long.weight");
       skip((8 * count(4, most_dimensions)) + 4 + 8);
     }
     return std::move(header_);

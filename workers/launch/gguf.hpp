@@ -13,6 +13,7 @@ struct GgufHeader {
   std::map<std::string, std::string> texts;
   std::map<std::string, std::vector<std::uint64_t>> numbers;  // integers and flags; a single one is a list of one
   bool has_classifier = false;
+  bool has_long_rope = false;  // a second set of factors, for contexts past the original one
 
   [[nodiscard]] std::string text(const std::string& key) const;
   // Of a key that follows the architecture's name, such as "block_count". Empty if it is missing.

@@ -119,22 +119,14 @@ fs::path find_engine(const fs::path& configured) {
 std::string launch_identity(const LaunchSpec& spec) { return identity_by(spec, stamp); }
 
 Weights launched_weights(const LaunchSpec& spec) {
-  Weights weights{.local_settings = fmt::format("{}{}x{} {}", stamp(spec.binary), spec.slots, spec.context,
-                                                fmt::join(spec.env, "\n"))};
+  Weights weights{.local_settings = fmt::format("{}{}", stamp(spec.binary), fmt::join(spec.env, "\n")),
+                  .has_all_flags = true};
   for (const std::string& part : parts_of(spec.model)) {
     const std::optional<StampedFile> file = StampedFile::of(part);
     if (!file) return {};
     weights.files.push_back(*file);
   }
-  for (std::size_t i = 0; i < spec.args.size(); ++i) {
-    if (is_output(spec.args, i)) continue;
-    for (const std::string& item : split(spec.args[i], ',')) {
-      std::optional<StampedFile> file = StampedFile::of(item);
-      if (!file) file = StampedFile::of(item.substr(0, item.rfind(':')));
-      weights.settings += (file ? "FILE" + item.substr(file->path.native().size()) : item) + "\n";
-      if (file) weights.files.push_back(std::move(*file));
-    }
-  }
+  weights.add_flags(spec.args, [](std::string_view name) { return fs::path(name); });
   return weights;
 }
 

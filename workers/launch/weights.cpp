@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
+#include <sstream>
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/files.hpp"
+#include "workers/launch/engine_rules.hpp"
 #include "workers/launch/listener.hpp"
 #include "workers/launch/model_file.hpp"
 
@@ -18,14 +21,6 @@ namespace fs = std::filesystem;
 
 // Processes and files get their times from clocks that tick at 100 Hz or faster.
 constexpr Seconds clock_tolerance{0.02};
-
-std::vector<std::string> values_of(const Listener& engine, std::initializer_list<std::string_view> flags) {
-  std::vector<std::string> values;
-  for (std::size_t i = 1; i < engine.command.size(); ++i) {
-    if (std::ranges::count(flags, engine.command[i - 1]) > 0) values.push_back(engine.command[i]);
-  }
-  return values;
-}
 
 }  // namespace
 
@@ -50,6 +45,31 @@ bool StampedFile::is_unchanged() const {
   return now && now->stamp == stamp;
 }
 
+// Files are named as "a.gguf", "a.gguf,b.gguf" or "a.gguf:0.5".
+void Weights::add_flags(std::span<const std::string> args, const std::function<fs::path(std::string_view)>& find) {
+  for (const std::string& arg : without_harmless_flags(args)) {
+    std::istringstream items(arg);
+    for (std::string item; std::getline(items, item, ',');) {
+      std::optional<StampedFile> file = StampedFile::of(find(item));
+      const std::size_t end = file ? item.size() : std::min(item.rfind(':'), item.size());
+      if (!file) file = StampedFile::of(find(item.substr(0, end)));
+      settings += (file ? "FILE" + item.substr(end) : item) + "\n";
+      if (file) files.push_back(std::move(*file));
+    }
+  }
+}
+
+bool uses_long_rope(const Weights& weights, std::size_t context) {
+  if (weights.files.empty()) return false;
+  try {
+    std::ifstream file(weights.files.front().path, std::ios::binary);
+    const GgufHeader header = read_gguf(file);
+    return header.has_long_rope && context > header.own_number("rope.scaling.original_context_length");
+  } catch (const std::runtime_error&) {
+    return false;
+  }
+}
+
 Weights attached_weights(const Attached& attached) {
   if (attached.local_port == 0 && attached.model_file.empty()) return {};
   std::optional<Listener> engine = attached.model_file.empty() ? find_listener(attached.local_port) : std::nullopt;
@@ -59,21 +79,22 @@ Weights attached_weights(const Attached& attached) {
       parts_of(attached.model_file.empty() ? attached.model : fs::absolute(attached.model_file).string());
   names.insert(names.end(), attached.adapters.begin(), attached.adapters.end());
   Weights weights;
-  if (engine) {
-    // An override changes the KV cache in ways that a short prompt may not show.
-    weights.settings = fmt::to_string(fmt::join(values_of(*engine, {"--override-kv", "--override_kv"}), "\n"));
-    const std::vector<std::string> projectors = values_of(*engine, {"--mmproj", "-mm"});
-    names.insert(names.end(), projectors.begin(), projectors.end());
-    weights.has_projector = !projectors.empty();
-  }
-  for (const fs::path name : names) {
-    if (!engine && name.is_relative()) return {};
-    const std::optional<StampedFile> file = StampedFile::of(engine ? engine->sees(name) : name);
-    // A running engine keeps the weights of a file that has been replaced. A router's children start later than it.
-    if (!file || (engine && !attached.is_router && file->changed > engine->started + clock_tolerance)) return {};
+  const auto find = [&](std::string_view name) { return engine ? engine->sees(name) : fs::path(name); };
+  for (const std::string& name : names) {
+    const std::optional<StampedFile> file = StampedFile::of(find(name));
+    if (!file || (!engine && fs::path(name).is_relative())) return {};
     weights.files.push_back(*file);
   }
-  return weights;
+  if (!engine) return weights;
+  weights.add_flags(std::span(engine->command).subspan(std::min<std::size_t>(1, engine->command.size())), find);
+  weights.has_projector = find_flag(engine->command, "--mmproj -mm").has_value();
+  // A router gives its children flags of their own, and starts them later.
+  if (attached.is_router) return weights;
+  const std::string variables = read_file(engine->folder / "environ");
+  weights.has_all_flags = !variables.empty() && variables.find("LLAMA_ARG_") == std::string::npos;
+  // A running engine keeps the weights of a file that has been replaced.
+  const auto is_newer = [&](const StampedFile& file) { return file.changed > engine->started + clock_tolerance; };
+  return std::ranges::any_of(weights.files, is_newer) ? Weights() : weights;
 }
 
 }  // namespace warmline::workers

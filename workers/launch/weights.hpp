@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,7 +30,15 @@ struct Weights {
   std::string settings;            // without paths, so that they are equal on another host
   std::string local_settings;      // that another host's engine need not share to restore a snapshot
   bool has_projector = false;      // among the files
+  bool has_all_flags = false;      // that the engine was given
+
+  // Takes in those of an engine's arguments that may change its KV, and the files that they name. `find` gives the
+  // path at which this process sees a file.
+  void add_flags(std::span<const std::string> args, const std::function<std::filesystem::path(std::string_view)>& find);
 };
+
+// Such a model rotates its keys otherwise once its context is larger than the one that it was first trained for.
+[[nodiscard]] bool uses_long_rope(const Weights& weights, std::size_t context);
 
 // What is known of an engine that warmline did not give its files.
 struct Attached {

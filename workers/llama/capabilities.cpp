@@ -71,6 +71,9 @@ std::string SlotProfile::serialize() const {
       .flag("rewinds_freely", rewinds_freely)
       .flag("exposes_text", exposes_text)
       .flag("sees_folder", sees_folder)
+      .flag("sees_memory", sees_memory)
+      .flag("is_other_user", is_other_user)
+      .text("format", format)
       .text("fingerprint", fingerprint)
       .flag("reads_carrier", reads_carrier)
       .flag("keeps_idle_slots", keeps_idle_slots)
@@ -94,6 +97,9 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
       .rewinds_freely = stored["rewinds_freely"].is_true(),
       .exposes_text = stored["exposes_text"].is_true(),
       .sees_folder = stored["sees_folder"].is_true(),
+      .sees_memory = stored["sees_memory"].is_true(),
+      .is_other_user = stored["is_other_user"].is_true(),
+      .format = stored["format"].text(),
       .fingerprint = stored["fingerprint"].text(),
       .reads_carrier = stored["reads_carrier"].raw() != "false",
       .keeps_idle_slots = stored["keeps_idle_slots"].raw() != "false",

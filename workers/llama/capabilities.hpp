@@ -9,6 +9,7 @@
 #include "transcript/keys/option_rules.hpp"
 #include "transcript/splice.hpp"
 #include "workers/snapshots/identities.hpp"
+#include "workers/snapshots/manager.hpp"
 
 namespace warmline::workers::llama {
 
@@ -41,6 +42,9 @@ struct SlotProfile {
   bool rewinds_freely = false;
   bool exposes_text = false;
   bool sees_folder = false;
+  bool sees_memory = false;  // it can follow a link from that folder to a file in memory
+  bool is_other_user = false;
+  std::string format;            // of its slot files
   bool fails_to_save = false;    // for now, perhaps; a profile with this is not stored
   std::string fingerprint;       // logprobs on a fixed prompt; empty if the engine gave none
   bool reads_carrier = true;     // the special tokens in a message's text stay special
@@ -76,6 +80,10 @@ struct Capabilities {
   TemplateProfile chat;
   SlotProfile slot;
 
+  [[nodiscard]] SnapshotManager::Reach reach() const {
+    return {slot.sees_memory ? Place::memory : Place::disk,
+            slot.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints, slot.is_other_user};
+  }
   [[nodiscard]] bool splices(bool with_tools) const {
     return slot.exposes_text && slot.reads_carrier && chat.splices_answers && (chat.splices_calls || !with_tools);
   }

@@ -7,7 +7,6 @@
 
 #include "base/clock.hpp"
 #include "base/random_hex.hpp"
-#include "base/scope_exit.hpp"
 #include "config/percent.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/dialects/chat_writer.hpp"
@@ -20,6 +19,7 @@
 #include "workers/llama/slot_probe.hpp"
 #include "workers/llama/slot_runner.hpp"
 #include "workers/llama/template_probe.hpp"
+#include "workers/snapshots/fingerprint.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -59,14 +59,18 @@ std::string find_child(const Services& services, Endpoint& endpoint) {
 // What takes a slot is stored, so that a restart of warmline evicts no conversation.
 void learn_slots(Capabilities& can, const Services& services, const Endpoint& endpoint, const Client& client,
                  const std::string& instance, const std::string& launch, const Tokens& sample) {
-  const SnapshotFiles* files = services.snapshots.files();
-  const std::string folder = files == nullptr ? "" : services.settings->snapshots.dir.string();
-  can.slot = SlotProfile::parse(services.store.probe(endpoint.id));
+  Staging* staging = services.snapshots.staging();
+  const std::string folder = staging == nullptr ? "" : services.settings->snapshots.dir.string();
+  const SlotProfile stored = can.slot = SlotProfile::parse(services.store.probe(endpoint.id));
   // A profile without the RAM cache may also stem from a save that failed.
-  const bool doubtful = can.slot.ram_cache == RamCache::unknown && files != nullptr && !can.slot.sees_folder;
-  can.is_known = !instance.empty() && can.slot.instance == instance && can.slot.folder == folder && !doubtful;
-  if (can.is_known || (!launch.empty() && can.slot.launch == launch)) return;
-  can.slot = probe_slots(client, can, sample, files, services.for_probe());
+  const bool doubtful = stored.ram_cache == RamCache::unknown && staging != nullptr && !stored.sees_folder;
+  const bool is_complete = !stored.sees_folder || !stored.format.empty();
+  can.loaded.is_known = !instance.empty() && stored.instance == instance;
+  can.is_known = can.loaded.is_known && stored.folder == folder && !doubtful && is_complete;
+  if (can.is_known || (!launch.empty() && stored.launch == launch)) return;
+  can.slot = probe_slots(client, can, sample, staging, services.for_probe());
+  // Other requests in its batch change a GPU's logprobs a little.
+  if (can.loaded.is_known && !stored.fingerprint.empty()) can.slot.fingerprint = stored.fingerprint;
   can.slot.instance = instance;
   can.slot.launch = launch;
   can.slot.folder = folder;
@@ -107,8 +111,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   const json::Document models = client.get(models_route, options);
   const json::Value meta =
       (can.child.empty() ? models["data"].first() : listed_model(models["data"], can.child))["meta"];
-  const std::string launch =
-      process.probe_key.empty() ? "" : short_hash(process.probe_key + props["build_info"].text());
+  const Staging* staging = services.snapshots.staging();
+  const std::string setting = fmt::format("{} {}", props["build_info"].text(), staging ? staging->max_memory() : 0);
+  const std::string launch = process.probe_key.empty() ? "" : short_hash(process.probe_key + setting);
   const Tokens sample = client.tokenize(probe_text, true, options);
 
   can.slots = props["total_slots"].count().value_or(1);
@@ -130,22 +135,30 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
       (launched.supervisor || !instance.empty())) {
     std::string adapters;
     if_declined([&] { adapters = client.get("/lora-adapters", options).root().raw(); });
+    const std::string told =
+        fmt::format("{} {} {} {}", can.chat.id, props["build_info"].text(), meta["n_params"].raw(), meta["size"].raw());
+    const Weights weights =
+        process.weights ? *process.weights : weights_of(*endpoint, props.root(), adapters, !can.child.empty());
     can.loaded = {.worker = endpoint->id,
                   .process = instance.empty() ? random_hex(16) : instance,
-                  .is_known = can.is_known,
-                  .behaviour = short_hash(fmt::format("{} {} {} {} {} {}", slot.fingerprint, can.chat.id,
-                                                      props["build_info"].text(), meta["n_params"].raw(),
-                                                      meta["size"].raw(), adapters)),
-                  .launch = process.identity,
-                  .weights = process.weights ? *process.weights
-                                             : weights_of(*endpoint, props.root(), adapters, !can.child.empty())};
+                  .is_known = can.loaded.is_known,
+                  .behaviour = short_hash(
+                      fmt::format("{} {} {} {}", told, adapters, slot.format, uses_long_rope(weights, can.context))),
+                  .first_identity = Digest(services.hasher)
+                                        .add(short_hash(fmt::format("{} {} {}", slot.fingerprint, told, adapters)))
+                                        .add(process.identity)
+                                        .key(),
+                  .weights = weights};
     if (!process.weights) services.identities.check_unchanged(can.loaded);
+    can.loaded.fingerprint = services.identities.first_alike(can.loaded, "text", slot.fingerprint);
+    if (!slot.sight.empty()) can.slot.sight = services.identities.first_alike(can.loaded, "image", slot.sight);
     // The keys of states with images have the sight, which alone would not tell two projectors apart.
     if (!process.weights && !can.loaded.weights.has_projector && !slot.sight.empty())
       can.slot.sight += can.loaded.process;
     can.portable_identity = services.identities.portable(can.loaded);
     can.identity = services.identities.identity(can.loaded, if_ready(can.portable_identity).value_or(""));
-    services.snapshots.expect(*endpoint->model, can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints});
+    services.snapshots.store()->set_rules(endpoint->model->config.name, endpoint->model->rules);
+    services.snapshots.expect(can.identity, {slot.state_bytes, slot.token_bytes, can.checkpoints}, can.reach());
   }
 
   Profile profile{.engine = std::string(name),
@@ -216,7 +229,7 @@ Constraints LlamaEngine::constraints() const {
 std::string LlamaEngine::shortcomings() const {
   if (profile().kind.empty() && endpoint->launched.supervisor) return {};  // an embedder has nothing to keep
   const bool wants_live = endpoint->model->tuning->continuation == config::Continuation::live;
-  return describe_shortcomings(can, constraints(), wants_live, services.snapshots.files() != nullptr);
+  return describe_shortcomings(can, constraints(), wants_live, services.snapshots.store() != nullptr);
 }
 
 void LlamaEngine::start() {
@@ -271,30 +284,37 @@ Status LlamaEngine::check() {
   return has_older_identity() || (can.slot.fails_to_save && can_save_by_now()) ? Status::outdated : Status::serving;
 }
 
-std::optional<std::string> LlamaEngine::portable_identity() const { return if_ready(can.portable_identity); }
+std::optional<std::string> LlamaEngine::portable_identity() const {
+  const std::optional<std::string> digest = if_ready(can.portable_identity);
+  return digest && !digest->empty() ? *digest + " " + can.slot.fingerprint : digest;
+}
+
+bool LlamaEngine::restores(std::string_view portable, std::size_t tokens) const {
+  const std::string digest = if_ready(can.portable_identity).value_or("");
+  return !digest.empty() && tokens <= can.context && portable.starts_with(digest + " ") &&
+         are_alike(portable.substr(digest.size() + 1), can.slot.fingerprint, can.loaded.tolerance());
+}
 
 // Once its files are hashed, they may prove to be copies of files that have snapshots already.
 bool LlamaEngine::has_older_identity() const {
-  const std::string portable = portable_identity().value_or("");
+  const std::string portable = if_ready(can.portable_identity).value_or("");
   return !portable.empty() && services.identities.identity(can.loaded, portable) != can.identity;
 }
 
 // A probe overwrites slots, so it is repeated only once a save has worked.
 bool LlamaEngine::can_save_by_now() {
-  const SnapshotFiles& files = *services.snapshots.files();
-  if (can_save_ || unix_now() < next_save_trial_ || files.free_bytes() < SnapshotManager::disk_reserve)
-    return can_save_;
+  const SnapshotFiles& files = services.snapshots.store()->files;
+  if (can_save_ || unix_now() < next_save_trial_ || files.free_bytes() < SnapshotStore::disk_reserve) return can_save_;
   next_save_trial_ = unix_now() + save_trial_interval_;
   save_trial_interval_ = std::min(2 * save_trial_interval_, longest_save_trial_interval);
-  const std::string name = files.staging_name();
-  const ScopeExit removal([&] { files.remove(name); });
   const router::WorkerState worker = endpoint->scheduler->worker(endpoint->index);
   if (is_contested() || worker.load() > 0) return false;
   const auto save = [&](const std::string& file) {
     return client.save(worker.tally.spare, file, std::nullopt, services.for_probe());
   };
   try {
-    can_save_ = !if_declined([&] { services.snapshots.write_privately(name, save); });
+    can_save_ =
+        !if_declined([&] { services.snapshots.write_privately(*services.snapshots.staging()->on_disk(0), save); });
   } catch (const std::system_error&) {
     return false;  // the folder still takes no file
   }

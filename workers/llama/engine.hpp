@@ -21,6 +21,7 @@ class LlamaEngine final : public Engine {
   void start() override;
   [[nodiscard]] Status check() override;
   [[nodiscard]] std::optional<std::string> portable_identity() const override;
+  [[nodiscard]] bool restores(std::string_view portable, std::size_t tokens) const override;
   [[nodiscard]] bool is_contested() const override { return contention.is_contested(); }
 
   [[nodiscard]] std::optional<Submission> describe(const Submission& estimated, std::size_t max_tokens,

@@ -250,7 +250,8 @@ class LlamaSession final : public Session {
       if (restored || engine_->failed_rewinds > tolerated_failed_rewinds) lease->distrust_rewind(restored.has_value());
     } else if (restored) {
       engine_->services.pool.post([engine = engine_, snapshot = *restored] {
-        engine->services.snapshots.set_aside(snapshot, "worker " + engine->endpoint->name + " did not resume from it");
+        engine->services.snapshots.store()->set_aside(snapshot,
+                                                      "worker " + engine->endpoint->name + " did not resume from it");
       });
     } else if (rules_.rewinds_freely || verdict.source != router::Source::live) {
       // Some builds take a hybrid model back to a checkpoint for no reason, but not far.

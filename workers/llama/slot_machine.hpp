@@ -36,7 +36,7 @@ struct SlotAction {
     prefill,    // the first `count` of `tokens`, and nothing else
     save,       // the slot, which holds the first `count` of `tokens`, or else of the frontier's
     announce,   // the old frontier is dealt with, and the slot is the new user's, who may cancel from here on
-    verify,     // the plan's snapshot
+    verify,     // the plan's snapshot, whose file is then ready
     scrub,
     restore,
   };

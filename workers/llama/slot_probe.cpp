@@ -5,10 +5,11 @@
 #include <random>
 
 #include <fmt/format.h>
+#include <sys/stat.h>
 
-#include "base/scope_exit.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/llama/media.hpp"
+#include "workers/snapshots/slot_file.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -20,9 +21,9 @@ constexpr std::size_t shared_tokens = 4;
 
 class SlotProbe {
  public:
-  SlotProbe(const Client& engine, const Capabilities& known, const Tokens& sample, const SnapshotFiles* files,
+  SlotProbe(const Client& engine, const Capabilities& known, const Tokens& sample, Staging* staging,
             const CallOptions& options)
-      : engine_(engine), known_(known), sample_(sample), files_(files), options_(options) {}
+      : engine_(engine), known_(known), sample_(sample), staging_(staging), options_(options) {}
 
   // Some engines decline some steps: an embedding server, or one without --slot-save-path.
   SlotProfile run() {
@@ -35,7 +36,7 @@ class SlotProbe {
     if_declined([&] { found.keeps_idle_slots = known_.slots < 2 || keeps_idle_slots(); });
     if_declined([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
     if_declined([&] { found.mixes_adapters = found.ram_cache != RamCache::none && mixes_adapters(); });
-    const auto refusal = files_ == nullptr ? std::nullopt : if_declined([&] { measure_files(found); });
+    const auto refusal = staging_ == nullptr ? std::nullopt : if_declined([&] { measure_files(found); });
     found.fails_to_save = refusal && refusal->status() != 501 && !found.fingerprint.empty();
     found.sees_folder = found.sees_folder && !refusal;
     if (known_.reads_images) if_declined([&] { found.sight = sight(); });
@@ -99,8 +100,8 @@ class SlotProbe {
 
   [[nodiscard]] bool restores_checkpoints() {
     Tokens tokens = start_trial();
-    const std::string name = files_->staging_name();
-    const ScopeExit removal([&] { files_->remove(name); });
+    const SharedFile file = staging_->on_disk(0);
+    const std::string name = file->name();
     engine_.save(slot_.index, name, tokens.size(), options_);
     engine_.scrub(slot_, options_);
     engine_.restore(slot_.index, name, tokens.size(), options_);
@@ -192,16 +193,31 @@ class SlotProbe {
 
   // Prompts this short have no checkpoints, so two files give the size of a state and of a token.
   void measure_files(SlotProfile& found) const {
-    const auto size_with = [&](std::size_t tokens) {
-      const std::string name = files_->staging_name();
+    const auto save = [&](const StagedFile& file, std::size_t tokens) {
       engine_.prefill_afresh(slot_, Tokens(tokens, Client::scrub_token), options_);
-      const ScopeExit removal([&] { files_->remove(name); });
-      const std::uint64_t bytes = engine_.save(slot_.index, name, tokens, options_).bytes;
-      found.sees_folder = files_->exists(name);
-      return bytes;
+      return engine_.save(slot_.index, file.name(), tokens, options_).bytes;
     };
-    found.state_bytes = size_with(1);
-    if (found.sees_folder) found.token_bytes = std::max(size_with(2), found.state_bytes) - found.state_bytes;
+    const SharedFile file = staging_->on_disk(0);
+    found.state_bytes = save(*file, 1);
+    found.sees_folder = plain_size(file->path()) == found.state_bytes && read_file_of_engine(*file, found);
+    if (!found.sees_folder) return;
+    found.token_bytes = std::max(save(*staging_->on_disk(0), 2), found.state_bytes) - found.state_bytes;
+    if (const SharedFile in_memory = staging_->max_memory() > 0 ? staging_->in_memory(0) : nullptr)
+      if_declined([&] { found.sees_memory = save(*in_memory, 1) > 0 && plain_size(in_memory->path()); });
+  }
+
+  static bool read_file_of_engine(const StagedFile& file, SlotProfile& found) {
+    try {
+      const Descriptor fd = open_plain(file.path(), O_RDONLY);
+      struct stat status{};
+      found.is_other_user = ::fstat(fd.get(), &status) == 0 && status.st_uid != ::geteuid() && status.st_uid != 0;
+      // An unknown layout shows its types and its number of slots at least in its size.
+      const std::string format = read_slot_file(found.state_bytes, std::bind_front(read_at, std::cref(fd))).format;
+      found.format = fmt::format("{} bytes, {}", found.state_bytes, format);
+      return true;
+    } catch (const std::runtime_error&) {
+      return false;
+    }
   }
 
   // The sample's first token may be a start token.
@@ -212,7 +228,7 @@ class SlotProbe {
   const Client& engine_;
   const Capabilities& known_;
   const Tokens& sample_;
-  const SnapshotFiles* files_;
+  Staging* staging_;
   const CallOptions& options_;
   SlotRef slot_;
   SlotRef other_slot_;
@@ -221,10 +237,10 @@ class SlotProbe {
 
 }  // namespace
 
-SlotProfile probe_slots(const Client& engine, const Capabilities& known, const Tokens& sample,
-                        const SnapshotFiles* files, const CallOptions& options) {
+SlotProfile probe_slots(const Client& engine, const Capabilities& known, const Tokens& sample, Staging* staging,
+                        const CallOptions& options) {
   if (sample.size() < trial_tokens) throw declined("/tokenize gave too few tokens");
-  return SlotProbe(engine, known, sample, files, options).run();
+  return SlotProbe(engine, known, sample, staging, options).run();
 }
 
 }  // namespace warmline::workers::llama

@@ -37,6 +37,9 @@ class SlotRunner {
         options_{engine.services.settings->timeouts.worker_first_token} {
     // Saving the old frontier is not the new request's to cancel.
     if (user == nullptr) options_.cancelled = cancelled_;
+    // The file is put together while the engine saves.
+    if (user != nullptr && !user->refuses_cache && slot.plan.restore)
+      fetch_ = snapshots_.fetch(*slot.plan.restore, engine.can.reach(), slot.plan.save.has_value());
   }
 
   void run(SlotMachine& machine) {
@@ -79,8 +82,8 @@ class SlotRunner {
         break;
       case verify: {
         const Stopwatch watch;
-        const std::optional<router::Reason> failure = snapshots_.verify(*slot_.plan.restore);
-        verify_s_ = watch.seconds();
+        const std::optional<router::Reason> failure = snapshots_.await(*fetch_);
+        awaited_s_ = watch.seconds();
         return event_of(failure);
       }
       case scrub:  // never cancelled, or the slot might keep another conversation's checkpoints
@@ -133,7 +136,7 @@ class SlotRunner {
                      .checkpoints = saved_checkpoints(frontier),
                      .template_id = engine_.can.chat.id,
                      .ordered = frontier.is_ahead ? frontier.ordered : 0},
-                    lease_, [&](const std::string& file) {
+                    engine_.can.reach(), lease_, [&](const std::string& file) {
                       const Moved moved = engine_.client.save(slot_.index, file, action.count, {file_timeout});
                       engine_.require_same_process();
                       return moved;
@@ -146,7 +149,8 @@ class SlotRunner {
     const bool has_images = text_prefix(*snapshot.tokens) < snapshot.tokens->size();
     if (has_images && snapshot.key != kv_key(snapshot.scope, *snapshot.tokens, snapshot.position))
       return router::Reason::restore_failed;
-    return snapshots_.restore(snapshot, lease_, verify_s_, [&](const std::string& file) {
+    const SnapshotManager::SharedFetch fetched = std::move(fetch_);
+    return snapshots_.restore(*fetched, lease_, awaited_s_, [&](const std::string& file) {
       return engine_.client.restore(slot_.index, file, snapshot.position, {file_timeout});
     });
   }
@@ -171,7 +175,8 @@ class SlotRunner {
   const SlotUser* user_;
   Cancelled cancelled_;
   CallOptions options_;
-  double verify_s_ = 0;
+  SnapshotManager::SharedFetch fetch_;  // of the plan's snapshot
+  double awaited_s_ = 0;
   double prefill_s_ = 0;
   bool announced_ = false;
 };

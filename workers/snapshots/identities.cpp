@@ -1,16 +1,21 @@
 #include "workers/snapshots/identities.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <memory>
+#include <sstream>
 #include <vector>
 
 #include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 #include <xxhash.h>
 
 #include "base/clock.hpp"
 #include "base/descriptor.hpp"
 #include "config/config.hpp"
+#include "workers/snapshots/fingerprint.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -40,7 +45,8 @@ std::string hash_content(const StampedFile& file, const Pool& pool) {
 // Stands for the very files that were loaded, or else for the process.
 Key Identities::version_of(const Loaded& loaded) const {
   Digest version(hasher_);
-  version.add("version").add(loaded.behaviour).add(loaded.weights.settings).add(loaded.weights.local_settings);
+  version.add("version").add(loaded.behaviour).add(loaded.fingerprint);
+  version.add(loaded.weights.settings).add(loaded.weights.local_settings);
   for (const StampedFile& file : loaded.weights.files) version.add(file.stamp);
   return version.add(loaded.weights.files.empty() ? loaded.process : "").key();
 }
@@ -56,6 +62,21 @@ void Identities::check_unchanged(Loaded& loaded) {
   const std::string first = store_.note(name);
   if (!first.starts_with(loaded.process + "\n")) return store_.put_note(name, stamps);
   if (first != stamps) loaded.weights = {};
+}
+
+std::string Identities::first_alike(const Loaded& loaded, std::string_view kind, const std::string& fingerprint) {
+  constexpr std::size_t most_remembered = 32;
+  const Key name = Digest(hasher_).add(kind).add(loaded.behaviour).add(loaded.weights.settings).key();
+  const Semaphore::Pass alone = naming_.enter();
+  std::istringstream lines(store_.note(name));
+  std::deque<std::string> known;
+  for (std::string line; std::getline(lines, line); known.push_back(line)) {
+    if (are_alike(line, fingerprint, loaded.tolerance())) return line;
+  }
+  if (known.size() == most_remembered) known.pop_front();
+  known.push_back(fingerprint);
+  store_.put_note(name, fmt::to_string(fmt::join(known, "\n")));
+  return fingerprint;
 }
 
 std::string Identities::hash_files(const Loaded& loaded) {
@@ -91,10 +112,10 @@ std::shared_future<std::string> Identities::portable(const Loaded& loaded) {
   return result;
 }
 
-// Snapshots that release 0.1.0 saved have an identity without the files' versions. It goes to the first version that
+// Snapshots of format 1 have an identity without the files' versions. It goes to the first version that
 // asks, unless some of those snapshots are older than that version, and so may be another's.
 std::optional<Key> Identities::inherited(const Loaded& loaded, Key version) {
-  const Key old = Digest(hasher_).add(loaded.behaviour).add(loaded.launch).key();
+  const Key old = loaded.first_identity;
   if (const std::string heir = store_.note(old); !heir.empty())
     return heir == version.hex() ? std::optional(old) : std::nullopt;
   Seconds since = loaded.weights.files.empty() && !loaded.is_known ? unix_now() : Seconds();
@@ -112,7 +133,8 @@ Key Identities::identity(const Loaded& loaded, const std::string& portable) {
   const Semaphore::Pass alone = naming_.enter();
   const std::optional<Key> old = inherited(loaded, version);
   if (portable.empty()) return old.value_or(version);
-  const Key content = Digest(hasher_).add("weights").add(portable).add(loaded.weights.local_settings).key();
+  const Key content =
+      Digest(hasher_).add("weights").add(portable).add(loaded.fingerprint).add(loaded.weights.local_settings).key();
   const std::optional<Key> known = Key::from_hex(store_.note(content));
   const Key identity = old.value_or(known.value_or(version));
   if (identity != known) store_.put_note(content, identity.hex());

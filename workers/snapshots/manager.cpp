@@ -1,28 +1,26 @@
 #include "workers/snapshots/manager.hpp"
 
-#include <algorithm>
-
 #include <sys/stat.h>
 
 #include "base/clock.hpp"
-#include "base/descriptor.hpp"
 #include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "workers/calls/http_client.hpp"
+#include "workers/launch/devices.hpp"
+#include "workers/snapshots/slot_file.hpp"
 
+// The way from an engine into the store.
 namespace warmline::workers {
 namespace {
 
-using router::Reason;
 using router::Snapshot;
 
-constexpr Seconds time_aside = std::chrono::minutes(1);
+constexpr std::uint64_t default_memory_share = 4;  // one part in so many
 
-bool others_can_write(const std::filesystem::path& dir) {
+bool others_may(const std::filesystem::path& dir, mode_t access) {
   struct stat status{};
-  return ::stat(dir.c_str(), &status) == 0 &&
-         (status.st_uid != ::geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0);
+  return ::stat(dir.c_str(), &status) == 0 && (status.st_uid != ::geteuid() || (status.st_mode & access) != 0);
 }
 
 }  // namespace
@@ -31,260 +29,137 @@ Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens
   return Digest(hasher).add(scope).add(identity).add(router::hash_tokens(hasher, tokens)).add(position);
 }
 
-SnapshotManager::SnapshotManager(const config::Config& config, const Hasher& hasher, router::FleetStore& store,
-                                 router::Catalog& catalog, Metrics& metrics)
-    : config_(config), store_(store), catalog_(catalog), metrics_(metrics) {
-  if (!config.snapshots.enabled) return;
-  for (const config::Model& model : config.models) rules_.emplace(model.name, ModelSettings(model).rules);
-  files_.emplace(config.snapshots.dir, hasher("deployment").hex().substr(0, 8));
-  load();
-}
-
-router::ResumeRules SnapshotManager::rules_of(const Snapshot& snapshot) const {
-  const auto found = rules_.find(snapshot.model);
-  return found == rules_.end() ? router::ResumeRules() : found->second;
-}
-
-// A file that is not there may be on a disk that has yet to be mounted.
-void SnapshotManager::load() {
-  for (Snapshot& snapshot : store_.snapshots()) {
-    const Key key = snapshot.key;
-    aside_.emplace(key, Aside{std::move(snapshot), {}});
-  }
-  trim();
-  if (!aside_.empty())
-    log::warn("{} snapshots are not in snapshots.dir; they count again if their files come back", aside_.size());
-  const auto is_indexed = [&](std::string_view hex) {
-    const Key key = Key::from_hex(hex).value_or(Key{});
-    return aside_.contains(key) || catalog_.find(key);
+void store_file(SnapshotStore& store, const Snapshot& snapshot, const Descriptor& file,
+                std::optional<router::Rewind> rewind) {
+  SlotFile found = read_slot_file(snapshot.bytes, std::bind_front(read_at, std::cref(file)));
+  Manifest manifest{found.layout};
+  read_blocks(file, found.layout, {},
+              [&](std::size_t, std::string_view bytes) { manifest.chunks.push_back(hash_chunk(bytes)); });
+  const auto source = [&](const std::vector<bool>& wanted, const BlockVisitor& visit) {
+    read_blocks(file, found.layout, wanted, visit);
   };
-  const std::size_t strays = files_->sweep(is_indexed, std::chrono::ceil<std::chrono::seconds>(config_.snapshots.ttl));
-  if (strays > 0) log::info("removed {} stray snapshot files", strays);
+  if (rewind && !found.has_every_token) rewind = router::Rewind::checkpoints;
+  store.keep(snapshot, std::move(manifest), source, rewind);
 }
 
-void SnapshotManager::expect(const ModelSettings& model, Key identity, const SnapshotSizes& sizes) {
+SnapshotManager::SnapshotManager(const config::Config& config, const Hasher& hasher, router::Database& database,
+                                 router::Catalog& catalog, Metrics& metrics, Pool& pool)
+    : catalog_(catalog), metrics_(metrics), pool_(pool) {
+  if (!config.snapshots.enabled) return;
+  store_.emplace(config, hasher, database, catalog, metrics);
+  staging_.emplace(store_->files, SnapshotFiles(Staging::memory_dir(), hasher),
+                   config.snapshots.memory.value_or(usable_memory() / default_memory_share), pool);
+}
+
+void SnapshotManager::expect(Key identity, const SnapshotSizes& sizes, Reach reach) {
   const std::scoped_lock lock(mutex_);
-  rules_.insert_or_assign(model.config.name, model.rules);
-  sizes_.try_emplace(identity, sizes);
+  engines_.try_emplace(identity, Known{sizes}).first->second.reach = reach;
 }
 
 bool SnapshotManager::has_room(Key identity, std::size_t tokens) {
-  const std::scoped_lock lock(mutex_);
-  return fits(identity, tokens);
-}
-
-bool SnapshotManager::fits(Key identity, std::size_t tokens) {
-  const auto sizes = sizes_.find(identity);
-  if (sizes == sizes_.end()) return false;  // another engine has taken the worker's place
-  if (sizes->second.least(tokens) > config_.snapshots.max_size) {
-    report_failed_save("too_large", "one is larger than snapshots.max_size");
+  std::unique_lock lock(mutex_);
+  const auto known = engines_.find(identity);
+  if (known == engines_.end()) return false;  // another engine has taken the worker's place
+  const std::uint64_t bytes = known->second.sizes.least(tokens);
+  lock.unlock();
+  try {
+    store_->require_room(bytes);
+    return true;
+  } catch (const SnapshotStore::Refusal& refusal) {
+    report_failed_save(refusal);
     return false;
   }
-  std::uint64_t needed = sizes->second.most(tokens) + disk_reserve;
-  for (const auto& [key, bytes] : saving_) needed += bytes;
-  if (files_->free_bytes() >= needed) return true;
-  report_failed_save("disk_full", "the disk is full");
-  return false;
 }
 
-void SnapshotManager::report_failed_save(std::string_view outcome, std::string_view cause) {
-  metrics_.add(metric::snapshot_operations, {"save", outcome});
-  if (!failing_.exchange(true)) log::warn("snapshots are not being saved: {}", cause);
+void SnapshotManager::report_failed_save(const std::runtime_error& error) {
+  const auto* refusal = dynamic_cast<const SnapshotStore::Refusal*>(&error);
+  metrics_.add(metric::snapshot_operations, {"save", refusal != nullptr ? refusal->outcome : "failed"});
+  if (!failing_.exchange(true)) log::warn("snapshots are not being saved: {}", error.what());
 }
 
 void SnapshotManager::report_moved(std::string_view operation, const Snapshot& snapshot, double seconds) {
-  metrics_.add(metric::snapshot_operations, {operation, "ok"});
   metrics_.add(metric::snapshot_seconds, {operation}, seconds);
   metrics_.add(metric::snapshot_traffic, {operation}, static_cast<double>(snapshot.bytes));
 }
 
+SharedFile SnapshotManager::stage(std::uint64_t bytes, Place place) {
+  if (SharedFile file = place == Place::memory ? staging_->in_memory(bytes) : nullptr) return file;
+  store_->make_room_to_stage(bytes);
+  return staging_->on_disk(bytes);
+}
+
 // An attached engine would create the file under its own umask, but keeps the mode of a file that is there. An engine
-// of another user cannot open that file, and has to make its own.
-Moved SnapshotManager::write_privately(const std::string& staging, const Transfer& write) const {
+// of another user cannot open that file, and has to make its own. In a private folder no file is made first, since
+// ext4 sends a file that was truncated to the disk as soon as it is closed.
+Moved SnapshotManager::write_privately(const StagedFile& file, const Transfer& write) const {
+  const std::filesystem::path dir = file.path().parent_path();
+  if (!others_may(dir, S_IXGRP | S_IXOTH)) return write(file.name());
   try {
-    files_->write(staging, 0, "");
-    return write(staging);
+    static_cast<void>(file.create());
+    return write(file.name());
   } catch (const std::runtime_error& error) {
     const auto* call = dynamic_cast<const Error*>(&error);
-    if ((call != nullptr && call->fault() != Fault::declined) || !others_can_write(config_.snapshots.dir)) throw;
+    if ((call != nullptr && call->fault() != Fault::declined) || !others_may(dir, S_IWGRP | S_IWOTH)) throw;
   }
-  files_->remove(staging);
-  return write(staging);
+  file.remove();
+  return write(file.name());
 }
 
-SnapshotFiles::Published SnapshotManager::publish(const std::string& staging, Key key, std::uint64_t bytes) {
-  const Semaphore::Pass turn = checksums_.enter();
-  return files_->publish(staging, key.hex(), bytes);
-}
-
-bool SnapshotManager::write_file(Snapshot& snapshot, const Transfer& write, double& waited_s) {
-  const std::string staging = files_->staging_name();
-  try {
-    const Moved moved = write_privately(staging, write);
-    waited_s = moved.waited_s;
-    const SnapshotFiles::Published file = publish(staging, snapshot.key, moved.bytes);
-    snapshot.bytes = file.bytes;
-    snapshot.checksum = file.checksum;
-    return true;
-  } catch (const std::runtime_error& error) {
-    files_->remove(staging);
-    report_failed_save("failed", error.what());
-    if (const auto* call = dynamic_cast<const Error*>(&error); call != nullptr && call->is_outage()) throw;
-    return false;
-  }
-}
-
-// Its file is in place.
-bool SnapshotManager::enter(const Snapshot& snapshot) {
-  const std::scoped_lock lock(mutex_);
+void SnapshotManager::save(Snapshot snapshot, Reach reach, router::Lease& lease, const Transfer& write) {
   const Key key = snapshot.key;
-  sizes_.at(snapshot.identity).observe(snapshot.position, snapshot.bytes);
-  aside_.erase(key);
-  const bool disk_full = files_->free_bytes() < disk_reserve;
-  if (disk_full || !catalog_.add(snapshot, rules_of(snapshot))) {
-    store_.erase_snapshot(key);
-    files_->remove(files_->file_name(key.hex()));
-    disk_full ? report_failed_save("disk_full", "the disk is full")
-              : report_failed_save("too_large", "one is larger than snapshots.max_size");
-    return false;
-  }
-  store_.put_snapshot(snapshot);
+  std::unique_lock lock(mutex_);
+  if (catalog_.find(key) || !unwritten_.emplace(key, nullptr).second) return;
+  const std::uint64_t most_bytes = engines_.at(snapshot.identity).sizes.most(snapshot.position);
+  lock.unlock();
   catalog_.pin(key);
-  erase(catalog_.trim(unix_now()));
-  catalog_.unpin(key);
-  return true;
-}
-
-bool SnapshotManager::adopt(const Snapshot& snapshot, const std::string& staging) {
-  const ScopeExit removal([&] { files_->remove(staging); });
-  {
-    const std::scoped_lock lock(mutex_);
-    if (catalog_.find(snapshot.key) || !saving_.emplace(snapshot.key, 0).second) return true;
-  }
-  const ScopeExit done([&] {
-    const std::scoped_lock lock(mutex_);
-    saving_.erase(snapshot.key);
+  const std::shared_ptr<void> until_written(nullptr, [this, key](void*) {
+    catalog_.unpin(key);
+    const std::scoped_lock again(mutex_);
+    unwritten_.erase(key);
+    changed_.notify_all();
   });
-  if (publish(staging, snapshot.key, snapshot.bytes).checksum == snapshot.checksum) return enter(snapshot);
-  files_->remove(files_->file_name(snapshot.key.hex()));
-  return false;
-}
-
-void SnapshotManager::save(Snapshot snapshot, router::Lease& lease, const Transfer& write) {
-  const Key key = snapshot.key;
-  {
-    const std::scoped_lock lock(mutex_);
-    if (catalog_.find(key) || saving_.contains(key) || !fits(snapshot.identity, snapshot.position)) return;
-    saving_.emplace(key, sizes_.at(snapshot.identity).most(snapshot.position));
-  }
-  const ScopeExit done([&] {
-    const std::scoped_lock lock(mutex_);
-    saving_.erase(key);
-  });
-  const Stopwatch watch;
-  double waited_s = 0;
-  if (!write_file(snapshot, write, waited_s)) return;
-  if (!enter(snapshot)) return;
-  lease.observe_file({snapshot.position, Seconds(watch.seconds() - waited_s)});
-  failing_ = false;
-  report_moved("save", snapshot, watch.seconds());
-}
-
-std::optional<Reason> SnapshotManager::verify(const Snapshot& snapshot) {
-  using enum SnapshotFiles::State;
-  const Semaphore::Pass turn = checksums_.enter();
-  const SnapshotFiles::State state = files_->verify(snapshot.key.hex(), {snapshot.bytes, snapshot.checksum});
-  if (state == good) return std::nullopt;
-  metrics_.add(metric::snapshot_operations, {"restore", state == unreadable ? "failed" : "damaged"});
-  if (state == damaged) {
-    log::warn("snapshot {} is deleted: its size or its checksum is wrong", snapshot.key.hex());
-    discard(snapshot.key);
-  } else if (!lacks_descriptors()) {
-    set_aside(snapshot, state == missing ? "its file is missing" : "its file cannot be read");
-  }
-  return state == unreadable ? Reason::restore_failed : Reason::snapshot_damaged;
-}
-
-std::optional<Reason> SnapshotManager::restore(const Snapshot& snapshot, router::Lease& lease, double verify_s,
-                                               const Transfer& read) {
-  const Stopwatch watch;
-  Moved moved;
-  if (const auto refusal = if_declined([&] { moved = read(files_->file_name(snapshot.key.hex())); })) {
-    metrics_.add(metric::snapshot_operations, {"restore", "failed"});
-    set_aside(snapshot, refusal->what());
-    return Reason::restore_failed;
-  }
-  // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
-  lease.observe_file({snapshot.position, Seconds(verify_s + watch.seconds() - moved.waited_s)});
-  catalog_.resumed(snapshot.key, unix_now());
-  if (const router::SharedSnapshot used = catalog_.find(snapshot.key)) store_.put_snapshot(*used);
-  report_moved("restore", snapshot, verify_s + watch.seconds());
-  return std::nullopt;
-}
-
-void SnapshotManager::set_aside(const Snapshot& snapshot, std::string_view cause) {
-  const std::scoped_lock lock(mutex_);
-  if (!catalog_.find(snapshot.key)) return;
-  log::warn("snapshot {} is set aside for now: {}", snapshot.key.hex(), cause);
-  aside_.insert_or_assign(snapshot.key, Aside{snapshot, unix_now() + time_aside});
-  catalog_.discard(snapshot.key);
-}
-
-void SnapshotManager::discard(Key key) {
-  catalog_.discard(key);
-  store_.erase_snapshot(key);
-}
-
-void SnapshotManager::erase(const std::vector<Key>& given_up) {
-  for (const Key key : given_up) {
-    if (saving_.contains(key) || aside_.contains(key)) continue;
-    store_.erase_snapshot(key);
-    files_->remove(files_->file_name(key.hex()));
-    metrics_.add(metric::snapshot_operations, {"delete", "ok"});
+  try {
+    const SharedFile file = stage(most_bytes, reach.place);
+    std::shared_ptr<Semaphore> place;
+    if (file->place() == Place::disk) place = saves_on_disk_.enter();
+    const Stopwatch watch;
+    const Moved moved = write_privately(*file, write);
+    if (plain_size(file->path()) != moved.bytes) throw std::runtime_error("the engine's file is missing or cut short");
+    file->set_size(snapshot.bytes = moved.bytes);
+    report_moved("save", snapshot, watch.seconds());
+    lock.lock();
+    engines_.at(snapshot.identity).sizes.observe(snapshot.position, snapshot.bytes);
+    unwritten_[key] = file;
+    lock.unlock();
+    if (!store_->offer(snapshot)) return;
+    pool_.post([this, snapshot, file, reach, until_written, place] { write_behind(snapshot, *file, reach.rewind); });
+    lease.observe_file({snapshot.position, Seconds(watch.seconds() - moved.waited_s)});
+  } catch (const std::runtime_error& error) {
+    report_failed_save(error);
+    if (const auto* call = dynamic_cast<const Error*>(&error); call != nullptr && call->is_outage()) throw;
   }
 }
 
-void SnapshotManager::review_aside() {
-  const Seconds now = unix_now();
-  std::vector<Key> given_up;
-  std::erase_if(aside_, [&](const auto& entry) {
-    const auto& [snapshot, until] = entry.second;
-    const bool expired = now - snapshot.used > config_.snapshots.ttl;
-    const auto bytes = now < until ? std::nullopt : files_->size_of(snapshot.key.hex());
-    if (!expired && !bytes) return false;
-    if (expired || bytes != snapshot.bytes || !catalog_.add(snapshot, rules_of(snapshot)))
-      given_up.push_back(snapshot.key);
-    return true;
-  });
-  erase(given_up);
-}
-
-void SnapshotManager::trim() {
-  if (!files_) return;
-  const std::scoped_lock lock(mutex_);
-  review_aside();
-  erase(catalog_.trim(unix_now()));
-}
-
-std::size_t SnapshotManager::purge(const router::Selection& selection) {
-  if (!files_) return 0;
-  const std::scoped_lock lock(mutex_);
-  const auto selects = [&](const Snapshot& snapshot) {
-    return selection.matches(snapshot.tenant, snapshot.model, snapshot.used);
-  };
-  std::vector<Key> given_up;
-  std::size_t count = std::erase_if(aside_, [&](const auto& entry) {
-    if (selects(entry.second.snapshot)) given_up.push_back(entry.first);
-    return selects(entry.second.snapshot);
-  });
-  for (const Snapshot& snapshot : catalog_.list()) {
-    if (!selects(snapshot)) continue;
-    discard(snapshot.key);
-    ++count;
+void SnapshotManager::write_behind(const Snapshot& snapshot, const StagedFile& file, router::Rewind rewind) {
+  const Semaphore::Pass turn = hashing_.enter();
+  if (!catalog_.find(snapshot.key)) return store_->discard(snapshot.key);  // a later state has overtaken it
+  try {
+    on_own_thread([&] { store_file(*store_, snapshot, open_plain(file.path(), O_RDONLY), rewind); });
+    metrics_.add(metric::snapshot_operations, {"save", "ok"});
+    failing_ = false;
+  } catch (const std::runtime_error& error) {
+    store_->discard(snapshot.key);
+    report_failed_save(error);
   }
-  erase(given_up);
-  erase(catalog_.trim(unix_now()));
-  return count;
+}
+
+void SnapshotManager::await_writes(std::optional<Key> snapshot) {
+  std::unique_lock lock(mutex_);
+  std::vector<Key> keys;
+  for (const auto& [key, file] : unwritten_) {
+    if (snapshot.value_or(key) == key) keys.push_back(key);
+  }
+  for (const Key key : keys) changed_.wait(lock, [&] { return !unwritten_.contains(key); });
 }
 
 }  // namespace warmline::workers

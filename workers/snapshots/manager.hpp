@@ -1,96 +1,106 @@
+// Carries snapshots between engines and the store, by way of staged files.
 #pragma once
 
 #include <atomic>
 #include <map>
 #include <mutex>
 
-#include "base/waits.hpp"
-#include "config/config.hpp"
 #include "router/queue/scheduler.hpp"
-#include "router/store/index.hpp"
-#include "telemetry/metrics.hpp"
-#include "workers/model_settings.hpp"
-#include "workers/snapshots/files.hpp"
 #include "workers/snapshots/moved.hpp"
 #include "workers/snapshots/sizes.hpp"
+#include "workers/snapshots/staging.hpp"
+#include "workers/snapshots/store.hpp"
 
 namespace warmline::workers {
 
 // Names a state. `tokens` include any lookahead.
 [[nodiscard]] Digest kv_digest(const Hasher& hasher, Key scope, Key identity, TokenSpan tokens, std::size_t position);
 
-// Keeps the snapshot files, the router's catalog and the store in step. Only proof of damage deletes a snapshot before
-// its time: one that cannot be used now is set aside, and offered again later. Calls block. Thread-safe.
+// Cuts an engine's file into chunks, and keeps it. Throws std::runtime_error.
+void store_file(SnapshotStore& store, const router::Snapshot& snapshot, const Descriptor& file,
+                std::optional<router::Rewind> rewind);
+
+// An engine only waits for its own save or restore. A saved file can be restored at once, and is written to the store
+// in the background. Calls block, unless they say otherwise. Thread-safe.
 class SnapshotManager {
  public:
   // Has an engine write or read the file of this name. It throws Error.
   using Transfer = std::function<Moved(const std::string& file)>;
 
-  // Left free, so that snapshots never starve the index or the logs.
-  static constexpr std::uint64_t disk_reserve = 64 * config::mib;
+  // A snapshot's file, as it is put together. That stops when the last holder lets go.
+  struct Fetch;
+  using SharedFetch = std::shared_ptr<Fetch>;
 
-  // Loads the catalog, enforces the budget and the TTL, and sweeps what a crash left behind.
-  SnapshotManager(const config::Config& config, const Hasher& hasher, router::FleetStore& store,
-                  router::Catalog& catalog, Metrics& metrics);
-
-  // Null if snapshots are off.
-  [[nodiscard]] const SnapshotFiles* files() const { return files_ ? &*files_ : nullptr; }
-
-  // Comes before an engine's first save. The sizes hold for its identity until real files tell more.
-  void expect(const ModelSettings& model, Key identity, const SnapshotSizes& sizes);
-  // Whether a state of this many tokens fits the budget, and leaves the reserve on the disk.
-  [[nodiscard]] bool has_room(Key identity, std::size_t tokens);
-  // `snapshot` lacks its size and checksum. A failure is counted, and thrown only if the engine did not answer.
-  void save(router::Snapshot snapshot, router::Lease& lease, const Transfer& write);
-
-  // Takes in a staging file that came from another host, if it has the snapshot's size and checksum. It removes it if
-  // not, and throws std::runtime_error for another size.
-  bool adopt(const router::Snapshot& snapshot, const std::string& staging);
-
-  // Both return why the snapshot cannot be used, if it cannot. The second throws if the engine does not answer.
-  std::optional<router::Reason> verify(const router::Snapshot& snapshot);
-  std::optional<router::Reason> restore(const router::Snapshot& snapshot, router::Lease& lease, double verify_s,
-                                        const Transfer& read);
-  void set_aside(const router::Snapshot& snapshot, std::string_view cause);
-
-  // Deletes what has expired or is over the budget, and brings back what was set aside.
-  void trim();
-  // Returns how many it deleted.
-  std::size_t purge(const router::Selection& selection);
-
-  // Has an engine write a staging file that only warmline's user can read. Throws std::runtime_error.
-  Moved write_privately(const std::string& staging, const Transfer& write) const;
-
- private:
-  struct Aside {
-    router::Snapshot snapshot;
-    Seconds until;
+  // What an engine can do with its files.
+  struct Reach {
+    Place place = Place::disk;  // memory: it can use files there too
+    router::Rewind rewind = router::Rewind::checkpoints;
+    bool is_other_user = false;
   };
 
-  void load();
-  SnapshotFiles::Published publish(const std::string& staging, Key key, std::uint64_t bytes);
-  bool enter(const router::Snapshot& snapshot);
-  bool write_file(router::Snapshot& snapshot, const Transfer& write, double& waited_s);
-  void report_failed_save(std::string_view outcome, std::string_view cause);
-  void report_moved(std::string_view operation, const router::Snapshot& snapshot, double seconds);
-  void discard(Key key);
-  // These need the lock.
-  [[nodiscard]] router::ResumeRules rules_of(const router::Snapshot& snapshot) const;
-  bool fits(Key identity, std::size_t tokens);
-  void erase(const std::vector<Key>& given_up);
-  void review_aside();
+  // The pool need not exist yet.
+  SnapshotManager(const config::Config& config, const Hasher& hasher, router::Database& database,
+                  router::Catalog& catalog, Metrics& metrics, Pool& pool);
 
-  const config::Config& config_;
-  router::FleetStore& store_;
+  // Both are null if snapshots are off.
+  [[nodiscard]] SnapshotStore* store() { return store_ ? &*store_ : nullptr; }
+  [[nodiscard]] Staging* staging() { return staging_ ? &*staging_ : nullptr; }
+  [[nodiscard]] SnapshotStore::Usage usage() const { return store_ ? store_->usage() : SnapshotStore::Usage(); }
+
+  // Comes before an engine's first save. The sizes hold for its identity until real files tell more.
+  void expect(Key identity, const SnapshotSizes& sizes, Reach reach);
+  // Whether a state of this many tokens could be kept.
+  [[nodiscard]] bool has_room(Key identity, std::size_t tokens);
+  // `snapshot` lacks its size. A failure is counted, and thrown only if the engine did not answer.
+  void save(router::Snapshot snapshot, Reach reach, router::Lease& lease, const Transfer& write);
+  // Has an engine write a file that only warmline's user can read. Throws std::runtime_error.
+  Moved write_privately(const StagedFile& file, const Transfer& write) const;
+  // In memory if `place` allows that and there is room. Throws std::runtime_error.
+  [[nodiscard]] SharedFile stage(std::uint64_t bytes, Place place);
+
+  // These three do not block. The first two are for a turn that may need the snapshot later: they use only spare
+  // memory, and may give null.
+  [[nodiscard]] SharedFetch read_ahead(const router::Snapshot& snapshot);
+  [[nodiscard]] SharedFetch read_latest_ahead(std::string_view tenant, std::string_view model);
+  // With `beside_save`, it leaves the memory to that save, since only a save makes the engine wait for the disk.
+  [[nodiscard]] SharedFetch fetch(const router::Snapshot& snapshot, Reach reach, bool beside_save);
+  // Both return why the snapshot cannot be used, if it cannot. The second throws if the engine does not answer.
+  std::optional<router::Reason> await(Fetch& fetch);
+  std::optional<router::Reason> restore(const Fetch& fetch, router::Lease& lease, double awaited_s,
+                                        const Transfer& read);
+
+  // Returns once the files that are saved by now have been written to the store, or only this snapshot's.
+  void await_writes(std::optional<Key> snapshot = std::nullopt);
+  // Returns how many it deleted. Throws std::runtime_error.
+  std::size_t purge(const router::Selection& selection);
+
+ private:
+  struct Known {
+    SnapshotSizes sizes;
+    Reach reach;
+  };
+
+  void write_behind(const router::Snapshot& snapshot, const StagedFile& file, router::Rewind rewind);
+  void report_failed_save(const std::runtime_error& error);
+  void report_moved(std::string_view operation, const router::Snapshot& snapshot, double seconds);
+  [[nodiscard]] SharedFetch start_fetch(const router::Snapshot& snapshot, Reach reach, std::uint64_t spare,
+                                        bool is_ahead);
+  void put_together(Fetch& fetch, const std::function<bool()>& is_unwanted);
+  [[nodiscard]] std::optional<router::Reason> judge_failure(const Fetch& fetch, const std::runtime_error& error);
+
   router::Catalog& catalog_;
   Metrics& metrics_;
-  std::optional<SnapshotFiles> files_;
-  Semaphore checksums_{4};  // each holds a thread of the pool for as long as it reads a whole file
+  Pool& pool_;
+  std::optional<SnapshotStore> store_;
+  std::optional<Staging> staging_;
+  Semaphore hashing_{3};        // each has a thread of its own
+  Semaphore saves_on_disk_{4};  // that wait to be written
+  Semaphore fetching_{2};
   std::mutex mutex_;
-  std::map<Key, std::uint64_t> saving_;               // with the most bytes that each may take
-  std::map<Key, SnapshotSizes> sizes_;                // by identity
-  std::map<std::string, router::ResumeRules> rules_;  // by model
-  std::map<Key, Aside> aside_;                        // in the store, but not in the catalog
+  Condition changed_;
+  std::map<Key, Known> engines_;         // by identity
+  std::map<Key, SharedFile> unwritten_;  // null while the engine saves
+  std::multimap<Key, std::weak_ptr<Fetch>> fetches_;
   std::atomic<bool> failing_ = false;
 };
 

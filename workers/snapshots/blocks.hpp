@@ -1,0 +1,24 @@
+// Gathers the blocks of a layout from a file, and scatters them into one.
+#pragma once
+
+#include <functional>
+
+#include "base/descriptor.hpp"
+#include "workers/snapshots/manifest.hpp"
+
+namespace warmline::workers {
+
+// All of these block, and throw std::runtime_error. None maps the file, since a failing disk would then raise SIGBUS.
+void read_at(const Descriptor& file, std::uint64_t offset, std::span<char> bytes);
+void write_at(const Descriptor& file, std::uint64_t offset, std::string_view bytes);
+
+using BlockVisitor = std::function<void(std::size_t block, std::string_view bytes)>;
+
+// Visits the blocks in order: those that `wanted` has as true, or all if it is empty.
+void read_blocks(const Descriptor& file, const Layout& layout, const std::vector<bool>& wanted,
+                 const BlockVisitor& visit);
+// Writes one of so many equal shares of the file, so that several callers can work at once.
+void write_blocks(const Descriptor& file, const Layout& layout, std::size_t share, std::size_t shares,
+                  const std::function<void(std::size_t block, std::span<char> bytes)>& fill);
+
+}  // namespace warmline::workers

@@ -1,0 +1,184 @@
+#include <sys/stat.h>
+
+#include "base/clock.hpp"
+#include "telemetry/log.hpp"
+#include "telemetry/metric_names.hpp"
+#include "workers/calls/http_client.hpp"
+#include "workers/snapshots/manager.hpp"
+
+// The way from the store into an engine.
+namespace warmline::workers {
+namespace {
+
+using router::Reason;
+using router::Snapshot;
+
+// While one waits for the disk, the other writes.
+constexpr std::size_t readers = 2;
+
+// A pack has failed, and not the staged file.
+struct Unreadable : std::system_error {
+  explicit Unreadable(const std::system_error& cause) : std::system_error(cause) {}
+};
+
+struct Unwanted : std::runtime_error {
+  Unwanted() : std::runtime_error("no turn needs it") {}
+};
+
+}  // namespace
+
+struct SnapshotManager::Fetch {
+  Snapshot snapshot;
+  Reach reach;
+  std::uint64_t spare = 0;
+  bool is_ahead = false;
+  // The manager's lock guards these until it is done.
+  bool is_done = false;
+  SharedFile file;
+  std::optional<Reason> failure;
+};
+
+SnapshotManager::SharedFetch SnapshotManager::read_ahead(const Snapshot& snapshot) {
+  std::unique_lock lock(mutex_);
+  const auto known = engines_.find(snapshot.identity);
+  if (known != engines_.end() && known->second.reach.place != Place::memory) return nullptr;
+  lock.unlock();
+  return start_fetch(snapshot, {Place::memory}, snapshot.bytes, true);
+}
+
+SnapshotManager::SharedFetch SnapshotManager::read_latest_ahead(std::string_view tenant, std::string_view model) {
+  const router::SharedSnapshot latest = catalog_.latest(tenant, model);
+  return latest ? read_ahead(*latest) : nullptr;
+}
+
+SnapshotManager::SharedFetch SnapshotManager::fetch(const Snapshot& snapshot, Reach reach, bool beside_save) {
+  return start_fetch(snapshot, reach, beside_save ? snapshot.bytes : 0, false);
+}
+
+SnapshotManager::SharedFetch SnapshotManager::start_fetch(const Snapshot& snapshot, Reach reach, std::uint64_t spare,
+                                                          bool is_ahead) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(fetches_, [](const auto& entry) { return entry.second.expired(); });
+  for (auto [at, end] = fetches_.equal_range(snapshot.key); at != end; ++at) {
+    SharedFetch begun = at->second.lock();
+    if (!begun || begun->reach.place != reach.place || (begun->is_done && !begun->file)) continue;
+    begun->is_ahead = begun->is_ahead && is_ahead;
+    return begun;
+  }
+  auto fetch = std::make_shared<Fetch>(Fetch{snapshot, reach, spare, is_ahead});
+  const auto unwritten = unwritten_.find(snapshot.key);
+  if (unwritten != unwritten_.end() && unwritten->second && unwritten->second->place() >= reach.place)
+    std::tie(fetch->file, fetch->is_done) = std::pair(unwritten->second, true);
+  fetches_.emplace(snapshot.key, fetch);
+  if (fetch->is_done) return fetch;
+  pool_.post([this, fetch] {
+    std::optional<Reason> failure;
+    try {
+      put_together(*fetch, [&] { return fetch.use_count() == 1; });
+    } catch (const std::runtime_error& error) {
+      failure = judge_failure(*fetch, error);
+    }
+    const std::scoped_lock again(mutex_);
+    if (failure) std::tie(fetch->file, fetch->failure) = std::pair(nullptr, failure);
+    fetch->is_done = true;
+    changed_.notify_all();
+  });
+  return fetch;
+}
+
+void SnapshotManager::put_together(Fetch& fetch, const std::function<bool()>& is_unwanted) {
+  const Snapshot& snapshot = fetch.snapshot;
+  // Once it is done, no other turn joins it.
+  const auto give_up_if = [&](const auto& condition) {
+    const std::scoped_lock lock(mutex_);
+    if (!condition()) return;
+    std::tie(fetch.is_done, fetch.file) = std::pair(true, nullptr);
+    throw Unwanted();
+  };
+  await_writes(snapshot.key);
+  const ChunkStore::SharedListed listed = store_->chunks.find(snapshot.key);
+  if (!listed) throw std::runtime_error("it has been deleted");
+  SharedFile file = fetch.reach.place == Place::memory ? staging_->in_memory(snapshot.bytes, fetch.spare) : nullptr;
+  give_up_if([&] { return !file && fetch.is_ahead; });
+  if (!file) file = stage(snapshot.bytes, Place::disk);
+  const Descriptor out = file->create();
+  if (fetch.reach.is_other_user) ::fchmod(out.get(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
+  std::unique_lock lock(mutex_);
+  fetch.file = file;
+  lock.unlock();
+
+  const auto fill = [&](std::size_t block, std::span<char> bytes) {
+    give_up_if(is_unwanted);
+    try {
+      store_->chunks.read(listed->domain, listed->manifest.chunks[block], bytes);
+    } catch (const std::system_error& error) {
+      throw Unreadable(error);
+    }
+  };
+  const Semaphore::Pass turn = fetching_.enter();
+  std::atomic<std::size_t> share = 0;
+  run_together(pool_, readers, [&] { write_blocks(out, listed->manifest.layout, share++, readers, fill); });
+}
+
+std::optional<Reason> SnapshotManager::judge_failure(const Fetch& fetch, const std::runtime_error& error) {
+  if (dynamic_cast<const ChunkStore::Damaged*>(&error) != nullptr) {
+    metrics_.add(metric::snapshot_operations, {"restore", "damaged"});
+    store_->discard_broken();
+    return Reason::snapshot_damaged;
+  }
+  if (dynamic_cast<const Unwanted*>(&error) != nullptr) return Reason::restore_failed;
+  const auto* unreadable = dynamic_cast<const Unreadable*>(&error);
+  const bool is_missing = unreadable != nullptr && unreadable->code() == std::errc::no_such_file_or_directory;
+  metrics_.add(metric::snapshot_operations, {"restore", is_missing ? "damaged" : "failed"});
+  if (unreadable == nullptr) {
+    log::warn("snapshot {} cannot be put together: {}", fetch.snapshot.key.hex(), error.what());
+  } else if (!lacks_descriptors()) {
+    store_->set_aside(fetch.snapshot, is_missing ? "a file of it is missing" : "a file of it cannot be read");
+  }
+  return is_missing ? Reason::snapshot_damaged : Reason::restore_failed;
+}
+
+std::optional<Reason> SnapshotManager::await(Fetch& fetch) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return fetch.is_done; });
+  return fetch.file ? std::nullopt : std::optional(fetch.failure.value_or(Reason::restore_failed));
+}
+
+std::optional<Reason> SnapshotManager::restore(const Fetch& fetch, router::Lease& lease, double awaited_s,
+                                               const Transfer& read) {
+  const Snapshot& snapshot = fetch.snapshot;
+  const Stopwatch watch;
+  Moved moved;
+  if (const auto refusal = if_declined([&] { moved = read(fetch.file->name()); })) {
+    metrics_.add(metric::snapshot_operations, {"restore", "failed"});
+    store_->set_aside(snapshot, refusal->what());
+    return Reason::restore_failed;
+  }
+  // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
+  lease.observe_file({snapshot.position, Seconds(awaited_s + watch.seconds() - moved.waited_s)});
+  store_->note_use(snapshot.key);
+  metrics_.add(metric::snapshot_operations, {"restore", "ok"});
+  report_moved("restore", snapshot, awaited_s + watch.seconds());
+  return std::nullopt;
+}
+
+// A turn that holds a staged file is served cold.
+std::size_t SnapshotManager::purge(const router::Selection& selection) {
+  if (!store_) return 0;
+  std::unique_lock lock(mutex_);
+  std::multimap<Key, SharedFile> staged(unwritten_.begin(), unwritten_.end());
+  lock.unlock();
+  await_writes();
+  const std::size_t count = store_->purge(selection);
+  lock.lock();
+  for (const auto& [key, weak] : fetches_) {
+    if (const SharedFetch fetch = weak.lock()) staged.emplace(key, fetch->file);
+  }
+  lock.unlock();
+  for (const auto& [key, file] : staged) {
+    if (file && !catalog_.find(key)) file->remove();
+  }
+  return count;
+}
+
+}  // namespace warmline::workers
