@@ -41,7 +41,7 @@ x-worker: &worker
     LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT: "512" # so that so few still hold one for a retry
     LLAMA_SERVER_SLOTS_DEBUG: "1" # makes /slots give the sampled text, which is why a worker needs a key
     LLAMA_ARG_THREADS: # passed on only if it is set
-  volumes: ["models:/models:ro", "keys:/keys:ro", "kv:/kv"]
+  volumes: ["models:/models:ro", "keys:/keys:ro", "kv:/kv", "staging:/dev/shm"]
   healthcheck:
     test: [CMD, curl, -fsS, "http://127.0.0.1:8080/health"]
     interval: 5s
@@ -79,7 +79,13 @@ services:
       - 127.0.0.1:${API_PORT:-8080}:8080
       - 127.0.0.1:${ADMIN_PORT:-9464}:9464
     # It hashes the workers' model, so that their snapshots outlast their restarts.
-    volumes: ["./deploy/compose:/etc/warmline:ro", "models:/models:ro", "keys:/keys:ro", "kv:/kv", "data:/var/lib/warmline"]
+    volumes:
+      - ./deploy/compose:/etc/warmline:ro
+      - models:/models:ro
+      - keys:/keys:ro
+      - kv:/kv
+      - staging:/dev/shm
+      - data:/var/lib/warmline
     # timeouts.drain, and time to save the frontiers. Compose stops the workers only after that.
     stop_grace_period: 12m
     depends_on:
@@ -131,3 +137,5 @@ volumes:
   kv:
   models:
   prometheus:
+  staging: # memory through which snapshots pass between warmline and the workers
+    driver_opts: {type: tmpfs, device: tmpfs, o: mode=1777}

@@ -90,7 +90,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
   every(std::min<config::Duration>(1h, config.index.ttl), [this] {
     response_index_.expire(unix_now());
     deletions_.expire(unix_now());
-    database_.compact_daily(unix_now());
+    database_.compact_daily(router::Database::main_family, unix_now());
   });
 }
 

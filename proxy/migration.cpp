@@ -1,6 +1,7 @@
 #include "proxy/migration.hpp"
 
 #include <deque>
+#include <ranges>
 #include <unordered_map>
 
 #include <re2/re2.h>
@@ -250,7 +251,10 @@ void migrate_snapshots(workers::SnapshotStore& store, Database& database, const 
   for (std::deque<router::Snapshot> left = most_useful_first(old); !left.empty(); left.pop_front()) {
     const router::Snapshot& snapshot = left.front();
     // Format 1 could fill a disk with dead states, and a conversion needs room for its chunks.
-    while (left.size() > 1 && store.files.free_bytes() < snapshot.bytes + workers::SnapshotStore::disk_reserve) {
+    const std::uint64_t needed = snapshot.bytes + workers::SnapshotStore::disk_reserve;
+    std::uint64_t within_reach = store.files.free_bytes();
+    for (const router::Snapshot& other : left | std::views::drop(1)) within_reach += other.bytes;
+    while (left.size() > 1 && within_reach >= needed && store.files.free_bytes() < needed) {
       log::warn("snapshot {} is deleted: the disk is full", left.back().key.hex());
       store.discard(left.back().key);
       left.pop_back();

@@ -76,10 +76,9 @@ std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerS
   const std::size_t saved = std::max(disk.resume, disk.marks.empty() ? 0 : std::ranges::max(disk.marks));
   if (*position < saved + min_unsaved) return std::nullopt;
   const Speeds& speeds = worker.speeds;
-  const bool is_known = speeds.file.measured() && speeds.prefill.measured();
-  const Seconds pause = speeds.file_time(*position);
+  const Seconds pause(speeds.save.value() * static_cast<double>(*position));
   const bool pays = pause <= std::max(slight_pause, speeds.prefill.time(saved, *position));
-  return pays || !holds_up || !is_known ? position : std::nullopt;
+  return pays || !holds_up || !speeds.prefill.measured() ? position : std::nullopt;
 }
 
 }  // namespace warmline::router

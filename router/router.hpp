@@ -75,6 +75,8 @@ class Router {
   void stop_splitting(std::size_t worker) { workers_[worker].shape.splits = false; }
   // The worker has saved or restored a snapshot.
   void observe_file(std::size_t worker, Timed moved);
+  // The same, for a save that stopped its engine for that long.
+  void observe_save(std::size_t worker, Timed moved);
   // Where a request would go now. Nothing is leased.
   [[nodiscard]] std::optional<Choice> preview(const RouteRequest& request, Seconds now) const;
   void set_terms(const CostTerms& terms) { terms_ = terms; }

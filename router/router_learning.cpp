@@ -115,6 +115,11 @@ void Router::observe_file(std::size_t worker, Timed moved) {
   if (terms_.learn_files) workers_[worker].speeds.file.add(moved.took.count(), static_cast<double>(moved.tokens));
 }
 
+void Router::observe_save(std::size_t worker, Timed moved) {
+  observe_file(worker, moved);
+  workers_[worker].speeds.save.add(moved.took.count(), static_cast<double>(moved.tokens));
+}
+
 void Router::note_arrival(const RouteRequest& request, Seconds now) {
   const auto home = request.continues ? find_worker(workers_, request.affinity) : nullptr;
   const auto just_ended = [&](const Slot& slot) {

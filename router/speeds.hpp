@@ -80,6 +80,7 @@ class BatchSlowdown {
 struct Speeds {
   PrefillCurve prefill;
   Ratio file{1e-5};  // seconds to save or restore one token
+  Ratio save{0};     // the same for saves alone, which wait for no disk
   Ratio reply{5};    // seconds from a request's first token to its last
   BatchSlowdown slowdown;
   HitChance live;

@@ -82,8 +82,9 @@ void print_status(Value status) {
                                percent(traffic["saved_tokens"], traffic["prompt_tokens"]),
                                grouped(traffic["prompt_tokens"]), in_seconds(traffic["saved_s"].number().value_or(0)))},
       {"Snapshots", snapshots["enabled"].is_true()
-                        ? fmt::format("{}, in {} of {}", grouped(snapshots["count"]), in_bytes(snapshots["bytes"]),
-                                      in_bytes(snapshots["max_bytes"]))
+                        ? fmt::format("{}, in {} of {}; {} written, {} spared", grouped(snapshots["count"]),
+                                      in_bytes(snapshots["bytes"]), in_bytes(snapshots["max_bytes"]),
+                                      in_bytes(snapshots["written_bytes"]), in_bytes(snapshots["spared_bytes"]))
                         : "off"},
       {"Index", fmt::format("{} of {}", in_bytes(status["index"]["bytes"]), in_bytes(status["index"]["max_bytes"]))},
       {},

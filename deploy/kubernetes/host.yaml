@@ -59,6 +59,7 @@ spec:
             {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: staging, mountPath: /dev/shm}
       containers:
         - name: warmline
           image: warmline
@@ -75,7 +76,7 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: admin}
             periodSeconds: 2
-            failureThreshold: 150
+            failureThreshold: 1800 # the first start after an upgrade may convert the snapshots
           livenessProbe:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
@@ -84,13 +85,17 @@ spec:
             periodSeconds: 2
           resources:
             requests: {cpu: "1", memory: 1Gi}
-            limits: {memory: 4Gi}
+            limits: {memory: 16Gi}
           securityContext:
             {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: config, mountPath: /etc/warmline}
             - {name: data, mountPath: /data}
+            - {name: staging, mountPath: /dev/shm}
       volumes:
+        # Snapshots pass through it. A file counts as memory of the container that writes it.
+        - name: staging
+          emptyDir: {medium: Memory, sizeLimit: 12Gi}
         - name: config
           configMap: {name: warmline-host}
   volumeClaimTemplates:

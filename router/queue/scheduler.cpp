@@ -57,9 +57,13 @@ void Lease::observe(const Observation& seen) {
   scheduler_->locked([&] { scheduler_->router_.observe(grant, seen, unix_now()); });
 }
 
+void Lease::observe_restore(Timed moved) {
+  scheduler_->locked([&] { scheduler_->router_.observe_file(grant.worker, moved); });
+}
+
 // After a save, a queued request may have a snapshot to go to.
-void Lease::observe_file(Timed moved) {
-  scheduler_->change([&] { scheduler_->router_.observe_file(grant.worker, moved); });
+void Lease::observe_save(Timed moved) {
+  scheduler_->change([&] { scheduler_->router_.observe_save(grant.worker, moved); });
 }
 
 void Lease::distrust_rewind(bool after_restore) {

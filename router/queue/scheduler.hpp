@@ -30,8 +30,8 @@ class Lease {
   // The first token has come.
   void prefilled();
   void observe(const Observation& seen);
-  // Its worker has saved or restored a snapshot.
-  void observe_file(Timed moved);
+  void observe_restore(Timed moved);
+  void observe_save(Timed moved);
   // A rewind that was counted on did not happen.
   void distrust_rewind(bool after_restore);
   // Whether a queued request could use this slot, other than to continue its frontier.

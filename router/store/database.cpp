@@ -23,7 +23,6 @@ namespace fs = std::filesystem;
 constexpr std::size_t mib = std::size_t{1} << 20U;
 constexpr std::size_t max_buffered_bytes = 256 * mib;
 constexpr std::string_view format_file = "WARMLINE_FORMAT";
-constexpr const char* compacted_key = "compacted";
 constexpr auto batch_window = std::chrono::milliseconds(10);
 // After a batch of many changes, the next one gathers for longer: much of a batch's cost is fixed.
 constexpr std::size_t many_changes = 100;
@@ -322,7 +321,8 @@ void Database::empty_log() {
   }
 }
 
-void Database::compact(std::string_view family_name) {
+bool Database::compact(std::string_view family_name) {
+  const std::uint64_t known_errors = errors();
   empty_log();
   rocksdb::CompactRangeOptions options;
   options.bottommost_level_compaction = rocksdb::BottommostLevelCompaction::kForce;
@@ -336,22 +336,24 @@ void Database::compact(std::string_view family_name) {
   rocksdb::Status status;
   if (family) on_own_thread([&] { status = db->db().CompactRange(options, family.get(), nullptr, nullptr); });
   if (!status.ok() && !state_->stops_compacting) state_->fail(status.ToString());
+  return status.ok() && errors() == known_errors;
 }
 
-void Database::compact_daily(Seconds now) {
+bool Database::compact_daily(std::string_view family, Seconds now) {
+  const std::string key = "compacted/" + std::string(family);
   Seconds last{};
-  const bool is_new = !Decoder(get(compacted_key).value_or(""))(last);
-  if (!is_new && now - last < std::chrono::hours(24)) return;
-  if (!is_new) compact(main_family);
-  if (!is_new) compact(text_family);
-  if (!state_->stops_compacting) put(compacted_key, Encoder()(now).take());
+  const bool is_first = !Decoder(get(key).value_or(""))(last);
+  const bool is_done = !is_first && now - last >= std::chrono::hours(24) && compact(family);
+  if (is_first || is_done) put(key, Encoder()(now).take());
+  return is_done;
 }
 
-void Database::drop(std::string_view family) {
+bool Database::drop(std::string_view family) {
   flush();
   const std::shared_ptr<Families> db = state_->handle();
   const rocksdb::Status status = db ? db->drop(family) : rocksdb::Status::IOError("it is not open");
   if (!status.ok()) state_->fail(status.ToString());
+  return status.ok();
 }
 
 void Database::stop_compacting() { state_->stops_compacting = true; }

@@ -65,12 +65,12 @@ class Database {
   void scan(std::string_view prefix, const Visitor& visit, std::string_view first = {});
   // Moves what the write-ahead log has into the families' own files.
   void empty_log();
-  // Until then, a family's deleted values stay on the disk.
-  void compact(std::string_view family_name);
-  // Compacts the main family and the texts, unless that was done within a day.
-  void compact_daily(Seconds now);
+  // Until then, a family's deleted values stay on the disk. These three return whether it was done.
+  bool compact(std::string_view family_name);
+  // Not before a day has passed since the last time, or since the first call.
+  bool compact_daily(std::string_view family, Seconds now);
   // Nothing may be written to it any more.
-  void drop(std::string_view family);
+  bool drop(std::string_view family);
   // Cancels the running compaction and all later compactions. They can take minutes, and a stop should not.
   void stop_compacting();
 

@@ -29,6 +29,15 @@ std::string heads_prefix() { return fmt::format("{}:head/", Database::text_famil
 std::string head_path(Key key) { return heads_prefix() + key.hex(); }
 std::string text_path(Key key) { return fmt::format("{}:text/{}", Database::text_family, key.hex()); }
 
+// There while deleted texts may be on the disk.
+constexpr const char* has_deleted_key = "deleted-responses";
+
+void erase_both(Database& database, Key key) {
+  database.put(has_deleted_key, "1");
+  database.erase(text_path(key));
+  database.erase(head_path(key));
+}
+
 void scan_heads(Database& database, const std::function<void(const Head&)>& visit) {
   database.scan(heads_prefix(), [&](std::string_view, std::string_view stored) {
     if (const std::optional<Head> head = Head::decode(stored)) visit(*head);
@@ -72,8 +81,7 @@ std::optional<std::string> ResponseIndex::find(std::string_view tenant, Key key,
 void ResponseIndex::erase(std::string_view tenant, Key key) {
   const std::optional<Head> head = Head::decode(database_.get(head_path(key)).value_or(""));
   if (!head || head->tenant != tenant) return;
-  database_.erase(text_path(key));
-  database_.erase(head_path(key));
+  erase_both(database_, key);
   const std::scoped_lock lock(mutex_);
   bytes_[head->tenant] -= head->bytes;
 }
@@ -89,12 +97,19 @@ std::size_t ResponseIndex::purge(const Selection& selection) {
       corrections[head.tenant] -= head.bytes;
       return;
     }
-    database_.erase(text_path(head.key));
-    database_.erase(head_path(head.key));
+    erase_both(database_, head.key);
     if (++deleted % 50'000 == 0) database_.flush();
   });
   lock.lock();
   for (const auto& [tenant, excess] : corrections) bytes_[tenant] -= excess;
+  return deleted;
+}
+
+std::size_t ResponseIndex::expire(Seconds now) {
+  const std::size_t deleted = purge({.used_before = now - ttl_});
+  if (!database_.get(has_deleted_key)) return deleted;
+  database_.erase(has_deleted_key);  // first, since another may be deleted during the compaction
+  if (!database_.compact_daily(Database::text_family, now)) database_.put(has_deleted_key, "1");
   return deleted;
 }
 

@@ -26,7 +26,8 @@ class ResponseIndex {
 
   // These block on the disk. The first two count the budget's use anew, and return how many they deleted.
   std::size_t purge(const Selection& selection);
-  std::size_t expire(Seconds now) { return purge({.used_before = now - ttl_}); }
+  // It also takes deleted texts off the disk, once a day.
+  std::size_t expire(Seconds now);
   void visit(const Selection& selection, const Index::Visitor& visitor);
 
  private:

@@ -22,6 +22,8 @@ constexpr std::uint64_t least_entry_bytes = 512;
 
 std::string family_name(std::uint32_t number) { return fmt::format("{}{:08x}", Database::appended_families, number); }
 std::string directory_key(std::uint32_t number) { return family_name(number) + ":directory"; }
+// There until a family has been compacted after an erasure, which a stop can cut short.
+std::string erased_key(std::uint32_t number) { return "erased/" + family_name(number); }
 std::string rows_prefix(std::uint32_t number) { return family_name(number) + ":row"; }
 std::string row_key(std::uint32_t number, std::uint32_t row) {
   return fmt::format("{}{:08x}:row{:08x}", Database::appended_families, number, row);
@@ -223,7 +225,7 @@ Rows::Families::value_type* Rows::heir_of(Print print) {
   return heir != oldest && latest_with(print) == oldest ? heir : nullptr;
 }
 
-void Rows::drop_oldest() {
+bool Rows::drop_oldest() {
   const auto& [number, family] = *families_.begin();
   std::set<std::uint32_t> needed_rows;
   for (const auto& [print, row] : family.directory) {
@@ -242,11 +244,13 @@ void Rows::drop_oldest() {
     database_.wait_while_behind(std::chrono::minutes(1));
   }
   end_rows();
+  if (!database_.drop(family_name(number))) return false;
+  database_.erase(erased_key(number));
   std::unique_lock lock(mutex_);
   const auto dropped = families_.extract(families_.begin());
   lock.unlock();
   ages_.dropped_s = std::max<std::int64_t>(ages_.dropped_s, dropped.mapped().newest_s);
-  database_.drop(family_name(dropped.key()));
+  return true;
 }
 
 Rows::Ages Rows::fit(Limits limits, std::uint64_t other_bytes, Seconds now) {
@@ -267,7 +271,7 @@ Rows::Ages Rows::fit(Limits limits, std::uint64_t other_bytes, Seconds now) {
       return ages_;
     }
     lock.unlock();
-    drop_oldest();
+    if (!drop_oldest()) return ages_;
   }
 }
 
@@ -297,7 +301,10 @@ std::size_t Rows::erase_if(const std::function<bool(const Entry&)>& is_unwanted,
         is_unwanted(entry) ? erased.push_back(print_of(entry)) : encode(entry, kept);
       });
       if (erased.empty()) return !stopping();
-      if (!std::exchange(has_changed, true)) database_.erase(directory_key(number));
+      if (!std::exchange(has_changed, true)) {
+        database_.put(erased_key(number), "1");
+        database_.erase(directory_key(number));
+      }
       kept.empty() ? database_.erase(row_key(number, row)) : database_.put(row_key(number, row), kept);
       database_.wait_while_behind(std::chrono::minutes(1));
       const std::scoped_lock lock(mutex_);
@@ -311,9 +318,9 @@ std::size_t Rows::erase_if(const std::function<bool(const Entry&)>& is_unwanted,
       }
       return !stopping();
     });
-    if (!has_changed) continue;
+    if (!database_.get(erased_key(number))) continue;
     if (number != numbers().back()) store_directory(number);
-    database_.compact(family_name(number));
+    if (database_.compact(family_name(number))) database_.erase(erased_key(number));
   }
   recent_rows_.clear();
   return ended;

@@ -98,7 +98,7 @@ class Rows {
   [[nodiscard]] std::vector<std::uint32_t> numbers();
   void store_directory(std::uint32_t number);
   void begin_family_if_due(Limits limits, Seconds now);
-  void drop_oldest();
+  bool drop_oldest();
   [[nodiscard]] bool is_latest(std::uint32_t number, std::uint32_t row, Print print);
   // These need the lock.
   void append(Families::value_type& family, const Entry& entry, Print print);

@@ -31,7 +31,7 @@ from tests.stress import process
 
 SYSTEM_TOKENS = 4096
 STALL_S = 5
-FLAGS = ["--flash-attn", "on", "--cache-type-k", "f32", "--cache-type-v", "f32", "--threads", os.cpu_count()]
+FLAGS = ["--flash-attn", "on", "--cache-type-k", "f32", "--cache-type-v", "f32"]
 
 
 def written_by(pid):
@@ -40,12 +40,19 @@ def written_by(pid):
 
 
 class Run:
-    def __init__(self, lab, program, layers, heads, context):
+    def __init__(self, lab, program, layers, heads, context, threads=1):
         self.lab, self.program, self.token_bytes = lab, program, layers * heads * 128 * 4
         self.flag, self.tokens = lab.folder / "stalled", {}
         model = heavy.write(lab.folder / "heavy.gguf", layers, heads)
         self.engine = lab.adopt(
-            Engine(lab.folder, model, slots=2, context=context, snapshots=lab.snapshots, args=FLAGS)
+            Engine(
+                lab.folder,
+                model,
+                slots=2,
+                context=context,
+                snapshots=lab.snapshots,
+                args=[*FLAGS, "--threads", threads],
+            )
         )
         config = {"snapshots": {"dir": lab.snapshots, "max_size": "24GiB"}}
         self.proxy = lab.adopt(
@@ -173,7 +180,7 @@ def agents_of(count):
 
 
 def large(lab, program):
-    run, agents = Run(lab, program, 32, 16, 8192), agents_of(3)
+    run, agents = Run(lab, program, 32, 16, 8192, os.cpu_count()), agents_of(3)
     found = run.disk_cost(agents, 8)
     reports = [run.turn(agent) for agent in agents * 2]
     waits = [report["prepare_ms"] / 1000 for report in reports if report["cache"] == "snapshot"]

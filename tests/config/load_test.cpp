@@ -173,7 +173,7 @@ TEST(Config, ErrorsGiveFileLineAndCause) {
 TEST(Config, AllErrorsAreReportedButNoneThatOnlyFollowsFromAnother) {
   EXPECT_EQ(error_of("threads: x\nindex: {banana: 1}\nmodels:\n- {name: m, workers: ['ftp://w'], fallback: n}"),
             "/etc/w/c.yaml:1: threads: " + error_of(with_model("threads: x")).substr(26) +
-                "\n/etc/w/c.yaml:2: index: unknown key 'banana' (valid here: max_size, ttl)\n"
+                "\n/etc/w/c.yaml:2: index: unknown key 'banana' (valid here: max_size, max_responses_size, ttl)\n"
                 "/etc/w/c.yaml:4: models[0].workers[0]: only http:// and https:// are supported\n"
                 "/etc/w/c.yaml:4: models[0].fallback: is not the name or alias of any model");
 }

@@ -94,7 +94,12 @@ def test_those_who_share_volumes_are_one_user_who_is_not_root():
     assert services()["prometheus"]["group_add"] == [gid]
     owned = re.search(r"install -d -o warmline (.*)", stage("base"))[1].split()
     mounts = [mount for name in ("prepare", "warmline") for mount in services()[name]["volumes"]]
-    assert {mount["target"] for mount in mounts if mount["type"] == "volume"} <= set(owned)
+    assert {mount["target"] for mount in mounts if mount["type"] == "volume"} <= {*owned, "/dev/shm"}
+    # Every user can write to a tmpfs.
+    for name in ("warmline", "worker-1", "worker-2"):
+        assert [mount["source"] for mount in services()[name]["volumes"] if mount["target"] == "/dev/shm"] == [
+            "staging"
+        ]
 
 
 def test_the_build_context_has_every_folder_that_cmake_reads():

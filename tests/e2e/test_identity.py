@@ -167,6 +167,21 @@ def test_only_a_flag_that_can_change_the_kv_costs_the_snapshots(lab, reference, 
     assert resumes(proxy, agent, reference("attention")) if keeps else agent.turn(proxy).cache == "cold"
 
 
+@pytest.mark.parametrize("is_set_first", [False, True])
+def test_a_variable_that_changes_the_kv_slightly_is_not_taken_for_rounding(lab, is_set_first):
+    engine, variable = (
+        lab.adopt(Engine(lab.folder, lab.models("attention"), snapshots=lab.snapshots)),
+        "LLAMA_ARG_ROPE_FREQ_BASE",
+    )
+    engine.env |= {variable: "11000"} if is_set_first else {}
+    proxy = lab.before([engine.start()], **QUIET)
+    agent = saved_agent(proxy)
+    if not engine.env.pop(variable, None):
+        engine.env[variable] = "11000"
+    restart(proxy, engine)
+    assert agent.turn(proxy).cache == "cold"
+
+
 def test_an_override_of_the_metadata_is_another_model(lab):
     engine = lab.engine("sliding")
     proxy = lab.before([engine], **QUIET)

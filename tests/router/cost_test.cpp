@@ -97,7 +97,8 @@ TEST_F(Cost, ASideRequestWaitsForAShortReplyToSpareALongConversation) {
 TEST_F(Cost, AnEvictionSavesOnlyIfThatIsQuickerThanPrefillingWhatIsUnsaved) {
   add_workers(1, {.slots = 1, .identity = weights});
   save({{1, 50'000}});
-  router.observe_file(0, {50'000, Seconds(2)});
+  router.observe_save(0, {50'000, Seconds(2)});
+  router.observe_file(0, {50'000, Seconds(9)});  // a slow read says nothing of saves
   for (const auto& [tail, pays] : {std::pair<std::size_t, bool>(2000, false), {30'000, true}}) {
     const RouteRequest request = request_for({{1, 50'000}, {2, tail}});
     const Grant grant = take(request);

@@ -131,7 +131,11 @@ TEST_F(Store, APurgeTakesATenantsTextsOffTheDiskInEveryFamily) {
     }
     index->trim(now);
   }
+  database->stop_compacting();  // as a stop does, so that the purge has to be repeated
   EXPECT_EQ(index->purge({.tenant = "a"}), 1);
+  ASSERT_TRUE(is_on_disk("Q7Z9XK3VW1JY"));
+  reopen();
+  index->purge({.tenant = "a"});
   EXPECT_FALSE(is_on_disk("Q7Z9XK3VW1JY"));
   reopen();
   EXPECT_FALSE(at(41h, "a").find({1, 1}));

@@ -213,12 +213,13 @@ TEST_F(Store, ADeletedValueLeavesTheDiskWithinADay) {
   database->put("view", "Q7Z9XK3VW1JY");
   database->put(text_key, "M2P8RT5NH4LD" + std::string(4000, '.'));
   database->empty_log();
-  database->compact_daily(900h);
+  for (const auto family : {Database::main_family, Database::text_family}) database->compact_daily(family, 900h);
   database->erase("view");
   database->erase(text_key);
   ASSERT_TRUE(is_on_disk("Q7Z9XK3VW1JY") && is_on_disk("M2P8RT5NH4LD"));
   reopen();
-  database->compact_daily(924h);
+  EXPECT_FALSE(database->compact_daily(Database::main_family, 923h));
+  for (const auto family : {Database::main_family, Database::text_family}) database->compact_daily(family, 924h);
   EXPECT_FALSE(is_on_disk("Q7Z9XK3VW1JY") || is_on_disk("M2P8RT5NH4LD"));
 }
 

@@ -136,7 +136,7 @@ TEST(SnapshotStore, RewritesAPackForTheChunksThatAnotherSnapshotStillUses) {
     host.store().trim();
     EXPECT_EQ(host.disk_bytes() > size_of(second) * 101 / 100,
               shared == 320);  // a pack that is mostly live stays for now
-    host.store().chunks.collect(unix_now() + 25h);
+    for (int pack = 0; pack < 2; ++pack) host.store().chunks.collect(unix_now() + 25h);
     EXPECT_EQ(host.disk_bytes(), size_of(second));
     host.restart();
     EXPECT_TRUE(host.has(second));

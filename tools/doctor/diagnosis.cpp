@@ -111,8 +111,8 @@ Cure cure_for_eviction(Value status, Value turn, Value worker) {
   if (turn["lost_tokens"].count() < snapshots["min_tokens"].count())
     return {"These conversations are too short to be saved. Give the model more slots, or lower snapshots.min_tokens."};
   return {
-      "Its snapshot had expired, or could not be saved. Raise snapshots.ttl, and check snapshots.max_size and the "
-      "disk."};
+      "Its snapshot had expired, could not be saved, or would have taken longer to save than to prefill. Raise "
+      "snapshots.ttl, and check snapshots.max_size, snapshots.daily_writes and the disk."};
 }
 
 Cure cure_by_rule(const DriftAdvice& rule, Value turn) {

@@ -22,6 +22,22 @@ namespace fs = std::filesystem;
 // Processes and files get their times from clocks that tick at 100 Hz or faster.
 constexpr Seconds clock_tolerance{0.02};
 
+// An engine takes flags from variables and config files too.
+bool has_other_settings(const Listener& engine) {
+  std::istringstream variables(read_file(engine.folder / "environ"));
+  std::vector<fs::path> folders{"/etc"};
+  for (std::string variable; std::getline(variables, variable, '\0');) {
+    const fs::path value = variable.substr(variable.find('=') + 1);
+    if (variable.starts_with("LLAMA_ARG_")) return true;
+    if (variable.starts_with("HOME=")) folders.push_back(value / ".config");
+    if (variable.starts_with("XDG_CONFIG_HOME=")) folders.push_back(value);
+  }
+  const auto has_file = [&](const fs::path& folder) {
+    return StampedFile::of(engine.sees(folder / "llama.cpp/config.ini")).has_value();
+  };
+  return folders.size() == 1 || std::ranges::any_of(folders, has_file);
+}
+
 }  // namespace
 
 std::optional<StampedFile> StampedFile::of(const fs::path& path) {
@@ -90,8 +106,7 @@ Weights attached_weights(const Attached& attached) {
   weights.has_projector = find_flag(engine->command, "--mmproj -mm").has_value();
   // A router gives its children flags of their own, and starts them later.
   if (attached.is_router) return weights;
-  const std::string variables = read_file(engine->folder / "environ");
-  weights.has_all_flags = !variables.empty() && variables.find("LLAMA_ARG_") == std::string::npos;
+  weights.has_all_flags = !has_other_settings(*engine);
   // A running engine keeps the weights of a file that has been replaced.
   const auto is_newer = [&](const StampedFile& file) { return file.changed > engine->started + clock_tolerance; };
   return std::ranges::any_of(weights.files, is_newer) ? Weights() : weights;

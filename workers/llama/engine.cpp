@@ -142,8 +142,8 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     can.loaded = {.worker = endpoint->id,
                   .process = instance.empty() ? random_hex(16) : instance,
                   .is_known = can.loaded.is_known,
-                  .behaviour = short_hash(
-                      fmt::format("{} {} {} {}", told, adapters, slot.format, uses_long_rope(weights, can.context))),
+                  .behaviour = short_hash(fmt::format("{} {} {} {} {}", told, adapters, slot.format,
+                                                      weights.has_all_flags, uses_long_rope(weights, can.context))),
                   .first_identity = Digest(services.hasher)
                                         .add(short_hash(fmt::format("{} {} {}", slot.fingerprint, told, adapters)))
                                         .add(process.identity)

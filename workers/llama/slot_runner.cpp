@@ -37,9 +37,6 @@ class SlotRunner {
         options_{engine.services.settings->timeouts.worker_first_token} {
     // Saving the old frontier is not the new request's to cancel.
     if (user == nullptr) options_.cancelled = cancelled_;
-    // The file is put together while the engine saves.
-    if (user != nullptr && !user->refuses_cache && slot.plan.restore)
-      fetch_ = snapshots_.fetch(*slot.plan.restore, engine.can.reach(), slot.plan.save.has_value());
   }
 
   void run(SlotMachine& machine) {
@@ -75,6 +72,7 @@ class SlotRunner {
       case prefill:
         return prefill_slot(action, frontier);
       case save:
+        if (!announced_) begin_fetch(true);
         save_slot(action, frontier);
         break;
       case announce:
@@ -82,6 +80,7 @@ class SlotRunner {
         break;
       case verify: {
         const Stopwatch watch;
+        begin_fetch(false);
         const std::optional<router::Reason> failure = snapshots_.await(*fetch_);
         awaited_s_ = watch.seconds();
         return event_of(failure);
@@ -94,6 +93,12 @@ class SlotRunner {
         return event_of(restore_slot(*slot_.plan.restore));
     }
     return {};
+  }
+
+  // The plan's file is put together while the engine saves. Sooner, that would slow a prefill on the CPU.
+  void begin_fetch(bool beside_save) {
+    if (fetch_ || user_ == nullptr || user_->refuses_cache || !slot_.plan.restore) return;
+    fetch_ = snapshots_.fetch(*slot_.plan.restore, engine_.can.reach(), beside_save);
   }
 
   SlotEvent prefill_slot(const SlotAction& action, const router::Frontier& frontier) {

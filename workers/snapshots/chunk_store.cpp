@@ -178,26 +178,28 @@ void ChunkStore::write(Key snapshot, const Source& source) {
   if (unwritten_.erase(snapshot) > 0) database_.put(manifest_key(snapshot), stored);
 }
 
-void ChunkStore::read(Key domain, const ChunkHash& hash, std::span<char> bytes) {
-  const Name name{domain, hash};
+void ChunkStore::Reader::read(const ChunkHash& hash, std::span<char> bytes) {
+  const Name name{domain_, hash};
   while (true) {
-    std::unique_lock lock(mutex_);
-    const Chunk chunk = chunk_at(name);
+    std::unique_lock lock(store_.mutex_);
+    const Chunk chunk = store_.chunk_at(name);
     if (chunk.pack == 0 || chunk.bytes != bytes.size()) throw Damaged();
-    const std::filesystem::path file = files_.path(Kind::pack, packs_.at(chunk.pack).id);
+    const Key id = store_.packs_.at(chunk.pack).id;
     lock.unlock();
     try {
-      read_at(open_plain(file, O_RDONLY), chunk.offset, bytes);
+      if (chunk.pack != pack_) file_ = open_plain(store_.files_.path(Kind::pack, id), O_RDONLY);
+      pack_ = chunk.pack;
+      read_at(file_, chunk.offset, bytes);
       if (XXH3_64bits(bytes.data(), bytes.size()) == chunk.checksum) return;
       lock.lock();
     } catch (const std::system_error&) {
       lock.lock();
-      if (chunk_at(name).pack == chunk.pack) throw;
+      if (store_.chunk_at(name).pack == chunk.pack) throw;
     } catch (const std::runtime_error&) {
       lock.lock();  // the file is cut short
     }
     // A rewrite may have moved the chunk meanwhile.
-    if (chunk_at(name).pack == chunk.pack) unplace(chunks_.at(name));
+    if (store_.chunk_at(name).pack == chunk.pack) store_.unplace(store_.chunks_.at(name));
   }
 }
 
@@ -206,6 +208,7 @@ std::uint64_t ChunkStore::rewrite(std::uint64_t number, const Pack& pack) {
   Pack stored;
   std::vector<Packed> table;
   router::Decoder(database_.get(pack_key(number)).value_or(""))(stored_number, stored.id, stored.domain, table);
+  Reader reader(*this, pack.domain);
   PackWriter writer(*this, pack.domain);
   std::uint64_t written = 0;
   std::string bytes;
@@ -213,7 +216,7 @@ std::uint64_t ChunkStore::rewrite(std::uint64_t number, const Pack& pack) {
     if (const std::scoped_lock lock(mutex_); chunk_at({pack.domain, packed.hash}).pack != number) continue;
     bytes.resize(packed.bytes);
     try {
-      read(pack.domain, packed.hash, bytes);
+      reader.read(packed.hash, bytes);
     } catch (const Damaged&) {
       continue;  // `broken` tells who has lost it
     }
@@ -221,33 +224,42 @@ std::uint64_t ChunkStore::rewrite(std::uint64_t number, const Pack& pack) {
     written += bytes.size();
   }
   writer.finish();
+  const std::scoped_lock lock(mutex_);
+  packs_.at(number).was_rewritten = true;
   return written;
 }
 
-std::uint64_t ChunkStore::collect(Seconds now, bool thorough) {
+std::uint64_t ChunkStore::collect(Seconds now, const std::set<Key>& purged) {
   std::vector<std::pair<std::uint64_t, Pack>> due;
   {
     const std::scoped_lock lock(mutex_);
+    bool has_aged = false;
     for (auto& [number, pack] : packs_) {
       if (pack.live_bytes == pack.bytes) continue;
       if (!pack.dead_since) pack.dead_since = now;
-      if (thorough || pack.is_mostly_dead() || now - *pack.dead_since > longest_dead) due.emplace_back(number, pack);
+      if (purged.contains(pack.domain) || pack.is_mostly_dead() ||
+          (now - *pack.dead_since > longest_dead && !std::exchange(has_aged, true)))
+        due.emplace_back(number, pack);
     }
   }
   // Those without live chunks go first, and make room for the rest.
   std::ranges::sort(due, {}, [](const auto& entry) { return entry.second.live_bytes; });
-  if (!due.empty()) database_.sync_within(sync_patience);
+  // A database that cannot be written may need the room. A snapshot that it then still lists is set aside as missing.
+  const bool is_synced = due.empty() || database_.sync_within(sync_patience);
   std::uint64_t written = 0;
   for (const auto& [number, pack] : due) {
     const std::filesystem::path file = files_.path(Kind::pack, pack.id);
+    if (pack.was_rewritten && !is_synced) continue;
     try {
       // The file may be on a disk that has yet to be mounted.
       if (pack.live_bytes > 0 && plain_size(file)) written += rewrite(number, pack);
+      if (pack.live_bytes > 0 && !database_.sync_within(sync_patience))
+        throw std::runtime_error("the index cannot be written");
     } catch (const std::runtime_error&) {
-      if (thorough) throw;  // otherwise it is tried again later
+      if (purged.contains(pack.domain)) throw;
+      continue;  // it is tried again later
     }
     if (const std::scoped_lock lock(mutex_); packs_.at(number).live_bytes > 0) continue;
-    if (pack.live_bytes > 0) database_.sync_within(sync_patience);
     ::unlink(file.c_str());
     database_.erase(pack_key(number));
     const std::scoped_lock lock(mutex_);

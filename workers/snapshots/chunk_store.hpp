@@ -37,6 +37,21 @@ class ChunkStore {
     Damaged() : std::runtime_error("a chunk has the wrong size or checksum") {}
   };
 
+  // Keeps the latest pack open, so that the kernel reads ahead in it. For one thread.
+  class Reader {
+   public:
+    Reader(ChunkStore& store, Key domain) : store_(store), domain_(domain) {}
+
+    // Throws Damaged, after which the chunk is lost, or std::system_error.
+    void read(const ChunkHash& hash, std::span<char> bytes);
+
+   private:
+    ChunkStore& store_;
+    Key domain_;
+    std::uint64_t pack_ = 0;
+    Descriptor file_;
+  };
+
   // Loads the packs and the manifests.
   ChunkStore(const SnapshotFiles& files, router::Database& database);
 
@@ -46,9 +61,10 @@ class ChunkStore {
   void write(Key snapshot, const Source& source);
   // Its chunks stay on the disk until the next `collect`.
   void remove(Key snapshot);
-  // Deletes the packs that nothing uses, and rewrites those that are mostly dead, or have had dead chunks for a day.
-  // With `thorough`, it leaves no dead chunk. Returns the bytes that it wrote.
-  std::uint64_t collect(Seconds now, bool thorough = false);
+  // Deletes the packs that nothing uses, and rewrites those that are mostly dead, and one that has had dead chunks for
+  // a day. It leaves no dead chunk in the `purged` domains, or throws std::runtime_error. Returns the bytes that it
+  // wrote.
+  std::uint64_t collect(Seconds now, const std::set<Key>& purged = {});
 
   [[nodiscard]] SharedListed find(Key snapshot) const;
   [[nodiscard]] std::vector<Key> snapshots() const;
@@ -58,9 +74,6 @@ class ChunkStore {
   [[nodiscard]] std::vector<bool> lacking(const Listed& listed) const;
   // The snapshots that have lost a chunk.
   [[nodiscard]] std::vector<Key> broken() const;
-
-  // Throws Damaged, after which the chunk is lost, or std::system_error.
-  void read(Key domain, const ChunkHash& hash, std::span<char> bytes);
 
   struct Size {
     std::uint64_t bytes = 0;            // of the packs
@@ -76,6 +89,7 @@ class ChunkStore {
     std::uint64_t bytes = 0;
     std::uint64_t live_bytes = 0;
     std::optional<Seconds> dead_since;
+    bool was_rewritten = false;  // so a crash still needs it, until the database lists the new pack
 
     [[nodiscard]] bool is_mostly_dead() const { return live_bytes * 2 <= bytes; }
   };

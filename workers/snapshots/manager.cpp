@@ -1,5 +1,6 @@
 #include "workers/snapshots/manager.hpp"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/clock.hpp"
@@ -17,6 +18,15 @@ namespace {
 using router::Snapshot;
 
 constexpr std::uint64_t default_memory_share = 4;  // one part in so many
+
+// An engine's threads wait for one another, so one that loses its core slows them all. Only Linux has a priority for
+// each thread.
+void yield_to_engines() {
+#ifdef __linux__
+  constexpr int niceness = 10;
+  ::setpriority(PRIO_PROCESS, 0, niceness);
+#endif
+}
 
 bool others_may(const std::filesystem::path& dir, mode_t access) {
   struct stat status{};
@@ -133,7 +143,7 @@ void SnapshotManager::save(Snapshot snapshot, Reach reach, router::Lease& lease,
     lock.unlock();
     if (!store_->offer(snapshot)) return;
     pool_.post([this, snapshot, file, reach, until_written, place] { write_behind(snapshot, *file, reach.rewind); });
-    lease.observe_file({snapshot.position, Seconds(watch.seconds() - moved.waited_s)});
+    lease.observe_save({snapshot.position, Seconds(watch.seconds() - moved.waited_s)});
   } catch (const std::runtime_error& error) {
     report_failed_save(error);
     if (const auto* call = dynamic_cast<const Error*>(&error); call != nullptr && call->is_outage()) throw;
@@ -144,7 +154,10 @@ void SnapshotManager::write_behind(const Snapshot& snapshot, const StagedFile& f
   const Semaphore::Pass turn = hashing_.enter();
   if (!catalog_.find(snapshot.key)) return store_->discard(snapshot.key);  // a later state has overtaken it
   try {
-    on_own_thread([&] { store_file(*store_, snapshot, open_plain(file.path(), O_RDONLY), rewind); });
+    on_own_thread([&] {
+      yield_to_engines();
+      store_file(*store_, snapshot, open_plain(file.path(), O_RDONLY), rewind);
+    });
     metrics_.add(metric::snapshot_operations, {"save", "ok"});
     failing_ = false;
   } catch (const std::runtime_error& error) {

@@ -96,6 +96,7 @@ class SnapshotManager {
   Semaphore hashing_{3};        // each has a thread of its own
   Semaphore saves_on_disk_{4};  // that wait to be written
   Semaphore fetching_{2};
+  Semaphore reading_ahead_;
   std::mutex mutex_;
   Condition changed_;
   std::map<Key, Known> engines_;         // by identity

@@ -13,9 +13,6 @@ namespace {
 using router::Reason;
 using router::Snapshot;
 
-// While one waits for the disk, the other writes.
-constexpr std::size_t readers = 2;
-
 // A pack has failed, and not the staged file.
 struct Unreadable : std::system_error {
   explicit Unreadable(const std::system_error& cause) : std::system_error(cause) {}
@@ -98,7 +95,17 @@ void SnapshotManager::put_together(Fetch& fetch, const std::function<bool()>& is
   await_writes(snapshot.key);
   const ChunkStore::SharedListed listed = store_->chunks.find(snapshot.key);
   if (!listed) throw std::runtime_error("it has been deleted");
-  SharedFile file = fetch.reach.place == Place::memory ? staging_->in_memory(snapshot.bytes, fetch.spare) : nullptr;
+  const auto is_ahead = [&] {
+    const std::scoped_lock lock(mutex_);
+    return fetch.is_ahead;
+  };
+  // Reading ahead holds up no turn that has a slot, and leaves half of the memory to those.
+  Semaphore::Pass turn =
+      is_ahead() ? reading_ahead_.enter([&] { return !is_ahead() || is_unwanted(); }) : fetching_.enter();
+  const std::uint64_t spare = is_ahead() ? std::max(fetch.spare, staging_->max_memory() / 2) : fetch.spare;
+  if (!turn) turn = fetching_.enter();
+  give_up_if(is_unwanted);
+  SharedFile file = fetch.reach.place == Place::memory ? staging_->in_memory(snapshot.bytes, spare) : nullptr;
   give_up_if([&] { return !file && fetch.is_ahead; });
   if (!file) file = stage(snapshot.bytes, Place::disk);
   const Descriptor out = file->create();
@@ -107,17 +114,20 @@ void SnapshotManager::put_together(Fetch& fetch, const std::function<bool()>& is
   fetch.file = file;
   lock.unlock();
 
-  const auto fill = [&](std::size_t block, std::span<char> bytes) {
-    give_up_if(is_unwanted);
-    try {
-      store_->chunks.read(listed->domain, listed->manifest.chunks[block], bytes);
-    } catch (const std::system_error& error) {
-      throw Unreadable(error);
-    }
-  };
-  const Semaphore::Pass turn = fetching_.enter();
+  // While one reader waits for the disk, the other writes. Beside an engine's own work, one is enough.
+  const std::size_t readers = fetch.spare > 0 ? 1 : 2;
   std::atomic<std::size_t> share = 0;
-  run_together(pool_, readers, [&] { write_blocks(out, listed->manifest.layout, share++, readers, fill); });
+  run_together(pool_, readers, [&] {
+    ChunkStore::Reader reader(store_->chunks, listed->domain);
+    write_blocks(out, listed->manifest.layout, share++, readers, [&](std::size_t block, std::span<char> bytes) {
+      give_up_if(is_unwanted);
+      try {
+        reader.read(listed->manifest.chunks[block], bytes);
+      } catch (const std::system_error& error) {
+        throw Unreadable(error);
+      }
+    });
+  });
 }
 
 std::optional<Reason> SnapshotManager::judge_failure(const Fetch& fetch, const std::runtime_error& error) {
@@ -155,7 +165,7 @@ std::optional<Reason> SnapshotManager::restore(const Fetch& fetch, router::Lease
     return Reason::restore_failed;
   }
   // Waiting for a busy engine says nothing of the disk, and would make a prefill look cheaper than a restore.
-  lease.observe_file({snapshot.position, Seconds(awaited_s + watch.seconds() - moved.waited_s)});
+  lease.observe_restore({snapshot.position, Seconds(awaited_s + watch.seconds() - moved.waited_s)});
   store_->note_use(snapshot.key);
   metrics_.add(metric::snapshot_operations, {"restore", "ok"});
   report_moved("restore", snapshot, awaited_s + watch.seconds());

@@ -72,7 +72,7 @@ SharedFile Staging::share(std::unique_ptr<StagedFile> file) {
 
 SharedFile Staging::in_memory(std::uint64_t bytes, std::uint64_t spare) {
   const std::uint64_t most = max_memory();
-  if (bytes + spare > std::min(memory_.free_bytes(), available_memory() / 2)) return nullptr;
+  if (bytes > std::min(memory_.free_bytes(), available_memory() / 2)) return nullptr;
   std::unique_lock lock(mutex_);
   if (bytes_in(Place::memory) + bytes + spare > most) return nullptr;
   auto file = std::make_unique<StagedFile>(*this, Place::memory, bytes);

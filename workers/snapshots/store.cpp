@@ -116,6 +116,8 @@ bool SnapshotStore::make_room(std::uint64_t on_disk, std::uint64_t in_budget, Ke
 }
 
 void SnapshotStore::make_room_to_stage(std::uint64_t bytes) {
+  // The file and its chunks are on the disk together. Unless both fit, nothing is deleted for them.
+  if (files.free_bytes() + chunks.size().bytes < (2 * bytes) + disk_reserve) throw disk_full();
   if (files.free_bytes() >= bytes + disk_reserve) return;
   const Semaphore::Pass alone = writing_.enter();
   if (!make_room(bytes, 0)) throw disk_full();
@@ -130,8 +132,8 @@ void SnapshotStore::count_written(std::string_view outcome, std::uint64_t bytes)
   database_.put(budget_key, router::Encoder()(budget_).take());
 }
 
-void SnapshotStore::collect(bool thorough) {
-  const std::uint64_t rewritten = chunks.collect(unix_now(), thorough);
+void SnapshotStore::collect(const std::set<Key>& purged) {
+  const std::uint64_t rewritten = chunks.collect(unix_now(), purged);
   count_written("rewritten", rewritten);
   if (rewritten > 0) discard_broken();
 }
@@ -239,6 +241,10 @@ std::size_t SnapshotStore::purge(const router::Selection& selection) {
   std::unique_lock lock(mutex_);
   for (const auto& [key, aside] : aside_) selected.push_back(aside.snapshot);
   lock.unlock();
+  std::set<Key> domains;  // whatever their age, since a pack that stays may have chunks of the older ones
+  for (const Snapshot& snapshot : selected) {
+    if (selection.matches(snapshot.tenant, snapshot.model, {})) domains.insert(domain_of(snapshot));
+  }
   std::erase_if(selected, [&](const Snapshot& s) { return !selection.matches(s.tenant, s.model, s.used); });
   for (const Snapshot& snapshot : selected) discard(snapshot.key);
   // One that was given up while a turn used it is no longer listed in the catalog.
@@ -246,7 +252,7 @@ std::size_t SnapshotStore::purge(const router::Selection& selection) {
     const std::scoped_lock again(mutex_);
     if (!catalog_.find(key) && !aside_.contains(key)) erase(key);
   }
-  collect(true);
+  collect(domains);
   return selected.size();
 }
 

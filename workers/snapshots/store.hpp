@@ -79,7 +79,7 @@ class SnapshotStore {
   void erase_given_up();
   // These need the turn to write.
   bool make_room(std::uint64_t on_disk, std::uint64_t in_budget, Key spared = {});
-  void collect(bool thorough = false);
+  void collect(const std::set<Key>& purged = {});
   void count_written(std::string_view outcome, std::uint64_t bytes);
 
   const config::Snapshots& config_;

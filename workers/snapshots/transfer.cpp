@@ -8,13 +8,14 @@ std::string read_piece(ChunkStore& chunks, Key snapshot, std::uint64_t offset, s
   const ChunkStore::SharedListed listed = chunks.find(snapshot);
   if (!listed) throw std::runtime_error("the snapshot has been deleted");
   const std::vector<Block> blocks = listed->manifest.layout.blocks();
+  ChunkStore::Reader reader(chunks, listed->domain);
   std::string piece;
   std::string chunk;
   std::uint64_t start = 0;
   for (std::size_t i = 0; i < blocks.size() && piece.size() < size; start += blocks[i++].bytes) {
     if (start + blocks[i].bytes <= offset) continue;
     chunk.resize(blocks[i].bytes);
-    chunks.read(listed->domain, listed->manifest.chunks[i], chunk);
+    reader.read(listed->manifest.chunks[i], chunk);
     piece.append(chunk, offset + piece.size() - start, size - piece.size());
   }
   return piece;
