@@ -22,10 +22,11 @@ cd "$ROOT"
 
 for kind in "${kinds[@]}"; do
   # Those in which requests, threads and processes end in the most ways.
-  end_to_end=(tests/e2e/test_{faults,loading,reload,shortages,tenants}.py)
+  end_to_end=(tests/e2e/test_{faults,loading,reload,shortages,store_budgets,tenants}.py)
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_damaged_file_is_deleted_and_the_turn_runs_cold)
   end_to_end+=('tests/e2e/test_snapshots.py::test_concurrent_equals_solo[hybrid-True]')
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_stream_is_kept_alive_while_its_snapshot_is_restored)
+  end_to_end+=(tests/e2e/test_chunks.py::test_a_snapshot_is_read_while_its_turn_waits_in_the_queue)
   units=(base_test workers_test proxy_test)
   if [[ $kind == address ]]; then
     end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)

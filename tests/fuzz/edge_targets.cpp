@@ -136,7 +136,9 @@ void stored_value(std::string_view input) {
   }
   if (const auto named = Key::from_hex(input)) promise(Key::from_hex(named->hex()) == named, "a key survives its name");
   if (const auto copy = workers::host::ConversationCopy::decode(input)) {
-    promise(input.starts_with(copy->encode()) && copy->snapshot.position <= copy->snapshot.tokens.size(),
+    // A copy may end before its manifest, which is then empty.
+    const std::string whole = std::string(input) + router::Encoder()(std::string()).take();
+    promise(whole.starts_with(copy->encode()) && copy->snapshot.position <= copy->snapshot.tokens.size(),
             "a copy is sound");
   }
   const std::string profile = workers::llama::SlotProfile::parse(std::string(input)).serialize();
