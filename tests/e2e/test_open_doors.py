@@ -140,11 +140,11 @@ def test_all_that_warmline_and_its_engine_write_is_private(lab):
 
 
 @pytest.mark.usefixtures("loose_umask")
-@pytest.mark.parametrize("is_other_user", [False, True])
-def test_an_attached_engine_saves_into_a_private_file_if_it_can(lab, is_other_user):
+@pytest.mark.parametrize(("is_other_user", "memory"), [(False, "1GiB"), (False, 0), (True, 0)])
+def test_an_attached_engine_saves_into_a_private_file_if_it_can(lab, is_other_user, memory):
     lab.snapshots.chmod(0o777 if is_other_user else 0o755)
     tap, found = lab.adopt(Tap(lab.engine())), []
-    proxy, forward = lab.before([tap], snapshots={"memory": 0}), tap.behave
+    proxy, forward = lab.before([tap], snapshots={"memory": memory}), tap.behave
 
     def watch(call):
         file = lab.snapshots / call.body.get("filename", "none")

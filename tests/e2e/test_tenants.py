@@ -142,6 +142,7 @@ def test_one_tenants_prompt_is_never_warm_for_another_from_a_slot_or_a_snapshot(
         proxy.request("/v1/completions", body, key("a")).ok()
         assert proxy.request("/v1/completions", body | snoop, key("b")).ok().json()["timings"]["cache_n"] <= 1
 
+    proxy.settle()
     private = [proxy.data_dir, proxy.data_dir / "index", *lab.snapshots.iterdir()]
     assert len(private) > 2 and not [path for path in private if stat.S_IMODE(path.stat().st_mode) & 0o077]
 

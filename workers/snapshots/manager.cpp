@@ -99,11 +99,11 @@ SharedFile SnapshotManager::stage(std::uint64_t bytes, Place place) {
 }
 
 // An attached engine would create the file under its own umask, but keeps the mode of a file that is there. An engine
-// of another user cannot open that file, and has to make its own. In a private folder no file is made first, since
-// ext4 sends a file that was truncated to the disk as soon as it is closed.
+// of another user cannot open that file, and has to make its own. In a private folder on the disk no file is made
+// first, since ext4 sends a file that was truncated to the disk as soon as it is closed.
 Moved SnapshotManager::write_privately(const StagedFile& file, const Transfer& write) const {
   const std::filesystem::path dir = file.path().parent_path();
-  if (!others_may(dir, S_IXGRP | S_IXOTH)) return write(file.name());
+  if (file.place() == Place::disk && !others_may(dir, S_IXGRP | S_IXOTH)) return write(file.name());
   try {
     static_cast<void>(file.create());
     return write(file.name());
