@@ -66,6 +66,22 @@ def test_one_start_without_the_folder_loses_no_snapshot(lab):
     assert agent.turn(proxy).cache == "snapshot"
 
 
+def test_what_is_saved_while_the_folder_is_away_takes_no_chunk_from_the_snapshots_in_it(lab):
+    proxy, agents = lab.fleet(), [Agent(name) for name in "abc"]
+    for agent in agents:
+        agent.turn(proxy)
+    proxy.stop()
+    files = set(lab.snapshots.iterdir())
+    unmounted = lab.snapshots.rename(lab.folder / "unmounted")
+    proxy.start().stop()  # which saves the slot again
+    assert list(lab.snapshots.iterdir())
+    shutil.rmtree(lab.snapshots)
+    unmounted.rename(lab.snapshots)
+    proxy.start()
+    assert set(lab.snapshots.iterdir()) == files
+    assert [agent.turn(proxy).cache for agent in agents] == ["snapshot"] * 3
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_folder_that_could_not_be_written_at_the_probe_is_tried_again(lab, restarts):
     """The engine's folder is a link that leads nowhere at first, since no permission would stop root."""

@@ -93,15 +93,17 @@ ChunkStore::ChunkStore(const SnapshotFiles& files, router::Database& database) :
   });
 }
 
-// A chunk that is in two packs counts in the later.
+// A chunk that is in two packs counts in the later, unless that one's file is missing.
 void ChunkStore::enter(std::uint64_t number, Pack pack, std::span<const Packed> table) {
+  const bool is_present = plain_size(files_.path(Kind::pack, pack.id)).has_value();
   const std::scoped_lock lock(mutex_);
   pack.bytes = 0;
   Pack& entered = packs_[number] = pack;
   for (const Packed& packed : table) {
     const auto offset = static_cast<std::uint32_t>(std::exchange(entered.bytes, entered.bytes + packed.bytes));
     const auto found = chunks_.find({pack.domain, packed.hash});
-    if (found == chunks_.end()) continue;
+    if (found == chunks_.end() || (found->second.pack != 0 && !is_present)) continue;
+    if (found->second.pack != 0) packs_.at(found->second.pack).has_copies = true;
     unplace(found->second);
     found->second = {number, packed.checksum, offset, static_cast<std::uint32_t>(packed.bytes), found->second.users};
     entered.live_bytes += packed.bytes;
@@ -119,14 +121,18 @@ ChunkStore::Chunk ChunkStore::chunk_at(const Name& name) const {
 
 void ChunkStore::list(Key snapshot, SharedListed listed) {
   const std::scoped_lock lock(mutex_);
-  if (listed_.contains(snapshot)) return;
   for (const ChunkHash& hash : listed->manifest.chunks) ++chunks_[{listed->domain, hash}].users;
+  unlist(snapshot);  // only now, so that the chunks of both manifests keep their places
   listed_.emplace(snapshot, std::move(listed));
   unwritten_.insert(snapshot);
 }
 
 void ChunkStore::remove(Key snapshot) {
   const std::scoped_lock lock(mutex_);
+  unlist(snapshot);
+}
+
+void ChunkStore::unlist(Key snapshot) {
   const auto removed = listed_.extract(snapshot);
   if (!removed) return;
   if (unwritten_.erase(snapshot) == 0) database_.erase(manifest_key(snapshot));
@@ -260,8 +266,8 @@ std::uint64_t ChunkStore::collect(Seconds now, const std::set<Key>& purged) {
       continue;  // it is tried again later
     }
     if (const std::scoped_lock lock(mutex_); packs_.at(number).live_bytes > 0) continue;
-    ::unlink(file.c_str());
-    database_.erase(pack_key(number));
+    // If its disk is mounted late, the next start finds this pack, and not the copies that were written meanwhile.
+    if (::unlink(file.c_str()) == 0 || !pack.has_copies) database_.erase(pack_key(number));
     const std::scoped_lock lock(mutex_);
     packs_.erase(number);
   }

@@ -55,7 +55,8 @@ class ChunkStore {
   // Loads the packs and the manifests.
   ChunkStore(const SnapshotFiles& files, router::Database& database);
 
-  // From here on the chunks that the manifest shares with others stay. It is not stored before `write`.
+  // From here on the chunks that the manifest shares with others stay. It replaces the snapshot's earlier manifest, and
+  // is not stored before `write`.
   void list(Key snapshot, SharedListed listed);
   // Writes the chunks that a listed snapshot lacks, and stores it. Throws std::runtime_error.
   void write(Key snapshot, const Source& source);
@@ -89,6 +90,7 @@ class ChunkStore {
     std::uint64_t bytes = 0;
     std::uint64_t live_bytes = 0;
     std::optional<Seconds> dead_since;
+    bool has_copies = false;     // chunks of it that are in use count in a later pack
     bool was_rewritten = false;  // so a crash still needs it, until the database lists the new pack
 
     [[nodiscard]] bool is_mostly_dead() const { return live_bytes * 2 <= bytes; }
@@ -120,6 +122,7 @@ class ChunkStore {
   void enter(std::uint64_t number, Pack pack, std::span<const Packed> table);
   std::uint64_t rewrite(std::uint64_t number, const Pack& pack);
   // These need the lock.
+  void unlist(Key snapshot);
   void unplace(Chunk& chunk);
   [[nodiscard]] Chunk chunk_at(const Name& name) const;
 

@@ -154,7 +154,6 @@ void SnapshotStore::keep(const Snapshot& snapshot, Manifest manifest, const Chun
   const ScopeExit unpin([&] { catalog_.unpin(key); });
   try {
     if (snapshot.bytes > config_.max_size) throw too_large();
-    chunks.remove(key);
     chunks.list(key, listed);
     const std::uint64_t bytes = bytes_of(listed->manifest.layout, chunks.lacking(*listed));
     const bool counts = snapshot.whole_file_checksum == 0;  // a conversion from format 1 does not
