@@ -17,7 +17,7 @@ constexpr std::size_t largest_row = std::size_t{1} << 20U;
 constexpr std::size_t most_entries_in_row = 1024;
 constexpr std::size_t cached_row_bytes = std::size_t{8} << 20U;
 constexpr std::size_t cached_row_overhead = 192;  // bytes
-// An entry counts as at least this much of the budget, which keeps the directories to about 4% of it.
+// An entry counts as at least this much of the budget, which keeps the directories to a few percent of it.
 constexpr std::uint64_t least_entry_bytes = 512;
 
 std::string family_name(std::uint32_t number) { return fmt::format("{}{:08x}", Database::appended_families, number); }
