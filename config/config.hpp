@@ -50,12 +50,21 @@ struct KvEvents {
   bool operator==(const KvEvents&) const = default;
 };
 
+// The KV cache of an engine that manages its own.
+struct EngineCache {
+  std::optional<bool> lasting;  // it outlives a restart of the engine; unset: learned
+  std::string shared;           // workers that have the same name here read each other's cache
+  std::optional<Url> lmcache;   // the HTTP server of its LMCache
+  bool operator==(const EngineCache&) const = default;
+};
+
 // What a worker is given to do, and what it tells.
 struct Duties {
   double weight = 1;
   std::size_t max_concurrent = 0;  // 0: any number
   Role role = Role::decode;
   KvEvents kv_events;
+  EngineCache cache;
   std::filesystem::path model_file;  // where warmline finds the very file that an attached llama-server loads
   bool operator==(const Duties&) const = default;
 };
@@ -101,6 +110,7 @@ struct Launch {
   std::vector<std::string> command;
   std::optional<std::uint64_t> memory;  // of a replica; unset: estimated
   bool keep_loaded = false;
+  std::optional<Duration> stop_timeout;  // from SIGTERM to SIGKILL; unset: what its engine needs
   bool operator==(const Launch&) const = default;
 };
 
@@ -198,6 +208,9 @@ struct Snapshots {
   std::size_t save_growth = 8192;
   Duration save_idle = std::chrono::minutes(2);
   Duration ttl = std::chrono::hours(72);
+  std::string remote;  // "s3://bucket/prefix" or "file:///folder"; empty: none
+  std::uint64_t remote_max_size = 1024 * gib;
+  std::uint64_t remote_rate = 256 * mib;  // bytes a second that a host uploads
 };
 
 enum class Priority : std::int8_t { low = -1, normal, high };

@@ -35,6 +35,9 @@ Table<Snapshots> snapshot_keys() {
       key("save_growth", &Snapshots::save_growth, type::tokens),
       key("save_idle", &Snapshots::save_idle, type::duration_or_zero),
       key("ttl", &Snapshots::ttl, type::duration),
+      key("remote", &Snapshots::remote, type::text),
+      key("remote_max_size", &Snapshots::remote_max_size, type::size),
+      key("remote_rate", &Snapshots::remote_rate, type::size),
   };
 }
 
@@ -190,6 +193,7 @@ Table<Launch> launch_keys() {
       key("command", &Launch::command, type::command),
       key("memory", &Launch::memory, type::size_or_zero),
       key("keep_loaded", &Launch::keep_loaded, type::flag),
+      key("stop_timeout", &Launch::stop_timeout, type::duration),
   };
 }
 
@@ -203,12 +207,21 @@ Table<Loading> loading_keys() {
   };
 }
 
+Table<EngineCache> engine_cache_keys() {
+  return {
+      key("lasting", &EngineCache::lasting, type::flag),
+      key("shared", &EngineCache::shared, type::text),
+      key("lmcache", &EngineCache::lmcache, type::url),
+  };
+}
+
 Table<Duties> duty_keys() {
   return {
       key("weight", &Duties::weight, type::weight),
       key("max_concurrent", &Duties::max_concurrent, type::count),
       key("role", &Duties::role, type::role),
       key("kv_events", &Duties::kv_events, type::kv_events),
+      section("cache", &Duties::cache, engine_cache_keys()),
       key("model_file", &Duties::model_file, type::path),
   };
 }

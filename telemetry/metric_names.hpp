@@ -19,9 +19,10 @@ inline constexpr Metric errors{counter, "errors_total", "Requests that were refu
     "unsupported_encoding|valkey_unavailable|worker_aborted|worker_bad_reply|worker_changed|worker_error|"
     "worker_failed|worker_timeout|worker_unreachable"}};
 inline constexpr Metric retries{counter, "retries_total", "Attempts after a request's first.", {"model"}};
+inline constexpr Metric resumed_replies{counter, "resumed_replies_total", "Streamed replies that lost their worker, by outcome: ok if another went on with the reply, or failed.", {"model", "outcome=ok|failed"}};
 inline constexpr Metric turns{counter, "turns_total", "Answered turns, by where their prefix came from.", {"model", "source"}};
 inline constexpr Metric misses{counter, "cache_misses_total", "Turns of a known conversation that did not continue it.", {"model", "reason"}};
-inline constexpr Metric cache_failures{counter, "cache_failures_total", "Cache steps that failed, and left a turn colder.", {"step=ahead|clear|load|next_start|prepare|prompt|render|sampled_text|save|settle|splice|sync|text|valkey"}};
+inline constexpr Metric cache_failures{counter, "cache_failures_total", "Cache steps that failed, and left a turn colder.", {"step=ahead|clear|load|next_start|prefetch|prepare|prompt|render|sampled_text|save|settle|splice|sync|text|valkey"}};
 
 inline constexpr Metric prompt_tokens{counter, "prompt_tokens_total", "Prompt tokens, as workers reported them.", {"model"}};
 inline constexpr Metric completion_tokens{counter, "completion_tokens_total", "Sampled tokens, as workers reported them.", {"model"}};
@@ -49,6 +50,9 @@ inline constexpr Metric snapshot_operations{counter, "snapshot_operations_total"
 inline constexpr Metric snapshot_seconds{histogram, "snapshot_seconds", "Time that a turn or an engine waited for a save or a restore.", {"operation=save|restore"}};
 inline constexpr Metric snapshot_traffic{counter, "snapshot_transferred_bytes_total", "Bytes saved or restored.", {"operation=save|restore"}};
 inline constexpr Metric snapshot_stored{counter, "snapshot_stored_bytes_total", "Bytes of chunks: written, spared since they were stored already, or rewritten to reclaim space.", {"outcome=written|spared|rewritten"}};
+inline constexpr Metric remote_operations{counter, "remote_operations_total", "Requests to the remote tier.", {"operation=put|get|list|delete", "outcome=ok|missing|failed|damaged"}};
+inline constexpr Metric remote_traffic{counter, "remote_transferred_bytes_total", "Bytes sent to the remote tier, or fetched from it.", {"operation=put|get"}};
+inline constexpr Metric remote_resumes{counter, "remote_resumes_total", "Conversations that were found in the remote tier, by what was fetched: snapshot, transcript or failed.", {"outcome=snapshot|transcript|failed"}};
 inline constexpr Metric index_waits{counter, "index_waits_total", "Requests that waited for the disk to catch up with the store's writes."};
 inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok, partial or failed.", {"outcome=ok|partial|failed"}};
 inline constexpr Metric model_loads{counter, "model_loads_total", "Loads of a launched model, by outcome: ok or failed.", {"model", "outcome=ok|failed"}};
@@ -56,19 +60,20 @@ inline constexpr Metric model_load_seconds{histogram, "model_load_seconds", "Fro
 inline constexpr Metric fallbacks{counter, "fallbacks_total", "Requests that went to a model's fallback, since it had no worker.", {"model"}};
 
 inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis=valkey|index|hash"}};
-inline constexpr Metric moves{counter, "moves_total", "Conversations that a front moved between hosts, by reason and by what arrived.", {"model", "reason=drain|busy|join", "outcome=snapshot|transcript|failed"}};
+inline constexpr Metric moves{counter, "moves_total", "Conversations that a front moved between hosts, by reason and by what arrived.", {"model", "reason=drain|busy|join|crash|balance", "outcome=snapshot|transcript|failed"}};
 inline constexpr Metric moved_bytes{counter, "moved_bytes_total", "Bytes of snapshots that a front moved between hosts.", {"model"}};
-inline constexpr Metric prefills_ahead{counter, "prefills_ahead_total", "Prompts that were prefilled in idle time, by reason: drain, upgrade, move or join.", {"model", "reason=drain|upgrade|move|join"}};
+inline constexpr Metric prefills_ahead{counter, "prefills_ahead_total", "Prompts that were prefilled in idle time, by reason: drain, crash, upgrade, move or join.", {"model", "reason=drain|crash|upgrade|move|join"}};
 inline constexpr Metric discovery_failures{counter, "discovery_failures_total", "Lookups that failed, and left the workers as they were.", {"model"}};
 inline constexpr Metric splits{counter, "splits_total", "Turns that were sent to a prefill worker first, by outcome: ok or failed.", {"model", "outcome=ok|failed"}};
 inline constexpr Metric traces{counter, "traces_total", "Requests whose spans were sent to the collector, or dropped.", {"outcome=sent|dropped"}};
 
 // All of the above but paging's, which only a model with paging has.
 inline constexpr std::array counted{
-    requests, errors, retries, turns, misses, cache_failures, prompt_tokens, completion_tokens, cached_tokens,
+    requests, errors, retries, resumed_replies, turns, misses, cache_failures, prompt_tokens, completion_tokens, cached_tokens,
     predicted_tokens, reported_tokens, ordered_tokens, seconds_saved, tenant_prompt_tokens, tenant_cached_tokens,
     tenant_completion_tokens, first_token, request_time, token_gap, queue_wait, overhead, snapshot_operations,
-    snapshot_seconds, snapshot_traffic, snapshot_stored, index_waits, reloads, model_loads, model_load_seconds, fallbacks, placements,
+    snapshot_seconds, snapshot_traffic, snapshot_stored, remote_operations, remote_traffic, remote_resumes,
+    index_waits, reloads, model_loads, model_load_seconds, fallbacks, placements,
     moves, moved_bytes, prefills_ahead, discovery_failures, splits, traces};
 
 // These are read off the fleet at each scrape.
@@ -93,6 +98,7 @@ inline constexpr Metric snapshot_bytes{gauge, "snapshot_bytes", "Size of the sna
 inline constexpr Metric snapshot_budget{gauge, "snapshot_budget_bytes", "The configured snapshots.max_size."};
 inline constexpr Metric snapshot_writes_left{gauge, "snapshot_writes_left_bytes", "What is left of snapshots.daily_writes."};
 inline constexpr Metric snapshot_staged{gauge, "snapshot_staged_bytes", "Whole files on their way between an engine and the store.", {"place=memory|disk"}};
+inline constexpr Metric remote_backlog{gauge, "remote_backlog", "Conversations whose latest state is not in the remote tier yet. Absent without snapshots.remote."};
 inline constexpr Metric response_bytes{gauge, "stored_response_bytes", "Size of the stored Responses."};
 inline constexpr Metric index_bytes{gauge, "index_bytes", "Size of the RocksDB store."};
 inline constexpr Metric index_errors{counter, "index_errors_total", "Failed reads and writes of the RocksDB store."};
