@@ -76,6 +76,8 @@ http::Response HandoverRoutes::answer(std::string_view verb, const http::Head& h
       if (call.age_s) selection.used_before = unix_now() - Seconds(*call.age_s);
       return {.body = parts_.purge(selection)};
     }
+    case Verb::recover:
+      throw not_here();
     case Verb::write:
       write(call, body);
       break;

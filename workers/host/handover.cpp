@@ -45,6 +45,16 @@ std::string Handover::ask(Step step, std::string_view body) const {
 
 Listing Handover::list(bool head_only) const { return Listing::decode(ask({Verb::list, {}, head_only})); }
 
+Arrival Handover::recover(const FrontKeys& keys) const {
+  try {
+    const bool has_snapshot = Receipt::decode(ask({Verb::recover, keys})).snapshot == Receipt::State::held;
+    return has_snapshot ? Arrival::snapshot : Arrival::transcript;
+  } catch (const Error& error) {
+    if (error.status() != 404) throw;
+    return Arrival::failed;
+  }
+}
+
 void Handover::forget(const FrontKeys& keys) const { static_cast<void>(ask({Verb::forget, keys})); }
 
 void Handover::finish() const { static_cast<void>(ask({Verb::done})); }

@@ -37,6 +37,9 @@ class Handover {
   [[nodiscard]] Listing list(bool head_only) const;
   // `later` means that another front is carrying the same snapshot.
   [[nodiscard]] Arrival give(const std::shared_ptr<const Engine>& target, const Move& move, Bandwidth& bandwidth) const;
+  // Has this host fetch a conversation from its remote tier. Without a snapshot, the host prefills it in idle time.
+  // `failed` means that it has no such tier, or found nothing there.
+  [[nodiscard]] Arrival recover(const FrontKeys& keys) const;
   void forget(const FrontKeys& keys) const;
   // Tells a host that is shutting down to wait no longer for this front.
   void finish() const;

@@ -13,8 +13,8 @@
 namespace warmline::workers::host {
 namespace {
 
-constexpr std::array<std::string_view, 9> verb_names{"list",   "export", "read", "import", "write",
-                                                     "finish", "forget", "done", "purge"};
+constexpr std::array<std::string_view, 10> verb_names{"list",   "export", "read", "import", "write",
+                                                      "finish", "forget", "done", "purge",  "recover"};
 constexpr std::array<std::string_view, 4> receipt_names{"unfit", "held", "arriving", "wanted"};
 constexpr std::string_view keys_header = "x-warmline-keys";
 

@@ -80,7 +80,8 @@ struct TurnHeaders {
 
 // The steps of a move. A front lists a host's conversations, exports one and reads its snapshot. On another host it
 // imports that, writes the snapshot and finishes. Then it has the first host forget it, and at last says it is done.
-enum class Verb : std::uint8_t { list, export_copy, read, import_copy, write, finish, forget, done, purge };
+// With `recover`, a host takes a conversation from the remote tier instead.
+enum class Verb : std::uint8_t { list, export_copy, read, import_copy, write, finish, forget, done, purge, recover };
 
 // One step, apart from its body.
 struct Step {
@@ -119,7 +120,7 @@ struct Extent {
   std::uint64_t size = 0;
 };
 
-// The answer to `import_copy` and `finish`.
+// The answer to `import_copy`, `finish` and `recover`.
 struct Receipt {
   enum class State : std::uint8_t { unfit, held, arriving, wanted };
 
