@@ -64,6 +64,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              .status = {settings, fleet, snapshots_, database_, response_index_, requests_, activity},
              .cache = cache_,
              .models = {config, fleet},
+             .orders = orders_,
              .reload = [this] { return reload(); }},
             activity, pool_) {
   using namespace std::chrono_literals;
@@ -79,6 +80,8 @@ Application::Application(config::Config first, std::function<config::Config()> r
   if (spans_) every(1s, [this, stopping] { spans_->send(stopping); });
   if (cluster_.responses) {
     every(1s, [this] { cluster_.offer_secret(); });
+    every(Orders::interval, [this] { orders_.follow(); });
+    every(Orders::interval, [this] { orders_.report(); });
     every(Deletions::interval, [this] { responses_.follow_deletions(); });
   }
   every(250ms, [this] { index_.trim(unix_now()); });

@@ -56,23 +56,24 @@ class Application {
   Tenants tenants_{config.tenants};
 
  public:
-  Fleet fleet{
-      services_,
-      catalog_,
-      {std::bind_front(&PlannedChanges::hand_over, &changes_), std::bind_front(&PlannedChanges::welcome, &changes_),
-       std::bind_front(&PlannedChanges::redo_snapshots, &changes_)}};
+  Fleet fleet{services_,
+              catalog_,
+              {std::bind_front(&Changes::hand_over, &changes_), std::bind_front(&Changes::welcome, &changes_),
+               std::bind_front(&Changes::recover, &changes_), std::bind_front(&Changes::redo_snapshots, &changes_)}};
 
  private:
   Deletions deletions_{cluster_, database_, config.index.ttl};
   const ResponseStore responses_{settings, hasher_, database_, response_index_, cluster_, deletions_, metrics_};
   const RequestParser parser_{settings, hasher_, recognizer_, index_, fleet, responses_};
   const Homes homes_{settings, cluster_, index_, metrics_};
-  Mover mover_{homes_};
+  Mover mover_{homes_, pool_};
   RecentConversations recent_{database_};
   const Copier copier_{parser_, hasher_, index_};
   const Prefiller prefiller_{copier_, homes_, recent_, pool_};
-  const PlannedChanges changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
+  const Changes changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
   const CacheRoutes cache_;
+  Orders orders_{cluster_, fleet, database_, config.index.ttl,
+                 [this](const router::Selection& selection) { static_cast<void>(cache_.purge(selection)); }};
   const Pager pager_{parser_, views_, metrics_};
   const Pipeline pipeline_{settings, hasher_,    fleet, parser_, responses_, homes_,   mover_,
                            pager_,   snapshots_, pool_, recent_, requests_,  metrics_, activity};

@@ -39,6 +39,16 @@ std::size_t WorkerState::foreign() const {
   return all;
 }
 
+bool WorkerState::has_spare_capacity() const {
+  constexpr double most_kv_used = 0.8;
+  if (load() + foreign() == 0) return true;
+  if (is_at_limit() || (pinned() ? unslotted > 0 || tally.idle == 0 : shape.slots > 0)) return false;
+  return std::ranges::all_of(std::span(ranks).first(std::min(shape.ranks, ranks.size())), [](const Rank& rank) {
+    const LoadReport report = rank.report().value_or(LoadReport());
+    return report.waiting == 0 && report.kv_used < most_kv_used && (rank.seats() == 0 || rank.load() < rank.seats());
+  });
+}
+
 bool WorkerState::is_full(std::size_t rank) const {
   return is_at_limit() || (shape.slots > 0 ? tally.load >= shape.slots : !shape.is_fleet && ranks[rank].is_full());
 }

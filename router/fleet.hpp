@@ -126,8 +126,10 @@ struct WorkerState {
   [[nodiscard]] std::size_t foreign() const;
   [[nodiscard]] bool takes_turns() const { return up && !draining; }
   [[nodiscard]] bool takes_idle_work() const {
-    return takes_turns() && shape.prefills_ahead && !settings.only_prefills && load() + foreign() == 0;
+    return takes_turns() && shape.prefills_ahead && !settings.only_prefills && has_spare_capacity();
   }
+  // One more request would wait for no other, and push none out of the engine's memory.
+  [[nodiscard]] bool has_spare_capacity() const;
   // Whether a request to this rank would have to wait for a reply to end.
   [[nodiscard]] bool is_full(std::size_t rank) const;
 };

@@ -72,4 +72,14 @@ Destination rendezvous(std::span<const Site> sites, const Home& known) {
   return {highest(sites, known.conversation, has_room), loss};
 }
 
+std::optional<std::size_t> less_crowded(std::span<const Site> sites, std::size_t home, std::uint64_t conversation) {
+  const auto crowding = [](const Site& site, std::size_t load) { return fullness(load, site.capacity) / site.weight; };
+  const Site& from = sites[home];
+  const auto gains = [&](const Site& site) {
+    return tolerated_skew * crowding(site, site.load + 1) <= crowding(from, from.load);
+  };
+  if (from.load < 2 || from.load * 2 <= from.capacity || std::ranges::none_of(sites, gains)) return std::nullopt;
+  return highest(sites, conversation, gains);
+}
+
 }  // namespace warmline::router

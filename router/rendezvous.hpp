@@ -36,4 +36,8 @@ struct Destination {
 // by rendezvous hashing, so a site that joins or leaves moves only its own share. `sites` must not be empty.
 Destination rendezvous(std::span<const Site> sites, const Home& known);
 
+// Where a conversation should move from the site `home` to even out the load, which here counts active conversations.
+// Nothing unless its home is crowded, and clearly more so than the other would be.
+std::optional<std::size_t> less_crowded(std::span<const Site> sites, std::size_t home, std::uint64_t conversation);
+
 }  // namespace warmline::router

@@ -160,11 +160,19 @@ void print_purge(Value erased) {
   };
   print_line(fmt::format("Erased {}, {} and {}, and cleared {}.", counted("record"), counted("view"),
                          counted("snapshot"), counted("slot")));
+  if (erased["other_replicas"].count() > 0U)
+    print_line(fmt::format("Other replicas that have purged too: {}.", grouped(erased["other_replicas"])));
   for (const Value name : erased["workers_not_cleared"])
     print_line(fmt::format("Worker {} was not cleared: it is down, or manages its own cache.", shown(name)));
 }
 
-void print_worker(Value worker) { print_line(fmt::format("{} is {}.", shown(worker["name"]), shown(worker["state"]))); }
+void print_worker(Value worker) {
+  print_line(fmt::format("{} is {}.", shown(worker["name"]), shown(worker["state"])));
+  if (worker["state"].escaped() == "drained" && worker["conversations"].count() > 0U) {
+    print_line(fmt::format("Conversations handed over: {} of {}.", grouped(worker["handed_over"]),
+                           grouped(worker["conversations"])));
+  }
+}
 
 std::string query_of(const CacheFilter& filter) {
   std::string query = filter.all ? "?all=true" : "";

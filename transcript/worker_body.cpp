@@ -9,7 +9,7 @@
 namespace warmline {
 namespace {
 
-bool is_owned(std::string_view name) { return name == "id_slot" || name == "cache_salt"; }
+bool is_owned(std::string_view name) { return name == "id_slot" || name == "cache_salt" || name == begun_field; }
 
 void add_list(Rope& out, std::span<const std::string_view> runs) {
   for (std::size_t i = 0; i < runs.size(); ++i) out.copy(i == 0 ? "[" : ",").refer(runs[i]);
@@ -42,6 +42,11 @@ void BodyEdits::keep(std::string_view name) {
 void BodyEdits::set(std::string_view name, std::string json) {
   keep(name);
   fields.emplace_back(name, std::move(json));
+}
+
+void BodyEdits::continue_last_message() {
+  set("continue_final_message", "true");
+  set("add_generation_prompt", "false");
 }
 
 void BodyEdits::fit_effort(json::Value request, const OptionRules& rules) {

@@ -23,9 +23,14 @@ struct BodyEdits {
   void remove(std::string_view name) { set(name, ""); }
   // Takes back any edit of the field.
   void keep(std::string_view name);
+  // Has the engine go on from the last message.
+  void continue_last_message();
   // Replaces an effort that the template refuses.
   void fit_effort(json::Value request, const OptionRules& rules);
 };
+
+// From a front to a host: the reasoning and the text that the client has of the reply.
+inline constexpr std::string_view begun_field = "warmline_begun";
 
 // The fields that warmline owns are never taken from the client. The rope refers to `request` and to the messages and
 // tools of `edits`.

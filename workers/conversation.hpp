@@ -9,6 +9,7 @@
 #include "router/fleet.hpp"
 #include "router/history/history.hpp"
 #include "router/store/index.hpp"
+#include "transcript/stream/reply.hpp"
 
 // The stages of a request that an engine sees. Each is made from the one before, and keeps that alive.
 namespace warmline::workers {
@@ -111,6 +112,7 @@ struct Submission {
   bool dropped_hidden_text = false;
   bool home_is_lost = false;  // the engine that gave its last reply is down, or has restarted
   FrontKeys front_keys;       // for a host
+  std::shared_ptr<const Reply> begun;  // what the client has of a reply whose worker was lost
 };
 
 }  // namespace warmline::workers

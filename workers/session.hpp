@@ -11,6 +11,7 @@
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
 #include "workers/endpoint.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers {
 
@@ -55,6 +56,10 @@ class Session {
   }
   virtual void hear(const http::Head& /*head*/) {}
   [[nodiscard]] virtual std::optional<std::size_t> told_prompt_tokens() const { return std::nullopt; }
+  // Whether engines of its kind can take up a reply that another has begun.
+  [[nodiscard]] virtual bool resumes_replies() const { return false; }
+  // Where its worker takes up the submission's begun reply.
+  [[nodiscard]] virtual Resumption resumption() const { return {}; }
   // Of the prefills that `prepare` ordered, and the most cached tokens that the client may be told of.
   [[nodiscard]] virtual Usage earlier_usage() const {
     return {.cached_before = reused_first, .seconds_before = ordered_s};
@@ -104,5 +109,7 @@ class Session {
 // The fields of a request that not every engine knows.
 inline constexpr std::string_view loaded_tools_field = "warmline_loaded_tools";  // from a front to a host
 inline constexpr std::string_view thinking_budget_field = "thinking_budget_tokens";
+// With this header a host says that it has read `begun_field`, and so streams only the rest of the reply.
+inline constexpr std::string_view resumed_header = "x-warmline-resumed";
 
 }  // namespace warmline::workers

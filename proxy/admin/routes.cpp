@@ -81,12 +81,15 @@ router::Selection selection_of(const Arguments& arguments) {
   return selection;
 }
 
-std::string purge(const CacheRoutes& cache, const Arguments& arguments) {
+std::string purge(const CacheRoutes& cache, Orders& orders, const Arguments& arguments) {
   const router::Selection selection = selection_of(arguments);
   const bool filtered = selection.tenant || selection.model || selection.used_before;
   if (filtered == arguments.parsed("all", config::parse_bool).value_or(false))
     throw Error(400, "invalid_request", "give either 'all', or some of 'tenant', 'model' and 'older_than'");
-  return cache.purge(selection);
+  std::string erased;
+  const std::size_t others = orders.purge_everywhere(
+      selection, [&] { erased = cache.purge(selection); }, [&] { return cache.pool.is_stopping(); });
+  return json::Object(json::Outline(erased).root(), {}).number("other_replicas", others).str();
 }
 
 std::string recent_turns(RequestLog& requests, const Arguments& arguments) {
@@ -217,6 +220,9 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
         if (worker->endpoint->scheduler == model->scheduler) std::invoke(change, model, *worker);
       }
     }
+    // Each replica adds and removes its own workers.
+    for (const SharedWorker& worker : change == &ModelRuntime::remove ? std::vector<SharedWorker>() : all)
+      orders.tell_membership(*worker);
     return http::Response{.status = 202, .body = status.server_json(all)};
   };
   const auto change_model = [&](void (ModelRuntime::*change)()) {
@@ -253,7 +259,7 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("GET", "/api/cache"))
     return {.body = cache.list(selection_of({head, body, {"tenant", "model", "older_than"}}))};
   if (is("POST", "/api/cache/purge"))
-    return {.body = purge(cache, {head, body, {"tenant", "model", "older_than", "all"}})};
+    return {.body = purge(cache, orders, {head, body, {"tenant", "model", "older_than", "all"}})};
   throw is.refusal();
 }
 

@@ -5,6 +5,7 @@
 #include "proxy/admin/model_routes.hpp"
 #include "proxy/admin/scrape.hpp"
 #include "proxy/admin/status.hpp"
+#include "proxy/replicas/orders.hpp"
 
 namespace warmline::proxy {
 
@@ -19,6 +20,7 @@ struct AdminRoutes {
   StatusReport status;
   CacheRoutes cache;
   ModelRoutes models;
+  Orders& orders;
   std::function<config::Reload()> reload;
 };
 

@@ -48,8 +48,12 @@ std::string StatusReport::worker_json(const Worker& member) const {
   const router::WorkerState worker = member.state();
   json::Object out;
   out.text("name", endpoint.name).text("model", endpoint.model->config.name).text("url", endpoint.config.url.text());
-  out.escaped("state", state_of(member, member.is_drained())).flag("launched", member.is_launched());
+  out.escaped("state", state_of(member, member.is_drained() && !member.is_used_by_replicas)).flag("launched", member.is_launched());
   out.number("requests", worker.load()).number("restarts", member.restarts.load());
+  if (!member.is_member()) {
+    out.number("conversations", member.handover.conversations + member.replicas_handover.conversations);
+    out.number("handed_over", member.handover.handed_over + member.replicas_handover.handed_over);
+  }
   if (!member.is_up() && member.status().is_checked && !member.status().is_asleep)
     out.text("cause", endpoint.launched.status().failure.value_or(endpoint.trouble()));
   if (const auto engine = member.engine()) {
@@ -73,7 +77,7 @@ std::string StatusReport::worker_json(const Worker& member) const {
 
 std::string StatusReport::server_json(const std::vector<SharedWorker>& members) const {
   const auto busy = std::ranges::find_if(members, [&](const SharedWorker& worker) {
-    return worker->status().membership == Membership::draining && !worker->is_drained();
+    return worker->status().membership == Membership::draining && (!worker->is_drained() || worker->is_used_by_replicas);
   });
   return worker_json(busy == members.end() ? *members.front() : **busy);
 }

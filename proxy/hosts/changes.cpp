@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/clock.hpp"
+#include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
 
 namespace warmline::proxy {
@@ -20,9 +21,36 @@ bool shares_snapshots(const Model& model, const Worker& worker) {
          });
 }
 
+// The conversations in its slots are handed over if they are saved. Its earlier ones were saved as they left their
+// slots.
+void count_saved(const Model& model, Worker& worker, const router::Catalog& catalog, std::size_t min_tokens) {
+  const router::WorkerState state = worker.state();
+  for (const router::Slot& slot : state.slots) {
+    const router::Frontier& frontier = slot.frontier;
+    if (frontier.size() < min_tokens) continue;
+    const router::Restorable saved = catalog.lookup(frontier.scope, state.shape.identity, *frontier.tokens,
+                                                    model.settings->rules, state.shape.restored_rewind, unix_now());
+    ++worker.handover.conversations;
+    if (saved.shared + router::few_tokens >= frontier.size()) ++worker.handover.handed_over;
+  }
+}
+
+// The first of these turns, as many as the workers in service have room for.
+std::vector<SharedRecent> those_that_fit(const Model& model, std::vector<SharedRecent> turns, std::size_t most) {
+  double room = 0;
+  model.scheduler->visit_workers([&](const router::WorkerState& other) {
+    const std::size_t tokens = other.shape.kv_tokens * other.shape.ranks;
+    room += tokens == 0 ? INFINITY : share_of_other_caches * static_cast<double>(tokens);
+  });
+  std::size_t count = 0;
+  while (count < std::min(most, turns.size()) && (room -= static_cast<double>(turns[count]->tokens)) >= 0) ++count;
+  turns.resize(count);
+  return turns;
+}
+
 }  // namespace
 
-void PlannedChanges::hand_over(const SharedModel& model, const SharedWorker& worker) const {
+void Changes::hand_over(const SharedModel& model, const SharedWorker& worker) const {
   if (Mover::can_give(*worker)) {
     const Stopwatch watch;
     return mover.empty(*model, worker, [&] {
@@ -30,24 +58,33 @@ void PlannedChanges::hand_over(const SharedModel& model, const SharedWorker& wor
       return !is_leaving || pool.is_stopping() || Seconds(watch.seconds()) > settings->timeouts.drain;
     });
   }
-  if (!model->has_substitute(*worker) || shares_snapshots(*model, *worker)) return;
-  double room = 0;
-  model->scheduler->visit_workers([&](const router::WorkerState& other) {
-    const std::size_t tokens = other.shape.kv_tokens * other.shape.ranks;
-    room += tokens == 0 ? INFINITY : share_of_other_caches * static_cast<double>(tokens);
-  });
-  std::size_t count = 0;
-  const auto is_its = [&](const RecentConversation& turn) { return turn.worker == worker->endpoint->id; };
-  for (const SharedRecent& turn : recent.select(is_its)) {
-    room -= static_cast<double>(turn->tokens);
-    if (room < 0 || ++count > settings->handover.max_prefills) break;
+  if (shares_snapshots(*model, *worker)) return count_saved(*model, *worker, catalog, settings->snapshots.min_tokens);
+  std::vector<SharedRecent> turns =
+      recent.select([&](const RecentConversation& turn) { return turn.worker == worker->endpoint->id; });
+  worker->handover.conversations = turns.size();
+  if (!model->has_substitute(*worker)) return;
+  for (const SharedRecent& turn : those_that_fit(*model, std::move(turns), settings->handover.max_prefills)) {
     Prefill prefill = prefiller.of_turn("drain", turn);
+    prefill.work.owed_by = worker->index();
+    prefill.arrived = [worker] { ++worker->handover.handed_over; };
+    prefiller.add(model, std::move(prefill));
+  }
+}
+
+void Changes::recover(const SharedModel& model, const SharedWorker& worker) const {
+  if (mover.recover(*model, worker, [this] { return pool.is_stopping(); })) return;
+  const auto is_active_there = [&, now = unix_now()](const RecentConversation& turn) {
+    return turn.worker == worker->endpoint->id && now - turn.used <= active_time;
+  };
+  for (const SharedRecent& turn :
+       those_that_fit(*model, recent.select(is_active_there), settings->handover.max_prefills)) {
+    Prefill prefill = prefiller.of_turn("crash", turn);
     prefill.work.owed_by = worker->index();
     prefiller.add(model, std::move(prefill));
   }
 }
 
-void PlannedChanges::welcome(const SharedModel& model, const SharedWorker& worker) const {
+void Changes::welcome(const SharedModel& model, const SharedWorker& worker) const {
   if (!model->has_substitute(*worker) || shares_snapshots(*model, *worker)) return;
   if (Mover::can_give(*worker)) return mover.copy_common_prompts(*model, worker, [this] { return pool.is_stopping(); });
   const auto is_its = [&](const RecentConversation& turn) { return turn.model == model->name(); };
@@ -61,7 +98,7 @@ void PlannedChanges::welcome(const SharedModel& model, const SharedWorker& worke
 }
 
 // Their tokens are still right, unless the template or the vocabulary has changed too.
-void PlannedChanges::redo_snapshots(const SharedModel& model) const {
+void Changes::redo_snapshots(const SharedModel& model) const {
   std::set<Key> identities;
   std::set<std::string> templates{""};  // a snapshot of the first release names none
   const Model::Workers members = model->workers();

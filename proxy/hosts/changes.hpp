@@ -1,4 +1,4 @@
-// Keeps conversations warm through planned changes: a worker that drains or joins, a host that shuts down, an engine
+// Keeps conversations warm through changes: a worker that drains, joins or is lost, a host that shuts down, an engine
 // that was upgraded. They are moved where they can be, and prefilled again where not.
 #pragma once
 
@@ -8,9 +8,10 @@
 namespace warmline::proxy {
 
 // The jobs that `Handovers` names. A model's loop decides when they run.
-struct PlannedChanges {
+struct Changes {
   void hand_over(const SharedModel& model, const SharedWorker& worker) const;
   void welcome(const SharedModel& model, const SharedWorker& worker) const;
+  void recover(const SharedModel& model, const SharedWorker& worker) const;
   void redo_snapshots(const SharedModel& model) const;
 
   const Settings& settings;

@@ -17,6 +17,10 @@ using workers::host::Listing;
 constexpr std::size_t most_moves_at_once = 8;
 constexpr std::size_t most_remembered_moves = 4096;
 constexpr std::size_t failures_to_give_up = 3;  // in a row
+// A move that evens out the load must take less than this time, or than this share of a prefill.
+constexpr Seconds cheap_move{1};
+constexpr double cheap_share_of_prefill = 0.25;
+constexpr Seconds balance_backoff{30};  // after such a move has come to nothing
 constexpr Seconds move_poll{0.02};
 constexpr std::array<std::string_view, 3> arrival_names{"snapshot", "transcript", "failed"};
 
@@ -31,7 +35,7 @@ struct Mover::Move {
   const Model& model;
   SharedWorker from;
   SharedWorker to;
-  std::string_view reason;  // drain, busy, or join for just its system prompt
+  std::string_view reason;  // drain, busy, balance, or join for just its system prompt
   Handover::Move what;
   const Cancelled& cancelled;
 };
@@ -80,6 +84,10 @@ Mover::Moved Mover::run(const Move& move) {
   homes_.metrics.add(metric::moves,
                      {move.model.name(), move.reason, arrival_names.at(static_cast<std::size_t>(arrival))});
   if (arrival == Arrival::failed) return {};
+  if (move.reason == "balance" && arrival != Arrival::snapshot) {
+    Handover(move.to->engine(), move.cancelled).forget(move.what.keys);  // which spares it the prefill
+    return {};
+  }
   const std::scoped_lock again(mutex_);
   if (is_whole) done_.push_front({request, move.to, move.from->name()});
   if (done_.size() > most_remembered_moves) done_.pop_back();
@@ -108,6 +116,11 @@ SharedWorker Mover::rehome(const Model& model, const SharedWorker& host, const F
   return nullptr;
 }
 
+void Mover::settle_in(const Model& model, const Resident& resident, const Worker& host) {
+  homes_.note(model, resident.tenant, resident.keys.request, *host.engine());
+  residents_.note_move(resident.keys, host.endpoint->id);
+}
+
 void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled& stopped) {
   const Handover source(host->engine(), stopped);
   std::size_t moved = 0;
@@ -121,11 +134,14 @@ void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled&
       for (const Listing::Entry& entry : listing.conversations) {
         if (!model.scheduler->new_home(entry.keys.opening.low, std::array{host->index()}))
           failures = failures_to_give_up;
-        if (!goes_on()) break;
+        if (!goes_on()) {
+          ++host->handover.conversations;
+          continue;
+        }
         const SharedWorker arrived = rehome(model, host, entry.keys, stopped);
-        if (arrived)
-          homes_.note(model, homes_.settings->tenants.empty() ? "" : entry.tenant, entry.keys.request,
-                      *arrived->engine());
+        if (arrived) settle_in(model, {entry.keys, homes_.settings->tenants.empty() ? "" : entry.tenant}, *arrived);
+        ++host->handover.conversations;
+        host->handover.handed_over += arrived ? 1 : 0;
         failures = arrived ? 0 : failures + 1;
         moved += arrived ? 1 : 0;
         source.forget(entry.keys);
@@ -136,6 +152,94 @@ void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled&
     if (!error.is_outage()) log::warn("host {} cannot hand over: {}", host->name(), error.what());
   }
   if (moved > 0) log::info("host {} has handed over {} conversations", host->name(), moved);
+}
+
+bool Mover::recover(const Model& model, const SharedWorker& host, const Cancelled& stopped) {
+  if (!hands_over(*host)) return false;
+  const std::vector<Resident> lost = residents_.on(host->endpoint->id, unix_now());
+  std::atomic<std::size_t> next = 0;
+  const auto recover_some = [&] {
+    for (std::size_t i = next++; i < lost.size() && !stopped(); i = next++) {
+      const std::optional<std::size_t> index = model.scheduler->new_home(lost[i].keys.opening.low, {});
+      // A host that is back may still have its disk.
+      const SharedWorker to = host->takes_turns() || !index ? host : model.worker_at(*index);
+      if (!to || !can_give(*to) || !residents_.is_latest(lost[i].keys)) continue;
+      Arrival arrival = Arrival::failed;
+      try {
+        arrival = Handover(to->engine(), stopped).recover(lost[i].keys);
+      } catch (const Error& error) {
+        log::warn("host {} did not fetch a conversation of {}: {}", to->name(), host->name(), error.what());
+      }
+      if (arrival == Arrival::later) continue;
+      homes_.metrics.add(metric::moves, {model.name(), "crash", arrival_names.at(static_cast<std::size_t>(arrival))});
+      if (arrival != Arrival::failed) settle_in(model, lost[i], *to);
+    }
+  };
+  run_together(pool_, std::clamp<std::size_t>(lost.size(), 1, most_moves_at_once), recover_some);
+  return true;
+}
+
+void Mover::note_request(const HomeSearch& search) { residents_.note_request(search.front_keys()); }
+
+void Mover::note_reply(const SharedModel& model, const SharedWorker& host, const HomeSearch& search,
+                       const std::string& tenant, std::size_t tokens) {
+  const Seconds now = unix_now();
+  const Resident resident{search.front_keys(), tenant, host->endpoint->id, now, tokens, false, search.home().continues};
+  if (!resident.keys.request || !can_give(*host)) return;
+  residents_.note(resident);
+  // Replicas without Valkey would not learn of the new home.
+  const Cluster& cluster = homes_.cluster;
+  if (!resident.has_continued || tokens == 0 || (cluster.has_replicas && !cluster.placements)) return;
+  std::vector<router::Site> sites;
+  std::vector<std::uint64_t> ids;
+  model->scheduler->visit_workers([&](const router::WorkerState& other) {
+    sites.push_back({other.shape.place, 0, std::max<std::size_t>(other.shared.capacity, 1), other.settings.weight});
+    ids.push_back(other.id);
+  });
+  for (std::size_t i = 0; i < ids.size(); ++i) sites[i].load = residents_.count_on(ids[i], now);
+  const auto home = static_cast<std::size_t>(std::ranges::find(ids, resident.worker) - ids.begin());
+  const auto site = home < ids.size() ? router::less_crowded(sites, home, resident.keys.opening.low) : std::nullopt;
+  if (!site) return;
+  const Model::Workers members = model->workers();
+  const auto to = std::ranges::find(*members, ids[*site], [](const SharedWorker& other) { return other->endpoint->id; });
+  const std::scoped_lock lock(mutex_);
+  if (to == members->end() || !hands_over(**to) || leaving_ || steady_now() < next_balance_) return;
+  leaving_ = resident.keys.request;
+  pool_.post([this, model, host, target = *to, resident] { balance(*model, host, target, resident); });
+}
+
+void Mover::balance(const Model& model, const SharedWorker& from, const SharedWorker& to, const Resident& resident) {
+  bool has_moved = false;
+  const ScopeExit end([&] {
+    const std::scoped_lock lock(mutex_);
+    leaving_ = {};
+    if (!has_moved) next_balance_ = steady_now() + balance_backoff;
+    ended_.notify_all();
+  });
+  const double worth = std::max(cheap_move.count() / static_cast<double>(resident.tokens),
+                                cheap_share_of_prefill * from->prefill_seconds_per_token);
+  const Cancelled stopped = [this] { return pool_.is_stopping(); };
+  try {
+    has_moved = run({model, from, to, "balance", {resident.keys, false, {}, worth}, stopped}).to == to;
+    if (!has_moved) return;
+    settle_in(model, resident, *to);
+    Handover(from->engine(), stopped).forget(resident.keys);
+  } catch (const Error&) {
+    return;  // its health check will tell
+  }
+}
+
+bool Mover::is_leaving(Key request) const {
+  const std::scoped_lock lock(mutex_);
+  return request && leaving_ == request;
+}
+
+SharedWorker Mover::await_arrival(Key request, const Cancelled& cancelled) {
+  std::unique_lock lock(mutex_);
+  while (!cancelled() && !ended_.wait(lock, [&] { return leaving_ != request; }, move_poll)) {
+  }
+  const auto done = std::ranges::find(done_, request, &Done::request);
+  return done == done_.end() ? nullptr : done->to.lock();
 }
 
 void Mover::copy_common_prompts(const Model& model, const SharedWorker& host, const Cancelled& stopped) {

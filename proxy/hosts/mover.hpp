@@ -7,6 +7,8 @@
 
 #include "proxy/replicas/homes.hpp"
 #include "workers/host/handover.hpp"
+#include "proxy/hosts/residents.hpp"
+#include "proxy/models/runtime.hpp"
 
 namespace warmline::proxy {
 
@@ -18,7 +20,7 @@ class Mover {
     std::string from;
   };
 
-  explicit Mover(const Homes& homes) : homes_(homes) {}
+  Mover(const Homes& homes, Pool& pool) : homes_(homes), pool_(pool) {}
 
   // Whether conversations can be taken from it now.
   [[nodiscard]] static bool can_give(const Worker& host);
@@ -28,6 +30,16 @@ class Mover {
               const std::string& tenant, const Cancelled& cancelled);
   // Moves all of a host's conversations, the latest first.
   void empty(const Model& model, const SharedWorker& host, const Cancelled& stopped);
+  // Has other hosts fetch the active conversations of one that was lost. False if the worker is no such host.
+  bool recover(const Model& model, const SharedWorker& host, const Cancelled& stopped);
+  // A turn has begun, or has ended. The pause after a turn is the time to leave a crowded host. Neither waits.
+  void note_request(const HomeSearch& search);
+  void note_reply(const SharedModel& model, const SharedWorker& host, const HomeSearch& search, const std::string& tenant,
+                  std::size_t tokens);
+  // Whether the conversation with this latest request is leaving a crowded host.
+  [[nodiscard]] bool is_leaving(Key request) const;
+  // Waits until it is not. Returns the host that it went to, or null.
+  [[nodiscard]] SharedWorker await_arrival(Key request, const Cancelled& cancelled);
   // Gives a host that has joined the system prompts that are common on another.
   void copy_common_prompts(const Model& model, const SharedWorker& host, const Cancelled& stopped);
   // The host that the conversation with this latest request came from, if it has moved lately.
@@ -45,15 +57,21 @@ class Mover {
 
   SharedWorker rehome(const Model& model, const SharedWorker& host, const workers::FrontKeys& keys,
                       const Cancelled& stopped);
+  void settle_in(const Model& model, const Resident& resident, const Worker& host);
+  void balance(const Model& model, const SharedWorker& from, const SharedWorker& to, const Resident& resident);
   Moved run(const Move& move);
   workers::host::Arrival carry(const Move& move);
 
   const Homes& homes_;
+  Pool& pool_;
+  Residents residents_;
   workers::host::Bandwidth bandwidth_;
   mutable std::mutex mutex_;
   Condition ended_;
   std::set<Key> under_way_;
   std::deque<Done> done_;
+  Key leaving_;  // the request of the one conversation that is leaving a crowded host
+  Seconds next_balance_{};
 };
 
 }  // namespace warmline::proxy

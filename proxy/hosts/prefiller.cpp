@@ -8,9 +8,18 @@
 
 namespace warmline::proxy {
 
+// Its next request has reached a worker, and may still be under way.
+bool Prefiller::has_gone_on(const RecentConversation& turn) const {
+  if (!recent_.is_latest(turn)) return true;
+  router::Index::Scope records(homes_.index, turn.tenant, turn.model, unix_now());
+  return turn.reply && records.find(turn.reply).value_or(router::Record()).continued;
+}
+
 Prefill Prefiller::of_turn(std::string_view reason, const SharedRecent& turn) const {
-  const auto submission = [this, turn](const SharedModel& model, const Cancelled& cancelled) {
-    const auto copy = recent_.is_latest(*turn) ? copier_.copy(*turn, *model, false) : std::nullopt;
+  const auto submission = [this, turn, reason](const SharedModel& model, const Cancelled& cancelled) {
+    // A turn that the crash interrupted has found a worker by itself.
+    const bool is_needed = reason == "crash" ? !has_gone_on(*turn) : recent_.is_latest(*turn);
+    const auto copy = is_needed ? copier_.copy(*turn, *model, false) : std::nullopt;
     return copy ? std::optional(copier_.next_prompt(*copy, model, false, cancelled)) : std::nullopt;
   };
   return {reason, {turn->tenant, turn->used}, submission, turn};
@@ -35,11 +44,14 @@ Prefill Prefiller::of_tokens(const router::Snapshot& snapshot) {
 void Prefiller::add(const SharedModel& model, Prefill prefill) const {
   if (!homes_.settings->handover.prefill) return;
   router::IdleWork work = prefill.work;
-  work.run = [this, weak = std::weak_ptr(model), prefill = std::move(prefill)](const Cancelled& is_dropped) {
+  work.run = [this, weak = std::weak_ptr(model), prefill = std::move(prefill)](const router::IdleWork& self,
+                                                                               const Cancelled& is_dropped) {
     const SharedModel its_model = weak.lock();
     if (!its_model || its_model->is_retired || !homes_.settings->handover.prefill) return true;
     try {
-      return attempt(its_model, prefill, [&] { return pool_.is_stopping() || is_dropped(); });
+      const Result result = attempt(its_model, prefill, self, [&] { return pool_.is_stopping() || is_dropped(); });
+      if (result == Result::held && prefill.arrived) prefill.arrived();
+      return result != Result::later;
     } catch (const Error& error) {
       if (error.fault() == Fault::cancelled) return false;
       homes_.metrics.add(metric::cache_failures, {"ahead"});
@@ -57,34 +69,35 @@ void Prefiller::purge(const Model& model, const router::Selection& selection) {
   while (model.scheduler->drop_idle_work(matches)) pause(poll);
 }
 
-bool Prefiller::attempt(const SharedModel& model, const Prefill& prefill, const Cancelled& cancelled) const {
+Prefiller::Result Prefiller::attempt(const SharedModel& model, const Prefill& prefill, const router::IdleWork& work,
+                                     const Cancelled& cancelled) const {
   std::optional<workers::Submission> submission = prefill.prompt(model, cancelled);
-  if (!submission || submission->route.whole_worker) return true;
+  if (!submission || submission->route.whole_worker) return Result::given_up;
   router::RouteRequest& route = submission->route;
-  route.only = prefill.work.only;
   const bool has_tokens = route.prompt.tokens != nullptr;
   const auto is_covered_by = [&](std::size_t held) { return held + router::few_tokens >= route.prompt.size(); };
-  if (has_tokens && route.prompt.size() < homes_.settings->snapshots.min_tokens) return true;
-  // A worker that drains or has no part in this work may hold it too.
-  const bool is_for_any = !prefill.work.owed_by && !prefill.work.only;
-  if (has_tokens && is_for_any && is_covered_by(model->scheduler->held_tokens(route))) return true;
+  if (has_tokens && route.prompt.size() < homes_.settings->snapshots.min_tokens) return Result::given_up;
+  // A worker that drains, is lost or has no part in this work may hold it too.
+  const bool is_for_any = !work.owed_by && !work.only;
+  if (has_tokens && is_for_any && is_covered_by(model->scheduler->held_tokens(route))) return Result::held;
   // Replicas will look for it where they would have placed it themselves.
   if (prefill.turn && homes_.cluster.has_replicas && !has_tokens)
     route.home = HomeSearch(homes_, *model, *submission->conversation->request, model->settings->tuning->drift).home();
 
-  const std::optional<router::SharedLease> leased = model->scheduler->lease_for_idle_work(route);
+  const std::optional<router::SharedLease> leased = model->scheduler->lease_for_idle_work(work, route);
   const router::SharedLease lease = leased.value_or(nullptr);
   const SharedWorker worker = lease ? model->worker_at(lease->grant.worker) : nullptr;
-  if (!worker) return !leased;
-  if (has_tokens && lease->grant.slot && is_covered_by(lease->grant.slot->plan.resume)) return lease->untouched = true;
-  const auto gives_way = [&] { return lease->is_in_the_way() || cancelled(); };
-  const std::shared_ptr<const workers::Engine> engine = worker->engine();
-  if (const std::size_t tokens = engine->prefill_ahead(lease, *submission, prefill.work.tenant, gives_way);
-      tokens > 0) {
-    homes_.metrics.add(metric::prefills_ahead, {model->name(), prefill.reason});
-    if (!has_tokens) book(prefill, *submission, *engine, lease->grant.rank, tokens);
+  if (!worker) return leased ? Result::later : Result::given_up;
+  if (has_tokens && lease->grant.slot && is_covered_by(lease->grant.slot->plan.resume)) {
+    lease->untouched = true;
+    return Result::held;
   }
-  return true;
+  const auto gives_way = [&] { return lease->is_in_the_way(steady_now()) || cancelled(); };
+  const std::shared_ptr<const workers::Engine> engine = worker->engine();
+  const std::size_t tokens = engine->prefill_ahead(lease, *submission, work.tenant, gives_way);
+  if (tokens > 0) homes_.metrics.add(metric::prefills_ahead, {model->name(), prefill.reason});
+  if (!has_tokens && !lease->untouched) book(prefill, *submission, *engine, lease->grant.rank, tokens);
+  return tokens > 0 || (!has_tokens && !lease->untouched) ? Result::held : Result::given_up;
 }
 
 // Slots show what they hold. For any other engine, the index leads the next turn there, and says what was no saving.

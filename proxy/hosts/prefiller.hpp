@@ -7,11 +7,12 @@
 namespace warmline::proxy {
 
 struct Prefill {
-  std::string_view reason;  // drain, upgrade, move or join
+  std::string_view reason;  // drain, crash, upgrade, move or join
   router::IdleWork work;    // without `run`
   // Nothing if it is needed no more.
   std::function<std::optional<workers::Submission>(const SharedModel&, const Cancelled&)> prompt;
   SharedRecent turn;  // whose next turn the prompt starts, if it is one conversation's
+  std::function<void()> arrived;  // is called, if set, once a worker holds the prompt
 };
 
 // Thread-safe.
@@ -30,8 +31,11 @@ class Prefiller {
   static void purge(const Model& model, const router::Selection& selection);
 
  private:
-  // False if it has to be tried again.
-  [[nodiscard]] bool attempt(const SharedModel& model, const Prefill& prefill, const Cancelled& cancelled) const;
+  enum class Result : std::uint8_t { held, given_up, later };
+
+  [[nodiscard]] Result attempt(const SharedModel& model, const Prefill& prefill, const router::IdleWork& work,
+                               const Cancelled& cancelled) const;
+  [[nodiscard]] bool has_gone_on(const RecentConversation& turn) const;
   void book(const Prefill& prefill, const workers::Submission& submission, const workers::Engine& engine,
             std::size_t rank, std::size_t tokens) const;
 

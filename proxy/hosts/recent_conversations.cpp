@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "router/store/codec.hpp"
 #include "transcript/json/writer.hpp"
+#include "transcript/worker_body.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -40,7 +41,7 @@ std::shared_ptr<RecentConversation> RecentConversation::of(const workers::Conver
   auto turn = std::make_shared<RecentConversation>(RecentConversation{
       .tenant = request.caller.tenant,
       .model = model,
-      .options = json::Object(request.body, {"messages", "tools", "stream", "stream_options"}).members(),
+      .options = json::Object(request.body, {"messages", "tools", "stream", "stream_options", begun_field}).members(),
       .root = conversation.canonical.root,
       .head = history.head_size(),
       .worker = worker,

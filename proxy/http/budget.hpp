@@ -18,6 +18,9 @@ class Budget {
   // So little is in use that a body may be given memory before its bytes have come.
   [[nodiscard]] bool is_ample() const { return used_ < config_->limits.buffered_bodies / 8; }
 
+  // So little is in use that a body may be kept while its reply streams.
+  [[nodiscard]] bool has_room() const { return used_ < config_->limits.buffered_bodies / 2; }
+
   // One body's share, given back by the destructor.
   class Share {
    public:
@@ -46,6 +49,7 @@ class Budget {
       throw Error(503, "out_of_buffers", "too many request bodies are in memory");
     }
 
+    [[nodiscard]] const Budget* budget() const { return budget_; }
     void grow_by(std::uint64_t bytes) { grow_to(bytes_ + bytes); }
 
     void shrink_to(std::uint64_t bytes) {

@@ -23,6 +23,7 @@ struct Effect {
     probe_if_idle,
     hand_over,
     welcome,
+    recover,
     // For the model, at once.
     admit_waiting,
     refuse_waiting,  // `text` is why the load failed; empty if the model is launched no more

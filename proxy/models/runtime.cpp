@@ -161,8 +161,10 @@ SharedWorker ModelRuntime::attach(const config::WorkerConfig& wanted) {
 
 void ModelRuntime::set_membership(const Worker& worker, Membership membership, bool hands_over) {
   WorkerLife& life = loop_.workers.at(worker.index());
+  const SharedWorker changed = worker_at(worker.index());
+  if (worker.is_member()) changed->handover.conversations = changed->handover.handed_over = 0;
   life.set_membership(membership, hands_over && worker.engine());
-  worker_at(worker.index())->publish(life);
+  changed->publish(life);
   worker.endpoint->set_draining(membership != Membership::member);
 }
 

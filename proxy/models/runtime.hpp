@@ -13,12 +13,14 @@ namespace warmline::proxy {
 class ModelRuntime;
 using SharedModel = std::shared_ptr<ModelRuntime>;
 
-// How conversations are kept warm through planned changes. Each runs as a job.
+// How conversations are kept warm through changes of the workers. Each runs as a job.
 struct Handovers {
   // Moves a leaving worker's conversations, or queues their prefills.
   std::function<void(const SharedModel&, const SharedWorker&)> hand_over;
   // Gives a new engine the system prompts that are common.
   std::function<void(const SharedModel&, const SharedWorker&)> welcome;
+  // Gives the active conversations of a worker that was lost a new home.
+  std::function<void(const SharedModel&, const SharedWorker&)> recover;
   // Queues prefills for the snapshots that no engine can restore any more.
   std::function<void(const SharedModel&)> redo_snapshots;
 };

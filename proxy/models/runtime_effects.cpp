@@ -107,6 +107,8 @@ void ModelRuntime::perform(const Effect& effect, const SharedWorker& worker) {
         if (!failure.empty()) log::warn("worker {} cannot hand over: {}", worker->name(), failure);
         change(*worker, &WorkerLife::handed_over);
       });
+    case Kind::recover:
+      return post([this, worker] { commons_.handovers.recover(shared_from_this(), worker); });
     case Kind::welcome:
       return post([this, worker] { commons_.handovers.welcome(shared_from_this(), worker); });
     default:

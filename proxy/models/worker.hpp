@@ -1,3 +1,9 @@
+// What has become of a drained worker's conversations.
+struct HandoverCount {
+  std::atomic<std::size_t> conversations = 0;
+  std::atomic<std::size_t> handed_over = 0;  // moved, saved for the other workers, or prefilled by them
+};
+
 // The proxy's side of one worker: its endpoint, its engine, and what its model's loop has found.
 #pragma once
 
@@ -52,6 +58,9 @@ class Worker {
   std::atomic<std::uint64_t> attempts = 0;
   std::atomic<std::uint64_t> errors = 0;  // attempts that failed through it
   std::atomic<double> prefill_seconds_per_token = 0;
+  HandoverCount handover;
+  HandoverCount replicas_handover;
+  std::atomic<bool> is_used_by_replicas = false;  // though it is draining
 
  private:
   void warn_of_shortcomings(const workers::Engine& engine);

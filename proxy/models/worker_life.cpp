@@ -34,6 +34,7 @@ void WorkerLife::set_membership(Membership membership, bool hands_over) {
   if (status_.membership == Membership::member || membership == Membership::member)
     status_.owes_handover = membership != Membership::member && hands_over;
   status_.membership = membership;
+  if (membership == Membership::member) draining_since_.reset();
 }
 
 void WorkerLife::request_failed(std::string_view error_code) {
@@ -55,7 +56,11 @@ void WorkerLife::step(const WorkerFacts& facts, const config::Config& config, bo
     step.emit(Effect::Kind::mark_down, "its engine has ended");
   status_.is_checked = status_.is_checked || facts.cannot_start;
   eject_if_due(step);
-  hand_over_if_due(step);
+  if (status_.membership != Membership::member && !draining_since_) draining_since_ = now;
+  const bool is_overdue = draining_since_ && now - *draining_since_ >= config.timeouts.drain;
+  status_.recalls_replies = is_overdue && facts.has_substitute;
+  hand_over_if_due(step, is_overdue);
+  recover_if_due(step);
   const bool is_busy = asking_ || handover_ != Handover::none || status_.owes_handover;
   if (status_.membership == Membership::leaving && !is_busy && facts.is_drained) {
     status_.membership = Membership::removed;
@@ -99,6 +104,7 @@ void WorkerLife::judge_answer(Checkup::Finding finding, Step& step) {
     step.emit(facts.may_sleep ? Effect::Kind::mark_resting : Effect::Kind::mark_down, "its engine has restarted");
     asking_ = Effect::Kind::probe;
   } else if (!facts.is_up) {
+    owes_recovery_ = false;  // the same process is back, with its cache
     step.emit(Effect::Kind::mark_up);
   } else if (finding == outdated) {
     counts_as_restart_ = false;
@@ -133,10 +139,10 @@ void WorkerLife::eject_if_due(Step& step) {
                                                  time.count(), request_failures_, error_code));
 }
 
-void WorkerLife::hand_over_if_due(Step& step) {
+void WorkerLife::hand_over_if_due(Step& step, bool is_overdue) {
   const WorkerFacts& facts = step.facts;
   const bool is_enabled = step.config.handover.enabled;
-  if (handover_ == Handover::ended && !facts.awaits_idle_work) {
+  if (handover_ == Handover::ended && (!facts.awaits_idle_work || is_overdue)) {
     handover_ = Handover::none;
     status_.owes_handover = false;
   }
@@ -150,6 +156,17 @@ void WorkerLife::hand_over_if_due(Step& step) {
   }
   if (facts.is_up && status_.membership == Membership::member && std::exchange(owes_welcome_, false) && is_enabled)
     step.emit(Effect::Kind::welcome);
+}
+
+// The conversations of a lost worker get new homes as soon as some worker takes turns, which may be this one again.
+void WorkerLife::recover_if_due(Step& step) {
+  const WorkerFacts& facts = step.facts;
+  const bool is_planned = status_.membership != Membership::member || status_.is_asleep || facts.may_sleep ||
+                          is_dismissed_ || facts.announces_leaving || !step.config.handover.enabled;
+  if (asking_ == Effect::Kind::probe_if_idle) return;  // which takes it out of service for a moment
+  if (std::exchange(was_serving_, facts.is_up) && !facts.is_up) owes_recovery_ = true;
+  if (is_planned) owes_recovery_ = false;
+  if ((facts.has_substitute || facts.is_up) && std::exchange(owes_recovery_, false)) step.emit(Effect::Kind::recover);
 }
 
 void WorkerLife::answer_checks(Step& step) {

@@ -24,6 +24,7 @@ struct alignas(8) WorkerStatus {
   bool is_asleep = false;      // its server answers, but has not loaded the model
   bool owes_handover = false;  // it is draining, and its conversations have yet to be seen to
   bool has_failures = false;   // of requests, since its last answer
+  bool recalls_replies = false;  // its drain has outlasted its time, so the replies that can go on elsewhere leave
 };
 
 // How a check or a probe ended.
@@ -92,7 +93,8 @@ class WorkerLife {
   void judge_answer(Checkup::Finding finding, Step& step);
   void judge_failure(const Checkup& checkup, Step& step);
   void eject_if_due(Step& step);
-  void hand_over_if_due(Step& step);
+  void hand_over_if_due(Step& step, bool is_overdue);
+  void recover_if_due(Step& step);
   void check_if_due(Step& step);
   void answer_checks(Step& step);
 
@@ -120,6 +122,9 @@ class WorkerLife {
   Handover handover_ = Handover::none;
   bool has_heeded_leaving_ = false;
   bool owes_welcome_ = false;
+  std::optional<Seconds> draining_since_;
+  bool was_serving_ = false;
+  bool owes_recovery_ = false;  // it was lost without notice, and its conversations have no new home yet
 };
 
 }  // namespace warmline::proxy

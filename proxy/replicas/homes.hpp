@@ -41,6 +41,8 @@ class HomeSearch {
   // Null if the conversation is new, or its home is unknown or gone.
   [[nodiscard]] SharedWorker home_worker() const;
 
+  // Its conversation has moved to this engine since it was found.
+  void note_move(const workers::Engine& engine) { home_.place = engine.place(); }
   // The request goes to this engine.
   void note(const workers::Engine& engine) const;
 

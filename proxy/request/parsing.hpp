@@ -49,6 +49,7 @@ struct ReplyForm {
   bool is_stored = false;
   std::size_t size_bytes = 0;  // of what the writer keeps of the request
   std::unique_ptr<ReplyWriter> writer;
+  std::shared_ptr<const Reply> begun;  // what a front's client has of it
 };
 
 // What slots and snapshots are kept apart by.

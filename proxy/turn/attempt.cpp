@@ -59,8 +59,10 @@ http::Task<> Attempt::forward(const Channel& channel) {
   }
   if (is_huge(conversation_->request->sent.raw()) || !ran_in_memory(commit))
     co_await channel.waiting.finish_on_pool(commit);
-  Reply blank{.context = engine->profile().context, .usage = session_->earlier_usage()};
-  co_await channel.relay.receive(call, request, std::move(blank));
+  Relay::Expected expected{{.context = engine->profile().context, .usage = session_->earlier_usage()},
+                           session_->resumption(),
+                           [this] { return worker->status().recalls_replies; }};
+  co_await channel.relay.receive(call, request, std::move(expected));
   if (!request.streams || !channel.relay.lacks_message()) co_return;
   std::string text;
   const auto job = [&] { text = session_->unparsed_text(channel.relay.reply()); };
@@ -75,8 +77,8 @@ bool Attempt::first_output() {
   return true;
 }
 
-http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& waiting) {
-  Reply reply = relayed;
+http::Task<workers::Outcome> Attempt::finish(const Relay& relay, Waiting& waiting) {
+  Reply reply = relay.reply();
   std::optional<Key> key;
   if (pending_ && reply.complete()) {
     // An engine fails on a history with empty arguments, and clients replay them as {}.
@@ -89,6 +91,7 @@ http::Task<workers::Outcome> Attempt::finish(const Reply& relayed, Waiting& wait
     if (!ran_in_memory(cut)) co_await waiting.finish_on_pool(cut);
   }
   if (recent) std::tie(recent->reply, recent->tokens) = std::pair(key.value_or(Key{}), reply.usage.prompt.value_or(0));
+  if (relay.is_resumed()) std::tie(reply.usage, reply.ids) = std::tie(relay.workers_part().usage, relay.workers_part().ids);
   co_return session_->finish(reply, key);
 }
 

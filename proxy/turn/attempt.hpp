@@ -17,7 +17,7 @@ struct Channel {
   TurnReport& report;
   const config::Timeouts& timeouts;
   bool keeps_recent = false;
-  bool ends_on_outage = false;  // if its worker is found down before any output
+  bool ends_on_outage = false;  // if its worker is found down while another could take over
 };
 
 // Makes the calls of the session, and enters the request and its reply into the index.
@@ -33,7 +33,7 @@ class Attempt {
   // True if the conversation is needed no more.
   [[nodiscard]] bool first_output();
   // Stores the reply, and ends the session.
-  http::Task<workers::Outcome> finish(const Reply& relayed, Waiting& waiting);
+  http::Task<workers::Outcome> finish(const Relay& relay, Waiting& waiting);
 
   // Its session has been prepared.
   [[nodiscard]] bool is_ready() const { return is_ready_; }

@@ -24,7 +24,8 @@ std::optional<Change> cure(Try& next, const Failure& failure, const RetryLimits&
     return failure.may_blame_splice && std::exchange(next.splices, false) ? std::optional(Change::plan_again)
                                                                           : std::nullopt;
   // An error in the middle of a reply is the model's doing, and would come again.
-  if (failure.had_output && !error.is_outage()) return std::nullopt;
+  const bool was_dropped = error.is_outage() || error.fault() == Fault::changed || error.code() == "worker_aborted";
+  if (failure.had_output && !was_dropped) return std::nullopt;
   // The turns of a lost worker add no load by moving, so they spend none of the budget.
   const bool is_allowed =
       failure.worker_is_lost ? next.attempts <= limits.retries : budget.allows(error, next.attempts, limits.retries);
@@ -41,8 +42,9 @@ std::optional<Change> cure(Try& next, const Failure& failure, const RetryLimits&
 }  // namespace
 
 Try next_try(Try last, const Failure& failure, const RetryLimits& limits, RetryPolicy& budget) {
-  if (failure.is_final) throw Error(failure.error);
+  if (failure.is_final) throw Error(last.broken_by.value_or(failure.error));
   Try next = std::move(last);
+  if (failure.had_output && failure.streams && !next.broken_by) next.broken_by = failure.error;
   std::optional<Change> change;
   if (failure.can_resend) {
     change = Change::resend;
@@ -57,6 +59,7 @@ Try next_try(Try last, const Failure& failure, const RetryLimits& limits, RetryP
     return next;
   }
   // What is left is to start over, with another request or another model.
+  if (next.broken_by) throw Error(*next.broken_by);
   const Error error = next.cause.value_or(failure.error);
   if (failure.had_output) throw Error(error);
   if (error.is_refusal()) {

@@ -24,6 +24,7 @@ struct Try {
 
   Change change = Change::first;
   std::optional<Error> cause;  // the latest failure of a worker or of the request
+  std::optional<Error> broken_by;  // the failure that interrupted the client's stream, which this attempt resumes
   std::size_t attempts = 0;    // that have failed on a worker
   std::size_t mendings = 0;
   int deaths = 0;                      // of engines that had this request in hand
@@ -40,7 +41,8 @@ struct Failure {
   std::optional<std::size_t> worker;  // that had been granted, if one had
   bool found_no_worker = false;
   bool had_output = false;
-  bool is_final = false;        // the client has left or has had output, or the request is gone
+  bool streams = false;         // so the client has that output
+  bool is_final = false;        // the client has left, or has had output that no other worker can go on from
   bool worker_is_lost = false;  // it is down or has restarted, so it did not just drop this request
   bool can_resend = false;
   bool may_blame_splice = false;

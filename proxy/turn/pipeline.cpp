@@ -44,9 +44,10 @@ http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass p
     http::Body body = co_await client.read_body();
     report.read_s = std::exchange(watch, {}).seconds();
     workers::Caller caller = caller_of(*settings, client.head(), route, pass.tenant(), report);
+    const http::Budget* bodies = body.share.budget();
     ReplyForm form =
         co_await intake.parse(route, std::move(caller), std::move(body), client.head().field("content-encoding"));
-    Turn turn({*this, client, pass, waiting, report, watch}, intake, std::move(form));
+    Turn turn({*this, client, pass, waiting, report, watch, bodies}, intake, std::move(form));
     co_await turn.run();
   } catch (const std::exception& thrown) {
     const Error error = note_failure(report, thrown, client.gone());

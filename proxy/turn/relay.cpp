@@ -25,8 +25,10 @@ std::size_t size_of(const Reply& reply) {
 }
 
 // An engine says so with status 200 when it drops a request, as on a shutdown or a failed transfer.
-void require_not_aborted(const Reply& reply) {
-  if (reply.finish_reason == "abort" || reply.finish_reason == "error")
+void require_not_aborted(json::Value response) {
+  const json::Value choice = response["choices"].first();
+  const std::string_view reason = choice["index"].count().value_or(0) == 0 ? choice["finish_reason"].escaped() : "";
+  if (reason == "abort" || reason == "error")
     throw Error(Fault::erred, 502, "worker_aborted", "the worker gave up on the request before its reply was complete");
 }
 
@@ -52,9 +54,10 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
   co_return worker_error(call.head().status, body);
 }
 
-http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest& request, Reply blank) {
+http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest& request, Expected expected) {
   echoes_ids_ = request.echoes_ids;
-  reply_ = std::move(blank);
+  reply_ = std::move(expected.blank);
+  if (resumed_) resumed_->start(expected.resumption);
   pattern_ = {};
   gaps_ = {};
   cached_.reset();
@@ -77,20 +80,30 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
     try {
       co_await call.read(events.buffer());
     } catch (const Error&) {
-      if (!ended_) throw;
+      if (!ended_ && (form.wants_several || !has_all_results())) throw;
       break;
     }
     while (const auto event = events.next()) echoes_ids_ ? take_without_ids(*event) : take(*event);
     const std::size_t size = events.buffered() + size_of(reply_) + out_.size() + (whole_ ? whole_->size_bytes() : 0);
     if (size > max_reply_bytes || has_ended_.size() > max_results) throw broken("is too large");
-    if (has_output_) call.output_seen();
+    if (has_output_) call.output_seen(prospect.can_resume);
     // The end waits until the reply is recorded, as a client may answer it at once.
     if (!out_.empty() && ((reply_.finish_reason.empty() && !ended_) || form.wants_several)) {
       client_.send(out_);
       recycle(out_);
     }
+    // The start of a call would have to be sampled again, and might differ.
+    if (has_output_ && prospect.can_go_on_from_text && reply().calls.empty() && reply_.finish_reason.empty() &&
+        expected.is_recalled())
+      throw Error(Fault::changed, 503, "worker_changed", "the worker was drained before its reply was complete");
   }
   if (!ended_ && !has_all_results()) throw worker_died("the worker's stream ended before its reply did");
+}
+
+void Relay::end_attempt() {
+  if (!std::exchange(has_output_, false) || !form.streams) return;
+  if (!resumed_) resumed_ = std::make_unique<ResumedReply>(std::move(reply_), std::move(identity_));
+  reply_ = {};
 }
 
 bool Relay::has_all_results() const {
@@ -125,7 +138,7 @@ void Relay::take_whole() {
   if (!response.root() || (form.route <= Route::completions && response["choices"].empty()))
     throw broken("is not a completion");
   reply_.absorb(response.root());
-  require_not_aborted(reply_);
+  require_not_aborted(response.root());
   cached_ = reply_.usage.cached;
   has_output_ = true;
   if (std::optional<std::string> body = renamed(response.root())) body_ = std::move(*body);
@@ -174,14 +187,18 @@ void Relay::take_rewritten(std::string data) {
 
 void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   const json::Value progress = chunk["prompt_progress"];
+  require_not_aborted(chunk);
   const bool output = reply_.absorb(chunk) || (form.route == Route::infill && !progress);
   follow_results(chunk);
-  require_not_aborted(reply_);
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
-  if (is_as_sent) pattern_.learn(event.raw, chunk, reply_);
+  if (is_as_sent && !resumed_) pattern_.learn(event.raw, chunk, reply_);
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output) note_output();
-  if (!form.streams) {
+  if (output && prospect.can_resume && !resumed_ && identity_.empty())
+    identity_ = json::Object().copy("id", chunk["id"]).copy("created", chunk["created"]).copy("model", chunk["model"]).str();
+  if (resumed_) {
+    take_resumed(chunk);
+  } else if (!form.streams) {
     whole_->absorb(chunk);
   } else if (has_output_ || progress) {
     open();
@@ -195,7 +212,16 @@ void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   }
 }
 
+void Relay::take_resumed(json::Value chunk) {
+  std::optional<std::string> data = resumed_->absorb(chunk, reply_);
+  if (!data) return;
+  open();
+  std::ranges::replace(*data, '\n', ' ');
+  form.writer->chunk("data: " + *data + "\n\n", json::Outline(*data).root(), resumed_->whole(), out_);
+}
+
 std::optional<std::size_t> Relay::prompt_tokens() const {
+  if (resumed_) return resumed_->whole().usage.prompt;
   if (reply_.usage.prompt) return reply_.usage.prompt;
   return reply_.ids.prompt.empty() ? prompt_tokens_ : reply_.ids.prompt.size();
 }
@@ -220,7 +246,7 @@ void Relay::seal() {
     return;
   }
   open();
-  if (form.route != Route::infill) form.writer->end(reply_, out_);
+  if (form.route != Route::infill) form.writer->end(reply(), out_);
 }
 
 void Relay::finish() {

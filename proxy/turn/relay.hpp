@@ -14,6 +14,7 @@
 #include "transcript/stream/whole_completion.hpp"
 #include "workers/calls/worker_call.hpp"
 #include "workers/session.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::proxy {
 
@@ -28,7 +29,9 @@ class Relay {
       : form(std::move(wanted)),
         client_(client),
         headers_(std::move(headers)),
-        on_first_output_(std::move(on_first_output)) {}
+        on_first_output_(std::move(on_first_output)) {
+    if (form.begun && !form.wants_several) resumed_ = std::make_unique<ResumedReply>(*form.begun, "");
+  }
 
   // The prompt's size, where that is known before a worker tells it.
   void expect_prompt(std::optional<std::size_t> tokens) { prompt_tokens_ = tokens; }
@@ -36,23 +39,41 @@ class Relay {
   void name_model(std::string name) { model_ = std::move(name); }
   // The Retry-After of a refusal that follows.
   void ask_to_wait(std::string seconds) { retry_after_ = std::move(seconds); }
-  // Reads the reply to `request`, whose head is in. Its end is held back until `finish`. `blank` has what is known of
-  // it beforehand. Throws Error.
-  http::Task<> receive(http::WorkerCall& call, const workers::WorkerRequest& request, Reply blank);
+  // What is known of a worker's reply before it is read.
+  struct Expected {
+    Reply blank;
+    Resumption resumption;
+    std::function<bool()> is_recalled;  // the worker is to give up its replies
+  };
+  // Reads the reply to `request`, whose head is in. Its end is held back until `finish`. Throws Error.
+  http::Task<> receive(http::WorkerCall& call, const workers::WorkerRequest& request, Expected expected);
   // Reads a worker's refusal.
   http::Task<Error> receive_error(http::WorkerCall& call);
 
   // The client wants a whole reply, and the worker's had no text, reasoning or call.
   [[nodiscard]] bool lacks_message() const {
-    return !form.streams && reply_.content.empty() && reply_.reasoning.empty() && reply_.calls.empty();
+    return !form.streams && !reply_.has_text() && reply_.calls.empty();
   }
   void supply_content(std::string escaped) { reply_.content = std::move(escaped); }
 
   [[nodiscard]] std::optional<std::size_t> prompt_tokens() const;
-  [[nodiscard]] const Reply& reply() const { return reply_; }
+  // As the client gets it.
+  [[nodiscard]] const Reply& reply() const { return resumed_ ? resumed_->whole() : reply_; }
+  // As its latest worker wrote it.
+  [[nodiscard]] const Reply& workers_part() const { return reply_; }
   [[nodiscard]] const Times& gaps() const { return gaps_; }
-  // The client has had model output, so the turn cannot be retried.
-  [[nodiscard]] bool committed() const { return has_output_ && form.streams; }
+  // The current attempt has had model output.
+  [[nodiscard]] bool has_output() const { return has_output_; }
+
+  // Whether another worker could take the reply up. It is set with the first output.
+  struct Prospect {
+    bool can_resume = false;
+    bool can_go_on_from_text = false;
+  };
+  Prospect prospect;
+  // Ends an attempt. What the client has of the reply stays, for the next attempt to go on from.
+  void end_attempt();
+  [[nodiscard]] bool is_resumed() const { return resumed_ != nullptr; }
 
   void keep_alive();
   // Writes the end of the reply, which stores a response, but sends it only with `finish`.
@@ -67,6 +88,7 @@ class Relay {
   void note_output();
   void take(const Event& event);
   void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
+  void take_resumed(json::Value chunk);
   void take_rewritten(std::string data);
   void take_without_ids(const Event& event);
   void take_whole();
@@ -81,6 +103,8 @@ class Relay {
   bool sealed_ = false;
   std::string out_;
   std::string model_;
+  std::string identity_;  // of the chunks that the client gets
+  std::unique_ptr<ResumedReply> resumed_;
 
   // Of the current attempt.
   Reply reply_;

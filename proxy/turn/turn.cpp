@@ -12,6 +12,14 @@ namespace warmline::proxy {
 using Change = Try::Change;
 using http::Task;
 
+namespace {
+
+// How long an interrupted reply waits for an attached worker to be started again, if no other is up.
+constexpr std::chrono::seconds restart_patience{30};
+constexpr std::chrono::milliseconds restart_poll{100};
+
+}  // namespace
+
 Turn::Turn(const Arrival& arrival, Intake& intake, ReplyForm form)
     : pipeline_(arrival.pipeline),
       client_(arrival.client),
@@ -19,6 +27,7 @@ Turn::Turn(const Arrival& arrival, Intake& intake, ReplyForm form)
       waiting_(arrival.waiting),
       report_(arrival.report),
       watch_(arrival.watch),
+      bodies_(arrival.bodies),
       intake_(intake),
       choice_(intake.parsed().model, report_.tenant, pipeline_.settings),
       relay_(
@@ -60,7 +69,7 @@ Task<Try> Turn::attempt_until_answered() {
     }
     Failure failure{.error = no_worker(), .found_no_worker = true};
     if (error) failure = co_await diagnose(*error);
-    failure.has_fallback = choice_.fallback(pipeline_.fleet, pass_.tenant().settings()) != nullptr;
+    failure.has_fallback = !relay_.is_resumed() && choice_.fallback(pipeline_.fleet, pass_.tenant().settings()) != nullptr;
     failure.model_is_out = std::ranges::none_of(*model().workers(), &Worker::takes_turns);
     how = next_try(std::move(how), failure, {pipeline_.settings->limits.retries, standing_}, model().retries);
   }
@@ -69,8 +78,10 @@ Task<Try> Turn::attempt_until_answered() {
 // Ends the failed attempt, and does what has to differ in the next.
 Task<> Turn::make_change(Try& how) {
   note_progress(std::nullopt);
+  if (how.broken_by && relay_.has_output()) attempt_->session()->cut_off();
   attempt_.reset();
-  report_.first_token_s.reset();
+  relay_.end_attempt();
+  if (!how.broken_by) report_.first_token_s.reset();
   if (how.change == Change::mend_culprit || how.change == Change::mend_all) {
     const Error refusal = std::exchange(how.cause, std::nullopt).value();
     const std::string_view culprit = how.change == Change::mend_culprit ? refusal.image() : std::string_view();
@@ -129,6 +140,14 @@ Task<> Turn::find_home() {
   }
   const auto find = [&] { search.find(places); };
   if (!ran_in_memory(find)) co_await waiting_.offload(find);
+  pipeline_.mover.note_request(search);
+  // A conversation that is leaving a crowded host is followed to its new one.
+  const Key latest = search.keys_at_home().request;
+  if (!pipeline_.mover.is_leaving(latest)) co_return;
+  const auto follow = [&] {
+    if (const SharedWorker to = pipeline_.mover.await_arrival(latest, waiting_.cancelled())) search.note_move(*to->engine());
+  };
+  co_await waiting_.offload(follow);
 }
 
 // Gives the workers that were lost the time to come back, as after a quick restart.
@@ -156,6 +175,12 @@ Task<> Turn::await_worker(Try& how) {
     }
   };
   if (!doubtful.empty()) co_await waiting_.offload(recheck);
+  // The client cannot ask for the rest of a reply, so that is worth a wait. A front has other hosts to try.
+  if (!how.broken_by || report_.is_from_front || doubtful.empty()) co_return;
+  const Seconds patience = std::min<Seconds>(restart_patience, pipeline_.settings->timeouts.worker_gap);
+  for (const Stopwatch watch; std::ranges::none_of(doubtful, &Worker::takes_turns) && Seconds(watch.seconds()) < patience;)
+    co_await waiting_.pause(restart_poll);
+  co_await waiting_.offload(recheck);
 }
 
 Task<> Turn::answer_without_slot() {
@@ -233,6 +258,10 @@ Task<> Turn::fetch_from_home(workers::Submission& submission, router::SharedLeas
 // Begins an attempt, unless no worker is left.
 Task<> Turn::lease_and_prepare(const Try& how) {
   workers::Submission submission = estimate_submission(intake_.conversation(), how.avoid);
+  if (relay_.is_resumed() && submission.conversation->request->transcript) {
+    submission.begun = std::make_shared<const Reply>(relay_.reply());
+    submission.route.may_split = false;
+  }
   report_.attempts = how.attempts + 1;
   co_await plan(how, submission);
   if (how.attempts == 0) report_.overhead_s = watch_.seconds() - report_.queue_s;
@@ -278,9 +307,16 @@ Channel Turn::channel(const Try& how) {
 
 // Finds out what a failure means, and holds it against the worker if that is to blame.
 Task<Failure> Turn::diagnose(Error error) {
+  // vLLM and a host outlive their engine's death, and report it as an error in the stream.
+  if (error.fault() == Fault::erred && relay_.has_output() && relay_.prospect.can_resume && !client_.gone()) {
+    const auto check = [this] { model().check(*attempt_->worker); };
+    co_await waiting_.offload(check);
+    if (!attempt_->worker->is_up()) error = worker_died(error.what());
+  }
   const Fault fault = error.fault();
-  Failure failure{.error = error, .had_output = report_.first_token_s.has_value()};
-  failure.is_final = client_.gone() || relay_.committed() || !intake_.has_texts();
+  Failure failure{.error = error, .had_output = relay_.has_output(), .streams = relay_.form.streams};
+  failure.is_final = client_.gone() || !intake_.has_texts() ||
+                     (failure.had_output && failure.streams && !relay_.prospect.can_resume);
   if (client_.gone()) co_return failure;
   workers::Session* session = attempt_ ? attempt_->session() : nullptr;
   failure.can_resend = session != nullptr && attempt_->is_ready() && !failure.had_output && session->fall_back(error);
@@ -305,8 +341,24 @@ Task<Failure> Turn::diagnose(Error error) {
 }
 
 void Turn::first_output() {
-  report_.first_token_s = watch_.seconds();
-  if (attempt_->first_output()) intake_.release_texts(relay_.form.size_bytes);
+  if (!report_.first_token_s) report_.first_token_s = watch_.seconds();
+  relay_.prospect = prospect();
+  const bool is_let_go = attempt_->first_output();
+  if (!is_let_go || (relay_.prospect.can_resume && bodies_ != nullptr && bodies_->has_room())) return;
+  relay_.prospect = {};
+  intake_.release_texts(relay_.form.size_bytes);
+}
+
+Relay::Prospect Turn::prospect() const {
+  const workers::Request& request = *intake_.conversation()->request;
+  if (!request.streams || !request.transcript || request.wants_several || !attempt_->session()->resumes_replies() ||
+      report_.attempts > pipeline_.settings->limits.retries)
+    return {};
+  return {true, can_go_on_from_text(*request.transcript)};
+}
+
+void Turn::count_resumption(std::string_view outcome) const {
+  if (relay_.is_resumed() && !relay_.form.begun) pipeline_.metrics.add(metric::resumed_replies, {report_.model, outcome});
 }
 
 Task<> Turn::finish(const Try& how) {
@@ -317,13 +369,15 @@ Task<> Turn::finish(const Try& how) {
   for (const std::size_t index : how.erred) {
     if (const SharedWorker erred = model().worker_at(index)) model().blame(*erred, "worker_error");
   }
-  const workers::Outcome outcome = co_await attempt_->finish(relay_.reply(), waiting_);
+  const workers::Outcome outcome = co_await attempt_->finish(relay_, waiting_);
   note_outcome(report_, outcome);
   if (attempt_->recent) pipeline_.recent.note(std::move(attempt_->recent));
   attempt_.reset();
   report_.usage = relay_.reply().usage;
   report_.finish_reason = relay_.reply().finish_reason;
-  book_saving(*worker, report_, relay_.form.streams);
+  if (!relay_.is_resumed()) book_saving(*worker, report_, relay_.form.streams);
+  count_resumption("ok");
+  if (home_) pipeline_.mover.note_reply(choice_.model(), worker, *home_, report_.tenant, report_.usage.prompt.value_or(0));
 
   const ResponseStore& responses = pipeline_.responses;
   const std::uint64_t store_errors = responses.database.errors();
@@ -346,7 +400,8 @@ Task<> Turn::finish(const Try& how) {
 void Turn::fail(const std::exception& thrown) {
   const Error error = note_failure(report_, thrown, client_.gone());
   note_progress(relay_.reply().usage.cached);
-  if (attempt_ && report_.first_token_s) attempt_->session()->cut_off();
+  if (attempt_ && relay_.has_output()) attempt_->session()->cut_off();
+  if (!client_.gone()) count_resumption("failed");
   let_go();
   relay_.fail(error);
 }
@@ -364,8 +419,10 @@ void Turn::note_progress(std::optional<std::size_t> cached) {
 
 http::Fields Turn::headers(std::optional<std::size_t> cached) {
   note_progress(cached);
-  return response_fields(report_, relay_.form.route, !attempt_ || attempt_->session() != nullptr,
-                         relay_.prompt_tokens());
+  http::Fields fields = response_fields(report_, relay_.form.route, !attempt_ || attempt_->session() != nullptr,
+                                        relay_.prompt_tokens());
+  if (relay_.form.begun && relay_.is_resumed()) fields.add(workers::resumed_header, "true");
+  return fields;
 }
 
 }  // namespace warmline::proxy

@@ -20,6 +20,7 @@ class Turn {
     Waiting& waiting;
     TurnReport& report;
     const Stopwatch& watch;  // since its body was read
+    const http::Budget* bodies = nullptr;  // that its body counts against
   };
 
   Turn(const Arrival& arrival, Intake& intake, ReplyForm form);
@@ -49,6 +50,8 @@ class Turn {
   void fail(const std::exception& thrown);
 
   void first_output();
+  [[nodiscard]] Relay::Prospect prospect() const;
+  void count_resumption(std::string_view outcome) const;
   void let_go();
   void note_progress(std::optional<std::size_t> cached);
   [[nodiscard]] http::Fields headers(std::optional<std::size_t> cached);
@@ -60,6 +63,7 @@ class Turn {
   Waiting& waiting_;
   TurnReport& report_;
   const Stopwatch& watch_;
+  const http::Budget* bodies_;
   Intake& intake_;
   TokenCharge charge_{pass_, report_};
   ModelChoice choice_;

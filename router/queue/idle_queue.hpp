@@ -1,4 +1,3 @@
-// The lowest class of a model's queue: prefills of prompts that are likely to come, for workers with nothing to do.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 
 #include "base/time.hpp"
 
+// The lowest class of a model's queue: prefills of prompts that are likely to come, for workers with capacity to spare.
 namespace warmline::router {
 
 struct IdleWork {
@@ -18,63 +18,89 @@ struct IdleWork {
   std::optional<std::size_t> only;     // the worker that is to do it
   std::optional<std::size_t> owed_by;  // the worker whose drain waits for it
   // Makes the prompt and prefills it, until `is_dropped` says true. False if that has to be tried again.
-  std::function<bool(const std::function<bool()>& is_dropped)> run;
+  std::function<bool(const IdleWork& self, const std::function<bool()>& is_dropped)> run;
 };
 
-using SharedIdleWork = std::shared_ptr<const IdleWork>;
-
-// One piece of work is under way at a time, and stays in the queue meanwhile. Not thread-safe.
+// Work stays in the queue while it is under way. Not thread-safe.
 class IdleQueue {
  public:
+  struct Entry {
+    IdleWork work;
+    std::optional<std::size_t> worker;  // that has begun it, and so holds the start of its prompt
+    Seconds retry_at{};
+  };
+  using SharedEntry = std::shared_ptr<Entry>;
+
   void add(IdleWork work, Seconds now) {
     last_progress_ = now;
-    const auto older = std::ranges::find_if(queue_, [&](const auto& other) { return other->used < work.used; });
-    queue_.insert(older, std::make_shared<const IdleWork>(std::move(work)));
+    const auto older = std::ranges::find_if(queue_, [&](const auto& other) { return other->work.used < work.used; });
+    const std::optional<std::size_t> only = work.only;
+    queue_.insert(older, std::make_shared<Entry>(Entry{std::move(work), only}));
     if (queue_.size() > max_size) queue_.pop_back();
   }
 
-  // The first work that `can_start`, unless some is under way.
+  // The first work that `can_start` on its worker. Work without one is placed a piece at a time, so that each
+  // placement sees those before it.
   template <typename Test>
-  SharedIdleWork begin(Seconds now, Test can_start) {
-    if (under_way_ || now < retry_at_) return nullptr;
-    const auto next = std::ranges::find_if(queue_, [&](const auto& work) { return can_start(*work); });
-    return next == queue_.end() ? nullptr : under_way_ = *next;
+  SharedEntry begin(Seconds now, Test can_start) {
+    if (under_way_.size() >= most_at_once) return nullptr;
+    const auto next = std::ranges::find_if(queue_, [&](const SharedEntry& entry) {
+      const auto is_rival = [&](const SharedEntry& other) { return other->worker == entry->worker; };
+      return now >= entry->retry_at && std::ranges::none_of(under_way_, is_rival) && can_start(entry->worker);
+    });
+    return next == queue_.end() ? nullptr : under_way_.emplace_back(*next);
   }
 
-  void end(bool is_done, Seconds now) {
-    if (is_done) {
-      queue_.remove(under_way_);
-      last_progress_ = now;
-    } else {
-      retry_at_ = now + retry_pause;
+  // Null unless that work is under way.
+  [[nodiscard]] Entry* entry_of(const IdleWork& work) const {
+    const auto found = std::ranges::find_if(under_way_, [&](const auto& entry) { return &entry->work == &work; });
+    return found == under_way_.end() ? nullptr : found->get();
+  }
+
+  void note_progress(Seconds now) { last_progress_ = now; }
+
+  void end(const SharedEntry& entry, bool is_done, Seconds now) {
+    under_way_.remove(entry);
+    entry->retry_at = now + retry_pause;
+    if (!is_done) return;
+    queue_.remove(entry);
+    last_progress_ = now;
+  }
+
+  // What the worker had begun may go to any other.
+  void leave(std::size_t worker) {
+    for (const SharedEntry& entry : queue_) {
+      if (entry->worker == worker && std::ranges::count(under_way_, entry) == 0) entry->worker = entry->work.only;
     }
-    under_way_ = nullptr;
   }
 
-  // Returns whether the work under way is among those dropped.
+  // Returns whether work under way is among those dropped.
   template <typename Test>
   bool drop(Test is_unwanted) {
-    queue_.remove_if([&](const auto& work) { return is_unwanted(*work); });
-    return under_way_ && is_unwanted(*under_way_);
+    const auto matches = [&](const SharedEntry& entry) { return is_unwanted(entry->work); };
+    queue_.remove_if(matches);
+    return std::ranges::any_of(under_way_, matches);
   }
 
-  [[nodiscard]] bool has(const SharedIdleWork& work) const { return std::ranges::count(queue_, work) > 0; }
+  [[nodiscard]] bool empty() const { return queue_.empty(); }
+  [[nodiscard]] bool has(const SharedEntry& entry) const { return std::ranges::count(queue_, entry) > 0; }
 
-  // Whether work for this worker's drain is under way, or waits and has had idle time lately.
+  // Whether work for this worker's drain is under way, or waits and has had a worker lately.
   [[nodiscard]] bool holds_up(std::size_t worker, Seconds now) const {
-    const auto is_owed = [&](const SharedIdleWork& work) { return work && work->owed_by == worker; };
-    return is_owed(under_way_) || (now - last_progress_ < drain_patience && std::ranges::any_of(queue_, is_owed));
+    const auto is_owed = [&](const SharedEntry& entry) { return entry->work.owed_by == worker; };
+    return std::ranges::any_of(under_way_, is_owed) ||
+           (now - last_progress_ < drain_patience && std::ranges::any_of(queue_, is_owed));
   }
 
  private:
   static constexpr std::size_t max_size = 1024;
+  static constexpr std::size_t most_at_once = 8;
   static constexpr Seconds retry_pause{0.1};
   static constexpr Seconds drain_patience{5};
 
-  std::list<SharedIdleWork> queue_;
-  SharedIdleWork under_way_;
+  std::list<SharedEntry> queue_;
+  std::list<SharedEntry> under_way_;
   Seconds last_progress_{};
-  Seconds retry_at_{};
 };
 
 }  // namespace warmline::router

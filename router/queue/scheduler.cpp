@@ -28,6 +28,11 @@ Lease::~Lease() {
     scheduler_->store_frontiers(grant.worker);
     sharers = router.workers()[grant.worker].settings.server->users_in_turn();
     Scheduler::Entry& entry = scheduler_->entries_[grant.worker];
+    if (idle_since_) {
+      const WorkerState& worker = router.workers()[grant.worker];
+      const Seconds now = steady_now();
+      entry.takes_idle_work_from = worker.load() + worker.foreign() > 0 ? now + (now - *idle_since_) : now;
+    }
     if (--entry.leases == 0 && entry.removed) router.forget_worker(grant.worker);
     return sharers.empty() ? scheduler_->serve_queue() : Scheduler::Wakings();
   });
@@ -74,10 +79,11 @@ bool Lease::is_wanted() const {
   return scheduler_->locked([this] { return scheduler_->router_.is_wanted(grant); });
 }
 
-bool Lease::is_in_the_way() const {
+bool Lease::is_in_the_way(Seconds now) const {
   const std::scoped_lock lock(scheduler_->mutex_);
   const WorkerState& worker = scheduler_->router_.workers()[grant.worker];
-  return scheduler_->router_.queued() > 0 || !worker.takes_turns() || worker.load() > 1;
+  const bool has_had_slice = worker.load() + worker.foreign() > 1 && now - idle_since_.value_or(now) >= idle_slice;
+  return scheduler_->router_.queued() > 0 || !worker.takes_turns() || has_had_slice;
 }
 
 void Scheduler::change(const std::function<void()>& act) {
@@ -226,29 +232,52 @@ void Scheduler::add_idle_work(IdleWork work) {
   locked([&] { idle_.add(std::move(work), steady_now()); });
 }
 
+bool Scheduler::is_free_for_idle_work(std::size_t worker, Seconds now) const {
+  return router_.workers()[worker].takes_idle_work() && now >= entries_.at(worker).takes_idle_work_from;
+}
+
 std::function<void()> Scheduler::next_idle_work() {
   const std::scoped_lock lock(mutex_);
-  if (router_.queued() > 0) return nullptr;
+  if (router_.queued() > 0 || idle_.empty()) return nullptr;
   router_.count_neighbours();
-  const std::vector<WorkerState>& workers = router_.workers();
-  SharedIdleWork work = idle_.begin(steady_now(), [&](const IdleWork& next) {
-    return next.only ? workers[*next.only].takes_idle_work()
-                     : std::ranges::any_of(workers, &WorkerState::takes_idle_work);
-  });
-  if (!work) return nullptr;
-  return [this, kept_alive = shared_from_this(), work] {
+  const Seconds now = steady_now();
+  bool any_is_free = false;
+  for (std::size_t worker = 0; worker < router_.workers().size(); ++worker) {
+    if (!router_.workers()[worker].takes_turns()) idle_.leave(worker);
+    any_is_free = any_is_free || is_free_for_idle_work(worker, now);
+  }
+  IdleQueue::SharedEntry entry = idle_.begin(
+      now, [&](std::optional<std::size_t> worker) { return worker ? is_free_for_idle_work(*worker, now) : any_is_free; });
+  if (!entry) return nullptr;
+  return [this, kept_alive = shared_from_this(), entry] {
     bool is_done = true;
-    const ScopeExit end([&] { locked([&] { idle_.end(is_done, steady_now()); }); });
-    is_done = work->run([&] { return locked([&] { return !idle_.has(work); }); });
+    const ScopeExit end([&] { locked([&] { idle_.end(entry, is_done, steady_now()); }); });
+    is_done = entry->work.run(entry->work, [&] { return locked([&] { return !idle_.has(entry); }); });
   };
 }
 
-std::optional<SharedLease> Scheduler::lease_for_idle_work(const RouteRequest& request) {
+std::optional<SharedLease> Scheduler::lease_for_idle_work(const IdleWork& work, RouteRequest request) {
   const std::scoped_lock lock(mutex_);
-  if (std::optional<Grant> grant = router_.grant_idle_work(request, unix_now())) return make_lease(std::move(*grant));
+  IdleQueue::Entry* entry = idle_.entry_of(work);
   const auto could_take = [&](const WorkerState& worker) { return !request.prompt.tokens || worker.pinned(); };
-  const bool is_possible = router_.can_serve(request) && std::ranges::any_of(router_.workers(), could_take);
-  return is_possible ? std::optional<SharedLease>(nullptr) : std::nullopt;
+  request.only = work.only;
+  if (entry == nullptr || !router_.can_serve(request) || std::ranges::none_of(router_.workers(), could_take))
+    return std::nullopt;
+  const Seconds now = steady_now();
+  request.only = entry->worker;
+  request.is_idle_work = true;
+  router_.count_neighbours();
+  // The best worker is worth waiting for, if it is only resting.
+  const std::optional<Choice> choice = router_.preview(request, unix_now());
+  if (choice) request.only = entry->worker = choice->worker;
+  std::optional<Grant> grant =
+      choice && is_free_for_idle_work(choice->worker, now) ? router_.grant_idle_work(request, unix_now()) : std::nullopt;
+  if (!grant) return SharedLease();
+  idle_.note_progress(now);
+  entries_[grant->worker].takes_idle_work_from = Seconds::max();
+  const SharedLease lease = make_lease(std::move(*grant));
+  lease->idle_since_ = now;
+  return lease;
 }
 
 bool Scheduler::drop_idle_work(const std::function<bool(const IdleWork&)>& is_unwanted) {

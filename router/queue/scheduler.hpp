@@ -15,6 +15,10 @@ namespace warmline::router {
 
 class Scheduler;
 
+// Idle work beside requests gets a worker for this long at a time, and then leaves it alone for as long as it took. So it
+// delays no request by more, and takes at most half of the worker's time.
+inline constexpr Seconds idle_slice{1};
+
 // A grant that its destructor gives back, with the slot's frontier as it stands in the grant by then.
 class Lease {
  public:
@@ -36,15 +40,18 @@ class Lease {
   void distrust_rewind(bool after_restore);
   // Whether a queued request could use this slot, other than to continue its frontier.
   [[nodiscard]] bool is_wanted() const;
-  // For idle work: whether any request waits, or its worker has another or takes no more.
-  [[nodiscard]] bool is_in_the_way() const;
+  // For idle work: whether any request waits, its worker takes no more, or it has had its slice of a busy worker.
+  [[nodiscard]] bool is_in_the_way(Seconds now) const;
 
   Grant grant;
   std::shared_ptr<Lease> prefill;  // on another worker, if the turn is split
   bool untouched = false;          // nothing was sent to the worker, or it refused before it touched a slot
 
  private:
+  friend class Scheduler;
+
   std::shared_ptr<Scheduler> scheduler_;
+  std::optional<Seconds> idle_since_;  // by the steady clock, if it is for idle work
 };
 
 using SharedLease = std::shared_ptr<Lease>;
@@ -110,8 +117,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void add_idle_work(IdleWork work);
   // A job that does the next idle work, if nothing is queued and a worker has time for it. Otherwise it is empty.
   std::function<void()> next_idle_work();
-  // Nothing if no worker could ever take this prompt; null if none can now.
-  std::optional<SharedLease> lease_for_idle_work(const RouteRequest& request);
+  // For work that is under way. Nothing if no worker could ever take this prompt; null if none can now.
+  std::optional<SharedLease> lease_for_idle_work(const IdleWork& work, RouteRequest request);
   // Returns whether such work is still under way.
   bool drop_idle_work(const std::function<bool(const IdleWork&)>& is_unwanted);
   [[nodiscard]] bool has_idle_work_owed_by(std::size_t worker) const;
@@ -156,6 +163,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   struct Entry {
     std::size_t leases = 0;
     bool removed = false;
+    Seconds takes_idle_work_from{};
     Key instance;
     std::vector<Frontier> stored;  // by slot; none without an instance
   };
@@ -175,6 +183,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   }
   // These need the lock.
   [[nodiscard]] bool is_full(std::uint64_t tenant, QueueLimit limit) const;
+  [[nodiscard]] bool is_free_for_idle_work(std::size_t worker, Seconds now) const;
   SharedLease make_lease(Grant grant);
   std::shared_ptr<void> make_hold();
   Wakings serve_queue();

@@ -1,9 +1,11 @@
 #include "router/queue/scheduler.hpp"
 
 #include <deque>
+#include <set>
 
 #include <gtest/gtest.h>
 
+#include "base/clock.hpp"
 #include "tests/workers/scratch.hpp"
 
 namespace warmline::router {
@@ -89,25 +91,57 @@ TEST_F(Scheduling, WaitsForALoadAndForASlotShareOneLimitAndOneRuleOfFairness) {
   EXPECT_EQ(scheduler->demand().turns, 0U);
 }
 
-TEST_F(Scheduling, IdleWorkGoesLatestFirstAndOnlyToAWorkerWithNothingToDo) {
+// Queues idle work that takes a lease, and is never done.
+void add_leasing_work(Scheduler& scheduler, const RouteRequest& request, std::vector<SharedLease>& leases) {
+  const auto run = [&scheduler, request, &leases](const IdleWork& self, const auto& /*is_dropped*/) {
+    if (SharedLease lease = scheduler.lease_for_idle_work(self, request).value()) leases.push_back(std::move(lease));
+    return false;
+  };
+  scheduler.add_idle_work({.run = run});
+}
+
+TEST_F(Scheduling, IdleWorkGoesLatestFirstAndOnlyToAWorkerWithASlotToSpare) {
   const auto scheduler = model();
-  start(*scheduler, {.slots = 2, .prefills_ahead = true});
+  start(*scheduler, {.slots = 1, .prefills_ahead = true});
   std::string order;
   for (const char name : {'a', 'c', 'b'}) {
-    const auto run = [&order, name](const auto& /*is_dropped*/) { return !(order += name).empty(); };
+    const auto run = [&order, name](const auto& /*self*/, const auto& /*dropped*/) { return !(order += name).empty(); };
     scheduler->add_idle_work({.used = Seconds(name), .run = run});
   }
   SharedLease turn = scheduler->ask_for_lease(request, {1}, nullptr).answer.lease;
   EXPECT_FALSE(scheduler->next_idle_work());
-  EXPECT_EQ(scheduler->lease_for_idle_work(request), SharedLease());
   turn.reset();
   while (const auto job = scheduler->next_idle_work()) job();
   EXPECT_EQ(order, "cba");
+}
 
-  const SharedLease idle = scheduler->lease_for_idle_work(request).value();
-  EXPECT_FALSE(idle->is_in_the_way());
-  turn = scheduler->ask_for_lease({.scope = {3, 3}, .prompt = request.prompt}, {1}, nullptr).answer.lease;
-  EXPECT_TRUE(idle->is_in_the_way());
+TEST_F(Scheduling, IdleWorkBesideARequestGivesWayAfterItsSlice) {
+  const auto scheduler = model();
+  start(*scheduler, {.prefills_ahead = true});
+  const RouteRequest untokenized{.estimated_tokens = 100};
+  SharedLease turn = scheduler->ask_for_lease(untokenized, {1}, nullptr).answer.lease;
+  std::vector<SharedLease> leases;
+  add_leasing_work(*scheduler, untokenized, leases);
+  const Seconds before = steady_now();
+  scheduler->next_idle_work()();
+  ASSERT_EQ(leases.size(), 1U);
+  EXPECT_FALSE(leases[0]->is_in_the_way(before));
+  EXPECT_TRUE(leases[0]->is_in_the_way(steady_now() + idle_slice));
+  turn.reset();
+  EXPECT_FALSE(leases[0]->is_in_the_way(steady_now() + idle_slice));
+}
+
+TEST_F(Scheduling, EachWorkerDoesOnePieceOfIdleWorkAtATimeUnlessItsEngineHasAQueue) {
+  const auto scheduler = model();
+  for (int worker = 0; worker < 3; ++worker) start(*scheduler, {.prefills_ahead = true});
+  scheduler->observe_loads(1, std::array{LoadReport{.running = 8, .waiting = 1}});
+  const RouteRequest untokenized{.estimated_tokens = 100};
+  const SharedLease turn = scheduler->ask_for_lease({.only = 1, .estimated_tokens = 100}, {1}, nullptr).answer.lease;
+  std::vector<SharedLease> leases;
+  for (int work = 0; work < 4; ++work) add_leasing_work(*scheduler, untokenized, leases);
+  while (const auto job = scheduler->next_idle_work()) job();
+  ASSERT_EQ(leases.size(), 2U);
+  EXPECT_EQ(std::set({leases[0]->grant.worker, leases[1]->grant.worker}), (std::set<std::size_t>{0, 2}));
 }
 
 TEST_F(Scheduling, AConversationGoesToItsHomeAndIsToldWhyNotOnceThatIsDown) {

@@ -52,6 +52,7 @@ struct Reply {
 
   // Takes a whole response or the next chunk. True if that held model output.
   bool absorb(json::Value response);
+  [[nodiscard]] bool has_text() const { return !content.empty() || !reasoning.empty(); }
   // The model ended its turn by itself.
   [[nodiscard]] bool complete() const { return finish_reason == "stop" || finish_reason == "tool_calls"; }
   // The engine ended the reply, at the length limit or because the model kept repeating itself.

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "telemetry/metric_names.hpp"
 #include "workers/batching/request_fields.hpp"
+#include "transcript/splice.hpp"
+#include "workers/batching/template_probe.hpp"
 
 namespace warmline::workers::batching {
 namespace {
@@ -41,11 +44,11 @@ SharedTokens recall(const BatchingEngine& engine, router::Index::Scope& records,
 }
 
 std::optional<Tokens> render_runs(const BatchingEngine& engine, const Conversation& conversation, const Runs& runs,
-                                  const Cancelled& cancelled) {
+                                  const Cancelled& cancelled, bool continues_last = false) {
   const Tokenizer tokenizer = engine.tokenizer(cancelled);
   if (!engine.folds_system || !has_late_system(conversation.history.value()))
-    return tokenizer.of_chat(conversation, runs);
-  return tokenizer.of_chat(conversation, {fold_system_messages(runs)});
+    return tokenizer.of_chat(conversation, runs, continues_last);
+  return tokenizer.of_chat(conversation, {fold_system_messages(runs)}, continues_last);
 }
 
 std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation,
@@ -100,12 +103,59 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
   Composed composed;
   composed.ids = std::move(*ids);
   composed.base_reply = reply.key;
+  composed.replaces_prompt = true;
   const TokenSpan rest = joint.reply.after(*rendering).value();
   const std::size_t from_end_of_turn = composed.ids.size() - sampled->size() + 1;
   composed.splice = {base->first, served_links(conversation), std::string(bytes_of(rest)),
                      (rest.size() - from_end_of_turn) * sizeof(Token)};
   composed.kept = sampled->size();
   return composed;
+}
+
+// Whether the template has opened the reasoning for the model.
+bool ends_in_open_reasoning(TokenSpan prompt, const ReasoningTags& tags) {
+  constexpr std::size_t reach = 4;
+  const auto end = std::views::reverse(prompt) | std::views::take(reach);
+  const auto last = std::ranges::find_first_of(end, tags.ids);
+  return last != end.end() && *last == tags.ids.front();
+}
+
+// Makes the prompt end in the reply that a client has begun to get, if the engine can go on from that.
+void add_begun_reply(const BatchingEngine& engine, const Conversation& conversation, const Reply& begun,
+                     const Cancelled& cancelled, Composed& composed) {
+  const json::Value request = conversation.request->body;
+  if (!begun.has_text() || !can_go_on_from_text(conversation.request->transcript.value())) return;
+  const Tokenizer tokenizer = engine.tokenizer(cancelled);
+  const Protocol& protocol = *engine.traits.protocol;
+  const bool takes_ids = engine.found.takes_ids && allows_prompt_ids(conversation, protocol);
+  Resumption resumption{.has_text = true};
+  std::string text;
+  if (!begun.reasoning.empty()) {
+    const std::optional<ReasoningTags> tags = find_reasoning_tags(tokenizer);
+    if (!tags) return;
+    text = fmt::format("{}{}{}", ends_in_open_reasoning(composed.ids, *tags) ? "" : tags->open, begun.reasoning,
+                       begun.content.empty() ? "" : tags->close);
+    resumption.reasoning_tokens = tokenizer.of_text(text).value_or(Tokens()).size();
+    if (begun.content.empty() && !protocol.parses_begun_message) resumption.end_of_reasoning = tags->ids.back();
+  }
+  text += begun.content;
+  const std::optional<Tokens> added = tokenizer.of_text(text);
+  if (!added || !has_output_left(request, added->size())) return;
+  Tokens ids = composed.ids;
+  ids.insert(ids.end(), added->begin(), added->end());
+
+  // A template may trim that message, or take its reasoning out.
+  const std::string message = splice::message("assistant", text);
+  Runs runs = served_runs(conversation);
+  runs.push_back(message);
+  if (!takes_ids && render_runs(engine, conversation, runs, cancelled, true) != ids) return;
+
+  resumption.tokens = added->size();
+  if (takes_ids) resumption.prompt_tokens = ids.size();
+  composed.resumption = resumption;
+  composed.ids = std::move(ids);
+  composed.replaces_prompt = takes_ids;
+  if (!takes_ids || protocol.parses_begun_message) composed.begun_message = message;
 }
 
 // What was estimated in bytes is counted from here on. Whoever had the request before a reply also has that reply.
@@ -152,11 +202,12 @@ Submission compose(const BatchingEngine& engine, Submission submission, const Ca
   }
   // The blocks of an image have keys that its tokens do not show.
   const bool needs_blocks = engine.follows_events() && !(conversation.history && conversation.history->has_media());
-  if (!composed && (needs_blocks || may_overflow(*conversation.request, context))) {
+  if (!composed && (needs_blocks || submission.begun || may_overflow(*conversation.request, context))) {
     if (std::optional<Tokens> ids = render(engine, conversation, cancelled)) composed.emplace().ids = std::move(*ids);
   }
   if (!composed) return submission;
 
+  if (submission.begun) add_begun_reply(engine, conversation, *submission.begun, cancelled, *composed);
   composed->template_id = engine.profile().template_id;
   if (needs_blocks) {
     const std::string salt = engine.salt_for(*conversation.request);

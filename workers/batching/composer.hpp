@@ -2,6 +2,7 @@
 
 #include "workers/batching/engine.hpp"
 #include "workers/splice_guard.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers::batching {
 
@@ -14,6 +15,10 @@ struct Composed final : Composition {
   Key base_reply;        // whose sampled tokens they continue; none: the engine makes the same of the messages
   std::size_t kept = 0;  // how many those are
   Splice splice;
+  // If they end in the start of a reply.
+  Resumption resumption;
+  std::string begun_message;  // which has that start, if the engine needs it
+  bool replaces_prompt = false;  // the engine would make other ids of the messages
 };
 
 // A reply's sampled tokens, after those of its prompt.

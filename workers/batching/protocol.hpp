@@ -37,6 +37,7 @@ struct Protocol {
   std::span<const std::string_view> echo_flags;  // with these, a reply has the prompt's ids and the sampled ones
   std::string_view ids_field;                    // takes a prompt's ids; empty: the transfer parameters do
   bool tokenizes_as_chat = false;                // its /tokenize reads all options as its chat route does
+  bool parses_begun_message = false;  // its reasoning parser takes its place from a continued message, not from ids
   bool splits = false;
 };
 

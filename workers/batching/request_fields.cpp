@@ -60,19 +60,17 @@ void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& t
     edits.set("tool_choice", is_required ? R"("required")" : R"("auto")");
     if (tools == "[]") edits.remove("tool_choice");
   }
-  if (traits.protocol != nullptr && continues_reply(request) && !ends_in_empty_reply(request)) {
-    edits.set("continue_final_message", "true");
-    edits.set("add_generation_prompt", "false");
-  }
+  if (traits.protocol != nullptr && continues_reply(request) && !ends_in_empty_reply(request))
+    edits.continue_last_message();
 }
 
 void clamp_output_limit(BodyEdits& edits, const Request& request, std::size_t context,
-                        std::optional<std::size_t> prompt_tokens) {
+                        std::optional<std::size_t> prompt_tokens, std::size_t begun_tokens) {
   // SGLang refuses a sum that equals the context.
   const std::size_t taken = prompt_tokens.value_or(0) + 1;
   if (context <= taken) return;
   for (const std::string_view field : limit_fields) {
-    if (request.body[field].number().value_or(0) <= static_cast<double>(context - taken)) continue;
+    if (request.body[field].number().value_or(0) <= static_cast<double>(context - taken + begun_tokens)) continue;
     if (prompt_tokens) {
       edits.set(field, std::to_string(context - taken));
     } else {

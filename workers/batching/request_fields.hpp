@@ -15,9 +15,10 @@ inline constexpr std::string_view transfer_field = "kv_transfer_params";
 // message goes on. These edits bear on the prompt, so /tokenize gets them too.
 void fit_request(BodyEdits& edits, const Request& request, const EngineTraits& traits);
 
-// Keeps the output limit within the context, which these engines would otherwise refuse.
+// Keeps the output limit within the context, which these engines would otherwise refuse. `begun_tokens` of
+// the prompt count against that limit.
 void clamp_output_limit(BodyEdits& edits, const Request& request, std::size_t context,
-                        std::optional<std::size_t> prompt_tokens);
+                        std::optional<std::size_t> prompt_tokens, std::size_t begun_tokens = 0);
 
 // Whether only a count of a raw prompt's tokens tells how far its output limit has to be lowered.
 bool may_overflow(const Request& request, std::size_t context);

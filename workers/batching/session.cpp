@@ -30,6 +30,8 @@ class BatchingSession final : public Session {
     if (composed_ && composed_->template_id != engine.profile().template_id) composed_.reset();
     echoes_ = engine.continues(conversation);
     if (composed_ && composed_->base_reply && !echoes_) composed_.reset();
+    remembers_ = echoes_;
+    echoes_ = echoes_ || (resumes() && allows_prompt_ids(conversation, *engine.traits.protocol));
     folds_ = engine.folds_system;
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
@@ -47,6 +49,9 @@ class BatchingSession final : public Session {
   }
 
   [[nodiscard]] Usage earlier_usage() const override { return {.cached_before = most_cached_}; }
+
+  [[nodiscard]] bool resumes_replies() const override { return engine_.found.chat.has_value(); }
+  [[nodiscard]] Resumption resumption() const override { return composed_ ? composed_->resumption : Resumption(); }
 
   [[nodiscard]] bool needs_preparing() const override { return prefiller_ != nullptr; }
 
@@ -75,9 +80,9 @@ class BatchingSession final : public Session {
              !std::exchange(is_unlimited_, true);
     if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred)
       return false;
-    if (continues()) {
+    if (continues() || resumes()) {
       composed_.reset();
-      echoes_ = false;
+      echoes_ = remembers_ = false;
       return true;
     }
     // Where the template could not be probed, only a refusal tells.
@@ -108,7 +113,7 @@ class BatchingSession final : public Session {
     if (continues() && !reply.ids.prompt.empty() && reply.ids.prompt != composed_->ids) {
       engine_.doubt_prompt_ids();
       composed_.reset();
-    } else if (echoes_ && key) {
+    } else if (remembers_ && key) {
       remember_sampled(reply, *key);
     }
     Reply counted{.usage = reply.usage};
@@ -133,7 +138,10 @@ class BatchingSession final : public Session {
 
  private:
   [[nodiscard]] bool continues() const { return composed_ && composed_->base_reply; }
-  [[nodiscard]] TokenSpan sent_ids() const { return continues() ? TokenSpan(composed_->ids) : TokenSpan(); }
+  [[nodiscard]] bool resumes() const { return composed_ && composed_->resumption.has_text; }
+  [[nodiscard]] TokenSpan sent_ids() const {
+    return composed_ && composed_->replaces_prompt ? TokenSpan(composed_->ids) : TokenSpan();
+  }
 
   void count_split(std::string_view outcome) const {
     engine_.services.metrics.add(metric::splits, {engine_.endpoint->model->config.name, outcome});
@@ -150,6 +158,10 @@ class BatchingSession final : public Session {
         messages_.insert(messages_.begin(), opening_ = with_opening_line(history->runs(0, opening), opening_line_));
       }
       if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
+      if (composed_ && !composed_->begun_message.empty()) {
+        messages_.push_back(composed_->begun_message);
+        edits.continue_last_message();
+      }
       edits.messages = messages_;
       edits.tools = history->tools();
     }
@@ -176,8 +188,10 @@ class BatchingSession final : public Session {
     } else {
       const json::Value limit = asked().body["max_completion_tokens"];
       if (limit && engine_.traits.only_max_tokens) edits.set("max_tokens", std::string(limit.raw()));
+      const std::size_t begun = resumes() ? composed_->resumption.tokens : 0;
+      if (begun > 0) lower_output_limits(edits, asked().body, begun);
       clamp_output_limit(edits, asked(), engine_.profile().context,
-                         composed_ ? std::optional(composed_->ids.size()) : std::nullopt);
+                         composed_ ? std::optional(composed_->ids.size()) : std::nullopt, begun);
     }
     if (const Protocol* protocol = engine_.traits.protocol) {
       set_prompt_ids(edits, *protocol, sent_ids(), transfer);
@@ -261,6 +275,7 @@ class BatchingSession final : public Session {
   std::string opening_;       // the first messages, with that line
   std::optional<std::size_t> most_cached_;
   bool echoes_ = false;
+  bool remembers_ = false;  // the sampled tokens, for the next turn
   bool folds_ = false;
   bool is_split_ = false;      // the last request fetched its prefill
   bool is_unlimited_ = false;  // the output limit is left out

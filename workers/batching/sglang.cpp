@@ -41,6 +41,7 @@ const Protocol sglang_protocol{.load_route = "/v1/loads",
                                .read_source = read_sglang_source,
                                .echo_flags = sglang_echo_flags,
                                .ids_field = "input_ids",
-                               .tokenizes_as_chat = true};
+                               .tokenizes_as_chat = true,
+.parses_begun_message = true};
 
 }  // namespace warmline::workers::batching

@@ -97,28 +97,34 @@ bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::str
   return std::ranges::equal(echo.prompt, ids);
 }
 
+std::optional<ReasoningTags> find_reasoning_tags(const Tokenizer& tokenizer) {
+  for (ReasoningTags tags : {ReasoningTags{"<think>", "</think>"}, ReasoningTags{"[THINK]", "[/THINK]"},
+                             ReasoningTags{"<seed:think>", "</seed:think>"}, ReasoningTags{"<mm:think>", "</mm:think>"}}) {
+    tags.ids = tokenizer.of_text(fmt::format("{}{}", tags.open, tags.close)).value_or(Tokens());
+    if (tags.ids.size() == 2) return tags;
+  }
+  return std::nullopt;
+}
+
 bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model,
                          const Tokenizer& tokenizer, TokenSpan prompt, const CallOptions& options) {
-  for (const std::string_view thought :
-       {"<think></think>", "[THINK][/THINK]", "<seed:think></seed:think>", "<mm:think></mm:think>"}) {
-    Tokens marked = tokenizer.of_text(thought).value_or(Tokens());
-    if (marked.size() != 2) continue;
-    BodyEdits edits;
-    edits.set("stream", "true");
-    edits.set("temperature", "0");
-    edits.set("skip_special_tokens", "false");
-    edits.set("logit_bias", fmt::format(R"({{"{}":100}})", marked.front()));
-    const auto answers_with_marker = [&](TokenSpan ids) {
-      EventReader events;
-      events.feed(generate(http, protocol, model, ids, edits, options).value_or(""));
-      Reply reply;
-      while (const std::optional<Event> event = events.next()) reply.absorb(json::Outline::lenient(event->data).root());
-      return !reply.content.empty();
-    };
-    marked.insert(marked.end(), prompt.begin(), prompt.end());
-    return answers_with_marker(marked) && !answers_with_marker(prompt);
-  }
-  return false;
+  const std::optional<ReasoningTags> tags = find_reasoning_tags(tokenizer);
+  if (!tags) return false;
+  Tokens marked = tags->ids;
+  BodyEdits edits;
+  edits.set("stream", "true");
+  edits.set("temperature", "0");
+  edits.set("skip_special_tokens", "false");
+  edits.set("logit_bias", fmt::format(R"({{"{}":100}})", marked.front()));
+  const auto answers_with_marker = [&](TokenSpan ids) {
+    EventReader events;
+    events.feed(generate(http, protocol, model, ids, edits, options).value_or(""));
+    Reply reply;
+    while (const std::optional<Event> event = events.next()) reply.absorb(json::Outline::lenient(event->data).root());
+    return !reply.content.empty();
+  };
+  marked.insert(marked.end(), prompt.begin(), prompt.end());
+  return answers_with_marker(marked) && !answers_with_marker(prompt);
 }
 
 }  // namespace warmline::workers::batching

@@ -26,4 +26,13 @@ bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::str
 bool probe_misled_parser(const HttpClient& http, const Protocol& protocol, std::string_view model,
                          const Tokenizer& tokenizer, TokenSpan prompt, const CallOptions& options);
 
+// The tags around a model's reasoning, each of which is one token.
+struct ReasoningTags {
+  std::string_view open;
+  std::string_view close;
+  Tokens ids;
+};
+// Nothing if the vocabulary has none of the usual pairs.
+std::optional<ReasoningTags> find_reasoning_tags(const Tokenizer& tokenizer);
+
 }  // namespace warmline::workers::batching

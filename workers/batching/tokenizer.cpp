@@ -25,10 +25,11 @@ std::optional<Tokens> Tokenizer::of_text(std::string_view text, bool as_prompt) 
   return ask(json::Object().text("model", model_).escaped("prompt", text).flag("add_special_tokens", as_prompt).str());
 }
 
-std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages) const {
+std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages, bool continues_last) const {
   const Request& request = *conversation.request;
   BodyEdits edits{.messages = messages, .tools = conversation.history.value().tools()};
   fit_request(edits, request, traits_);
+  if (continues_last) edits.continue_last_message();
   edits.set("model", json::quote(model_));
   for (const std::string_view field : {"stream", "stream_options", "prompt", "max_tokens", "max_completion_tokens"})
     edits.remove(field);

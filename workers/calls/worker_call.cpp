@@ -205,7 +205,7 @@ class WorkerCall::State {
 
   Task<> read(std::string& out) {
     const std::size_t before = out.size();
-    if (output_seen) link_->limit(limits_.gap);
+    if (output_seen) link_->limit(limits_.gap, output_ends_on_outage ? limits_.outages : nullptr);
     while (parse(out), out.size() == before && !done()) {
       const ErrorCode error = co_await receive();
       if (error && (error != asio::error::eof || !parser->close())) throw failure();
@@ -222,6 +222,7 @@ class WorkerCall::State {
 
   std::unique_ptr<Parser> parser;
   bool output_seen = false;
+  bool output_ends_on_outage = false;
 
  private:
   bool take_idle() {
@@ -309,7 +310,10 @@ Task<> WorkerCall::send(std::string_view method, std::string_view path, const Fi
 const Head& WorkerCall::head() const { return state_->parser->head; }
 Task<> WorkerCall::read(std::string& out) { return state_->read(out); }
 bool WorkerCall::done() const { return state_->done(); }
-void WorkerCall::output_seen() { state_->output_seen = true; }
+void WorkerCall::output_seen(bool ends_on_outage) {
+  state_->output_seen = true;
+  state_->output_ends_on_outage = ends_on_outage;
+}
 void WorkerCall::cancel() { state_->cancel(); }
 
 }  // namespace warmline::http

@@ -56,6 +56,8 @@ class HostSession final : public Session {
     keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
+    if (const Reply* begun = submission.begun.get())
+      edits.set(begun_field, Reply{begun->content, begun->reasoning}.message());
     return {worker_body(asked().body, edits), client_streams,
             headers_for(*engine_.services.settings, asked().caller, submission.front_keys)};
   }
@@ -67,6 +69,11 @@ class HostSession final : public Session {
     if (moved && report.source != router::Source::live && report.source != router::Source::snapshot)
       report.miss = {*moved, 0};
   }
+
+  [[nodiscard]] bool resumes_replies() const override { return true; }
+
+  // The host counts the whole reply's tokens itself.
+  [[nodiscard]] Resumption resumption() const override { return {.has_text = !head_.field(resumed_header).empty()}; }
 
   [[nodiscard]] std::optional<std::size_t> told_prompt_tokens() const override {
     return report_ ? report_->prompt_tokens : std::nullopt;

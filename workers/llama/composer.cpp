@@ -4,6 +4,7 @@
 
 #include "telemetry/metric_names.hpp"
 #include "workers/llama/carrier.hpp"
+#include "transcript/json/text.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -229,6 +230,45 @@ Composed compose(const LlamaEngine& engine, const Conversation& conversation, st
   }
   out.template_id = engine.can.chat.id;
   return out;
+}
+
+void add_begun_reply(const LlamaEngine& engine, const Conversation& conversation, const Reply& begun,
+                     const CallOptions& options, Composed& composed) {
+  const router::History& history = conversation.history.value();
+  const json::Value request = conversation.request->body;
+  if (!begun.has_text() || !can_go_on_from_text(conversation.request->transcript.value())) return;
+  const Renderer renderer(engine, conversation, options);
+  const std::string earlier =
+      composed.messages.empty() ? fmt::to_string(fmt::join(history.runs(), ",")) : composed.messages;
+  std::string messages;
+  std::string text;
+  const auto render = [&](std::string_view reasoning) {
+    BodyEdits edits;
+    edits.continue_last_message();
+    messages = earlier + "," + Reply{begun.content, std::string(reasoning)}.message();
+    if_declined([&] { text = renderer.render({messages}, edits); });
+  };
+  render(begun.reasoning);
+  // The engine's parser leaves the newline before the closing tag in the reasoning, and its template adds another.
+  const std::string_view thought = json::trim_back(begun.reasoning);
+  if (!begun.content.empty() && thought != begun.reasoning && text.rfind(begun.reasoning + "\\n") != std::string::npos)
+    render(thought);
+
+  if (!text.ends_with(begun.content.empty() ? begun.reasoning : begun.content)) return;
+  // An engine that was told not to parse reasoning has left its tags in the text, and would put empty ones before it.
+  const bool may_have_tags = begun.reasoning.empty() && json::trim(begun.content).find_first_of("<[") == 0;
+  if (may_have_tags && text != composed.text + begun.content) return;
+  const SharedTokens tokens = renderer.tokenize(text);
+  const std::size_t added = tokens->size() - std::min(tokens->size(), composed.prompt.size());
+  if (!has_output_left(request, added)) return;
+
+  composed.resumption = {.has_text = true, .tokens = added};
+  composed.prompt.tokens = tokens;
+  composed.prompt.history_end = std::min(composed.prompt.history_end, tokens->size() - 1);
+  composed.prompt.ends_in_prefill = true;
+  composed.frame = nullptr;
+  composed.messages = std::move(messages);
+  composed.text = std::move(text);
 }
 
 Key habit_key(const Hasher& hasher, const Conversation& conversation) {

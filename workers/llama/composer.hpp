@@ -2,6 +2,7 @@
 
 #include "workers/llama/renderer.hpp"
 #include "workers/splice_guard.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers::llama {
 
@@ -16,6 +17,7 @@ struct Composed final : Composition {
   std::size_t block_end = 0;
   std::string messages;  // to send in place of the history, if it is not empty
   std::optional<Splice> splice;
+  Resumption resumption;
   bool lacks_room = false;              // it has hidden text, and leaves too little room for a reply
   std::optional<std::size_t> too_long;  // about its number of tokens, if no worker takes so many. It then has none
 
@@ -32,6 +34,11 @@ struct Composed final : Composition {
 // Blocks, and throws Error.
 Composed compose(const LlamaEngine& engine, const Conversation& conversation, std::size_t max_tokens,
                  const CallOptions& options, bool plainly = false);
+
+// Makes the prompt end in the reply that a client has begun to get, if the engine can go on from that. Blocks, and
+// throws Error.
+void add_begun_reply(const LlamaEngine& engine, const Conversation& conversation, const Reply& begun,
+                     const CallOptions& options, Composed& composed);
 
 // The key of what is known about how this request's client replays.
 Key habit_key(const Hasher& hasher, const Conversation& conversation);

@@ -343,6 +343,8 @@ std::optional<Submission> LlamaEngine::describe(const Submission& estimated, std
   });
   if (!composed) return std::nullopt;
   if (composed->too_long) throw overflow_error(*composed->too_long, max_tokens);
+  if (submission.begun) add_begun_reply(*this, *submission.conversation, *submission.begun, options, *composed);
+
   submission.route.prompt = composed->prompt;
   submission.route.block_end = composed->block_end;
   for (const splice::Seam* seam : {&can.chat.after_answer, &can.chat.after_calls}) {

@@ -20,8 +20,9 @@ class NextStart {
 
   std::optional<PromptStart> sampled(SlotRef slot) {
     if (!turn_.reply.usage.completion) return std::nullopt;
-    const auto generated =
-        engine_.client.generated(slot, renderer_.media().after_last(composed_.text), turn_.reply, patiently);
+    // The slot has the start of a resumed reply as a part of its prompt.
+    const Reply own = composed_.resumption.has_text ? Reply{.usage = turn_.reply.usage} : turn_.reply;
+    const auto generated = engine_.client.generated(slot, renderer_.media().after_last(composed_.text), own, patiently);
     const splice::Seam& seam = turn_.reply.calls.empty() ? renderer_.chat().after_answer : renderer_.chat().after_calls;
     const auto end_of_turn = generated ? seam.end_of_turn(*generated) : std::nullopt;
     if (!end_of_turn) return std::nullopt;

@@ -34,12 +34,13 @@ std::optional<std::string> Renderer::folded(const Runs& runs) const {
   return fold_system_messages(runs);
 }
 
-std::string Renderer::render(const Runs& runs) const {
+std::string Renderer::render(const Runs& runs, BodyEdits edits) const {
   const std::optional<std::string> joined = folded(runs);
   const Runs messages = joined ? Runs{*joined} : runs;
+  edits.messages = messages;
+  edits.tools = history_.tools();
   // These change no prompt, and the engine refuses some of their combinations.
-  BodyEdits edits{
-      messages, history_.tools(), {{"stream", ""}, {"stream_options", ""}, {"logprobs", ""}, {"top_logprobs", ""}}};
+  for (const std::string_view field : {"stream", "stream_options", "logprobs", "top_logprobs"}) edits.remove(field);
   edits.fit_effort(request_.body, chat().options);
   return media_.named(render_body(worker_body(request_.body, edits).str()), messages);
 }

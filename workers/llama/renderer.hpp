@@ -1,6 +1,7 @@
 #pragma once
 
 #include "workers/llama/media.hpp"
+#include "transcript/worker_body.hpp"
 
 namespace warmline::workers::llama {
 
@@ -20,7 +21,8 @@ class Renderer {
 
   // The messages as this template takes them, or nothing if they are fine as they are.
   [[nodiscard]] std::optional<std::string> folded(const Runs& runs) const;
-  [[nodiscard]] std::string render(const Runs& runs) const;
+  // `edits` has further changes to the request.
+  [[nodiscard]] std::string render(const Runs& runs, BodyEdits edits = {}) const;
   // Tokenizes a whole prompt. Only what follows `known_text` goes to the engine, if the prompt starts with that.
   [[nodiscard]] SharedTokens tokenize(std::string_view text, std::string_view known_text = {},
                                       TokenSpan known_tokens = {}) const;

@@ -86,6 +86,10 @@ class LlamaSession final : public Session {
     if (!sent.is_infill) edits.set("n_cache_reuse", "0");
     edits.fit_effort(sent.body, engine_->can.chat.options);
     if (sent.thinking_budget) edits.set(thinking_budget_field, std::to_string(*sent.thinking_budget));
+    if (composed_->resumption.has_text) {
+      edits.continue_last_message();
+      lower_output_limits(edits, sent.body, composed_->resumption.tokens);
+    }
     if (streams() && history && !sent.wants_several) edits.set("return_progress", "true");
     if (slot_ != nullptr) {
       edits.set("id_slot", std::to_string(slot_->index));
@@ -101,6 +105,9 @@ class LlamaSession final : public Session {
       rewritten_ = std::move(*loose);
     return {std::move(Rope().refer(rewritten_)), streams()};
   }
+
+  [[nodiscard]] bool resumes_replies() const override { return true; }
+  [[nodiscard]] Resumption resumption() const override { return composed_->resumption; }
 
   void refused(int status) override {
     Session::refused(status);
@@ -195,7 +202,7 @@ class LlamaSession final : public Session {
   // Any slot of an engine that picks its own may hold a prompt that has been sent before.
   [[nodiscard]] bool may_trap_any_slot() const {
     const std::optional<router::History>& history = submission.conversation->history;
-    return !rules_.rewinds_freely && (!history || history->ends_in_prefill() || history->links().back().record);
+    return !rules_.rewinds_freely && (!history || history->ends_in_prefill() || submission.begun || history->links().back().record);
   }
 
   [[nodiscard]] bool needs_guard() const {

@@ -1,0 +1,212 @@
+#include "proxy/replicas/orders.hpp"
+
+#include <algorithm>
+#include <list>
+
+#include "base/clock.hpp"
+#include "telemetry/log.hpp"
+#include "transcript/json/document.hpp"
+
+namespace warmline::proxy {
+namespace {
+
+constexpr const char* done_key = "orders-done";  // in the replica's own store
+
+// Arguments: the order, and the time to live in milliseconds. Returns the order's number.
+constexpr const char* publish_script = R"(
+local time = redis.call('TIME')
+local last = tonumber(redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2] or 0)
+local number = string.format('%.0f', math.max(time[1] * 1000000 + time[2], last + 1))
+redis.call('ZADD', KEYS[1], number, ARGV[1])
+redis.call('ZREMRANGEBYRANK', KEYS[1], 0, -1025)
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return number)";
+
+// Arguments: the process, and its report. Returns the time, and the reports of the others that were heard within 5 s.
+constexpr const char* report_script = R"(
+local time = redis.call('TIME')
+redis.call('HSET', KEYS[1], ARGV[1], time[1] .. ' ' .. ARGV[2])
+redis.call('EXPIRE', KEYS[1], 60)
+local out = {string.format('%.0f', time[1] * 1000000 + time[2])}
+local all = redis.call('HGETALL', KEYS[1])
+for i = 1, #all, 2 do
+  local heard, report = string.match(all[i + 1], '^(%d+) (.*)$')
+  if not heard or time[1] - heard > 5 then
+    redis.call('HDEL', KEYS[1], all[i])
+  elseif all[i] ~= ARGV[1] then
+    out[#out + 1] = report
+  end
+end
+return out)";
+
+std::uint64_t number_of(const std::string& text) { return std::strtoull(text.c_str(), nullptr, 10); }
+
+std::string process_of(const Worker& worker) {
+  const std::shared_ptr<const workers::Engine> engine = worker.engine();
+  return engine ? engine->profile().process : "";
+}
+
+json::Object naming(const Worker& worker) {
+  json::Object out;
+  out.text("worker", worker.name()).text("model", worker.endpoint->model->config.name);
+  if (worker.endpoint->config.url.address.is_loopback()) out.text("process", process_of(worker));
+  return out;
+}
+
+// On two machines, one loopback address leads to two engines.
+bool names(json::Value named, const Worker& worker) {
+  return !worker.is_launched() && named["worker"].text() == worker.name() &&
+         named["model"].text() == worker.endpoint->model->config.name &&
+         (!named["process"] || named["process"].text() == process_of(worker));
+}
+
+Error not_told() {
+  return {503, "valkey_unavailable", "this replica has done it, but Valkey is away, so the others may not have"};
+}
+
+}  // namespace
+
+Orders::Orders(const Cluster& cluster, Fleet& fleet, router::Database& database, config::Duration ttl, Purge purge)
+    : cluster_(cluster),
+      fleet_(fleet),
+      database_(database),
+      ttl_(ttl),
+      purge_(std::move(purge)),
+      list_key_("warmline:orders:" + cluster.hasher("orders").hex()),
+      reports_key_("warmline:replicas:" + cluster.hasher("orders").hex()),
+      done_(number_of(database.get(done_key).value_or(""))) {}
+
+// 0 if Valkey is away.
+Orders::Number Orders::publish(json::Object order) const {
+  order.text("from", cluster_.process).real("time", unix_now().count());
+  const router::Valkey::Reply reply =
+      cluster_.responses->call({"EVAL", publish_script, "1", list_key_, order.str(), std::to_string(ttl_.count())});
+  return reply && !reply->empty() ? number_of(reply->front()) : 0;
+}
+
+void Orders::tell_membership(Worker& worker) {
+  if (!cluster_.responses || worker.is_launched()) return;
+  const bool drains = !worker.is_member();
+  const Number number = publish(naming(worker).text("verb", drains ? "drain" : "resume"));
+  if (number == 0) throw not_told();
+  const std::scoped_lock lock(mutex_);
+  latest_drain_ = std::max(latest_drain_, number);
+  worker.is_used_by_replicas = drains;
+}
+
+std::size_t Orders::purge_everywhere(const router::Selection& selection, const std::function<void()>& own,
+                                     const Cancelled& stopped) {
+  json::Object order;
+  if (selection.tenant) order.text("tenant", *selection.tenant);
+  if (selection.model) order.text("model", *selection.model);
+  if (selection.used_before) order.real("used_before", selection.used_before->count());
+  const Number number = cluster_.responses ? publish(order.text("verb", "purge")) : 0;
+  own();
+  if (!cluster_.responses) return 0;
+  if (number == 0) throw not_told();
+  for (;; pause(interval)) {
+    if (!cluster_.responses->responsive()) throw not_told();
+    if (stopped()) throw Error(503, "draining", "warmline stopped before its replicas had purged");
+    const std::scoped_lock lock(mutex_);
+    if (std::ranges::all_of(others_, [&](const auto& other) { return other.second >= number; })) return others_.size();
+  }
+}
+
+void Orders::set_draining(json::Value named, bool draining) const {
+  for (const SharedModel& model : fleet_.all_models()) {
+    const Model::Workers members = model->workers();
+    for (const SharedWorker& worker : *members) {
+      // One that is leaving was removed here, which no other replica undoes.
+      if (!names(named, *worker) || worker->status().membership == Membership::leaving) continue;
+      draining ? model->drain(*worker) : model->resume(*worker);
+    }
+  }
+}
+
+// Of the orders from before this process, only purges still count, and only for what was there at the time.
+void Orders::carry_out(json::Value order, Number number) {
+  if (order["from"].text() == cluster_.process) return;
+  const std::string_view verb = order["verb"].escaped();
+  if (number > joined_ && (verb == "drain" || verb == "resume")) set_draining(order, verb == "drain");
+  if (verb != "purge") return;
+  router::Selection selection;
+  if (order["tenant"]) selection.tenant = order["tenant"].text();
+  if (order["model"]) selection.model = order["model"].text();
+  const json::Value before = order["used_before"] || number > joined_ ? order["used_before"] : order["time"];
+  if (const std::optional<double> time = before.number()) selection.used_before = Seconds(*time);
+  purge_(selection);
+}
+
+void Orders::follow() {
+  if (joined_ == 0 || !cluster_.responses->responsive()) return;
+  const router::Valkey::Reply news =
+      cluster_.responses->call({"ZRANGEBYSCORE", list_key_, fmt::format("({}", done_.load()), "+inf", "WITHSCORES"});
+  for (std::size_t i = 0; news && i + 1 < news->size(); i += 2) {
+    const Number number = number_of((*news)[i + 1]);
+    try {
+      carry_out(json::Document((*news)[i]).root(), number);
+    } catch (const Error& error) {
+      log::error("a purge that another replica has ordered failed here, and is tried again: {}", error.what());
+      return pause(std::chrono::seconds(1));
+    }
+    database_.put(done_key, std::to_string(done_ = number));
+  }
+}
+
+std::string Orders::own_report() const {
+  const Number done = done_;  // before the workers are read, which that order may have changed
+  json::Array drained;
+  for (const SharedWorker& worker : fleet_.workers()) {
+    if (worker->is_launched() || worker->status().membership != Membership::draining) continue;
+    json::Object entry = naming(*worker).flag("is_used", !worker->is_drained());
+    drained.add(entry.number("conversations", worker->handover.conversations.load())
+                    .number("handed_over", worker->handover.handed_over.load()));
+  }
+  return json::Object().text("process", cluster_.process).number("done", done).raw("drained", drained.str()).str();
+}
+
+void Orders::report() {
+  // Workers are told apart by their engines, so those must be known first.
+  const auto is_checked = [](const SharedWorker& worker) { return worker->is_launched() || worker->status().is_checked; };
+  if (!cluster_.responses->responsive() || (joined_ == 0 && !std::ranges::all_of(fleet_.workers(), is_checked))) return;
+  const router::Valkey::Reply reply =
+      cluster_.responses->call({"EVAL", report_script, "1", reports_key_, cluster_.process, own_report()});
+  if (!reply || reply->empty()) return;
+  const std::span<const std::string> reports = std::span(*reply).subspan(1);
+  if (joined_ == 0) {
+    for (const std::string& text : reports) {
+      const json::Document other(text);
+      for (const json::Value named : other["drained"]) set_draining(named, true);
+    }
+    // A new data folder holds nothing that an earlier purge could concern.
+    if (done_ == 0) database_.put(done_key, std::to_string(done_ = number_of(reply->front())));
+    joined_ = number_of(reply->front());
+  }
+  hear(reports);
+}
+
+void Orders::hear(std::span<const std::string> reports) {
+  const std::list<json::Document> others(reports.begin(), reports.end());
+  const std::scoped_lock lock(mutex_);
+  others_.clear();
+  for (const json::Document& other : others) others_[other["process"].text()] = other["done"].count().value_or(0);
+  const bool some_lag = std::ranges::any_of(others_, [&](const auto& other) { return other.second < latest_drain_; });
+  for (const SharedWorker& worker : fleet_.workers()) {
+    bool is_used = some_lag && worker->is_used_by_replicas;
+    std::size_t conversations = 0;
+    std::size_t handed_over = 0;
+    for (const json::Document& other : others) {
+      for (const json::Value named : other["drained"]) {
+        if (!names(named, *worker)) continue;
+        is_used = is_used || named["is_used"].is_true();
+        conversations += named["conversations"].count().value_or(0);
+        handed_over += named["handed_over"].count().value_or(0);
+      }
+    }
+    worker->replicas_handover.conversations = conversations;
+    worker->replicas_handover.handed_over = handed_over;
+    worker->is_used_by_replicas = is_used;
+  }
+}
+
+}  // namespace warmline::proxy
