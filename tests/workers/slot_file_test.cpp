@@ -30,9 +30,8 @@ std::vector<std::string> blocks_of(const std::string& bytes) {
   read_blocks(open_plain(scratch / "in", O_RDONLY), layout, {},
               [&](std::size_t, std::string_view block) { blocks.emplace_back(block); });
   const Descriptor out = open_plain(scratch / "out", O_WRONLY | O_CREAT);
-  for (std::size_t share = 0; share < 3; ++share)
-    write_blocks(out, layout, share, 3,
-                 [&](std::size_t i, std::span<char> to) { blocks[i].copy(to.data(), to.size()); });
+  for (const std::vector<bool>& share : shares_of(layout, {}, layout.bytes / 3))
+    write_blocks(out, layout, share, [&](std::size_t i, std::span<char> to) { blocks[i].copy(to.data(), to.size()); });
   EXPECT_TRUE(scratch.read("out") == bytes);
   return blocks;
 }

@@ -1,10 +1,10 @@
+#include <csignal>
 #include <random>
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
-#include "base/clock.hpp"
-#include "tests/workers/made_up_slot_file.hpp"
-#include "tests/workers/scratch.hpp"
+#include "tests/workers/snapshot_host.hpp"
 #include "workers/snapshots/transfer.hpp"
 
 namespace warmline::workers {
@@ -14,93 +14,10 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using router::Snapshot;
 
-// One deployment's snapshots, without an engine.
-class Host {
- public:
-  Host() {
-    config.snapshots.dir = scratch / "kv";
-    restart();
-  }
-
-  void restart() {
-    pool_.wind_down();
-    manager.reset();
-    database_.reset();
-    database_.emplace(scratch / "index");
-    manager.emplace(config, hasher, *database_, catalog.emplace(config.snapshots.ttl), metrics_, pool_);
-  }
-
-  [[nodiscard]] Snapshot snapshot_of(const MadeUpSlotFile& file, const std::string& tenant = "a") const {
-    Tokens tokens(file.tokens, static_cast<Token>(file.conversation + 1));
-    std::fill_n(tokens.begin(), std::min(file.shared, file.tokens), 0);
-    return {.key = kv_digest(hasher, hasher(tenant), {}, tokens, file.tokens).key(),
-            .scope = hasher(tenant),
-            .tenant = tenant,
-            .tokens = std::make_shared<const Tokens>(tokens),
-            .position = file.tokens,
-            .bytes = file.bytes().size(),
-            .used = unix_now()};
-  }
-
-  Snapshot save(const MadeUpSlotFile& file, const std::string& tenant = "a") {
-    scratch.write("saved", file.bytes());
-    Snapshot snapshot = snapshot_of(file, tenant);
-    store_file(store(), snapshot, open_plain(scratch / "saved", O_RDONLY), router::Rewind::free);
-    return snapshot;
-  }
-
-  // Empty if it cannot be had.
-  std::string load(const Snapshot& snapshot) {
-    if (!catalog->find(snapshot.key)) return {};
-    const SnapshotManager::SharedFetch fetch = manager->fetch(snapshot, {}, false);
-    if (manager->await(*fetch)) return {};
-    std::string bytes;
-    for (const fs::path& file : files(".tmp")) bytes = scratch.read("kv" / file.filename());
-    return bytes;
-  }
-
-  bool has(const MadeUpSlotFile& file, const std::string& tenant = "a") {
-    const bool is_whole = load(snapshot_of(file, tenant)) == file.bytes();
-    EXPECT_TRUE(eventually([&] { return files(".tmp").empty(); }));
-    return is_whole;
-  }
-
-  [[nodiscard]] std::vector<fs::path> files(std::string_view extension) const {
-    std::vector<fs::path> found;
-    for (const auto& entry : fs::directory_iterator(config.snapshots.dir)) {
-      if (entry.path().extension() == extension) found.push_back(entry.path());
-    }
-    return found;
-  }
-
-  [[nodiscard]] std::uint64_t disk_bytes() const {
-    std::uint64_t bytes = 0;
-    for (const fs::path& file : files(".pack")) bytes += fs::file_size(file);
-    return bytes;
-  }
-
-  SnapshotStore& store() { return *manager->store(); }
-
-  const Scratch scratch;
-  const Hasher hasher{random_hex(8)};
-  config::Config config;
-
- private:
-  Metrics metrics_;
-  std::optional<router::Database> database_;
-
- public:
-  std::optional<router::Catalog> catalog;
-  std::optional<SnapshotManager> manager;
-
- private:
-  Pool pool_;
-};
-
 std::uint64_t size_of(const MadeUpSlotFile& file) { return file.bytes().size(); }
 
 TEST(SnapshotStore, WritesAGrowingConversationOnceAndKeepsItsLatestState) {
-  Host host;
+  SnapshotHost host;
   MadeUpSlotFile file;
   for (file.tokens = 200; file.tokens <= 1000; file.tokens += 200) host.save(file);
   file.tokens = 1000;
@@ -112,7 +29,7 @@ TEST(SnapshotStore, WritesAGrowingConversationOnceAndKeepsItsLatestState) {
 }
 
 TEST(SnapshotStore, SharesAPrefixWithinATenantAndPurgesEveryByteOfOne) {
-  Host host;
+  SnapshotHost host;
   const MadeUpSlotFile first{.tokens = 400, .conversation = 1, .shared = 320};
   const MadeUpSlotFile second{.tokens = 400, .conversation = 2, .shared = 320};
   host.save(first, "b");
@@ -128,7 +45,7 @@ TEST(SnapshotStore, SharesAPrefixWithinATenantAndPurgesEveryByteOfOne) {
 
 TEST(SnapshotStore, RewritesAPackForTheChunksThatAnotherSnapshotStillUses) {
   for (const std::uint32_t shared : {64, 320}) {
-    Host host;
+    SnapshotHost host;
     const MadeUpSlotFile second{.tokens = 400, .conversation = 2, .shared = shared};
     const Snapshot first = host.save({.tokens = 400, .conversation = 1, .shared = shared});
     host.save(second);
@@ -149,7 +66,7 @@ TEST(SnapshotStore, DamageCostsOnlyTheSnapshotsThatUseTheChunkAndTheNextSaveMend
                                             {.tokens = 100, .conversation = 2, .shared = 48, .row_elements = 8}}};
   std::map<int, int> trials_by_survivors;
   for (int trial = 0; trial < 12; ++trial) {
-    Host host;
+    SnapshotHost host;
     std::set<fs::path> seen;
     std::vector<fs::path> packs;  // in an order that the seed decides
     for (const MadeUpSlotFile& file : both) {
@@ -180,15 +97,75 @@ TEST(SnapshotStore, DamageCostsOnlyTheSnapshotsThatUseTheChunkAndTheNextSaveMend
 }
 
 TEST(SnapshotStore, ASaveDoesNotCountOnAPackThatSomeoneHasDeleted) {
-  Host host;
+  SnapshotHost host;
   host.save({.tokens = 200});
   for (const fs::path& pack : host.files(".pack")) fs::remove(pack);
   host.save({.tokens = 300});
   EXPECT_TRUE(host.has({.tokens = 300}));
 }
 
+TEST(SnapshotStore, AFailedWriteLeavesTheEarlierSnapshotOfItsKey) {
+  SnapshotHost host;
+  const MadeUpSlotFile file{.tokens = 200};
+  const Snapshot saved = host.save(file);
+  Manifest other = host.store().chunks.find(saved.key)->manifest;
+  for (ChunkHash& hash : other.chunks) hash[0] ^= 1;
+  const auto unreadable = [](const std::vector<bool>&, const BlockVisitor&) { throw std::runtime_error("no file"); };
+  EXPECT_THROW(host.store().keep(saved, other, unreadable), std::runtime_error);
+  host.restart();
+  EXPECT_TRUE(host.has(file));
+}
+
+TEST(SnapshotStore, KeepsDeadPacksWhileACrashWouldBringTheirSnapshotsBack) {
+  SnapshotHost host;
+  const Snapshot saved = host.save({.tokens = 200});
+  rlimit usual{};
+  ::getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit no_writes{0, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  ::setrlimit(RLIMIT_FSIZE, &no_writes);
+  host.store().discard(saved.key);
+  host.store().trim();
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_EQ(host.disk_bytes(), saved.bytes);
+  EXPECT_TRUE(eventually([&] {
+    host.store().trim();
+    return host.disk_bytes() == 0;
+  }));
+}
+
+TEST(SnapshotStore, ATurnThatJoinsAReadAheadGetsAFileThatItsEngineCanRead) {
+  SnapshotHost host;
+  const Snapshot saved = host.save({.tokens = 200});
+  const SnapshotManager::SharedFetch ahead = host.manager->read_ahead(saved);
+  ASSERT_FALSE(host.manager->await(*ahead));
+  const auto joined = host.manager->fetch(saved, {.place = Place::memory, .is_other_user = true}, false);
+  ASSERT_EQ(joined, ahead);
+  ASSERT_FALSE(host.manager->await(*joined));
+  EXPECT_NE(fs::status(host.files(".tmp").at(0)).permissions() & fs::perms::others_read, fs::perms::none);
+}
+
+TEST(SnapshotStore, ATurnStopsWaitingForItsFileWhenItIsCancelled) {
+  SnapshotHost host;
+  const MadeUpSlotFile file{.tokens = 200};
+  const Snapshot snapshot = host.snapshot_of(file);
+  const Snapshot other = host.save({.tokens = 100, .conversation = 1});
+  host.manager->expect({}, {0, 1, 0}, {Place::memory});
+  // A file that is in memory gets to the disk only by way of the store, which is busy for as long as this runs.
+  const auto hold_up = [&](const std::vector<bool>&, const BlockVisitor&) {
+    host.manager->take_in(snapshot, [&](const Descriptor& out) { write_at(out, 0, file.bytes()); });
+    const SnapshotManager::SharedFetch fetch = host.manager->fetch(snapshot, {Place::disk}, false);
+    EXPECT_THROW(host.manager->await(*fetch, [] { return true; }), Error);
+  };
+  host.store().keep(other, host.store().chunks.find(other.key)->manifest, hold_up);
+  host.manager->await_writes();
+  ASSERT_TRUE(eventually([&] { return host.files(".tmp").empty(); }));
+  EXPECT_TRUE(host.has(file));
+}
+
 TEST(SnapshotStore, KeepsToItsBudgetOfSpaceAndGivesUpMissingFilesFirst) {
-  Host host;
+  SnapshotHost host;
   const auto conversation = [](std::uint32_t number) { return MadeUpSlotFile{.tokens = 200, .conversation = number}; };
   host.config.snapshots.max_size = size_of(conversation(0)) * 5 / 2;
   host.save(conversation(1));
@@ -206,7 +183,7 @@ TEST(SnapshotStore, KeepsToItsBudgetOfSpaceAndGivesUpMissingFilesFirst) {
 }
 
 TEST(SnapshotStore, TheDailyBudgetCountsOnlyNewBytesAndOutlastsARestart) {
-  Host host;
+  SnapshotHost host;
   host.config.snapshots.daily_writes = size_of({.tokens = 500});
   host.save({.tokens = 300});
   host.save({.tokens = 400});
@@ -220,8 +197,8 @@ TEST(SnapshotStore, TheDailyBudgetCountsOnlyNewBytesAndOutlastsARestart) {
 }
 
 TEST(SnapshotStore, AMoveSendsOnlyWhatTheTargetLacksAndChecksIt) {
-  Host from;
-  Host to;
+  SnapshotHost from;
+  SnapshotHost to;
   const MadeUpSlotFile file{.tokens = 400};
   to.save({.tokens = 320});
   const Snapshot saved = from.save(file);

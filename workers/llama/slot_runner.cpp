@@ -81,7 +81,7 @@ class SlotRunner {
       case verify: {
         const Stopwatch watch;
         begin_fetch(false);
-        const std::optional<router::Reason> failure = snapshots_.await(*fetch_);
+        const std::optional<router::Reason> failure = snapshots_.await(*fetch_, cancelled_);
         awaited_s_ = watch.seconds();
         return event_of(failure);
       }
@@ -274,14 +274,23 @@ std::size_t fill_slot(const LlamaEngine& engine, router::Lease& lease, const Slo
   prepare_slots(engine, lease, user, cancelled);
   if (!frontier.scope) return 0;
   const std::size_t held = frontier.fork(*tokens);
-  frontier.expects(tokens, true, held);
-  frontier.is_ahead = true;
-  lease.publish(router::Phase::serving);
-  {
-    const ScopeExit booking([&] { frontier.ordered = std::max(frontier.ordered, tokens->size() - held); });
+  // Beside other requests it goes one batch at a time, since a prefill that is cut off may have to start over.
+  constexpr std::size_t batch = 2048;
+  const bool is_alone = engine.endpoint->scheduler->worker(lease.grant.worker).load() <= 1;
+  const Cancelled stops = is_alone ? cancelled : [&] { return engine.services.pool.is_stopping(); };
+  std::size_t end = held;
+  do {
+    const std::size_t start = std::exchange(end, is_alone ? tokens->size() : std::min(end + batch, tokens->size()));
+    if (start > held && cancelled()) throw client_gone();
+    frontier.expects(
+        std::make_shared<const Tokens>(tokens->begin(), tokens->begin() + static_cast<std::ptrdiff_t>(end)), true,
+        start);
+    frontier.is_ahead = true;
+    lease.publish(router::Phase::serving);
+    const ScopeExit booking([&] { frontier.ordered = std::max(frontier.ordered, end - held); });
     SlotMachine machine = SlotMachine::settling(frontier, slot_rules(engine), "ahead");
-    SlotRunner(engine, lease, slot, nullptr, cancelled).run(machine);
-  }
+    SlotRunner(engine, lease, slot, nullptr, stops).run(machine);
+  } while (end < tokens->size() && frontier.is_exactly(end));
   if (!frontier.is_exactly(tokens->size())) return 0;
   slot.plan.save = tokens->size();
   if (engine.can.identity && tokens->size() >= engine.services.settings->snapshots.min_tokens)

@@ -101,16 +101,31 @@ void read_blocks(const Descriptor& file, const Layout& layout, const std::vector
   }
 }
 
-void write_blocks(const Descriptor& file, const Layout& layout, std::size_t share, std::size_t shares,
+void write_blocks(const Descriptor& file, const Layout& layout, const std::vector<bool>& wanted,
                   const std::function<void(std::size_t, std::span<char>)>& fill) {
   std::vector<char> buffer;
-  std::uint64_t before = 0;
-  for (const Stripe& stripe : stripes_of(layout, {})) {
-    if (std::exchange(before, before + stripe.bytes) * shares / layout.bytes != share) continue;
+  for (const Stripe& stripe : stripes_of(layout, wanted)) {
     buffer.resize(std::max<std::size_t>(buffer.size(), stripe.bytes));
     for_each_block(stripe, buffer, fill);
     move_stripe(file, stripe, buffer, ::pwritev);
   }
+}
+
+std::vector<std::vector<bool>> shares_of(const Layout& layout, const std::vector<bool>& wanted,
+                                         std::uint64_t most_bytes) {
+  const std::vector<Block> blocks = layout.blocks();
+  std::vector<std::vector<bool>> shares;
+  std::uint64_t bytes = 0;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (!wanted.empty() && !wanted[i]) continue;
+    bytes += blocks[i].bytes;
+    if (shares.empty() || bytes > most_bytes) {
+      shares.emplace_back(blocks.size());
+      bytes = blocks[i].bytes;
+    }
+    shares.back()[i] = true;
+  }
+  return shares;
 }
 
 }  // namespace warmline::workers

@@ -17,8 +17,13 @@ using BlockVisitor = std::function<void(std::size_t block, std::string_view byte
 // Visits the blocks in order: those that `wanted` has as true, or all if it is empty.
 void read_blocks(const Descriptor& file, const Layout& layout, const std::vector<bool>& wanted,
                  const BlockVisitor& visit);
-// Writes one of so many equal shares of the file, so that several callers can work at once.
-void write_blocks(const Descriptor& file, const Layout& layout, std::size_t share, std::size_t shares,
+// Writes the blocks that `wanted` has as true, in order. Several callers can each write some of a file at once.
+void write_blocks(const Descriptor& file, const Layout& layout, const std::vector<bool>& wanted,
                   const std::function<void(std::size_t block, std::span<char> bytes)>& fill);
+
+// Divides the blocks that `wanted` has as true, or all if it is empty, into runs of at most `most_bytes`, or of one
+// block. Each run is given as `wanted` is.
+[[nodiscard]] std::vector<std::vector<bool>> shares_of(const Layout& layout, const std::vector<bool>& wanted,
+                                                       std::uint64_t most_bytes);
 
 }  // namespace warmline::workers

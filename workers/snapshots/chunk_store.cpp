@@ -168,13 +168,13 @@ std::vector<bool> ChunkStore::lacking(const Listed& listed) const {
 }
 
 // What is likely to die soon gets packs of its own, which can then be deleted whole.
-void ChunkStore::write(Key snapshot, const Source& source) {
+void ChunkStore::write(Key snapshot, const std::vector<bool>& lacks, const Source& source) {
   const SharedListed listed = find(snapshot);
   if (!listed) return;
   const std::vector<Block> blocks = listed->manifest.layout.blocks();
   PackWriter lasting(*this, listed->domain);
   PackWriter passing(*this, listed->domain);
-  source(lacking(*listed), [&](std::size_t block, std::string_view bytes) {
+  source(lacks, [&](std::size_t block, std::string_view bytes) {
     (blocks[block].lasts ? lasting : passing).add(listed->manifest.chunks[block], bytes);
   });
   lasting.finish();
@@ -235,7 +235,7 @@ std::uint64_t ChunkStore::rewrite(std::uint64_t number, const Pack& pack) {
   return written;
 }
 
-std::uint64_t ChunkStore::collect(Seconds now, const std::set<Key>& purged) {
+std::uint64_t ChunkStore::collect(Seconds now, const std::set<Key>& purged, bool needs_room) {
   std::vector<std::pair<std::uint64_t, Pack>> due;
   {
     const std::scoped_lock lock(mutex_);
@@ -250,12 +250,12 @@ std::uint64_t ChunkStore::collect(Seconds now, const std::set<Key>& purged) {
   }
   // Those without live chunks go first, and make room for the rest.
   std::ranges::sort(due, {}, [](const auto& entry) { return entry.second.live_bytes; });
-  // A database that cannot be written may need the room. A snapshot that it then still lists is set aside as missing.
+  // Until the database is synced, a crash would bring back the snapshots that used these packs.
   const bool is_synced = due.empty() || database_.sync_within(sync_patience);
   std::uint64_t written = 0;
   for (const auto& [number, pack] : due) {
     const std::filesystem::path file = files_.path(Kind::pack, pack.id);
-    if (pack.was_rewritten && !is_synced) continue;
+    if (!is_synced && (pack.was_rewritten || !(needs_room || purged.contains(pack.domain)))) continue;
     try {
       // The file may be on a disk that has yet to be mounted.
       if (pack.live_bytes > 0 && plain_size(file)) written += rewrite(number, pack);

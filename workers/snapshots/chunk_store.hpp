@@ -58,14 +58,14 @@ class ChunkStore {
   // From here on the chunks that the manifest shares with others stay. It replaces the snapshot's earlier manifest, and
   // is not stored before `write`.
   void list(Key snapshot, SharedListed listed);
-  // Writes the chunks that a listed snapshot lacks, and stores it. Throws std::runtime_error.
-  void write(Key snapshot, const Source& source);
+  // Writes the chunks that `lacking` gave for a listed snapshot, and stores it. Throws std::runtime_error.
+  void write(Key snapshot, const std::vector<bool>& lacks, const Source& source);
   // Its chunks stay on the disk until the next `collect`.
   void remove(Key snapshot);
   // Deletes the packs that nothing uses, and rewrites those that are mostly dead, and one that has had dead chunks for
-  // a day. It leaves no dead chunk in the `purged` domains, or throws std::runtime_error. Returns the bytes that it
-  // wrote.
-  std::uint64_t collect(Seconds now, const std::set<Key>& purged = {});
+  // a day. It leaves no dead chunk in the `purged` domains, or throws std::runtime_error. While the database cannot be
+  // written, other packs stay, unless it `needs_room`. Returns the bytes that it wrote.
+  std::uint64_t collect(Seconds now, const std::set<Key>& purged = {}, bool needs_room = false);
 
   [[nodiscard]] SharedListed find(Key snapshot) const;
   [[nodiscard]] std::vector<Key> snapshots() const;

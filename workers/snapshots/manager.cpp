@@ -115,19 +115,50 @@ Moved SnapshotManager::write_privately(const StagedFile& file, const Transfer& w
   return write(file.name());
 }
 
-void SnapshotManager::save(Snapshot snapshot, Reach reach, router::Lease& lease, const Transfer& write) {
-  const Key key = snapshot.key;
+std::shared_ptr<void> SnapshotManager::announce(Key key) {
   std::unique_lock lock(mutex_);
-  if (catalog_.find(key) || !unwritten_.emplace(key, nullptr).second) return;
-  const std::uint64_t most_bytes = engines_.at(snapshot.identity).sizes.most(snapshot.position);
+  if (catalog_.find(key) || !unwritten_.emplace(key, nullptr).second) return nullptr;
   lock.unlock();
   catalog_.pin(key);
-  const std::shared_ptr<void> until_written(nullptr, [this, key](void*) {
-    catalog_.unpin(key);
-    const std::scoped_lock again(mutex_);
-    unwritten_.erase(key);
-    changed_.notify_all();
-  });
+  const auto end = [key](SnapshotManager* self) {
+    self->catalog_.unpin(key);
+    const std::scoped_lock again(self->mutex_);
+    self->unwritten_.erase(key);
+    self->changed_.notify_all();
+  };
+  return {this, end};
+}
+
+bool SnapshotManager::offer(const Snapshot& snapshot, const SharedFile& file, router::Rewind rewind,
+                            std::vector<std::shared_ptr<void>> held) {
+  std::unique_lock lock(mutex_);
+  engines_.at(snapshot.identity).sizes.observe(snapshot.position, snapshot.bytes);
+  unwritten_[snapshot.key] = file;
+  lock.unlock();
+  if (!store_->offer(snapshot)) return false;
+  pool_.post(
+      [this, snapshot, file, rewind, until_written = std::move(held)] { write_behind(snapshot, *file, rewind); });
+  return true;
+}
+
+void SnapshotManager::take_in(const Snapshot& snapshot, const std::function<void(const Descriptor&)>& fill) {
+  std::unique_lock lock(mutex_);
+  const Reach reach = engines_.at(snapshot.identity).reach;
+  lock.unlock();
+  store_->require_room(snapshot.bytes);
+  const SharedFile file = stage(snapshot.bytes, reach.place);
+  fill(file->create());
+  const std::shared_ptr<void> until_written = announce(snapshot.key);
+  if (until_written && !offer(snapshot, file, reach.rewind, {until_written}))
+    throw std::runtime_error("its model's resume rules do not admit it");
+}
+
+void SnapshotManager::save(Snapshot snapshot, Reach reach, router::Lease& lease, const Transfer& write) {
+  const std::shared_ptr<void> until_written = announce(snapshot.key);
+  if (!until_written) return;
+  std::unique_lock lock(mutex_);
+  const std::uint64_t most_bytes = engines_.at(snapshot.identity).sizes.most(snapshot.position);
+  lock.unlock();
   try {
     const SharedFile file = stage(most_bytes, reach.place);
     std::shared_ptr<Semaphore> place;
@@ -137,12 +168,7 @@ void SnapshotManager::save(Snapshot snapshot, Reach reach, router::Lease& lease,
     if (plain_size(file->path()) != moved.bytes) throw std::runtime_error("the engine's file is missing or cut short");
     file->set_size(snapshot.bytes = moved.bytes);
     report_moved("save", snapshot, watch.seconds());
-    lock.lock();
-    engines_.at(snapshot.identity).sizes.observe(snapshot.position, snapshot.bytes);
-    unwritten_[key] = file;
-    lock.unlock();
-    if (!store_->offer(snapshot)) return;
-    pool_.post([this, snapshot, file, reach, until_written, place] { write_behind(snapshot, *file, reach.rewind); });
+    if (!offer(snapshot, file, reach.rewind, {until_written, place})) return;
     lease.observe_save({snapshot.position, Seconds(watch.seconds() - moved.waited_s)});
   } catch (const std::runtime_error& error) {
     report_failed_save(error);

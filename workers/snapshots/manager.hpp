@@ -53,6 +53,8 @@ class SnapshotManager {
   [[nodiscard]] bool has_room(Key identity, std::size_t tokens);
   // `snapshot` lacks its size. A failure is counted, and thrown only if the engine did not answer.
   void save(router::Snapshot snapshot, Reach reach, router::Lease& lease, const Transfer& write);
+  // As `save`, for a state that was saved elsewhere. `fill` writes its whole file. Throws std::runtime_error.
+  void take_in(const router::Snapshot& snapshot, const std::function<void(const Descriptor& file)>& fill);
   // Has an engine write a file that only warmline's user can read. Throws std::runtime_error.
   Moved write_privately(const StagedFile& file, const Transfer& write) const;
   // In memory if `place` allows that and there is room. Throws std::runtime_error.
@@ -64,8 +66,9 @@ class SnapshotManager {
   [[nodiscard]] SharedFetch read_latest_ahead(std::string_view tenant, std::string_view model);
   // With `beside_save`, it leaves the memory to that save, since only a save makes the engine wait for the disk.
   [[nodiscard]] SharedFetch fetch(const router::Snapshot& snapshot, Reach reach, bool beside_save);
-  // Both return why the snapshot cannot be used, if it cannot. The second throws if the engine does not answer.
-  std::optional<router::Reason> await(Fetch& fetch);
+  // Both return why the snapshot cannot be used, if it cannot. They throw Error if the wait is cancelled, or the engine
+  // does not answer.
+  std::optional<router::Reason> await(Fetch& fetch, const Cancelled& cancelled = {});
   std::optional<router::Reason> restore(const Fetch& fetch, router::Lease& lease, double awaited_s,
                                         const Transfer& read);
 
@@ -80,6 +83,11 @@ class SnapshotManager {
     Reach reach;
   };
 
+  // The snapshot counts as unwritten while the result lives. Null if it is there already, or on its way.
+  [[nodiscard]] std::shared_ptr<void> announce(Key key);
+  // Offers a staged file, and has it written. `held` is let go after that. False if its model's rules do not admit it.
+  bool offer(const router::Snapshot& snapshot, const SharedFile& file, router::Rewind rewind,
+             std::vector<std::shared_ptr<void>> held);
   void write_behind(const router::Snapshot& snapshot, const StagedFile& file, router::Rewind rewind);
   void report_failed_save(const std::runtime_error& error);
   void report_moved(std::string_view operation, const router::Snapshot& snapshot, double seconds);

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.hpp"
+#include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 #include "workers/calls/http_client.hpp"
@@ -12,6 +13,9 @@ namespace {
 
 using router::Reason;
 using router::Snapshot;
+
+constexpr std::uint64_t largest_share = std::uint64_t{64} << 20U;  // of a file, that one reader takes at a time
+constexpr Seconds cancel_poll{0.02};
 
 // A pack has failed, and not the staged file.
 struct Unreadable : std::system_error {
@@ -26,10 +30,11 @@ struct Unwanted : std::runtime_error {
 
 struct SnapshotManager::Fetch {
   Snapshot snapshot;
-  Reach reach;
+  Place place = Place::disk;
+  // The manager's lock guards these, and the last two only until it is done.
+  bool is_for_other_user = false;
   std::uint64_t spare = 0;
   bool is_ahead = false;
-  // The manager's lock guards these until it is done.
   bool is_done = false;
   SharedFile file;
   std::optional<Reason> failure;
@@ -58,11 +63,14 @@ SnapshotManager::SharedFetch SnapshotManager::start_fetch(const Snapshot& snapsh
   std::erase_if(fetches_, [](const auto& entry) { return entry.second.expired(); });
   for (auto [at, end] = fetches_.equal_range(snapshot.key); at != end; ++at) {
     SharedFetch begun = at->second.lock();
-    if (!begun || begun->reach.place != reach.place || (begun->is_done && !begun->file)) continue;
+    if (!begun || begun->place != reach.place || (begun->is_done && !begun->file)) continue;
+    begun->is_for_other_user = begun->is_for_other_user || reach.is_other_user;
+    begun->spare = std::min(begun->spare, spare);
     begun->is_ahead = begun->is_ahead && is_ahead;
+    changed_.notify_all();
     return begun;
   }
-  auto fetch = std::make_shared<Fetch>(Fetch{snapshot, reach, spare, is_ahead});
+  auto fetch = std::make_shared<Fetch>(Fetch{snapshot, reach.place, reach.is_other_user, spare, is_ahead});
   const auto unwritten = unwritten_.find(snapshot.key);
   if (unwritten != unwritten_.end() && unwritten->second && unwritten->second->place() >= reach.place)
     std::tie(fetch->file, fetch->is_done) = std::pair(unwritten->second, true);
@@ -102,31 +110,49 @@ void SnapshotManager::put_together(Fetch& fetch, const std::function<bool()>& is
   // Reading ahead holds up no turn that has a slot, and leaves half of the memory to those.
   Semaphore::Pass turn =
       is_ahead() ? reading_ahead_.enter([&] { return !is_ahead() || is_unwanted(); }) : fetching_.enter();
-  const std::uint64_t spare = is_ahead() ? std::max(fetch.spare, staging_->max_memory() / 2) : fetch.spare;
+  const std::uint64_t half_of_memory = staging_->max_memory() / 2;
+  std::unique_lock lock(mutex_);
+  const std::uint64_t spare = std::max(fetch.spare, fetch.is_ahead ? half_of_memory : 0);
+  lock.unlock();
   if (!turn) turn = fetching_.enter();
   give_up_if(is_unwanted);
-  SharedFile file = fetch.reach.place == Place::memory ? staging_->in_memory(snapshot.bytes, spare) : nullptr;
+  SharedFile file = fetch.place == Place::memory ? staging_->in_memory(snapshot.bytes, spare) : nullptr;
   give_up_if([&] { return !file && fetch.is_ahead; });
   if (!file) file = stage(snapshot.bytes, Place::disk);
   const Descriptor out = file->create();
-  if (fetch.reach.is_other_user) ::fchmod(out.get(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
-  std::unique_lock lock(mutex_);
+  lock.lock();
   fetch.file = file;
   lock.unlock();
 
-  // While one reader waits for the disk, the other writes. Beside an engine's own work, one is enough.
-  const std::size_t readers = fetch.spare > 0 ? 1 : 2;
-  std::atomic<std::size_t> share = 0;
-  run_together(pool_, readers, [&] {
+  // While one reader waits for the disk, the other writes. Beside an engine's own work, one is enough, so the
+  // second starts only when a turn does nothing but wait.
+  const Layout& layout = listed->manifest.layout;
+  const std::vector<std::vector<bool>> shares = shares_of(layout, {}, std::min(largest_share, layout.bytes / 4));
+  std::size_t taken = 0;
+  const auto take_share = [&](bool is_second) {
+    std::unique_lock own(mutex_);
+    changed_.wait(own, [&] { return !is_second || fetch.spare == 0 || taken >= shares.size(); });
+    return taken++;
+  };
+  std::atomic<std::size_t> readers = 0;
+  run_together(pool_, 2, [&] {
+    const bool is_second = readers++ > 0;
+    const ScopeExit stop_the_other([&] {
+      const std::scoped_lock own(mutex_);
+      taken = shares.size();
+      changed_.notify_all();
+    });
     ChunkStore::Reader reader(store_->chunks, listed->domain);
-    write_blocks(out, listed->manifest.layout, share++, readers, [&](std::size_t block, std::span<char> bytes) {
+    const auto fill = [&](std::size_t block, std::span<char> bytes) {
       give_up_if(is_unwanted);
       try {
         reader.read(listed->manifest.chunks[block], bytes);
       } catch (const std::system_error& error) {
         throw Unreadable(error);
       }
-    });
+    };
+    for (std::size_t share = take_share(is_second); share < shares.size(); share = take_share(is_second))
+      write_blocks(out, layout, shares[share], fill);
   });
 }
 
@@ -148,10 +174,19 @@ std::optional<Reason> SnapshotManager::judge_failure(const Fetch& fetch, const s
   return is_missing ? Reason::snapshot_damaged : Reason::restore_failed;
 }
 
-std::optional<Reason> SnapshotManager::await(Fetch& fetch) {
+std::optional<Reason> SnapshotManager::await(Fetch& fetch, const Cancelled& cancelled) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return fetch.is_done; });
-  return fetch.file ? std::nullopt : std::optional(fetch.failure.value_or(Reason::restore_failed));
+  fetch.spare = 0;
+  changed_.notify_all();
+  while (!changed_.wait(lock, [&] { return fetch.is_done; }, cancel_poll)) {
+    if (cancelled && cancelled()) throw client_gone();
+  }
+  if (!fetch.file) return fetch.failure.value_or(Reason::restore_failed);
+  const bool is_for_other_user = fetch.is_for_other_user;
+  lock.unlock();
+  if (is_for_other_user)
+    ::fchmodat(AT_FDCWD, fetch.file->path().c_str(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH, AT_SYMLINK_NOFOLLOW);
+  return std::nullopt;
 }
 
 std::optional<Reason> SnapshotManager::restore(const Fetch& fetch, router::Lease& lease, double awaited_s,

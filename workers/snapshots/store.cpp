@@ -112,7 +112,7 @@ bool SnapshotStore::make_room(std::uint64_t on_disk, std::uint64_t in_budget, Ke
   }
   const bool has_room = fits();
   collect();
-  return has_room;
+  return has_room && chunks.size().bytes + in_budget <= config_.max_size;  // dead packs may have had to stay
 }
 
 void SnapshotStore::make_room_to_stage(std::uint64_t bytes) {
@@ -133,7 +133,8 @@ void SnapshotStore::count_written(std::string_view outcome, std::uint64_t bytes)
 }
 
 void SnapshotStore::collect(const std::set<Key>& purged) {
-  const std::uint64_t rewritten = chunks.collect(unix_now(), purged);
+  // On a full disk, the database may be unwritable for lack of that very room.
+  const std::uint64_t rewritten = chunks.collect(unix_now(), purged, files.free_bytes() < disk_reserve);
   count_written("rewritten", rewritten);
   if (rewritten > 0) discard_broken();
 }
@@ -151,23 +152,37 @@ void SnapshotStore::keep(const Snapshot& snapshot, Manifest manifest, const Chun
       std::make_shared<const ChunkStore::Listed>(ChunkStore::Listed{domain_of(snapshot), std::move(manifest)});
   const Semaphore::Pass alone = writing_.enter();
   catalog_.pin(key);
-  const ScopeExit unpin([&] { catalog_.unpin(key); });
+  // The key's earlier manifest keeps its chunks under another key, until the new one is written.
+  const ChunkStore::SharedListed earlier = chunks.find(key);
+  const Key earlier_key = random_key();
+  if (earlier) chunks.list(earlier_key, earlier);
+  const ScopeExit end([&] {
+    chunks.remove(earlier_key);
+    catalog_.unpin(key);
+  });
   try {
     if (snapshot.bytes > config_.max_size) throw too_large();
     chunks.list(key, listed);
-    const std::uint64_t bytes = bytes_of(listed->manifest.layout, chunks.lacking(*listed));
+    const std::vector<bool> lacks = chunks.lacking(*listed);
+    const std::uint64_t bytes = bytes_of(listed->manifest.layout, lacks);
     const bool counts = snapshot.whole_file_checksum == 0;  // a conversion from format 1 does not
     if (counts && bytes > usage().writes_left) throw over_budget();
     if (!make_room(bytes, bytes, key)) throw files.free_bytes() < bytes + disk_reserve ? disk_full() : too_large();
-    chunks.write(key, source);
+    chunks.write(key, lacks, source);
     if (counts) count_written("written", bytes);
     metrics_.add(metric::snapshot_stored, {"spared"}, static_cast<double>(snapshot.bytes - bytes));
     spared_ += snapshot.bytes - bytes;
     if (!offer(snapshot)) throw std::runtime_error("its model's resume rules do not admit one");
   } catch (const std::runtime_error&) {
-    chunks.remove(key);
+    if (earlier && chunks.find(key)) {
+      chunks.list(key, earlier);
+      chunks.write(key, {}, [](const std::vector<bool>&, const BlockVisitor&) {});
+    } else {
+      chunks.remove(key);
+    }
     throw;
   }
+  chunks.remove(earlier_key);
   if (const router::SharedSnapshot offered = catalog_.find(key)) records_.put_snapshot(*offered);
   if (rewind) catalog_.thin_out_before(key, *rewind);
   erase_given_up();

@@ -46,7 +46,7 @@ class SnapshotStore {
   // Enters a snapshot in the catalog before it is written. False if the model's rules do not admit it.
   bool offer(const router::Snapshot& snapshot);
   // Writes the chunks that are new, and offers the snapshot. If it is known how an engine can `rewind` it, the earlier
-  // states that it makes needless are given up. Throws std::runtime_error.
+  // states that it makes needless are given up. Throws std::runtime_error, and then leaves the key as it was.
   void keep(const router::Snapshot& snapshot, Manifest manifest, const ChunkStore::Source& source,
             std::optional<router::Rewind> rewind = std::nullopt);
   // A turn has resumed it.
