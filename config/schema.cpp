@@ -1,5 +1,8 @@
 #include "config/schema.hpp"
 
+#include <utility>
+
+#include "base/scope_exit.hpp"
 #include "config/types.hpp"
 
 // To add a key: a field in config.hpp, a line in a table here, and a row in docs/configuration.md.
@@ -305,6 +308,16 @@ std::vector<std::string> changed_keys(const Config& before, const Config& after)
   return paths;
 }
 
-void read_settings(const Value& document, Config& config) { read_table(config_keys(), document, config); }
+// Only a saved state reaches the remote tier, so with one, a slot is saved sooner by default.
+void read_settings(const Value& document, Config& config) {
+  constexpr Duration unset = Duration::min();
+  Snapshots& snapshots = config.snapshots;
+  const Duration usual_idle = std::exchange(snapshots.save_idle, unset);
+  const ScopeExit fill_in([&] {
+    if (snapshots.save_idle == unset)
+      snapshots.save_idle = snapshots.remote.empty() ? usual_idle : std::chrono::seconds(10);
+  });
+  read_table(config_keys(), document, config);
+}
 
 }  // namespace warmline::config

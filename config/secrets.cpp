@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/ascii.hpp"
+#include "config/load.hpp"
 #include "config/percent.hpp"
 
 namespace warmline::config {
@@ -34,6 +35,10 @@ bool is_part_of_secret(std::string_view value, std::string_view secret) {
 std::set<std::string> secrets_of(const Config& config) {
   std::set<std::string> secrets{config.admin_token, config.cluster.secret};
   if (config.cluster.valkey) secrets.insert(config.cluster.valkey->password);
+  if (config.snapshots.remote.starts_with("s3:")) {
+    for (const char* name : {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"})
+      secrets.emplace(trim(process_env(name).value_or("")));
+  }
   if (config.tracing) {
     // A short header value is an id, such as "1", which CUDA_VISIBLE_DEVICES may hold too.
     for (const std::string& header : config.tracing->headers) {

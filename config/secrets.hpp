@@ -8,7 +8,7 @@
 
 namespace warmline::config {
 
-// The config's API keys, tokens and passwords.
+// The config's API keys, tokens and passwords, and the environment's keys for S3 if it uses that.
 [[nodiscard]] std::set<std::string> secrets_of(const Config& config);
 
 // Whether a variable, as "NAME=value", holds one of the secrets or a telling part of one, or is a variable from which

@@ -10,6 +10,7 @@
 #include "base/ascii.hpp"
 #include "config/command_line.hpp"
 #include "config/hub_model.hpp"
+#include "config/remote.hpp"
 
 namespace warmline::config {
 namespace {
@@ -18,6 +19,7 @@ constexpr std::size_t most_threads = 1024;
 constexpr std::size_t most_replicas = 256;
 constexpr std::size_t most_json_depth = 1024;  // the parser recurses
 constexpr std::uint64_t longest_excerpt = 2 * kib;
+constexpr std::size_t shortest_remote_secret = 16;
 constexpr std::size_t most_slots = 256;
 constexpr std::size_t most_tokens = std::numeric_limits<std::int32_t>::max();  // engines count them in 32 bits
 
@@ -41,6 +43,7 @@ class Validator {
     require(config.cluster.ca_file.empty() || (config.cluster.valkey && config.cluster.valkey->tls), "cluster.ca_file",
             "has no effect unless cluster.valkey starts with rediss://");
     require(config.excerpts.size <= longest_excerpt, "excerpts.size", "must not exceed 2KiB");
+    if (!config.snapshots.remote.empty()) check_remote(config);
     if (config.tracing) check_tracing(*config.tracing);
     require(!config.models.empty(), "models", "at least one model is required");
     Seen names;
@@ -99,6 +102,15 @@ class Validator {
 
   void check_ca_file(const Url& url, const std::filesystem::path& file, const std::string& at) {
     require(file.empty() || url.https, at + ".ca_file", "has no effect unless the url starts with https://");
+  }
+
+  void check_remote(const Config& config) {
+    const std::string at = "snapshots.remote";
+    attempt(at, [&] { static_cast<void>(parse_remote(config.snapshots.remote)); });
+    require(config.snapshots.enabled, at, "has no effect unless snapshots.enabled is true");
+    require(config.cluster.secret.size() >= shortest_remote_secret, at,
+            fmt::format("needs a cluster.secret of at least {} characters, which encrypts what is stored there",
+                        shortest_remote_secret));
   }
 
   void check_tracing(const Tracing& tracing) {

@@ -55,12 +55,14 @@ Application::Application(config::Config first, std::function<config::Config()> r
              [this] {
                recognizer_.clear();
                texts_.clear();
-             }},
+             },
+             remote_.get()},
       reloader(std::move(read_config), settings, tenants_, fleet, metrics_),
       admin(config.admin_token,
             {.fleet = fleet,
              .requests = requests_,
-             .scraper = {settings, metrics_, requests_, fleet, snapshots_, database_, response_index_, cluster_},
+             .scraper = {settings, metrics_, requests_, fleet, snapshots_, database_, response_index_, cluster_,
+                         remote_.get()},
              .status = {settings, fleet, snapshots_, database_, response_index_, requests_, activity},
              .cache = cache_,
              .models = {config, fleet},
@@ -90,11 +92,22 @@ Application::Application(config::Config first, std::function<config::Config()> r
     views_.expire(unix_now());
   });
   if (snapshots_.store() != nullptr) every(5s, [this] { snapshots_.store()->trim(); });
+  if (remote_) {
+    every(500ms, [this] { remote_->uploader.step(); });
+    every(500ms, [this, stopping] { remote_->tier.tend(stopping); });
+  }
   every(std::min<config::Duration>(1h, config.index.ttl), [this] {
     response_index_.expire(unix_now());
     deletions_.expire(unix_now());
     database_.compact_daily(router::Database::main_family, unix_now());
   });
+}
+
+std::unique_ptr<RemoteTier> Application::open_remote_tier() {
+  if (config.snapshots.remote.empty()) return nullptr;
+  return std::make_unique<RemoteTier>(
+      config, RemoteParts{config.snapshots, cluster_, fleet, copier_, recent_, prefiller_, catalog_, snapshots_, texts_,
+                          database_, metrics_, pool_});
 }
 
 Application::~Application() {
@@ -118,6 +131,8 @@ void Application::leave() {
   database_.stop_compacting();
   fleet.leave();
   snapshots_.await_writes();
+  const Seconds last_uploads = std::min<Seconds>(settings->timeouts.drain, std::chrono::minutes(1));
+  if (remote_) remote_->uploader.flush([end = steady_now() + last_uploads] { return steady_now() > end; });
   recent_.save();
   requests_.flush();
   requests_.savings.store();

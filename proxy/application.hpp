@@ -5,6 +5,7 @@
 #include "proxy/admin/admin.hpp"
 #include "proxy/api/api.hpp"
 #include "proxy/hosts/changes.hpp"
+#include "proxy/hosts/remote_tier.hpp"
 #include "proxy/http/server.hpp"
 #include "proxy/reload.hpp"
 
@@ -34,6 +35,9 @@ class Application {
   Activity activity;
 
  private:
+  // Null without snapshots.remote.
+  [[nodiscard]] std::unique_ptr<RemoteTier> open_remote_tier();
+
   Metrics metrics_;
   router::Database database_;
   const std::unique_ptr<SpanExporter> spans_ =
@@ -71,17 +75,19 @@ class Application {
   const Copier copier_{parser_, hasher_, index_};
   const Prefiller prefiller_{copier_, homes_, recent_, pool_};
   const Changes changes_{settings, mover_, prefiller_, copier_, recent_, catalog_, pool_};
+  const std::unique_ptr<RemoteTier> remote_ = open_remote_tier();
   const CacheRoutes cache_;
   Orders orders_{cluster_, fleet, database_, config.index.ttl,
                  [this](const router::Selection& selection) { static_cast<void>(cache_.purge(selection)); }};
   const Pager pager_{parser_, views_, metrics_};
-  const Pipeline pipeline_{settings, hasher_,    fleet, parser_, responses_, homes_,   mover_,
-                           pager_,   snapshots_, pool_, recent_, requests_,  metrics_, activity};
+  const Pipeline pipeline_{settings,   hasher_, fleet,   parser_,   responses_, homes_,   mover_,       pager_,
+                           snapshots_, pool_,   recent_, requests_, metrics_,   activity, remote_.get()};
   std::list<PeriodicJob> chores_;
 
  public:
   HandoverRoutes handover{{settings, hasher_, fleet, copier_, recent_, prefiller_, catalog_, snapshots_, texts_,
-                           activity, [this](const router::Selection& selection) { return cache_.purge(selection); }}};
+                           activity, [this](const router::Selection& selection) { return cache_.purge(selection); },
+                           remote_.get()}};
   Reloader reloader;
   Api api{settings, tenants_, fleet, pipeline_, {settings, cluster_, fleet, activity}, handover};
   Admin admin;

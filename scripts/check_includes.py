@@ -10,7 +10,7 @@ from pathlib import Path
 FOLDERS = ("base", "transcript", "config", "telemetry", "router", "workers", "proxy", "tools")
 PROXY_FOLDERS = ("http", "report", "access", "models", "replicas", "request", "hosts", "turn", "api", "admin", "")
 # Any other folder of workers/ is an engine's, and only the list of engines may look into it.
-SHARED_BY_ENGINES = ("", "calls", "install", "launch", "snapshots")
+SHARED_BY_ENGINES = ("", "calls", "install", "launch", "remote", "snapshots")
 ENGINE_LIST = Path("workers/engine_kinds.cpp")
 # A host is warmline too, so proxy/ shares these with its folder.
 HOST_PROTOCOL = {Path("workers/host") / name for name in ("protocol.hpp", "handover.hpp", "conversation_copy.hpp")}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/install-tools.sh
-# Puts the programs that tests run in CACHE/tools/bin: actionlint, docker-compose, kustomize, Prometheus and Valkey.
+# Puts the programs that tests run in CACHE/tools/bin: actionlint, docker-compose, kustomize, Prometheus, SeaweedFS and Valkey.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
 source "$scripts/lib/common.sh"
@@ -37,13 +37,14 @@ missing() { [[ ! -x $TOOLS/bin/$1 ]] && say "Installing $1 in $TOOLS"; }
 mkdir -p "$TOOLS/bin"
 if [[ $(uname -s) == Darwin ]]; then
   install_packages tools
-  ln -sf "$(brew --prefix)"/bin/{actionlint,prometheus,promtool,docker-compose,kustomize,valkey-server} "$TOOLS/bin/"
+  ln -sf "$(brew --prefix)"/bin/{actionlint,prometheus,promtool,docker-compose,kustomize,valkey-server,weed} "$TOOLS/bin/"
   exit
 fi
 if missing actionlint; then from_conda_forge actionlint actionlint; fi
 if missing docker-compose; then from_conda_forge docker-compose docker-compose; fi
 if missing kustomize; then from_conda_forge kustomize kustomize; fi
 if missing valkey-server; then from_conda_forge valkey-server valkey-server; fi
+if missing weed; then from_conda_forge seaweedfs weed; fi
 if have apt-get; then
   if missing prometheus; then from_debian prometheus prometheus promtool; fi
   if missing promtool; then from_debian promtool promtool; fi # a package of its own in later releases

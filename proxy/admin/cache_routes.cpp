@@ -6,6 +6,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "proxy/hosts/mover.hpp"
+#include "proxy/hosts/remote_tier.hpp"
 #include "proxy/replicas/shared_responses.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/text.hpp"
@@ -136,11 +137,18 @@ std::string CacheRoutes::list(const Selection& selection) const {
 std::string CacheRoutes::purge(const Selection& selection) const {
   const std::uint64_t errors = database.errors();
   stop_moves(selection);
-  // Slots go first, or idle work would save them again.
-  SlotPurge slots(selection);
-  slots.run(fleet, pool);
   const auto stopping = [this] { return pool.is_stopping(); };
   json::Object out;
+  // The remote tier goes first, or a fetch could bring something back.
+  std::optional<std::string> left_remote;
+  try {
+    if (remote != nullptr) out.number("remote_conversations", remote->tier.purge(selection, stopping));
+  } catch (const std::runtime_error& error) {
+    left_remote = error.what();
+  }
+  // Then the slots, or idle work would save them again.
+  SlotPurge slots(selection);
+  slots.run(fleet, pool);
   std::optional<std::string> left_on_disk;
   try {
     out.number("slots", slots.cleared).number("snapshots", snapshots.purge(selection));
@@ -159,6 +167,8 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   database.compact(router::Database::text_family);
   if (stopping()) throw Error(503, "draining", "warmline stopped before the purge was done");
   if (left_on_disk) throw Error(507, "disk_full", "bytes of deleted snapshots are still on the disk: " + *left_on_disk);
+  if (left_remote)
+    throw Error(502, "remote_failed", "this host is purged, but the remote tier is not: " + *left_remote);
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 
   json::Array out_of_reach;

@@ -7,6 +7,8 @@
 
 namespace warmline::proxy {
 
+struct RemoteTier;
+
 // Lists and erases what is stored of conversations, wherever it is. Calls block, and answer in JSON.
 struct CacheRoutes {
   // By tenant and model.
@@ -27,6 +29,7 @@ struct CacheRoutes {
   const config::Config& config;
   std::function<void(const router::Selection&)> stop_moves;  // and prefills, which would bring something back
   std::function<void()> forget_texts;  // those in memory, which know no tenant and are rebuilt as turns need them
+  RemoteTier* remote = nullptr;
 };
 
 }  // namespace warmline::proxy

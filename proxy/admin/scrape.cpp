@@ -1,5 +1,6 @@
 #include "proxy/admin/scrape.hpp"
 
+#include "proxy/hosts/remote_tier.hpp"
 #include "proxy/request/route.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/paging/pager.hpp"
@@ -89,6 +90,7 @@ std::string Scraper::exposition() const {
   for (const auto& [label, place] : {std::pair("memory", workers::Place::memory), {"disk", workers::Place::disk}})
     gauges.add(metric::snapshot_staged, {label},
                staging != nullptr ? static_cast<double>(staging->bytes_in(place)) : 0);
+  if (remote != nullptr) gauges.add(metric::remote_backlog, {}, static_cast<double>(remote->uploader.backlog()));
   gauges.add(metric::response_bytes, {}, static_cast<double>(responses.bytes()));
   for (const SharedWorker& worker : fleet.workers()) add_worker_gauges(gauges, *worker, worker->state());
   gauges.add(metric::index_bytes, {}, static_cast<double>(database.size_bytes()));

@@ -7,6 +7,8 @@
 
 namespace warmline::proxy {
 
+struct RemoteTier;
+
 struct Scraper {
   // Every metric, with the gauges as they stand now.
   [[nodiscard]] std::string exposition() const;
@@ -19,6 +21,7 @@ struct Scraper {
   const router::Database& database;
   const router::ResponseIndex& responses;
   const Cluster& cluster;
+  const RemoteTier* remote = nullptr;
 };
 
 // "empty", "warm", "serving" or "tending".

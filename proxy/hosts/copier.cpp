@@ -79,10 +79,14 @@ std::optional<ConversationCopy> Copier::copy(const RecentConversation& turn, con
   return copy;
 }
 
+std::shared_ptr<workers::Conversation> Copier::read(const ConversationCopy& copy, const SharedModel& model) const {
+  return read_copy(parser, model, copy.tenant, copy.body());
+}
+
 // It goes the way of a real turn, so the keys are those that the client's next request will have.
 std::shared_ptr<RecentConversation> Copier::enter(const ConversationCopy& copy, const SharedModel& model,
                                                   const Worker* worker) const {
-  const std::shared_ptr<workers::Conversation> conversation = read_copy(parser, model, copy.tenant, copy.body());
+  const std::shared_ptr<workers::Conversation> conversation = read(copy, model);
   router::History& history = conversation->history.value();
   router::Index::Scope& records = *conversation->records;
   const router::ServedBy served_by =

@@ -13,6 +13,9 @@ struct Copier {
   // Without a snapshot. `head_only` leaves out all but its tools and system text. Nothing if the index has lost a part.
   [[nodiscard]] std::optional<ConversationCopy> copy(const RecentConversation& turn, const Model& model,
                                                      bool head_only) const;
+  // As the request that it was.
+  [[nodiscard]] std::shared_ptr<workers::Conversation> read(const ConversationCopy& copy,
+                                                            const SharedModel& model) const;
   // Enters it into the index, as if `worker` had served it. Null if its options are too long to keep.
   [[nodiscard]] std::shared_ptr<RecentConversation> enter(const ConversationCopy& copy, const SharedModel& model,
                                                           const Worker* worker) const;

@@ -4,9 +4,9 @@
 
 #include "base/ascii.hpp"
 #include "base/scope_exit.hpp"
+#include "proxy/hosts/remote_tier.hpp"
 #include "router/queue/deferral.hpp"
 #include "telemetry/log.hpp"
-#include "transcript/json/document.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -23,16 +23,6 @@ using workers::host::Receipt;
 using workers::host::Verb;
 
 std::string snapshot_is(Receipt::State state) { return Receipt{state}.encode(); }
-
-// The snapshot that would do most for a prompt. A conversation's own frontier may end in a reply that is spelled
-// otherwise there.
-router::SharedSnapshot snapshot_for(const router::Catalog& catalog, const router::RouteRequest& route, Key identity,
-                                    const router::ResumeRules& rules) {
-  const router::Restorable found =
-      catalog.lookup(route.scope, identity, *route.prompt.tokens, rules, router::Rewind::checkpoints, unix_now());
-  const bool is_own = route.continues && found.shared > found.resume && router::is_own_state(route, found.shared);
-  return is_own ? found.closest : found.best;
-}
 
 Error not_here() {
   return {404, "conversation_not_found", "this host has no such conversation or upload of that front's"};
@@ -77,7 +67,7 @@ http::Response HandoverRoutes::answer(std::string_view verb, const http::Head& h
       return {.body = parts_.purge(selection)};
     }
     case Verb::recover:
-      throw not_here();
+      return {.body = recover(call)};
     case Verb::write:
       write(call, body);
       break;
@@ -165,26 +155,10 @@ std::string HandoverRoutes::export_copy(const Call& call) {
   if (!route.prompt.tokens) return copy->encode();
   route.continues = !call.head_only;
   if (!call.head_only) save_frontier(*call.model, route);
-  const Model::Workers members = call.model->workers();
-  for (const SharedWorker& worker : *members) {
-    const std::shared_ptr<const workers::Engine> engine = worker->engine();
-    if (!engine || !engine->profile().identity) continue;
-    const router::SharedSnapshot found =
-        snapshot_for(parts_.catalog, route, engine->profile().identity, call.model->settings->rules);
-    // An image's tokens are this host's own.
-    if (!found || found->position <= copy->snapshot.position || text_prefix(*found->tokens) < found->tokens->size())
-      continue;
-    parts_.snapshots.await_writes(found->key);
-    const workers::ChunkStore::SharedListed listed = parts_.snapshots.store()->chunks.find(found->key);
-    if (!listed) continue;
-    copy->snapshot = {.identity = engine->portable_identity().value_or(""),
-                      .tokens = *found->tokens,
-                      .position = found->position,
-                      .checkpoints = found->checkpoints,
-                      .bytes = found->bytes,
-                      .manifest = listed->manifest.encode()};
+  const Offered offered = best_snapshot(parts_.catalog, *call.model, route);
+  if (attach(offered, parts_.snapshots, *copy)) {
     const std::scoped_lock lock(mutex_);
-    offers_.push_front({chain(parts_.hasher, call.keys.owner, call.keys.request), found->key});
+    offers_.push_front({chain(parts_.hasher, call.keys.owner, call.keys.request), offered.snapshot->key});
     if (offers_.size() > most_offers) offers_.pop_back();
   }
   return copy->encode();
@@ -210,49 +184,25 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
   if (!copy || (!copy->tenant.empty() && !is_word(copy->tenant, "_.-")))
     throw Error(400, "invalid_request", "the body is not a conversation that this release can read");
   if (parts_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
-  const ConversationCopy::Snapshot& offered = copy->snapshot;
-  const std::optional<workers::Manifest> manifest = workers::Manifest::decode(offered.manifest);
-  SharedWorker worker;
-  Key identity;
-  const Model::Workers members = call.model->workers();
-  for (const SharedWorker& member : *members) {
-    if (!member->takes_turns() || identity) continue;
-    worker = member;
-    const std::shared_ptr<const workers::Engine> engine = member->engine();
-    if (manifest && manifest->layout.bytes == offered.bytes && engine->restores(offered.identity, offered.position))
-      identity = engine->profile().identity;
-  }
-  const Seconds used = unix_now() - Seconds(copy->age_s);
+  Adopted adopted = adopt(*copy, *call.model, parts_.hasher);
+  router::Snapshot& snapshot = adopted.snapshot;
+  if (call.head_only) snapshot.kind = router::MarkKind::shared_block;
   Prefill otherwise;
   if (call.head_only) {
-    otherwise = parts_.prefiller.of_head(*copy, used);
+    otherwise = parts_.prefiller.of_head(*copy, snapshot.used);
   } else {
-    const std::shared_ptr<RecentConversation> turn = parts_.copier.enter(*copy, call.model, worker.get());
+    const std::shared_ptr<RecentConversation> turn = parts_.copier.enter(*copy, call.model, adopted.worker.get());
     if (!turn) throw Error(400, "invalid_request", "the conversation's options are too long");
     turn->front = call.keys;
     parts_.recent.note(turn);
     otherwise = parts_.prefiller.of_turn("move", turn);
   }
 
-  const json::Document options("{" + copy->options + "}");
-  const Key scope = scope_of(parts_.hasher, copy->tenant, call.model->name(), options.root());
-  const router::Snapshot snapshot{
-      .key = workers::kv_digest(parts_.hasher, scope, identity, offered.tokens, offered.position).key(),
-      .scope = scope,
-      .identity = identity,
-      .tenant = copy->tenant,
-      .model = call.model->name(),
-      .tokens = std::make_shared<const Tokens>(offered.tokens),
-      .position = offered.position,
-      .kind = call.head_only ? router::MarkKind::shared_block : router::MarkKind::frontier,
-      .bytes = offered.bytes,
-      .used = used,
-      .checkpoints = offered.checkpoints,
-      .template_id = worker ? worker->engine()->profile().template_id : ""};
-  if (identity && parts_.catalog.find(snapshot.key)) return snapshot_is(Receipt::State::held);
+  if (snapshot.identity && parts_.catalog.find(snapshot.key)) return snapshot_is(Receipt::State::held);
   std::shared_ptr<const workers::Arriving> arriving;
   try {
-    if (identity) arriving = std::make_shared<const workers::Arriving>(parts_.snapshots, snapshot, manifest.value());
+    if (snapshot.identity)
+      arriving = std::make_shared<const workers::Arriving>(parts_.snapshots, snapshot, adopted.manifest);
   } catch (const std::runtime_error& error) {
     log::warn("a snapshot from another host is refused: {}", error.what());
   }
@@ -268,6 +218,15 @@ std::string HandoverRoutes::import_copy(const Call& call, std::string_view body)
   for (const auto& [offset, size] : arriving->held()) receipt.held.push_back({offset, size});
   uploads_.emplace(receipt.upload, Upload{call.keys.owner, arriving, call.model, std::move(otherwise), unix_now()});
   return receipt.encode();
+}
+
+std::string HandoverRoutes::recover(const Call& call) const {
+  using workers::host::Arrival;
+  if (parts_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
+  const Arrival arrival =
+      parts_.remote != nullptr ? parts_.remote->resumer.recover(call.model, call.keys) : Arrival::failed;
+  if (arrival == Arrival::failed) throw not_here();
+  return snapshot_is(arrival == Arrival::snapshot ? Receipt::State::held : Receipt::State::unfit);
 }
 
 void HandoverRoutes::write(const Call& call, std::string_view piece) {

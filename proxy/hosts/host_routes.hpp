@@ -13,6 +13,8 @@
 
 namespace warmline::proxy {
 
+struct RemoteTier;
+
 // Thread-safe.
 class HandoverRoutes {
  public:
@@ -28,6 +30,7 @@ class HandoverRoutes {
     workers::TextCache& texts;
     const Activity& activity;
     std::function<std::string(const router::Selection&)> purge;
+    RemoteTier* remote = nullptr;
   };
 
   explicit HandoverRoutes(Parts parts) : parts_(std::move(parts)) {}
@@ -64,6 +67,7 @@ class HandoverRoutes {
   void save_frontier(const Model& model, const router::RouteRequest& route) const;
   [[nodiscard]] std::string read(const Call& call) const;
   [[nodiscard]] std::string import_copy(const Call& call, std::string_view body);
+  [[nodiscard]] std::string recover(const Call& call) const;
   void write(const Call& call, std::string_view piece);
   [[nodiscard]] std::string finish(const Call& call);
 

@@ -11,6 +11,8 @@
 
 namespace warmline::proxy {
 
+struct RemoteTier;
+
 struct Pipeline {
   // Answers one inference request, and reports it. It throws nothing.
   http::Task<> serve(http::Exchange& client, Route route, Tenant::Pass pass) const;
@@ -29,6 +31,7 @@ struct Pipeline {
   RequestLog& log;
   Metrics& metrics;
   Activity& activity;
+  RemoteTier* remote = nullptr;
 };
 
 }  // namespace warmline::proxy

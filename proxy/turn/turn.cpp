@@ -33,6 +33,7 @@ Turn::Turn(const Arrival& arrival, Intake& intake, ReplyForm form)
       relay_(
           client_, std::move(form), [this](std::optional<std::size_t> cached) { return headers(cached); },
           [this] { first_output(); }) {
+  if (pipeline_.remote != nullptr) remote_.emplace(*pipeline_.remote, intake_, waiting_, report_);
   if (relay_.form.streams)
     client_.on_silence(pipeline_.settings->timeouts.stream_silence, [this] { relay_.keep_alive(); });
 }
@@ -69,7 +70,8 @@ Task<Try> Turn::attempt_until_answered() {
     }
     Failure failure{.error = no_worker(), .found_no_worker = true};
     if (error) failure = co_await diagnose(*error);
-    failure.has_fallback = !relay_.is_resumed() && choice_.fallback(pipeline_.fleet, pass_.tenant().settings()) != nullptr;
+    failure.has_fallback =
+        !relay_.is_resumed() && choice_.fallback(pipeline_.fleet, pass_.tenant().settings()) != nullptr;
     failure.model_is_out = std::ranges::none_of(*model().workers(), &Worker::takes_turns);
     how = next_try(std::move(how), failure, {pipeline_.settings->limits.retries, standing_}, model().retries);
   }
@@ -124,7 +126,11 @@ Task<> Turn::key_and_page(const Try& how) {
   if (standing_ == Standing::banned) throw kills_workers();
   if (needs_no_slot(relay_.form.route)) co_return;
   if (pipeline_.homes.are_needed(model())) co_await find_home();
-  if (pipeline_.pager.concerns(intake_.parsed(), *intake_.conversation())) co_await intake_.page(pipeline_.pager);
+  if (pipeline_.pager.concerns(intake_.parsed(), *intake_.conversation())) {
+    co_await intake_.page(pipeline_.pager);
+  } else if (remote_) {
+    co_await remote_->find_transcript();
+  }
 }
 
 Task<> Turn::find_home() {
@@ -145,7 +151,8 @@ Task<> Turn::find_home() {
   const Key latest = search.keys_at_home().request;
   if (!pipeline_.mover.is_leaving(latest)) co_return;
   const auto follow = [&] {
-    if (const SharedWorker to = pipeline_.mover.await_arrival(latest, waiting_.cancelled())) search.note_move(*to->engine());
+    if (const SharedWorker to = pipeline_.mover.await_arrival(latest, waiting_.cancelled()))
+      search.note_move(*to->engine());
   };
   co_await waiting_.offload(follow);
 }
@@ -178,7 +185,8 @@ Task<> Turn::await_worker(Try& how) {
   // The client cannot ask for the rest of a reply, so that is worth a wait. A front has other hosts to try.
   if (!how.broken_by || report_.is_from_front || doubtful.empty()) co_return;
   const Seconds patience = std::min<Seconds>(restart_patience, pipeline_.settings->timeouts.worker_gap);
-  for (const Stopwatch watch; std::ranges::none_of(doubtful, &Worker::takes_turns) && Seconds(watch.seconds()) < patience;)
+  for (const Stopwatch watch;
+       std::ranges::none_of(doubtful, &Worker::takes_turns) && Seconds(watch.seconds()) < patience;)
     co_await waiting_.pause(restart_poll);
   co_await waiting_.offload(recheck);
 }
@@ -264,6 +272,7 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   }
   report_.attempts = how.attempts + 1;
   co_await plan(how, submission);
+  if (remote_) co_await remote_->find_state(submission);
   if (how.attempts == 0) report_.overhead_s = watch_.seconds() - report_.queue_s;
   const Stopwatch queued;
   const auto read_ahead = [&] {
@@ -301,7 +310,7 @@ Channel Turn::channel(const Try& how) {
           relay_,
           report_,
           config.timeouts,
-          config.excerpts.enabled || (config.handover.enabled && can_move),
+          config.excerpts.enabled || remote_ || (config.handover.enabled && can_move),
           how.attempts < config.limits.retries};
 }
 
@@ -315,8 +324,8 @@ Task<Failure> Turn::diagnose(Error error) {
   }
   const Fault fault = error.fault();
   Failure failure{.error = error, .had_output = relay_.has_output(), .streams = relay_.form.streams};
-  failure.is_final = client_.gone() || !intake_.has_texts() ||
-                     (failure.had_output && failure.streams && !relay_.prospect.can_resume);
+  failure.is_final =
+      client_.gone() || !intake_.has_texts() || (failure.had_output && failure.streams && !relay_.prospect.can_resume);
   if (client_.gone()) co_return failure;
   workers::Session* session = attempt_ ? attempt_->session() : nullptr;
   failure.can_resend = session != nullptr && attempt_->is_ready() && !failure.had_output && session->fall_back(error);
@@ -358,7 +367,8 @@ Relay::Prospect Turn::prospect() const {
 }
 
 void Turn::count_resumption(std::string_view outcome) const {
-  if (relay_.is_resumed() && !relay_.form.begun) pipeline_.metrics.add(metric::resumed_replies, {report_.model, outcome});
+  if (relay_.is_resumed() && !relay_.form.begun)
+    pipeline_.metrics.add(metric::resumed_replies, {report_.model, outcome});
 }
 
 Task<> Turn::finish(const Try& how) {
@@ -377,7 +387,8 @@ Task<> Turn::finish(const Try& how) {
   report_.finish_reason = relay_.reply().finish_reason;
   if (!relay_.is_resumed()) book_saving(*worker, report_, relay_.form.streams);
   count_resumption("ok");
-  if (home_) pipeline_.mover.note_reply(choice_.model(), worker, *home_, report_.tenant, report_.usage.prompt.value_or(0));
+  if (home_)
+    pipeline_.mover.note_reply(choice_.model(), worker, *home_, report_.tenant, report_.usage.prompt.value_or(0));
 
   const ResponseStore& responses = pipeline_.responses;
   const std::uint64_t store_errors = responses.database.errors();
@@ -419,8 +430,8 @@ void Turn::note_progress(std::optional<std::size_t> cached) {
 
 http::Fields Turn::headers(std::optional<std::size_t> cached) {
   note_progress(cached);
-  http::Fields fields = response_fields(report_, relay_.form.route, !attempt_ || attempt_->session() != nullptr,
-                                        relay_.prompt_tokens());
+  http::Fields fields =
+      response_fields(report_, relay_.form.route, !attempt_ || attempt_->session() != nullptr, relay_.prompt_tokens());
   if (relay_.form.begun && relay_.is_resumed()) fields.add(workers::resumed_header, "true");
   return fields;
 }

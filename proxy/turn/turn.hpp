@@ -6,6 +6,7 @@
 #include "proxy/turn/intake.hpp"
 #include "proxy/turn/model_choice.hpp"
 #include "proxy/turn/pipeline.hpp"
+#include "proxy/turn/remote_search.hpp"
 #include "proxy/turn/token_charge.hpp"
 
 namespace warmline::proxy {
@@ -19,7 +20,7 @@ class Turn {
     Tenant::Pass& pass;
     Waiting& waiting;
     TurnReport& report;
-    const Stopwatch& watch;  // since its body was read
+    const Stopwatch& watch;                // since its body was read
     const http::Budget* bodies = nullptr;  // that its body counts against
   };
 
@@ -70,6 +71,7 @@ class Turn {
   Relay relay_;
   Standing standing_ = Standing::clear;
   std::optional<HomeSearch> home_;                    // only where homes are needed
+  std::optional<RemoteSearch> remote_;                // only with a remote tier
   workers::SnapshotManager::SharedFetch read_ahead_;  // until a slot is prepared
   std::optional<Attempt> attempt_;                    // from the grant of a worker until that has failed or answered
 };

@@ -32,7 +32,7 @@ homebrew_packages() {
     test) echo googletest google-benchmark ;;
     bench) echo nginx wrk ;;
     portable) echo dylibbundler ;;
-    tools) echo actionlint prometheus docker-compose kustomize valkey ;;
+    tools) echo actionlint prometheus docker-compose kustomize seaweedfs valkey ;;
     python) echo python@3.13 ;;
     lint) echo llvm@19 shellcheck ;;
   esac

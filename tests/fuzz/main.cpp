@@ -27,6 +27,7 @@ Target chosen_target() {
       {"models", model_text},
       {"report", report_text},
       {"snapshot", snapshot_bytes},
+      {"remote", remote_bytes},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");

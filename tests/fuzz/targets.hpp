@@ -24,6 +24,7 @@ void batching_text(std::string_view input);
 void model_text(std::string_view input);
 void report_text(std::string_view input);
 void snapshot_bytes(std::string_view input);
+void remote_bytes(std::string_view input);
 
 inline void promise(bool holds, const char* what) {
   if (holds) return;

@@ -1,0 +1,1 @@
+<Error><Code>SlowDown</Code></Error>

@@ -1,0 +1,1 @@
+<ListBucketResult><IsTruncated>true</IsTruncated><Contents><Key>a/b&amp;</Key><LastModified>2024-02-29T01:02:03.000Z</LastModified><Size>5</Size></Contents><NextContinuationToken>1+a=</NextContinuationToken></ListBucketResult>
