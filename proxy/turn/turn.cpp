@@ -316,7 +316,7 @@ Channel Turn::channel(const Try& how) {
 
 // Finds out what a failure means, and holds it against the worker if that is to blame.
 Task<Failure> Turn::diagnose(Error error) {
-  // vLLM and a host outlive their engine's death, and report it as an error in the stream.
+  // Some servers, such as a host, outlive their engine and report its death as an error in the stream.
   if (error.fault() == Fault::erred && relay_.has_output() && relay_.prospect.can_resume && !client_.gone()) {
     const auto check = [this] { model().check(*attempt_->worker); };
     co_await waiting_.offload(check);
