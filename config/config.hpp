@@ -55,6 +55,8 @@ struct EngineCache {
   std::optional<bool> lasting;  // it outlives a restart of the engine; unset: learned
   std::string shared;           // workers that have the same name here read each other's cache
   std::optional<Url> lmcache;   // the HTTP server of its LMCache
+  std::string lmcache_api_key;
+  std::string weights;  // a name for them; KV that was stored under another is not read
   bool operator==(const EngineCache&) const = default;
 };
 

@@ -41,9 +41,10 @@ struct WorkerShape {
   std::uint64_t place = 0;      // its name among replicas
   // Of one that manages its own cache.
   std::size_t ranks = 1;
-  std::size_t kv_tokens = 0;  // of each rank; 0: unknown
-  bool is_fleet = false;      // it routes and queues for engines of its own
-  bool splits = false;        // it can hand a prefill to another worker, and take one
+  std::size_t kv_tokens = 0;            // of each rank; 0: unknown
+  bool is_fleet = false;                // it routes and queues for engines of its own
+  bool splits = false;                  // it can hand a prefill to another worker, and take one
+  std::optional<OffloadShape> offload;  // none: it keeps no KV beyond its GPU
 };
 
 // What the operator says of a worker.
@@ -116,6 +117,7 @@ struct WorkerState {
   Tally tally;
   std::vector<Rank> ranks = std::vector<Rank>(1);  // it never shrinks, so past `shape.ranks` are only old requests
   Speeds speeds;
+  Offload offload;
 
   [[nodiscard]] bool pinned() const { return !slots.empty(); }
   [[nodiscard]] std::size_t load() const;
@@ -132,6 +134,14 @@ struct WorkerState {
   [[nodiscard]] bool has_spare_capacity() const;
   // Whether a request to this rank would have to wait for a reply to end.
   [[nodiscard]] bool is_full(std::size_t rank) const;
+};
+
+// What a worker has said that it holds of a prompt, in tokens.
+struct Located {
+  std::uint64_t worker = 0;
+  std::size_t in_memory = 0;
+  std::size_t on_disk = 0;  // 0 unless it would read them
+  Seconds wait{};           // until the first token, by its own estimate
 };
 
 // What a request needs.
@@ -156,6 +166,7 @@ struct RouteRequest {
   std::shared_ptr<const std::vector<std::uint64_t>> blocks;  // its grid_hashes, where engines send events
   std::uint64_t conversation = 0;                            // the same on all its turns; 0: it has no turns
   std::size_t affinity_rank = 0;
+  std::optional<Located> located;
   bool repeats = false;  // the same request has been served before
   bool streams = false;
   bool may_split = false;
@@ -199,7 +210,7 @@ struct Grant {
   std::vector<SlotLease> evicted;  // of a whole-worker request: frontiers to save first
   std::uint64_t id = 0;
   std::size_t rank = 0;
-  std::optional<std::size_t> cached;  // the tokens that events say the rank has
+  std::optional<std::size_t> cached;  // the tokens that events say the rank has, or that a lower tier should have
   std::vector<Grant> prefill;         // at most one: for the worker that prefills the prompt. It is released apart
 };
 

@@ -278,8 +278,15 @@ class Decision {
     choice.cached = option.cached;
     choice.is_held = option.would_thrash && deferral.for_working_set(choice);
     choice.wait = choice.wait || choice.is_held || deferral.behind_prefill(choice);
-    choice.plan.source = option.is_home ? Source::live : option.estimate.resume > 0 ? Source::prefix : Source::cold;
-    if (!option.is_home) choice.plan.loss = option.was_evicted ? Reason::evicted : loss(choice);
+    choice.plan.source = option.source;
+    const WorkerState* home = request_.continues ? find_worker(fleet_.workers, request_.affinity) : nullptr;
+    if (home == nullptr || home->pinned() || !home->takes_turns() || request_.affinity_rank >= home->shape.ranks) {
+      choice.plan.loss = loss(choice);
+      return choice;
+    }
+    const CacheId its_cache{static_cast<std::size_t>(home - fleet_.workers.data()), request_.affinity_rank};
+    const bool is_there = its_cache == CacheId{choice.worker, choice.rank};
+    choice.plan.loss = is_there ? option.loss : caches().on(its_cache).loss.value_or(Reason::slot_busy);
     return choice;
   }
 

@@ -32,7 +32,7 @@ std::size_t Router::add_worker(std::uint64_t id, const WorkerSettings& settings)
   }
   const std::size_t index = free_indices_.back();
   free_indices_.pop_back();
-  workers_[index] = {.id = id, .settings = settings};
+  workers_[index] = {.id = id, .settings = settings, .offload = workers_[index].offload};
   return index;
 }
 
@@ -40,7 +40,7 @@ void Router::forget_worker(std::size_t worker) {
   for (Waiter& waiter : queue_) {
     if (waiter.choice && waiter.choice->worker == worker) waiter.choice.reset();
   }
-  workers_[worker] = WorkerState();
+  workers_[worker] = {.offload = workers_[worker].offload};  // its siblings can still read what it stored
   free_indices_.push_back(worker);
 }
 
@@ -54,6 +54,7 @@ void Router::drop_slots(std::size_t worker) {
 
 void Router::start_worker(std::size_t worker, const WorkerShape& shape, std::vector<Frontier> frontiers) {
   drop_slots(worker);
+  if (!workers_[worker].offload.restart(workers_[worker].id, shape.offload)) caches_.clear_former(worker);
   workers_[worker].shape = shape;
   workers_[worker].up = true;
   workers_[worker].speeds.live = workers_[worker].speeds.restored = {};
@@ -189,8 +190,8 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
     if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
     if (!worker.pinned()) {
-      caches_.served({choice.worker, choice.rank},
-                     {request.prefixes, estimate.length - estimate.resume, request.opens(), now});
+      const std::size_t fresh = estimate.length - estimate.resume + estimate.fetch.likely_tokens();
+      caches_.served({choice.worker, choice.rank}, {request.prefixes, fresh, request.opens(), now});
     }
     recount(choice.worker);
     return out;

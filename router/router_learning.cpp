@@ -21,6 +21,36 @@ std::optional<Timed> timed_prefill(const Grant& grant, const Booking& booking, c
                booking.ready - booking.started};
 }
 
+// The estimate's fetch in the engine's own tokens, since the prompt's size may have been a guess.
+Fetch counted_fetch(const Estimate& estimate, const Observation& seen) {
+  Fetch fetch = estimate.fetch;
+  for (std::size_t* position : {&fetch.from, &fetch.host_end, &fetch.to})
+    *position = *position * seen.prompt_tokens.value_or(estimate.length) / std::max<std::size_t>(estimate.length, 1);
+  return fetch;
+}
+
+// Whether the engine read a prefix from a lower tier. Nothing if its count cannot tell, as for a prefix that other
+// conversations have too.
+std::optional<bool> was_fetched(const Estimate& estimate, const Observation& seen) {
+  constexpr std::size_t least_fetch = 128;
+  const Fetch fetch = counted_fetch(estimate, seen);
+  const std::size_t shared = fetch.origin ? estimate.shared * fetch.to / estimate.fetch.to : 0;
+  const std::size_t start = std::max(fetch.from, shared);
+  if (!seen.cached_tokens || fetch.to < start + least_fetch) return std::nullopt;
+  return *seen.cached_tokens * 2 >= start + fetch.to;
+}
+
+// The workers of two groups turn out to read each other's KV.
+void merge_groups(std::span<WorkerState> workers, Offload& reader, Offload& holder, std::uint64_t fresh_group) {
+  if (holder.group() == 0) holder.join(fresh_group);
+  const std::uint64_t former = reader.group();
+  for (WorkerState& worker : workers) {
+    if (&worker.offload == &reader || (former != 0 && worker.offload.group() == former))
+      worker.offload.join(holder.group());
+  }
+  holder.learn_hit(Origin::sibling, 0, true);
+}
+
 }  // namespace
 
 void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
@@ -30,10 +60,16 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
   if (booking == nullptr || grant.epoch != worker.epoch) return;
   Visit& visit = booking->visit;
   Speeds& speeds = worker.speeds;
+  const Estimate& estimate = booking->estimate;
+  const std::optional<bool> fetched = was_fetched(estimate, seen);
   if (seen.prompt_tokens && terms_.learn_prefill) {
     const std::size_t end = *seen.prompt_tokens;
-    if (const auto timed = timed_prefill(grant, *booking, seen)) {
-      speeds.prefill.add(end - std::min(end, timed->tokens), end, timed->took);
+    const std::optional<Timed> timed = fetched == true ? seen.prefill : timed_prefill(grant, *booking, seen);
+    if (timed) speeds.prefill.add(end - std::min(end, timed->tokens), end, timed->took);
+    if (fetched == true && booking->prefilled && booking->timed && speeds.prefill.measured()) {
+      Fetch read = counted_fetch(estimate, seen);
+      read.to = seen.cached_tokens.value();
+      worker.offload.learn_time(read, booking->ready - booking->started - speeds.prefill.time(read.to, end));
     }
   }
   if (visit.batch > 0 && seen.completion_tokens >= least_timed_reply) {
@@ -50,10 +86,18 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
   }
 
   if (!seen.cached_tokens || !terms_.learn_hits) return;
-  const Estimate& estimate = booking->estimate;
+  if (const Fetch& fetch = estimate.fetch; fetched && fetch.origin) {
+    Offload& holder = workers_[fetch.holder].offload;
+    const bool is_stranger = fetch.origin == Origin::sibling && fetch.chance == 0;
+    // Declared groups are odd.
+    if (is_stranger && *fetched && worker.offload.may_join(holder))
+      merge_groups(workers_, worker.offload, holder, 2 * grant.id);
+    if (*fetched || !is_stranger) worker.offload.learn_hit(*fetch.origin, fetch.age, *fetched);
+  }
   // The prompt's size may have been a guess.
-  const std::size_t predicted =
-      estimate.resume * seen.prompt_tokens.value_or(estimate.length) / std::max<std::size_t>(estimate.length, 1);
+  const std::size_t predicted = (estimate.resume - estimate.fetch.likely_tokens()) *
+                                seen.prompt_tokens.value_or(estimate.length) /
+                                std::max<std::size_t>(estimate.length, 1);
   if (grant.slot) {
     (grant.slot->plan.restore ? speeds.restored : speeds.live).add(predicted, *seen.cached_tokens);
   } else {
@@ -63,7 +107,7 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
     const std::size_t left = std::min(visit.left_tokens, visit.tokens);
     // An edited history misses in a cache of any size.
     const bool was_evicted = kept * 2 < left && *seen.cached_tokens * 2 < predicted;
-    if (left > least_scaled_prompt && (was_evicted || kept * 10 > left * 9))
+    if (fetched != true && left > least_scaled_prompt && (was_evicted || kept * 10 > left * 9))
       rank.resting.learn(visit.depth, was_evicted ? left - kept : 0);
   }
 }
@@ -136,6 +180,7 @@ void Router::share_speeds(const WorkerState& measured) {
     if (&worker == &measured) continue;
     worker.speeds.prefill.guess(measured.speeds.prefill);
     worker.speeds.file.guess(measured.speeds.file.value());
+    worker.offload.guess_times(measured.offload);
     worker.speeds.reply.guess(measured.speeds.reply.value());
   }
 }

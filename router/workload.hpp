@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "router/caches/offload.hpp"
 
 namespace warmline::router {
 
@@ -16,6 +17,7 @@ struct Estimate {
   std::size_t resume = 0;  // the reuse, if the hit is real
   std::size_t age = 0;     // of that prefix in the cache model
   std::size_t shared = 0;  // leading tokens that other conversations have too
+  Fetch fetch;             // its likely tokens are part of `resume`
 };
 
 // What is kept of a request to a worker that manages its own cache, in order to learn from its end.

@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
-# Usage: scripts/test-batching-engines.sh [ARGUMENTS OF pytest | record | compare [ARGUMENT...] | simulator]
-# Installs vLLM and SGLang for the CPU (7 GB), and runs tests/batching/suite.py on them and on build/warmline.
+# Usage: scripts/test-batching-engines.sh [ARGUMENTS OF pytest | record | compare [ARGUMENT...] | simulator | failure]
+# Installs vLLM, SGLang, LMCache and mlx-lm for the CPU (8 GB), and runs the suites of tests/batching on them and on
+# build/warmline.
 #   record     writes what they send to tests/batching/recorded, for the stand-ins and the unit tests.
 #   compare    runs `warmline bench` on two vLLMs through warmline, SMG, vllm-router and nginx.
 #   simulator  plays one trace on a real vLLM and on the simulated one.
+#   failure    kills one of two vLLMs with LMCache, behind warmline and behind nginx.
 # Both engines open wildcard ports, so all runs in a network namespace that has only loopback. This needs Linux.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
@@ -29,18 +31,33 @@ install_engines() {
   printf 'Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n' >"$record/METADATA"
 }
 
+install_more() {
+  local pip=("$folder/venv/bin/uv" pip install --quiet)
+  say "Installing LMCache and mlx-lm in $folder"
+  rm -rf "$folder/lmcache"
+  "${pip[@]}" --python "$folder/venv/bin/python" --no-deps -r "$wanted/more/lmcache.txt" --target "$folder/lmcache"
+  create_venv "$folder/mlx"
+  "${pip[@]}" --python "$folder/mlx/bin/python" -r "$wanted/more/mlx.txt"
+}
+
+# install_once FUNCTION STAMP REQUIREMENTS...
+install_once() {
+  [[ $(cat "$2" 2>/dev/null) != "$(cat "${@:3}" | cksum)" ]] || return 0
+  "$1"
+  cat "${@:3}" | cksum >"$2"
+}
+
 case ${1:-} in -h | --help) usage && exit ;; esac
 
 prepare_isolation
 install_python_packages test
-if [[ $(cat "$folder/.installed" 2>/dev/null) != "$(cat "$wanted"/*.txt | cksum)" ]]; then
-  install_engines
-  cat "$wanted"/*.txt | cksum >"$folder/.installed"
-fi
+install_once install_engines "$folder/.installed" "$wanted"/*.txt
+install_once install_more "$folder/.installed-more" "$wanted"/more/*.txt
 cd "$ROOT"
 case ${1:-} in compare | simulator) "$VENV/bin/python" -m tests.models.real --checkpoint >/dev/null ;; esac
+case ${1:-} in failure) "$ROOT/scripts/install-peers.sh" ;; esac
 case ${1:-} in compare) "$ROOT/scripts/install-peers.sh" smg vllm-router ;; esac
 case ${1:-} in
-  record | compare | simulator) run_isolated "$VENV/bin/python" -m "tests.batching.$1" "${@:2}" ;;
-  *) run_isolated "$VENV/bin/python" -m pytest tests/batching/suite.py "$@" ;;
+  record | compare | simulator | failure) run_isolated "$VENV/bin/python" -m "tests.batching.$1" "${@:2}" ;;
+  *) run_isolated "$VENV/bin/python" -m pytest tests/batching/suite.py tests/batching/offload_suite.py "$@" ;;
 esac

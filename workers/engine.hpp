@@ -83,6 +83,7 @@ struct Profile {
   std::string kind;               // of its model, as in ModelFacts
   Key identity;                   // of its snapshots; none if it gets none
   bool hands_over = false;        // it is a host that can give its conversations to another, and take some
+  bool prefetches = false;        // it can be told to read a conversation's KV from disk
 };
 
 enum class Status : std::uint8_t {
@@ -126,6 +127,12 @@ class Engine : public std::enable_shared_from_this<Engine> {
                                                            const Cancelled& /*cancelled*/) const {
     return std::nullopt;
   }
+  // For one that can tell what it has of a conversation: whether that may be news, and the question. The answer goes
+  // into the route.
+  [[nodiscard]] virtual bool should_locate(const router::RouteRequest& /*route*/) const { return false; }
+  virtual void locate(Submission& /*submission*/, const Cancelled& /*cancelled*/) const {}
+  // Begins to read what it has of a prompt from disk into memory. It does not wait.
+  virtual void prefetch(const Submission& /*submission*/) const {}
   // It does no I/O. Throws Error if the prompt was described for another engine.
   [[nodiscard]] virtual std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const = 0;
   // Both give nothing if only an estimate can be had. Text is escaped.

@@ -36,7 +36,8 @@ struct PromptFrame {
 // What keeps whole transcripts away from the engine's template and tokenizer on a warm turn. Thread-safe.
 class TextCache {
  public:
-  // Says that the prompt start after a reply is being worked out, for as long as the result lives.
+  // Says that the prompt start after a reply is being worked out, or a conversation prefetched, for as long as the
+  // result lives.
   [[nodiscard]] std::shared_ptr<void> promise(Key reply) {
     const std::scoped_lock lock(mutex_);
     return {nullptr, [this, place = promised_.insert(reply)](void*) {
@@ -44,6 +45,11 @@ class TextCache {
               promised_.erase(place);
               fulfilled_.notify_all();
             }};
+  }
+
+  [[nodiscard]] bool is_promised(Key reply) {
+    const std::scoped_lock lock(mutex_);
+    return promised_.contains(reply);
   }
 
   void wait_for(Key reply) {

@@ -48,7 +48,8 @@ std::string StatusReport::worker_json(const Worker& member) const {
   const router::WorkerState worker = member.state();
   json::Object out;
   out.text("name", endpoint.name).text("model", endpoint.model->config.name).text("url", endpoint.config.url.text());
-  out.escaped("state", state_of(member, member.is_drained() && !member.is_used_by_replicas)).flag("launched", member.is_launched());
+  out.escaped("state", state_of(member, member.is_drained() && !member.is_used_by_replicas))
+      .flag("launched", member.is_launched());
   out.number("requests", worker.load()).number("restarts", member.restarts.load());
   if (!member.is_member()) {
     out.number("conversations", member.handover.conversations + member.replicas_handover.conversations);
@@ -66,6 +67,8 @@ std::string StatusReport::worker_json(const Worker& member) const {
   const config::Duties& duties = endpoint.config.duties;
   out.real("weight", duties.weight).number("max_concurrent", duties.max_concurrent);
   out.text("role", duties.role == config::Role::prefill ? "prefill" : "decode");
+  if (worker.offload.may_exist()) out.flag("cache_lasts", worker.offload.lasts());
+  if (worker.offload.shares_with(worker.offload)) out.text("cache_group", fmt::format("{:x}", worker.offload.group()));
   json::Array ranks;
   for (std::size_t rank = 0; !worker.pinned() && rank < worker.shape.ranks; ++rank)
     ranks.add(describe(worker.ranks[rank], endpoint.scheduler->cached_tokens({endpoint.index, rank})));
@@ -77,7 +80,8 @@ std::string StatusReport::worker_json(const Worker& member) const {
 
 std::string StatusReport::server_json(const std::vector<SharedWorker>& members) const {
   const auto busy = std::ranges::find_if(members, [&](const SharedWorker& worker) {
-    return worker->status().membership == Membership::draining && (!worker->is_drained() || worker->is_used_by_replicas);
+    return worker->status().membership == Membership::draining &&
+           (!worker->is_drained() || worker->is_used_by_replicas);
   });
   return worker_json(busy == members.end() ? *members.front() : **busy);
 }

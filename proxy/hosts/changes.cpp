@@ -40,7 +40,8 @@ std::vector<SharedRecent> those_that_fit(const Model& model, std::vector<SharedR
   double room = 0;
   model.scheduler->visit_workers([&](const router::WorkerState& other) {
     const std::size_t tokens = other.shape.kv_tokens * other.shape.ranks;
-    room += tokens == 0 ? INFINITY : share_of_other_caches * static_cast<double>(tokens);
+    if (other.shape.prefills_ahead)
+      room += tokens == 0 ? INFINITY : share_of_other_caches * static_cast<double>(tokens);
   });
   std::size_t count = 0;
   while (count < std::min(most, turns.size()) && (room -= static_cast<double>(turns[count]->tokens)) >= 0) ++count;
@@ -84,9 +85,29 @@ void Changes::recover(const SharedModel& model, const SharedWorker& worker) cons
   }
 }
 
+// A few only, the latest last, since they push each other out of the engine's memory.
+void Changes::read_back(const SharedModel& model, const Worker& worker) const {
+  constexpr std::size_t most = 4;
+  const auto is_active_there = [&, now = unix_now()](const RecentConversation& turn) {
+    return turn.worker == worker.endpoint->id && now - turn.used <= active_time;
+  };
+  const std::vector<SharedRecent> turns = recent.select(is_active_there);
+  for (std::size_t i = std::min(most, turns.size()); i-- > 0;) {
+    const std::optional<ConversationCopy> copy = copier.copy(*turns[i], *model, false);
+    try {
+      if (copy)
+        worker.engine()->prefetch(copier.next_prompt(*copy, model, false, [this] { return pool.is_stopping(); }));
+    } catch (const Error&) {
+      return;  // their turns will read them
+    }
+  }
+}
+
 void Changes::welcome(const SharedModel& model, const SharedWorker& worker) const {
+  if (worker->engine()->profile().prefetches && settings->handover.prefill) read_back(model, *worker);
   if (!model->has_substitute(*worker) || shares_snapshots(*model, *worker)) return;
   if (Mover::can_give(*worker)) return mover.copy_common_prompts(*model, worker, [this] { return pool.is_stopping(); });
+  if (!worker->state().shape.prefills_ahead) return;
   const auto is_its = [&](const RecentConversation& turn) { return turn.model == model->name(); };
   for (const SharedRecent& turn : RecentConversations::with_common_heads(recent.select(is_its))) {
     std::optional<ConversationCopy> head = copier.copy(*turn, *model, true);

@@ -13,6 +13,8 @@ struct Changes {
   void welcome(const SharedModel& model, const SharedWorker& worker) const;
   void recover(const SharedModel& model, const SharedWorker& worker) const;
   void redo_snapshots(const SharedModel& model) const;
+  // Has a worker that has returned read its active conversations from its own disk.
+  void read_back(const SharedModel& model, const Worker& worker) const;
 
   const Settings& settings;
   Mover& mover;

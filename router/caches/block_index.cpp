@@ -28,13 +28,35 @@ struct Block {
   RollingHash end;
   boost::container::small_vector<std::uint64_t, 2> prefixes;  // that end within it
   unsigned media = 0;
+
+  // The fastest that has it.
+  [[nodiscard]] std::size_t tier() const {
+    constexpr unsigned host_media = 0b110U;  // as in medium_names
+    if ((media & 1U) != 0) return static_cast<std::size_t>(Tier::gpu);
+    return static_cast<std::size_t>((media & host_media) != 0 ? Tier::host : Tier::disk);
+  }
 };
+
+// The number of blocks that have a prefix, by tier.
+using Holders = std::array<std::uint16_t, 3>;
 
 }  // namespace
 
 struct BlockIndex::Tables {
   boost::unordered_flat_map<std::uint64_t, Block> blocks;
-  boost::unordered_flat_map<std::uint64_t, std::uint32_t> prefixes;  // with the number of blocks that have each
+  boost::unordered_flat_map<std::uint64_t, Holders> prefixes;
+
+  void set_media(Block& block, unsigned media) {
+    const bool was_held = block.media != 0;
+    const std::size_t former = block.tier();
+    block.media = media;
+    for (const std::uint64_t prefix : block.prefixes) {
+      Holders& holders = prefixes[prefix];
+      if (was_held) --holders.at(former);
+      if (media != 0) ++holders.at(block.tier());
+      if (holders == Holders{}) prefixes.erase(prefix);
+    }
+  }
 };
 
 std::vector<std::uint64_t> grid_hashes(TokenSpan tokens, std::string_view salt) {
@@ -73,17 +95,18 @@ void BlockIndex::store(const KvEvent& event) {
     hash = event.parent ? parent->second.end : RollingHash::salted(event.salt);
   for (std::size_t i = 0; i < event.blocks.size(); ++i) {
     if (const auto known = blocks.find(event.blocks[i]); known != blocks.end()) {
-      known->second.media |= 1U << event.medium;
+      tables_->set_media(known->second, known->second.media | (1U << event.medium));
       if (has_tokens) hash = known->second.end;
     } else if (!hash) {
       is_complete_ = false;
     } else if (std::max(blocks.size(), prefixes.size()) >= max_size_) {
       return apply({.kind = KvEvent::Kind::gap});
     } else {
-      Block block{*hash, {}, 1U << event.medium};
+      Block block{.end = *hash};
       for (const Token token : TokenSpan(event.tokens).subspan(i * event.block_size, event.block_size)) {
-        if (block.end.add(token)) ++prefixes[block.prefixes.emplace_back(block.end.value)];
+        if (block.end.add(token)) block.prefixes.push_back(block.end.value);
       }
+      tables_->set_media(block, 1U << event.medium);
       hash = block.end;
       blocks.emplace(event.blocks[i], std::move(block));
     }
@@ -91,18 +114,19 @@ void BlockIndex::store(const KvEvent& event) {
 }
 
 void BlockIndex::remove(std::uint64_t name, std::uint8_t medium) {
-  auto& [blocks, prefixes] = *tables_;
-  const auto found = blocks.find(name);
-  if (found == blocks.end() || (found->second.media &= ~(1U << medium)) != 0) return;
-  for (const std::uint64_t prefix : found->second.prefixes) {
-    if (--prefixes[prefix] == 0) prefixes.erase(prefix);
-  }
-  blocks.erase(found);
+  const auto found = tables_->blocks.find(name);
+  if (found == tables_->blocks.end()) return;
+  tables_->set_media(found->second, found->second.media & ~(1U << medium));
+  if (found->second.media == 0) tables_->blocks.erase(found);
 }
 
 // Engines evict the end of a prompt before its start, so what they have of one has no holes.
-std::size_t BlockIndex::held(std::span<const std::uint64_t> prefixes) const {
-  const auto is_held = [&](std::uint64_t prefix) { return tables_->prefixes.contains(prefix); };
+std::size_t BlockIndex::held(std::span<const std::uint64_t> prefixes, Tier slowest) const {
+  const auto is_held = [&](std::uint64_t prefix) {
+    const auto found = tables_->prefixes.find(prefix);
+    return found != tables_->prefixes.end() &&
+           std::ranges::any_of(std::span(found->second).first(static_cast<std::size_t>(slowest) + 1), std::identity());
+  };
   return grid_tokens * static_cast<std::size_t>(std::ranges::partition_point(prefixes, is_held) - prefixes.begin());
 }
 

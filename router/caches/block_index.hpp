@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "router/caches/offload.hpp"
 #include "transcript/tokens.hpp"
 
 namespace warmline::router {
@@ -18,6 +20,9 @@ inline constexpr std::size_t grid_tokens = 16;
 
 // The names of a prompt's prefixes, shortest first.
 std::vector<std::uint64_t> grid_hashes(TokenSpan tokens, std::string_view salt);
+
+// The engines' names for where a block is. Any other has the next number.
+inline constexpr std::array<std::string_view, 5> medium_names{"GPU", "CPU", "CPU_PINNED", "DISK", "STORAGE"};
 
 // A change in an engine's cache. Blocks go by the engine's own names.
 struct KvEvent {
@@ -42,8 +47,8 @@ class BlockIndex {
   ~BlockIndex();
 
   void apply(const KvEvent& event);
-  // The leading tokens that it has of a prompt with these grid_hashes.
-  [[nodiscard]] std::size_t held(std::span<const std::uint64_t> prefixes) const;
+  // The leading tokens that it has of a prompt with these grid_hashes, in this tier or a faster one.
+  [[nodiscard]] std::size_t held(std::span<const std::uint64_t> prefixes, Tier slowest = Tier::disk) const;
   // It has seen all since the cache was last empty, so what it lacks, the engine lacks too.
   [[nodiscard]] bool is_complete() const { return is_complete_; }
   [[nodiscard]] std::size_t tokens() const;

@@ -35,12 +35,15 @@ constexpr std::uint32_t most_users = 1U << 16U;
 
 double promise(const Holding& holding) { return static_cast<double>(holding.tokens) * holding.chance; }
 
+const Holding* holding_in(const std::vector<Holding>& holdings, CacheId cache) {
+  const auto found = std::ranges::lower_bound(holdings, cache, {}, &Holding::cache);
+  return found != holdings.end() && found->cache == cache ? &*found : nullptr;
+}
+
 }  // namespace
 
-const Holding* Holdings::in(CacheId cache) const {
-  const auto found = std::ranges::lower_bound(caches, cache, {}, &Holding::cache);
-  return found != caches.end() && found->cache == cache ? &*found : nullptr;
-}
+const Holding* Holdings::in(CacheId cache) const { return holding_in(caches, cache); }
+const Holding* Holdings::formerly_in(CacheId cache) const { return holding_in(former, cache); }
 
 struct CacheModel::Table : Generations<Prefix> {
   using Generations::Generations;
@@ -96,6 +99,11 @@ void CacheModel::clear(std::size_t worker) {
   }
 }
 
+void CacheModel::clear_former(std::size_t worker) {
+  for (std::size_t rank = 0; worker < caches_.size() && rank < caches_[worker].size(); ++rank)
+    caches_[worker][rank].unreadable_before = caches_[worker][rank].void_before;
+}
+
 void CacheModel::apply(CacheId id, const KvEvent& event) {
   std::optional<BlockIndex>& blocks = cache(id).blocks;
   (blocks ? *blocks : blocks.emplace()).apply(event);
@@ -120,8 +128,13 @@ Holdings CacheModel::holdings(std::span<const PrefixKey> prefixes, bool opens) c
     auto place = out.caches.begin();
     for (const Use& use : prefix->uses) {
       const Cache& held = caches_[use.worker][use.rank];
-      if (use.written < held.void_before) continue;
       const std::size_t age = std::min<std::size_t>(std::bit_width(held.written - use.written), oldest);
+      if (use.written < held.void_before) {
+        if (out.formerly_in(use.cache()) != nullptr) continue;
+        out.former.insert(std::ranges::lower_bound(out.former, use.cache(), {}, &Holding::cache),
+                          {use.cache(), prefixes[index].tokens, age, use.written < held.unreadable_before ? 0.0 : 1.0});
+        continue;
+      }
       const Holding holding{use.cache(), prefixes[index].tokens, age, held.hits[age].value(), use.sent};
       while (place != out.caches.end() && place->cache < holding.cache) ++place;
       if (place == out.caches.end() || place->cache != holding.cache) {

@@ -44,8 +44,11 @@ struct SharedPrefix {
 // What is known of one prompt's prefixes.
 struct Holdings {
   [[nodiscard]] const Holding* in(CacheId cache) const;
+  [[nodiscard]] const Holding* formerly_in(CacheId cache) const;
 
   std::vector<Holding> caches;       // for each that was sent any, the one that promises most; in order
+  std::vector<Holding> former;       // the longest that each had before it was emptied or restarted; in order. Their
+                                     // chance is 0 if no lower tier can have kept them
   std::vector<SharedPrefix> shared;  // the longest first, so each has more users than the one before
 };
 
@@ -53,7 +56,7 @@ struct Holdings {
 // a hit. The table is bounded, and forgets the least recently used half.
 class CacheModel {
  public:
-  static constexpr std::size_t oldest = 31;
+  static constexpr std::size_t oldest = Offload::ages - 1;
 
   explicit CacheModel(std::size_t max_keys = 1U << 18U);
   CacheModel(CacheModel&&) noexcept;
@@ -71,10 +74,12 @@ class CacheModel {
 
   void served(CacheId id, const Sent& sent);
   void correct(CacheId id, std::size_t age, std::size_t predicted, std::size_t reused);
-  // Nothing that it was sent so far is there any more.
+  // Nothing that it was sent so far is on its GPU any more.
   void clear(CacheId id);
   // The worker restarted.
   void clear(std::size_t worker);
+  // What it had before its last restart is in no lower tier either.
+  void clear_former(std::size_t worker);
   void apply(CacheId id, const KvEvent& event);
 
   [[nodiscard]] Holdings holdings(std::span<const PrefixKey> prefixes, bool opens) const;
@@ -88,6 +93,7 @@ class CacheModel {
   struct Cache {
     std::uint64_t written = 1;
     std::uint64_t void_before = 0;
+    std::uint64_t unreadable_before = 0;
     std::array<HitChance, ages> hits;
     std::optional<BlockIndex> blocks;
   };

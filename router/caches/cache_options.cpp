@@ -28,6 +28,22 @@ CacheOptions::CacheOptions(const RouteRequest& request, const FleetView& fleet, 
       holdings_(fleet.caches.holdings(request.prefixes, request.opens())) {
   for (SharedPrefix& prefix : holdings_.shared) prefix.tokens = std::min(scaled(prefix.tokens), length_);
   shared_ = holdings_.shared.empty() ? 0 : holdings_.shared.front().tokens;
+  for (const Holding& holding : holdings_.caches) note_offloaded(holding);
+  for (const Holding& holding : holdings_.former) {
+    if (holding.chance > 0) note_offloaded(holding);
+  }
+}
+
+void CacheOptions::note_offloaded(const Holding& holding) {
+  const auto offload_of = [&](const Holding& of) -> const Offload& { return fleet_.workers[of.cache.worker].offload; };
+  if (!offload_of(holding).may_exist()) return;
+  const auto rival = std::ranges::find(offloaded_, offload_of(holding).group(),
+                                       [&](const Holding& other) { return offload_of(other).group(); });
+  if (rival == offloaded_.end()) {
+    offloaded_.push_back(holding);
+  } else if (holding.tokens > rival->tokens) {
+    *rival = holding;
+  }
 }
 
 std::size_t CacheOptions::scaled(std::size_t guessed_tokens) const {
@@ -41,9 +57,65 @@ Holding CacheOptions::modelled(CacheId cache) const {
     held.tokens = std::min(scaled(held.tokens), length_);
     return held;
   }
-  if (fleet_.workers[cache.worker].id != request_.affinity || cache.rank != request_.affinity_rank) return {};
+  const WorkerState& worker = fleet_.workers[cache.worker];
+  if (worker.id != request_.affinity || cache.rank != request_.affinity_rank) return {};
+  if (worker.offload.may_exist() && holdings_.formerly_in(cache) != nullptr) return {};
   return {.tokens = request_.continues ? length_ * 3 / 4 : std::max(request_.block_end, length_ / 4),
           .age = CacheModel::oldest};
+}
+
+std::optional<Fetch> CacheOptions::told(CacheId cache, std::size_t kept, Holding& held) const {
+  const WorkerState& worker = fleet_.workers[cache.worker];
+  if (const std::optional<Located>& located = request_.located; located && located->worker == worker.id) {
+    held = {.tokens = std::min(located->in_memory, length_), .age = held.age};
+    return Fetch{.from = held.tokens, .to = std::clamp(located->on_disk, held.tokens, length_), .chance = 1};
+  }
+  const BlockIndex* blocks = request_.blocks ? fleet_.caches.blocks(cache) : nullptr;
+  if (blocks == nullptr) return std::nullopt;
+  const Seconds pending_since = worker.ranks[cache.rank].workload.pending_since(fleet_.now);
+  const std::size_t on_gpu = blocks->held(*request_.blocks, Tier::gpu);
+  const std::size_t anywhere = blocks->held(*request_.blocks);
+  // Events do not show what the requests that are still to be prefilled will push out.
+  const std::size_t seen = std::min(on_gpu, pending_since < fleet_.now ? kept : SIZE_MAX);
+  const std::size_t reach = anywhere > on_gpu ? anywhere : seen;
+  const bool is_told = blocks->is_complete() && held.sent + event_delay < pending_since;
+  if (!is_told && reach < held.tokens) return std::nullopt;
+  held = {.tokens = seen, .age = held.age};
+  return Fetch{seen, reach > seen ? blocks->held(*request_.blocks, Tier::host) : 0, reach, 1};
+}
+
+Fetch CacheOptions::supposed(CacheId cache, Fetch best) const {
+  const WorkerState& worker = fleet_.workers[cache.worker];
+  const Offload& offload = worker.offload;
+  const Fetch known = best;
+  const auto promise = [](const Fetch& fetch) {
+    // A sibling that is not known as one promises nothing, but the turn will show whether it is.
+    constexpr double hunch = 0.001;
+    return static_cast<double>(fetch.to - fetch.from) * std::max(fetch.chance, hunch);
+  };
+  const auto offer = [&](const Holding& holding, Origin origin, double chance) {
+    const std::size_t to = offload.whole_chunks(std::min(scaled(holding.tokens), length_));
+    const Fetch fetch{known.from, known.host_end, to, chance, origin, holding.age, holding.cache.worker};
+    if (to > known.to + few_tokens && promise(fetch) > promise(best)) best = fetch;
+  };
+  const Holding* own = holdings_.in(cache);
+  const Holding* former = holdings_.formerly_in(cache);
+  // Where the GPU's capacity is not told, the one that is learned takes in the lower tiers.
+  if (own != nullptr && worker.shape.kv_tokens > 0)
+    offer(*own, Origin::evicted, offload.chance(Origin::evicted, own->age));
+  if (former != nullptr && former->chance > 0)
+    offer(*former, Origin::restarted, offload.chance(Origin::restarted, former->age));
+  const auto is_slight = [&](const Holding* had) { return had == nullptr || scaled(had->tokens) <= shared_; };
+  for (const Holding& other : offloaded_) {
+    const Offload& theirs = fleet_.workers[other.cache.worker].offload;
+    if (other.cache == cache) continue;
+    if (offload.group() != 0 && offload.group() == theirs.group()) {
+      offer(other, Origin::sibling, offload.chance(Origin::sibling, other.age));
+    } else if (offload.may_join(theirs) && is_slight(own) && is_slight(former)) {
+      offer(other, Origin::sibling, 0);
+    }
+  }
+  return best;
 }
 
 // A prefix that many conversations share is prefilled once for all that follow, so each pays only a part.
@@ -59,6 +131,28 @@ Seconds CacheOptions::charge(const WorkerState& worker, const Prices& price, std
     cost += std::max(share * price.work(time), time / std::sqrt(std::max(users / few_users, 1.0)));
   }
   return cost;
+}
+
+std::optional<Reason> CacheOptions::loss(CacheId cache, std::size_t sent, std::size_t held, bool is_told) const {
+  const auto is_much = [&](std::size_t had, std::size_t has) {
+    return has * 2 < had + shared_ && has + few_tokens < had;
+  };
+  const Holding* own = holdings_.in(cache);
+  const Holding* former = holdings_.formerly_in(cache);
+  const std::size_t since = std::max(own != nullptr ? scaled(own->tokens) : 0, is_told ? held : 0);
+  if (former != nullptr && is_much(scaled(former->tokens), since)) return Reason::worker_lost;
+  return is_much(sent, held) ? std::optional(Reason::evicted) : std::nullopt;
+}
+
+Seconds CacheOptions::reading_time(const WorkerState& worker, const Fetch& fetch, bool is_located) const {
+  const PrefillCurve& curve = worker.speeds.prefill;
+  const Seconds prefill = curve.time(fetch.from, fetch.to);
+  // An engine's own estimate covers the rest of the prefill too. It reads only what is quicker to read.
+  if (is_located && curve.measured())
+    return std::clamp(request_.located.value().wait - curve.time(fetch.to, length_), Seconds{}, prefill);
+  // A guess must not keep turns away from a tier, or it would never be corrected.
+  const Seconds time = worker.offload.time(fetch);
+  return worker.offload.is_timed() ? time : std::min(time, prefill / 4);
 }
 
 CacheOption CacheOptions::on(CacheId cache) const {
@@ -77,21 +171,32 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const std::size_t kept = rested ? shared_ + capacity - std::min(capacity, pinned + rested->newer_tokens) : SIZE_MAX;
   held.tokens = std::min(held.tokens, kept);
   if (rested) held.chance = 1;
-  if (const BlockIndex* blocks = request_.blocks ? fleet_.caches.blocks(cache) : nullptr) {
-    const Seconds pending_since = rank.workload.pending_since(fleet_.now);
-    // Events do not show what the requests that are still to be prefilled will push out.
-    const std::size_t seen = std::min(blocks->held(*request_.blocks), pending_since < fleet_.now ? kept : SIZE_MAX);
-    const bool is_told = blocks->is_complete() && held.sent + event_delay < pending_since;
-    if (is_told || seen >= held.tokens) held = {.tokens = *(option.cached = seen), .age = held.age};
+  const std::optional<Fetch> shown = told(cache, kept, held);
+  Fetch fetch = shown.value_or(Fetch{.from = held.tokens, .to = held.tokens});
+  const bool is_located = request_.located && request_.located->worker == worker.id;
+  if (worker.offload.may_exist() && !is_located) fetch = supposed(cache, fetch);
+  const std::size_t resume = held.tokens + fetch.likely_tokens();
+  if (shown || fetch.likely_tokens() > 0) option.cached = resume;
+
+  if (came_from_here) option.loss = loss(cache, sent, held.tokens, shown.has_value());
+  const bool is_home = came_from_here && !option.loss;
+  // A worker that was only out of reach for a while counts as restarted, so the index still draws the turn there.
+  const bool is_hunch = option.loss == Reason::worker_lost && !shown && holdings_.in(cache) == nullptr;
+  option.source = is_home ? Source::live : held.tokens > 0 && !is_hunch ? Source::prefix : Source::cold;
+  if (fetch.likely_tokens() > few_tokens) option.source = Source::snapshot;
+
+  Seconds work = price.prefill(held.tokens, length_, held.chance);
+  option.cost = held.chance * charge(worker, price, held.tokens) + (1 - held.chance) * charge(worker, price, 0);
+  if (fetch.to > fetch.from) {
+    const Seconds reading = reading_time(worker, fetch, is_located);
+    work += fetch.chance * (reading + price.prefill(fetch.to, length_, 1) - work);
+    option.cost += fetch.chance * (price.work(reading) + charge(worker, price, fetch.to) - option.cost);
   }
-  option.was_evicted = came_from_here && held.tokens * 2 < sent + shared_ && held.tokens + few_tokens < sent;
-  option.is_home = came_from_here && !option.was_evicted;
-  option.estimate = {price.prefill(held.tokens, length_, held.chance), length_, held.tokens, held.age, shared_};
+  option.estimate = {work, length_, resume, held.age, shared_, fetch};
 
   const WorkingSet::UnderWay others = rank.resting.under_way(fleet_.now);
-  option.cost = price.entry(others.conversations - (came_from_here ? std::min(others.conversations, 1.0) : 0));
-  option.cost += held.chance * charge(worker, price, held.tokens) + (1 - held.chance) * charge(worker, price, 0);
-  if (option.is_home) option.cost -= held.chance * hesitation;
+  option.cost += price.entry(others.conversations - (came_from_here ? std::min(others.conversations, 1.0) : 0));
+  if (is_home) option.cost -= held.chance * hesitation;
   if (const std::size_t seats = worker.shape.slots > 0 ? worker.shape.slots : rank.seats();
       option.is_full || (seats > 0 && rank.load() >= seats)) {
     option.cost += price.wait(std::max<std::size_t>(seats > 0 ? std::min(seats, rank.load()) : worker.requests, 1),
@@ -103,7 +208,9 @@ CacheOption CacheOptions::on(CacheId cache) const {
   const double overflow = std::min(wanted - usable_share * static_cast<double>(capacity), static_cast<double>(needed));
   const bool is_cold = request_.opens() || held.tokens + (sent / 10) < sent || held.tokens <= shared_;
   if (capacity == 0 || overflow <= 0 || !fleet_.terms.working_set) return option;
-  const Seconds per_token = worker.speeds.prefill.time(0, length_) / static_cast<double>(length_);
+  const Seconds cold = worker.speeds.prefill.time(0, length_);
+  const bool reads_back = worker.offload.chance(Origin::evicted, held.age) > 0.5;
+  const Seconds per_token = (reads_back ? worker.offload.time({.to = length_}) : cold) / static_cast<double>(length_);
   const double running = static_cast<double>(rank.workload.own_tokens()) * fleet_.arrivals.continuing() /
                          std::max(worker.speeds.reply.value() + fleet_.arrivals.pause.value(), 0.1);
   // The share of the engine's time that those under way would take if they all missed.

@@ -11,6 +11,15 @@ constexpr std::size_t framing_tokens = 64;
 constexpr std::size_t block_tokens = 64;
 constexpr std::size_t held_back_tokens = 8;
 
+// Why a conversation that the client continued was not reused in full. `reach` is the reuse, with its slack.
+Reason cause_of(const Forecast& forecast, std::size_t reach, bool fell_short, bool collapsed) {
+  if (forecast.loss) return *forecast.loss;
+  if (forecast.drift_from ? reach >= *forecast.drift_from : fell_short && !forecast.exact && !collapsed)
+    return Reason::template_drift;
+  if (!fell_short) return forecast.shortfall;
+  return forecast.source == Source::snapshot ? Reason::restore_failed : Reason::engine_reused_less;
+}
+
 }  // namespace
 
 Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
@@ -28,18 +37,23 @@ Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
   // Whatever the client did, nothing was missed if all that is old in the prompt was there.
   const auto reaches = [&](std::size_t end) { return end > 0 && reused > 0 && !fell_short(end, reused, slack); };
   if (reaches(forecast.prompt) || reaches(forecast.cut_reply_end)) return verdict;
+  const auto fills_no_block = [&](std::size_t end) { return end > 0 && end <= forecast.block; };
+  if (fills_no_block(forecast.prompt) || fills_no_block(forecast.held)) return verdict;
+
+  // An estimate may be off by half, so only a loss of most of it shows.
+  const bool lost_most = reused * 4 < forecast.known && reused + (2 * slack) < forecast.known;
+  const bool was_lost = forecast.loss == Reason::worker_lost || forecast.loss == Reason::evicted;
   verdict.miss = forecast.departure;
-  if (verdict.miss || continued || (forecast.expected == 0 && !forecast.failure)) return verdict;
-  const Miss drift{forecast.wants_live ? Reason::continuation_failed : Reason::template_drift, forecast.first_new - 1};
-  if (forecast.failure) {
-    verdict.miss = {*forecast.failure, 0};
-  } else if (!verdict.fell_short) {
-    verdict.miss = forecast.shortfall == Reason::template_drift ? drift : Miss{forecast.shortfall, 0};
-  } else if (!forecast.exact && !collapsed) {
-    verdict.miss = drift;
-  } else {
-    verdict.miss = {forecast.source == Source::snapshot ? Reason::restore_failed : Reason::engine_reused_less, 0};
+  // A resent request, or the turn after a broken reply, would have found its prompt but for that loss.
+  if (verdict.miss && !is_change(verdict.miss->reason) && was_lost && lost_most) verdict.miss = {*forecast.loss, 0};
+  if (verdict.miss || continued) return verdict;
+  if (forecast.expected == 0 && !forecast.failure) {
+    if (lost_most && reported) verdict.miss = {forecast.loss.value_or(Reason::engine_reused_less), 0};
+    return verdict;
   }
+  const Reason cause = forecast.failure.value_or(cause_of(forecast, reused + slack, verdict.fell_short, collapsed));
+  const Reason drift = forecast.wants_live ? Reason::continuation_failed : Reason::template_drift;
+  verdict.miss = cause == Reason::template_drift ? Miss{drift, forecast.first_new - 1} : Miss{cause, 0};
   return verdict;
 }
 

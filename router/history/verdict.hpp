@@ -23,6 +23,13 @@ struct Forecast {
   std::size_t first_new = 0;
   Reason shortfall = Reason::evicted;
   std::size_t cut_reply_end = 0;  // of a replayed reply that ran out of tokens; 0: there is none, or it is unknown
+
+  // Where the engine manages its own cache.
+  std::optional<Reason> loss;  // why the conversation is not on this worker's GPU
+  std::size_t known = 0;       // an estimate of the prompt's start that was served before
+  std::size_t held = 0;        // that the conversation had after its last reply; 0: unknown
+  // Less reuse than this is the cache's doing, and more is that of a reply that was rendered again.
+  std::optional<std::size_t> drift_from;
 };
 
 struct Verdict {

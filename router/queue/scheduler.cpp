@@ -246,8 +246,9 @@ std::function<void()> Scheduler::next_idle_work() {
     if (!router_.workers()[worker].takes_turns()) idle_.leave(worker);
     any_is_free = any_is_free || is_free_for_idle_work(worker, now);
   }
-  IdleQueue::SharedEntry entry = idle_.begin(
-      now, [&](std::optional<std::size_t> worker) { return worker ? is_free_for_idle_work(*worker, now) : any_is_free; });
+  IdleQueue::SharedEntry entry = idle_.begin(now, [&](std::optional<std::size_t> worker) {
+    return worker ? is_free_for_idle_work(*worker, now) : any_is_free;
+  });
   if (!entry) return nullptr;
   return [this, kept_alive = shared_from_this(), entry] {
     bool is_done = true;
@@ -270,8 +271,9 @@ std::optional<SharedLease> Scheduler::lease_for_idle_work(const IdleWork& work, 
   // The best worker is worth waiting for, if it is only resting.
   const std::optional<Choice> choice = router_.preview(request, unix_now());
   if (choice) request.only = entry->worker = choice->worker;
-  std::optional<Grant> grant =
-      choice && is_free_for_idle_work(choice->worker, now) ? router_.grant_idle_work(request, unix_now()) : std::nullopt;
+  std::optional<Grant> grant = choice && is_free_for_idle_work(choice->worker, now)
+                                   ? router_.grant_idle_work(request, unix_now())
+                                   : std::nullopt;
   if (!grant) return SharedLease();
   idle_.note_progress(now);
   entries_[grant->worker].takes_idle_work_from = Seconds::max();
@@ -399,6 +401,10 @@ std::optional<std::size_t> Scheduler::cached_tokens(CacheId cache) const {
 
 std::size_t Scheduler::held_tokens(const RouteRequest& request) const {
   return locked([&] { return router_.held_tokens(request, unix_now()); });
+}
+
+std::optional<Choice> Scheduler::preview(const RouteRequest& request) const {
+  return locked([&] { return router_.preview(request, unix_now()); });
 }
 
 SharedSnapshot Scheduler::likely_restore(const RouteRequest& request) const {

@@ -15,8 +15,8 @@ namespace warmline::router {
 
 class Scheduler;
 
-// Idle work beside requests gets a worker for this long at a time, and then leaves it alone for as long as it took. So it
-// delays no request by more, and takes at most half of the worker's time.
+// Idle work beside requests gets a worker for this long at a time, and then leaves it alone for as long as it took. So
+// it delays no request by more, and takes at most half of the worker's time.
 inline constexpr Seconds idle_slice{1};
 
 // A grant that its destructor gives back, with the slot's frontier as it stands in the grant by then.
@@ -155,6 +155,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request) const;
   [[nodiscard]] SharedSnapshot likely_restore(const RouteRequest& request) const;
+  // Where a request would go now, or wait. Nothing is leased.
+  [[nodiscard]] std::optional<Choice> preview(const RouteRequest& request) const;
 
  private:
   friend class Lease;

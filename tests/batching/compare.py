@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 import statistics
 import subprocess
@@ -17,9 +18,11 @@ WORKLOAD = "--conversations 12 --concurrency 12 --turns 6 --system-size 2KB --me
 
 
 @contextlib.contextmanager
-def warmline(workers, **keys):
+def warmline(workers, own_keys=(), **keys):
+    """`own_keys` has further keys for each worker."""
+    listed = [{"url": url} | keys | own for url, own in itertools.zip_longest(workers, own_keys, fillvalue={})]
     with scratch_lab() as lab:
-        proxy = lab.proxy({"models": [{"name": "m", "workers": [{"url": url} | keys for url in workers]}]})
+        proxy = lab.proxy({"models": [{"name": "m", "workers": listed}]})
         proxy.wait_for(lambda: proxy.metric("worker_up") == len(workers), "every worker")
         yield proxy
 

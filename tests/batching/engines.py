@@ -1,4 +1,4 @@
-"""Real vLLM and SGLang on the CPU, as scripts/test-batching-engines.sh installs them."""
+"""Real vLLM, SGLang, LMCache and mlx-lm on the CPU, as scripts/test-batching-engines.sh installs them."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from tests.helpers.lab import CACHE
 from tests.models import checkpoint, real, scripted
 
 INSTALLED = CACHE.expanduser() / "batching"
-CONTEXT, BLOCK = 8192, 32
+CONTEXT, BLOCK, CHUNK = 8192, 32, 128
 PORTS = itertools.count(21000)
 # As Qwen3.5's does, it takes a system message only at the top.
 TEMPLATE = (
@@ -111,6 +111,62 @@ class Vllm(Engine):
 
     def reset_cache(self):
         self.request("/reset_prefix_cache", {}).ok()
+
+
+class Lmcache(Engine):
+    """Servers with the same `store` share what they have written to it."""
+
+    def __init__(self, store):
+        super().__init__()
+        self.engine_port = port_range(1)
+        self.env["PYTHONPATH"] = str(INSTALLED / "lmcache")
+        self.command = [
+            *(INSTALLED / "venv/bin/python", INSTALLED / "lmcache/bin/lmcache", "server", "--host", "127.0.0.1"),
+            *("--port", self.engine_port, "--http-host", "127.0.0.1", "--http-port", self.port, "--l1-size-gb", 0.25),
+            *("--no-l1-use-lazy", "--eviction-policy", "LRU", "--chunk-size", CHUNK),
+            *("--supported-transfer-mode", "engine_driven"),
+            *("--l2-adapter", json.dumps({"type": "fs", "base_path": str(store)})),
+        ]
+
+    def ready(self):
+        self.wait_for(lambda: self.request("/healthcheck").status == 200, "LMCache to start")
+        return self
+
+
+class VllmWithLmcache(Vllm):
+    """With an LMCache server of its own, as on a machine of its own. They start and die together."""
+
+    def __init__(self, store, model=None):
+        self.lmcache = Lmcache(store)
+        extra = {"host": "tcp://127.0.0.1", "port": self.lmcache.engine_port, "mp_transfer_mode": "engine_driven"}
+        transfer = {"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"}
+        transfer["kv_connector_module_path"] = "lmcache.integration.vllm.lmcache_mp_connector"
+        transfer["kv_connector_extra_config"] = {f"lmcache.mp.{name}": value for name, value in extra.items()}
+        scripted_flags = ("--dtype", "float32", "--reasoning-parser", "qwen3")
+        super().__init__(model or scripted_model(), args=(*scripted_flags, "--kv-transfer-config", json.dumps(transfer)))
+        self.env["PYTHONPATH"] = self.lmcache.env["PYTHONPATH"]
+
+    def launch(self):
+        self.lmcache.launch()
+        return super().launch()
+
+    def ready(self):
+        self.lmcache.ready()
+        return super().ready()
+
+    def kill(self):
+        super().kill()
+        self.lmcache.kill()
+
+
+class MlxLm(Engine):
+    def __init__(self):
+        super().__init__()
+        self.env |= {"MLX_DISABLE_COMPILE": "1", "HF_HUB_CACHE": str(self.home)}
+        self.command = [
+            *(INSTALLED / "mlx/bin/python", "-m", "mlx_lm", "server", "--model", self.model),
+            *("--host", "127.0.0.1", "--port", self.port),
+        ]
 
 
 def smollm(kv_tokens, args=(), **options):

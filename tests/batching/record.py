@@ -2,11 +2,13 @@
 
 import json
 import re
+import tempfile
 from pathlib import Path
 
 import zmq
 
-from tests.batching.engines import Sglang, Vllm
+from tests.batching.engines import Sglang, Vllm, VllmWithLmcache
+from tests.helpers import web
 from tests.helpers.agent import Agent, filler
 
 FOLDER = Path(__file__).with_name("recorded")
@@ -63,10 +65,33 @@ def record(engine):
     return out
 
 
+def record_lmcache():
+    """What a vLLM with a connector adds, and what its LMCache answers."""
+    with tempfile.TemporaryDirectory() as store:
+        engine = VllmWithLmcache(store).launch().ready()
+        server, root = engine.lmcache, str(engine.model)
+        echoed = {"model": "m", "prompt": "Some odd words.", "echo": True, "logprobs": 1, "max_tokens": 1}
+        out = {"echo": engine.request("/v1/completions", echoed).ok().text}
+        out["counter"] = re.search(r"(?m)^vllm:external_prefix_cache_queries_total.*", engine.request("/metrics").text)[0]
+        status = json.loads(server.request("/status").ok().text.replace(root, "model"))
+        out["status"] = {key: status[key] for key in ("chunk_size", "non_cuda_context_meta")}
+        job = server.request("/cache/prefetches", {"model_name": root, "world_size": 1, "token_ids": [7] * 300})
+        out["submitted"] = [job.status, job.json()]
+
+        def completed():
+            answer = server.request(f"/cache/prefetches/{job.json()['request_id']}").ok().json()
+            return answer["status"] != "pending" and answer
+
+        out["completed"] = web.until(completed, "the prefetch")
+        engine.kill()
+    (FOLDER / "lmcache.json").write_text(json.dumps(out, indent=1) + "\n")
+
+
 def main():
     FOLDER.mkdir(exist_ok=True)
     for engine in [Vllm().launch(), Sglang().launch()]:
         (FOLDER / f"{engine.engine}.json").write_text(json.dumps(record(engine.ready()), indent=1) + "\n")
+    record_lmcache()
 
 
 if __name__ == "__main__":

@@ -235,14 +235,15 @@ def test_a_prompt_goes_where_events_say_that_it_is(lab, kind):
         assert proxy.chat(body).ok().headers["X-Warmline-Worker"] == engines[holder].name
 
 
-def test_ranks_are_named_by_the_engines_own_numbers(lab):
+def test_a_vllm_rank_is_named_by_its_place_among_the_servers_own(lab):
+    """Under --data-parallel-hybrid-lb, the metrics have global ranks, and the header takes local ones."""
     engine = lab.adopt(Recorded("vllm"))
     page = engine.pages["/metrics"]
     engine.pages["/metrics"] = b"".join(page.replace(b'engine="0"', b'engine="%d"' % rank) for rank in (2, 3))
     proxy = before(lab, engine)
     for seed in range(4):
         proxy.chat(question(filler(100, seed))).ok()
-    assert sorted(call.headers["X-Data-Parallel-Rank"] for call in engine.chats[-4:]) == ["2", "2", "3", "3"]
+    assert sorted(call.headers["X-Data-Parallel-Rank"] for call in engine.chats[-4:]) == ["0", "0", "1", "1"]
 
 
 def test_a_warm_turn_is_not_split(lab):
@@ -275,3 +276,68 @@ def test_a_split_uses_its_parameters_once_and_falls_back_to_a_whole_turn(lab, fa
     assert legs == {None: [parameters], "prefill": [None], "decode": [parameters, None]}[fails]
     assert prefiller.chats[-1].body["max_tokens"] == 1
     assert proxy.metric("splits_total", outcome="failed" if fails else "ok") == 1
+
+
+def reason(proxy, answer):
+    return proxy.report(answer).get("miss")
+
+
+def test_a_request_that_is_resent_after_a_crash_has_lost_its_worker(lab, kind):
+    engines = [lab.adopt(Recorded(kind)) for _ in range(2)]
+    proxy, agent = before(lab, *engines, limits={"retries": 0}, handover={"prefill": False}), Agent("crash", 3000)
+    home = next(engine for worker in [step(agent, proxy).worker] for engine in engines if engine.name == worker)
+
+    def crash(call):
+        if call.path == "/tokenize":
+            return home.answer(call)
+        call.open_stream()
+        return home.kill()
+
+    home.behave = crash
+    assert proxy.chat(agent.body()).status == 502
+    assert step(agent, proxy).miss == "worker_lost"
+
+
+@pytest.mark.parametrize("loses_worker", [False, True])
+def test_a_lost_conversation_is_a_miss_though_its_replies_are_the_clients_own(lab, kind, loses_worker):
+    engines = [lab.adopt(Recorded(kind)) for _ in range(2)]
+    proxy, body = before(lab, *engines, handover={"prefill": False}), question(filler(3000, "own"))
+    body["messages"].append({"role": "assistant", "content": "Made up."})
+
+    def ask(text):
+        return proxy.chat(body | {"messages": [*body["messages"], {"role": "user", "content": text}]}).ok()
+
+    body["messages"] += [{"role": "user", "content": "First."}]
+    worker = proxy.chat(body).ok().headers["X-Warmline-Worker"]
+    home = next(engine for engine in engines if engine.name == worker)
+    assert reason(proxy, ask("Second.")) is None
+    home.kill() if loses_worker else home.cache.clear()
+    assert reason(proxy, ask("Third.")) == ("worker_lost" if loses_worker else "engine_reused_less")
+
+
+@pytest.mark.parametrize("events", [False, True])
+def test_a_forced_call_that_is_rendered_again_was_not_evicted(lab, engine, events):
+    publisher = lab.adopt(Publisher(engine))
+    engine.edit = lambda text: re.sub(r'"completion_tokens":\d+', '"completion_tokens":3000', text)
+    proxy, agent = before(lab, (engine, EVENTS if events else {})), Agent("forced")
+    step(agent, proxy, tool_choice="required")
+    if events:
+        publisher.store(engine.served[-1])
+        proxy.wait_for(lambda: cached_by_events(proxy) > 700, "the store")
+    assert step(agent, proxy).miss == "continuation_failed"
+
+
+def test_a_partial_loss_of_sampled_tokens_is_not_blamed_on_their_continuation(lab, engine):
+    proxy, agent = before(lab, engine), Agent("partial", 3000)
+    step(agent, proxy)
+    engine.cache = [engine.served[-1][:2500]]
+    assert step(agent, proxy).miss == "engine_reused_less"
+
+
+def test_a_prompt_that_fills_no_block_misses_nothing(lab):
+    engine = lab.adopt(Recorded("vllm"))
+    engine.pages["/metrics"] = engine.pages["/metrics"].replace(b',block_size="32"', b',block_size="128"')
+    engine.reused = lambda ids: 0
+    proxy = before(lab, engine)
+    for size, missed in ((20, None), (300, "regenerated")):
+        assert [reason(proxy, proxy.chat(question(filler(size, size))).ok()) for _ in range(2)] == [None, missed]

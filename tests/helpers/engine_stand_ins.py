@@ -15,6 +15,15 @@ def error(message, **fields):
     return {"error": {"message": message, "type": "invalid_request_error"} | fields}
 
 
+def rendered(body):
+    return json.dumps([body.get("cache_salt"), *body["messages"]])[:-1]
+
+
+def held_of(prompt, cache):
+    shared = (len(os.path.commonprefix([prompt, held])) for held in cache)  # noqa: RUF071 (text, not paths)
+    return max(shared, default=0) // 16 * 16
+
+
 class EngineCall(Call):
     def is_refused(self):
         engine = self.server.worker
@@ -42,13 +51,15 @@ class EngineCall(Call):
         super().end_headers()
 
     def send_stream(self, events):
-        """An engine that closes each connection also ends its streams that way, with no chunked framing."""
+        """An engine that ends its streams by closing the connection has no chunked framing."""
         text = "".join(f"data: {json.dumps(event)}\n\n" for event in events) + "data: [DONE]\n\n"
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
-        if self.server.worker.closes:
+        if (engine := self.server.worker).closes or engine.closes_streams:
+            if not engine.closes:
+                self.send_header("Connection", "close")
             self.end_headers()
-            self.wfile.write(f": prefill\n\n{text}".encode())
+            self.wfile.write(f"{engine.keep_alive}{text}".encode())
         else:
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
@@ -62,8 +73,8 @@ class Generic(StandIn):
     engine, owner, served = "openai", "acme", "acme/large"
     context_field = "context_window"
     keyless = ("/health", "/ready")
-    closes = always_sends_usage = takes_any_name = takes_salt = False
-    counts = True
+    closes = closes_streams = always_sends_usage = takes_any_name = takes_salt = False
+    counts, keep_alive = True, ""
 
     def __init__(self, key=None, **options):
         self.key, self.gets, self.cache = key, [], []
@@ -83,34 +94,43 @@ class Generic(StandIn):
     def knows(self, name):
         return self.takes_any_name or name in [entry["id"] for entry in self.pages["/v1/models"]["data"]]
 
-    def cached_fields(self, cached):
+    def cached_fields(self, cached, fresh):
         return {"prompt_tokens_details": {"cached_tokens": cached}}
+
+    def last_events(self, usage, is_asked):
+        counted = [chunk({}) | {"choices": [], "usage": usage}] if is_asked or self.always_sends_usage else []
+        return [chunk({}, "stop"), *counted]
+
+    def restarted(self, keeps_cache):
+        """Another process at the address of this one, which has been killed."""
+        again = type(self)(port=self.port)
+        again.cache = self.cache if keeps_cache else []
+        return again
 
     def refuse_length(self, call):
         call.send_json(error(f"This model's maximum context length is {CONTEXT} tokens.", code=400), 400)
 
     def answer(self, call):
         body = call.body
-        prompt = json.dumps([body.get("cache_salt"), *body["messages"]])[:-1]
         if call.is_refused():
             return None
+        if "/imprint/" in call.path:
+            return call.send_json(error("no such route"), 404)
+        prompt = rendered(body)
         if not self.knows(body["model"]):
             return call.send_json(error(f"no model {body['model']}"), 404)
         if "cache_salt" in body and not self.takes_salt:
             return call.send_json(error("unknown field cache_salt"), 400)
         if len(prompt) > CONTEXT:
             return self.refuse_length(call)
-        shared = (len(os.path.commonprefix([prompt, held])) for held in self.cache)  # noqa: RUF071 (text, not paths)
-        cached = max(shared, default=0) // 16 * 16
+        cached = held_of(prompt, self.cache)
         self.cache.append(f"{prompt}, {json.dumps(self.message)}")
         usage = {"prompt_tokens": len(prompt), "completion_tokens": 2, "total_tokens": len(prompt) + 2}
-        usage |= self.cached_fields(cached) if self.counts else {}
+        usage |= self.cached_fields(cached, len(prompt) - cached) if self.counts else {}
         if not body.get("stream"):
             return call.reply(usage, **self.message)
-        events = [chunk({"role": "assistant"}), chunk(self.message), chunk({}, "stop")]
-        if self.always_sends_usage or body.get("stream_options", {}).get("include_usage"):
-            events.append(chunk({}) | {"choices": [], "usage": usage})
-        return call.send_stream(events)
+        last = self.last_events(usage, body.get("stream_options", {}).get("include_usage"))
+        return call.send_stream([chunk({"role": "assistant"}), chunk(self.message), *last])
 
 
 class Vllm(Generic):
@@ -128,7 +148,7 @@ class Sglang(Generic):
     def routes(self):
         return {"/health": 200, "/ready": 200}
 
-    def cached_fields(self, cached):
+    def cached_fields(self, cached, fresh):
         return {"prompt_tokens_details": {"cached_tokens": cached} if cached else None}
 
     def refuse_length(self, call):
@@ -139,6 +159,10 @@ class Sglang(Generic):
 class Ds4(Generic):
     engine, owner, served = "ds4", "ds4.c", "deepseek-v4-flash"
     context_field, closes, takes_any_name = "context_length", True, True
+    keep_alive = ": prefill\n\n"
+
+    def cached_fields(self, cached, fresh):
+        return {"prompt_tokens_details": {"cached_tokens": cached, "cache_write_tokens": fresh}}
 
     def refuse_length(self, call):
         call.send_json(error("too long", code="context_length_exceeded", n_prompt_tokens=50000, n_ctx=CONTEXT), 400)
@@ -154,20 +178,44 @@ class Lucebox(Generic):
         props |= {"daemon": {"alive": True}, "pflash": {"enabled": False, "mode": "off"}}
         return {"/health": {"status": "ok"}, "/props": props}
 
-    def cached_fields(self, cached):
-        return {"timings": {"prefill_ms": 40.0, "cached_prefix_tokens": cached}}
+    def cached_fields(self, cached, fresh):
+        timings = {"prefill_ms": 40.0, "cache_hit": cached > 0, "cached_prefix_tokens": cached}
+        return {"timings": timings | {"prefilled_tokens": fresh, "effective_prompt_tokens": cached + fresh}}
 
 
 class TensorFold(Generic):
     engine, owner, served = "tensorfold", "tensorfold", "Qwen3.8-27B"
-    context_field = "max_model_len"
+    context_field, closes_streams = "max_model_len", True
 
     def routes(self):
         return {"/health": {"status": "ok", "version": "1.0.7"}}
 
+    def last_events(self, usage, is_asked):
+        return super().last_events(usage, is_asked) if is_asked else [chunk({}, "stop") | {"usage": usage}]
+
     def refuse_length(self, call):
         refusal = error(f"This server's maximum context length is {CONTEXT} tokens", code="context_length_exceeded")
-        call.send_stream([refusal]) if call.body.get("stream") else call.send_json(refusal, 400)
+        if call.body.get("stream"):
+            return call.send_stream([chunk({"role": "assistant"}), refusal])
+        return call.send_json(refusal, 400)
+
+
+class SavingTensorFold(TensorFold):
+    """As with --learn-conversations. Its cache is its disk, and `in_memory` is what this process has used of that."""
+
+    def __init__(self, **options):
+        self.in_memory = []
+        super().__init__(**options)
+
+    def answer(self, call):
+        prompt = rendered(call.body)
+        if call.path != "/v1/imprint/resume":
+            self.in_memory.append(prompt[: held_of(prompt, self.cache)] if "/imprint/" in call.path else prompt)
+        if "/imprint/" not in call.path:
+            return super().answer(call)
+        ram, disk = held_of(prompt, self.in_memory), held_of(prompt, self.cache)
+        place = {"resume_from": "disk" if disk > ram else "ram" if ram else "none", "wait_seconds": 0.01}
+        return call.send_json({"disk": True, "tokens": len(prompt), "ram_tokens": ram, "disk_tokens": disk} | place)
 
 
 class Ollama(Generic):

@@ -42,12 +42,12 @@ def render(body):
 
 
 class Recorded(StandIn):
-    def __init__(self, engine):
+    def __init__(self, engine, port=0):
         self.recording = json.loads((ROOT / "tests/batching/recorded" / f"{engine}.json").read_text())
         self.served, self.cache = [], []
         self.takes_ids = self.tokenizes = True
         self.edit, self.render = lambda text: text, render
-        super().__init__(self.answer)
+        super().__init__(self.answer, port)
         self.pages = {route: text.encode() for route, text in self.recording["pages"].items()}
         self.sampled = json.loads(re.search(r'"(?:token|output)_ids":\[?(\[.*?\])', self.recording["whole"])[1])
 
@@ -77,9 +77,12 @@ class Recorded(StandIn):
         kind = "text/event-stream" if body.get("stream") else "application/json"
         return call.send_json(self.edit(text).encode(), **{"Content-Type": kind})
 
-    def reply_to(self, ids, form):
+    def reused(self, ids):
         ends = range(0, len(ids), BLOCK)
-        cached = max((end for held in self.cache for end in ends if held[:end] == ids[:end]), default=0)
+        return max((end for held in self.cache for end in ends if held[:end] == ids[:end]), default=0)
+
+    def reply_to(self, ids, form):
+        cached = self.reused(ids)
         self.served.append(ids)
         self.cache.append(ids + self.sampled[:-1])
         listed = json.dumps(ids, separators=(",", ":"))

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 from gguf import TokenType
 
 from tests.models import scripted, weights
@@ -25,16 +26,17 @@ NAMES = {
 }
 
 
-def write(folder: Path, template: str = scripted.TEMPLATE) -> Path:
+def write(folder: Path, template: str = scripted.TEMPLATE, seed: int = 0, padding: int = 0) -> Path:
+    """`padding` widens each feed-forward layer with units that add nothing, and only cost time."""
     vocabulary = compile_script(chatml(), retokenizes=True, specials=())
-    model = weights.Weights(vocabulary, 0)
+    model = weights.Weights(vocabulary, seed)
     ends = {"bos_token": vocabulary.bos, "eos_token": vocabulary.ends[0]}
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
         "vocab_size": len(vocabulary.tokens),
         "hidden_size": model.width,
-        "intermediate_size": weights.FEED_FORWARD,
+        "intermediate_size": weights.FEED_FORWARD + padding,
         "num_hidden_layers": weights.LAYERS,
         "num_attention_heads": model.width // weights.HEAD,
         "num_key_value_heads": 1,
@@ -51,7 +53,10 @@ def write(folder: Path, template: str = scripted.TEMPLATE) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
-    write_safetensors(folder / "model.safetensors", model.build("attention"))
+    tensors = model.build("attention")
+    for name in [name for name in tensors if re.search("ffn_(gate|up|down)", name)]:
+        tensors[name] = np.pad(tensors[name], ((0, 0), (0, padding)) if "down" in name else ((0, padding), (0, 0)))
+    write_safetensors(folder / "model.safetensors", tensors)
     return folder
 
 

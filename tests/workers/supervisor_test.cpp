@@ -90,6 +90,22 @@ TEST_F(Supervising, AnEngineThatIgnoresTermIsKilled) {
   EXPECT_NE(::kill(std::stoi(scratch.read("pid")), 0), 0);
 }
 
+// A shell dies of TERM at once, while the engine that it started is still saving its cache.
+TEST_F(Supervising, ACommandsEngineGetsTheTimeToSaveButNoMoreThanItsLimit) {
+  const auto stop = [&](std::string_view on_term, std::optional<std::chrono::milliseconds> limit) {
+    LaunchSpec spec = spec_for(fmt::format("(trap '{}' TERM; echo > ready; sleep 600 & wait; wait) & wait", on_term));
+    spec.command = {spec.binary.string()};
+    spec.stop_timeout = limit;
+    fs::remove(scratch / "ready");
+    const Supervisor supervisor(spec);
+    ASSERT_TRUE(has_line("ready"));
+  };
+  stop("sleep 0.3; echo > saved", std::nullopt);
+  EXPECT_TRUE(fs::exists(scratch / "saved"));
+  stop("sleep 30; echo > late", std::chrono::milliseconds(50));
+  EXPECT_FALSE(fs::exists(scratch / "late"));
+}
+
 // A suite of this name runs first, before a call has started the thread that a forked child would lack.
 using SupervisingDeathTest = Supervising;
 

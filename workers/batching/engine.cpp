@@ -30,11 +30,13 @@ BatchingEngine::BatchingEngine(const Services& shared, std::shared_ptr<Endpoint>
       http(endpoint->http(shared.settings->timeouts)),
       splices(*this, std::bind_front(render_messages, std::cref(*this)),
               found.chat ? found.chat->splice.markers() : splice::Markers()),
+      offloading(*this, traits, found.offload),
       folds_system(found.chat && !found.chat->takes_late_system),
+      has_counted(found.counts),
       takes_ids_(found.takes_ids) {}
 
 std::string BatchingEngine::shortcomings() const {
-  std::string notes = found.notes;
+  std::string notes = found.notes + found.offload.notes;
   if (!traits.caveat.empty()) notes.append(" ").append(traits.caveat);
   if (found.chat && !found.takes_ids)
     notes +=
@@ -58,7 +60,8 @@ void BatchingEngine::start() {
   follower_.reset();
   start_worker({.ranks = std::max<std::size_t>(found.loads.ranks.size(), 1),
                 .kv_tokens = found.loads.kv_tokens,
-                .splits = traits.protocol != nullptr && traits.protocol->splits});
+                .splits = traits.protocol != nullptr && traits.protocol->splits,
+                .offload = found.offload.shape});
   if (!follows_events()) return;
   follower_.emplace(found.events_host, found.sources,
                     [this](std::size_t rank, std::span<const router::KvEvent> events) {
@@ -103,6 +106,20 @@ std::optional<Submission> BatchingEngine::describe(const Submission& estimated, 
   return found.chat ? std::optional(compose(*this, estimated, cancelled)) : std::nullopt;
 }
 
+bool BatchingEngine::should_locate(const router::RouteRequest& route) const { return offloading.should_locate(route); }
+
+void BatchingEngine::locate(Submission& submission, const Cancelled& cancelled) const {
+  offloading.locate(served_chat(*this, *submission.conversation), submission.route, cancelled);
+}
+
+void BatchingEngine::prefetch(const Submission& submission) const {
+  const Conversation& conversation = *submission.conversation;
+  if (found.offload.locates) return offloading.load(served_chat(*this, conversation));
+  const auto composed = std::dynamic_pointer_cast<const Composed>(submission.composition);
+  if (found.offload.lmcache && composed && composed->template_id == profile().template_id)
+    offloading.prefetch(submission.route.conversation, composed->ids, salt_for(*conversation.request));
+}
+
 std::unique_ptr<Session> BatchingEngine::open(router::SharedLease lease, Submission submission) const {
   return open_session(*this, std::move(lease), std::move(submission));
 }
@@ -133,14 +150,29 @@ bool BatchingEngine::continues(const Conversation& conversation) const {
          allows_prompt_ids(conversation, *traits.protocol);
 }
 
+bool BatchingEngine::takes_prefill_of(const BatchingEngine& other) const {
+  const Key own = found.offload.weights;
+  const Key theirs = other.found.offload.weights;
+  return other.profile().template_id == profile().template_id && (!own || !theirs || own == theirs);
+}
+
+Key BatchingEngine::partition_for(const Request& request) const {
+  const Partition own = services.partition(request);
+  // Without a salt, a partition costs a line in the prompt.
+  const Key key = traits.takes_salt || own.has_neighbours ? own.key : Key{};
+  const Key weights = found.offload.weights;
+  return weights ? chain(services.replicas.hasher, key, weights) : key;
+}
+
 std::string BatchingEngine::salt_for(const Request& request) const {
-  const Key partition = traits.takes_salt ? services.partition(request).key : Key{};
+  const Key partition = traits.takes_salt ? partition_for(request) : Key{};
   return partition ? partition.hex() : "";
 }
 
 std::string BatchingEngine::rank_id(std::size_t rank) const {
   const std::vector<std::size_t>& ids = found.loads.ids;
-  return ids.size() > 1 && rank < ids.size() ? std::to_string(ids[rank]) : "";
+  if (ids.size() <= 1 || rank >= ids.size()) return "";
+  return std::to_string(traits.names_ranks_by_place ? rank : ids[rank]);
 }
 
 void BatchingEngine::ask_for_counts() const {

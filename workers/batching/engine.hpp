@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "workers/batching/event_follower.hpp"
+#include "workers/batching/offload/offloading.hpp"
 #include "workers/batching/progress_watch.hpp"
 #include "workers/batching/template_probe.hpp"
 #include "workers/engine.hpp"
@@ -19,6 +20,8 @@ struct Findings {
   std::optional<ChatTemplate> chat;
   bool takes_ids = false;
   std::string asked_for;  // the name that was looked for in its list
+  bool counts = false;    // it is known to report cached tokens
+  OffloadFindings offload;
 };
 
 // An engine that batches its requests and manages its own cache.
@@ -32,6 +35,9 @@ class BatchingEngine final : public Engine {
   [[nodiscard]] Status check() override;
   [[nodiscard]] std::optional<Submission> describe(const Submission& estimated, std::size_t max_tokens,
                                                    const Cancelled& cancelled) const override;
+  [[nodiscard]] bool should_locate(const router::RouteRequest& route) const override;
+  void locate(Submission& submission, const Cancelled& cancelled) const override;
+  void prefetch(const Submission& submission) const override;
   [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const override;
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override;
@@ -43,6 +49,10 @@ class BatchingEngine final : public Engine {
   // Whether it may be served this conversation's sampled tokens.
   [[nodiscard]] bool continues(const Conversation& conversation) const;
   [[nodiscard]] bool follows_events() const { return !found.sources.empty(); }
+  // Whether the other's KV is what this one would have computed, as far as that is known.
+  [[nodiscard]] bool takes_prefill_of(const BatchingEngine& other) const;
+  // The part of its cache that a request may use with its weights. None: the request has no part of its own.
+  [[nodiscard]] Key partition_for(const Request& request) const;
   // Empty if it takes none, or the request needs none.
   [[nodiscard]] std::string salt_for(const Request& request) const;
   // The value of the header that names a rank. Empty if it has just one.
@@ -59,8 +69,9 @@ class BatchingEngine final : public Engine {
   const Findings found;
   const HttpClient http;
   const SpliceGuard splices;
+  const Offloading offloading;
   mutable std::atomic<bool> folds_system;                 // its template takes system messages only at the top
-  mutable std::atomic<bool> has_counted = false;          // it reports cached tokens, so a reply without them had none
+  mutable std::atomic<bool> has_counted;                  // it reports cached tokens, so a reply without them had none
   mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
 
  private:

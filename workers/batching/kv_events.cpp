@@ -1,7 +1,6 @@
 #include "workers/batching/kv_events.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -53,7 +52,7 @@ Packed field(Packed event, std::string_view name, std::size_t place = SIZE_MAX) 
 }
 
 std::uint8_t medium_of(Packed medium) {
-  constexpr std::array<std::string_view, 5> known{"GPU", "CPU", "CPU_PINNED", "DISK", "STORAGE"};
+  const auto& known = router::medium_names;
   return medium.is_nil() ? 0 : static_cast<std::uint8_t>(std::ranges::find(known, packed_text(medium)) - known.begin());
 }
 

@@ -131,6 +131,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
     profile.preparation = Preparation::described;
     profile.continues_calls = profile.continues_calls && found.chat->keeps_calls;
   }
+  found.counts = routes.read(traits.counts).is_true();
+  found.offload = probe_offload(services, *endpoint, traits, profile.model, served, routes);
+  profile.prefetches = found.offload.locates || found.offload.lmcache;
   if (found.loads.ranks.size() > 1) profile.summary += fmt::format(" on {} ranks", found.loads.ranks.size());
   return std::make_shared<BatchingEngine>(services, std::move(endpoint), std::move(profile), traits, std::move(found));
 }

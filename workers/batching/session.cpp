@@ -18,6 +18,31 @@ constexpr std::string_view rank_header = "X-Data-Parallel-Rank";
 constexpr std::chrono::seconds transfer_patience{15};
 constexpr std::size_t most_failed_transfers = 3;
 
+// Empty if the engine takes a salt, or the request needs no part of the cache to itself.
+std::string opening_line_for(const BatchingEngine& engine, const Request& request) {
+  if (engine.traits.takes_salt) return "";
+  const Key partition = engine.partition_for(request);
+  return partition || engine.services.partition(request).has_neighbours ? opening_line(partition) : "";
+}
+
+// A conversation's messages as an engine gets them.
+struct ServedMessages {
+  void write(const Conversation& conversation, std::string_view line, bool folds) {
+    const router::History& history = conversation.history.value();
+    runs = served_runs(conversation);
+    if (!line.empty()) {
+      const std::size_t first = std::min(history.head_size() + 1, history.links().size());
+      runs = served_runs(conversation, first);
+      runs.insert(runs.begin(), opening = with_opening_line(history.runs(0, first), line));
+    }
+    if (folds && has_late_system(history)) runs = {folded = fold_system_messages(runs)};
+  }
+
+  Runs runs;  // they refer to the conversation, and to these two
+  std::string opening;
+  std::string folded;
+};
+
 class BatchingSession final : public Session {
  public:
   BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Submission described)
@@ -25,7 +50,6 @@ class BatchingSession final : public Session {
         engine_(engine),
         records_(submission.conversation->records) {
     const Conversation& conversation = *submission.conversation;
-    forecast.block = engine.found.loads.block;
     composed_ = std::dynamic_pointer_cast<const Composed>(submission.composition);
     if (composed_ && composed_->template_id != engine.profile().template_id) composed_.reset();
     echoes_ = engine.continues(conversation);
@@ -36,10 +60,12 @@ class BatchingSession final : public Session {
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
     prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(submission.prefiller);
-    if (prefiller_ && prefiller_->profile().template_id != engine.profile().template_id) prefiller_.reset();
+    if (prefiller_ && !engine.takes_prefill_of(*prefiller_)) prefiller_.reset();
     if (!prefiller_) lease->prefill.reset();
-    if (const Partition own = engine.services.partition(asked()); own.has_neighbours && !engine.traits.takes_salt) {
-      opening_line_ = opening_line(own.key);
+    foresee_losses();
+    salt_ = engine.salt_for(asked());
+    opening_line_ = opening_line_for(engine, asked());
+    if (!opening_line_.empty() && engine.services.partition(asked()).has_neighbours) {
       if (conversation.history) {
         most_cached_ = explained_tokens(*conversation.history);
       } else if (!asked().has_raw_prompt || !opened_prompts(asked().body, opening_line_)) {
@@ -53,9 +79,13 @@ class BatchingSession final : public Session {
   [[nodiscard]] bool resumes_replies() const override { return engine_.found.chat.has_value(); }
   [[nodiscard]] Resumption resumption() const override { return composed_ ? composed_->resumption : Resumption(); }
 
-  [[nodiscard]] bool needs_preparing() const override { return prefiller_ != nullptr; }
+  [[nodiscard]] bool needs_preparing() const override {
+    return prefiller_ != nullptr || engine_.offloading.is_prefetching(submission.route.conversation);
+  }
 
   void prepare(const Cancelled& cancelled) override {
+    engine_.offloading.await_prefetch(submission.route.conversation);
+    if (!prefiller_) return;
     const router::SharedLease prefill = std::exchange(lease->prefill, nullptr);
     try {
       transfer_ = prefill_elsewhere(*prefill, cancelled);
@@ -98,8 +128,9 @@ class BatchingSession final : public Session {
       count_split("ok");
       engine_.failed_transfers = 0;
     }
+    engine_.offloading.note_served(submission.route.conversation);
     if (!Session::first_output()) return false;
-    for (std::string* text : {&folded_, &opening_, &rewritten_}) std::string().swap(*text);
+    for (std::string* text : {&messages_.folded, &messages_.opening, &rewritten_}) std::string().swap(*text);
     return true;
   }
 
@@ -128,10 +159,12 @@ class BatchingSession final : public Session {
   }
 
   std::size_t prefill_alone(const Cancelled& cancelled) {
+    engine_.offloading.await_prefetch(submission.route.conversation);
     lease->untouched = false;
     Reply reply;
     reply.absorb(json::Document(ask_for_prefill(engine_, rank(), "", cancelled)).root());
     lease->prefilled();
+    lease->observe({.prompt_tokens = reply.usage.prompt, .cached_tokens = reply.usage.cached});
     const std::size_t tokens = reply.usage.prompt.value_or(0);
     return tokens - std::min(tokens, reply.usage.cached.value_or(0));
   }
@@ -143,6 +176,26 @@ class BatchingSession final : public Session {
     return composed_ && composed_->replaces_prompt ? TokenSpan(composed_->ids) : TokenSpan();
   }
 
+  // Tells the verdict what the router and this engine's way of caching know of the turn.
+  void foresee_losses() {
+    const std::optional<router::OffloadShape>& offload = engine_.found.offload.shape;
+    const bool may_fetch = offload && forecast.source != router::Source::live;
+    forecast.block = std::max(engine_.found.loads.block, may_fetch && offload->chunk > 1 ? offload->chunk : 0);
+    forecast.loss = lease->grant.loss;
+    const std::optional<router::History>& history = submission.conversation->history;
+    const std::vector<router::PrefixKey>& prefixes = submission.route.prefixes;
+    if (!history || prefixes.size() != history->links().size()) return;
+    forecast.held = history->held_tokens();
+    if (history->known() > history->head_size()) forecast.known = prefixes[history->known() - 1].tokens;
+    const std::size_t last = history->last_generated().value_or(0);
+    if (last == 0) return;
+    // Where the reply starts is known only by estimates, so the lower one counts, less a tenth.
+    const std::size_t before = prefixes[last - 1].tokens;
+    const std::size_t start = std::min(before, forecast.expected * before / std::max<std::size_t>(prefixes[last].tokens, 1));
+    const bool is_as_sampled = continues() && composed_->base_reply == history->links()[last].key;
+    forecast.drift_from = is_as_sampled ? SIZE_MAX : start - (start / 10);
+  }
+
   void count_split(std::string_view outcome) const {
     engine_.services.metrics.add(metric::splits, {engine_.endpoint->model->config.name, outcome});
   }
@@ -151,18 +204,12 @@ class BatchingSession final : public Session {
   BodyEdits edits_for(const BatchingEngine& engine, bool streams) {
     BodyEdits edits = common_edits(engine.profile().model, streams);
     if (const std::optional<router::History>& history = submission.conversation->history) {
-      messages_ = served_runs(*submission.conversation);
-      if (!opening_line_.empty()) {
-        const std::size_t opening = std::min(history->head_size() + 1, history->links().size());
-        messages_ = served_runs(*submission.conversation, opening);
-        messages_.insert(messages_.begin(), opening_ = with_opening_line(history->runs(0, opening), opening_line_));
-      }
-      if (folds_ && has_late_system(*history)) messages_ = {folded_ = fold_system_messages(messages_)};
+      messages_.write(*submission.conversation, opening_line_, folds_);
       if (composed_ && !composed_->begun_message.empty()) {
-        messages_.push_back(composed_->begun_message);
+        messages_.runs.push_back(composed_->begun_message);
         edits.continue_last_message();
       }
-      edits.messages = messages_;
+      edits.messages = messages_.runs;
       edits.tools = history->tools();
     }
     fit_request(edits, asked(), engine.traits);
@@ -253,6 +300,9 @@ class BatchingSession final : public Session {
       return engine_.services.metrics.add(metric::cache_failures, {"sampled_text"});
     Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0};
     sampled.ids.insert(sampled.ids.end(), echo.sampled.begin(), echo.sampled.end());
+    http::Fields headers;
+    if (const std::string id = engine_.rank_id(rank()); !id.empty()) headers.add(rank_header, id);
+    engine_.offloading.store_reply(sampled.ids, echo.prompt.size(), salt_, std::move(headers));
     const Services& services = engine_.services;
     services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()),
                         records = records_, sampled = std::move(sampled),
@@ -268,11 +318,10 @@ class BatchingSession final : public Session {
   std::shared_ptr<const BatchingEngine> prefiller_;
   std::string transfer_;
   std::string prefillers_reply_;
-  Runs messages_;
-  std::string folded_;
+  ServedMessages messages_;
+  std::string salt_;
   std::string rewritten_;
   std::string opening_line_;  // empty if it needs none
-  std::string opening_;       // the first messages, with that line
   std::optional<std::size_t> most_cached_;
   bool echoes_ = false;
   bool remembers_ = false;  // the sampled tokens, for the next turn
@@ -288,6 +337,19 @@ class BatchingSession final : public Session {
 std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Submission submission,
                           const Cancelled& cancelled) {
   return BatchingSession(engine, std::move(lease), std::move(submission)).prefill_alone(cancelled);
+}
+
+std::string served_chat(const BatchingEngine& engine, const Conversation& conversation) {
+  const Request& request = *conversation.request;
+  ServedMessages messages;
+  messages.write(conversation, opening_line_for(engine, request), engine.folds_system);
+  BodyEdits edits{.messages = messages.runs, .tools = conversation.history.value().tools()};
+  edits.set("model", json::quote(engine.profile().model));
+  fit_request(edits, request, engine.traits);
+  // It refuses a limit that does not fit beside the prompt.
+  for (const std::string_view field : {"stream", "stream_options", "max_tokens", "max_completion_tokens"})
+    edits.remove(field);
+  return worker_body(request.body, edits).str();
 }
 
 std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::SharedLease lease, Submission submission) {

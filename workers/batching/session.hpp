@@ -11,4 +11,7 @@ std::unique_ptr<Session> open_session(const BatchingEngine& engine, router::Shar
 std::size_t prefill_alone(const BatchingEngine& engine, router::SharedLease lease, Submission submission,
                           const Cancelled& cancelled);
 
+// A chat request that the engine renders as it would this conversation's turn.
+std::string served_chat(const BatchingEngine& engine, const Conversation& conversation);
+
 }  // namespace warmline::workers::batching

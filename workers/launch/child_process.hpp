@@ -43,6 +43,9 @@ class ChildProcess {
   // Once ending() has a value: the status that it exited with, unless it was killed.
   [[nodiscard]] std::optional<int> exit_status() const { return exit_status_; }
 
+  // Whether some process of its group still held its output open at the last read.
+  [[nodiscard]] bool may_write() const { return static_cast<bool>(output_); }
+
   void terminate() const;  // sends SIGTERM and returns
 
  private:

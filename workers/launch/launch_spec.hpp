@@ -27,6 +27,7 @@ struct LaunchSpec {
   std::vector<std::string> gpus;                                      // that the replicas take in turn
   std::vector<std::string> command;  // of another engine, in place of the binary, the model and the arguments
   std::chrono::milliseconds patience = std::chrono::minutes(1);  // an engine that answers nothing for so long is killed
+  std::optional<std::chrono::milliseconds> stop_timeout;  // from SIGTERM to SIGKILL; unset: what its engine needs
 };
 
 // The `engine` of a launched worker.

@@ -158,7 +158,8 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
                            .args = launch.args,
                            .has_tenants = !config.tenants.empty(),
                            .env = launch.env,
-                           .command = launch.command},
+                           .command = launch.command,
+                           .stop_timeout = launch.stop_timeout},
                   .replica_bytes = launch.memory.value_or(0),
                   .picks_devices = !launch.command.empty() || chooses_devices(launch.args)};
   LaunchSpec& spec = plan.spec;

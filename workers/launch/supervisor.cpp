@@ -88,16 +88,19 @@ void drain(ChildProcess& child, EngineLog& log) {
   }
 }
 
-// llama-server has nothing to write out, and a request may be waiting for its memory.
-std::chrono::seconds stop_grace_of(const LaunchSpec& spec) {
-  if (!spec.command.empty()) return 15s;
+// llama-server has nothing to write out, and a request may be waiting for its memory. Another engine may save gigabytes
+// of its cache first: TensorFold allows itself 20 s for that, and ds4 and Lucebox set no limit.
+std::chrono::milliseconds stop_grace_of(const LaunchSpec& spec) {
+  if (spec.stop_timeout) return *spec.stop_timeout;
+  if (!spec.command.empty()) return 90s;
   return spec.binary.filename() == bundled_engine().filename() ? 0s : 3s;
 }
 
-void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::seconds grace) {
+// A shell that wraps the engine ends at once, so the wait is for all that write to the log.
+void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::milliseconds grace) {
   child.terminate();
   const auto deadline = Clock::now() + grace;
-  while (!child.ending() && Clock::now() < deadline) log.append(child.read(2ms));
+  while ((!child.ending() || child.may_write()) && Clock::now() < deadline) log.append(child.read(2ms));
 }
 
 }  // namespace
