@@ -215,6 +215,8 @@ Table<EngineCache> engine_cache_keys() {
       key("lasting", &EngineCache::lasting, type::flag),
       key("shared", &EngineCache::shared, type::text),
       key("lmcache", &EngineCache::lmcache, type::url),
+      key("lmcache_api_key", &EngineCache::lmcache_api_key, type::text),
+      key("weights", &EngineCache::weights, type::text),
   };
 }
 

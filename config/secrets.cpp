@@ -51,8 +51,10 @@ std::set<std::string> secrets_of(const Config& config) {
     secrets.insert(tenant.api_keys.begin(), tenant.api_keys.end());
   }
   for (const Model& model : config.models) {
-    for (const WorkerConfig& worker : model.workers) secrets.insert(worker.api_key);
-    for (const Discovery& source : model.discovery) secrets.insert(source.api_key);
+    for (const WorkerConfig& worker : model.workers)
+      secrets.insert({worker.api_key, worker.duties.cache.lmcache_api_key});
+    for (const Discovery& source : model.discovery)
+      secrets.insert({source.api_key, source.duties.cache.lmcache_api_key});
     if (model.paging.reranker) secrets.insert(model.paging.reranker->api_key);
   }
   secrets.erase("");

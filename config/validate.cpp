@@ -200,9 +200,15 @@ class Validator {
     }
   }
 
+  void check_cache(const EngineCache& cache, const std::string& at) {
+    check_api_key(cache.lmcache_api_key, at + ".lmcache_api_key");
+    require(cache.lmcache || cache.lmcache_api_key.empty(), at + ".lmcache_api_key", "needs lmcache");
+  }
+
   void check_worker(WorkerConfig worker, const std::string& at, Seen& urls) {
     require(!worker.url.address.host.empty(), at + ".url", "is required");
     check_api_key(worker.api_key, at + ".api_key");
+    check_cache(worker.duties.cache, at + ".cache");
     check_ca_file(worker.url, worker.ca_file, at);
     if (worker.url.address.host == "localhost") worker.url.address.host = "127.0.0.1";
     require_unique(urls, worker.url.authority() + worker.url.base_path, at + ".url");
@@ -211,6 +217,7 @@ class Validator {
   void check_discovery(const Discovery& source, const std::string& at) {
     require(source.dns.address.host.empty() != source.file.empty(), at, "needs either dns or file");
     check_api_key(source.api_key, at + ".api_key");
+    check_cache(source.duties.cache, at + ".cache");
     const std::optional<Address>& publisher = source.duties.kv_events.address;
     require(!publisher || publisher->is_wildcard(), at + ".kv_events",
             "cannot name one host for all the workers found; write auto, or the port alone as in tcp://*:5557");

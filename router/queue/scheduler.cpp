@@ -242,10 +242,14 @@ std::function<void()> Scheduler::next_idle_work() {
   router_.count_neighbours();
   const Seconds now = steady_now();
   bool any_is_free = false;
+  std::size_t placed = 0;
   for (std::size_t worker = 0; worker < router_.workers().size(); ++worker) {
     if (!router_.workers()[worker].takes_turns()) idle_.leave(worker);
     any_is_free = any_is_free || is_free_for_idle_work(worker, now);
+    placed += router_.workers()[worker].requests;
   }
+  // The requests that the model was loaded for are about to ask for their slots.
+  if (!waiting_for_load_.empty() || holds_ > placed) return nullptr;
   IdleQueue::SharedEntry entry = idle_.begin(now, [&](std::optional<std::size_t> worker) {
     return worker ? is_free_for_idle_work(*worker, now) : any_is_free;
   });

@@ -143,7 +143,9 @@ class VllmWithLmcache(Vllm):
         transfer["kv_connector_module_path"] = "lmcache.integration.vllm.lmcache_mp_connector"
         transfer["kv_connector_extra_config"] = {f"lmcache.mp.{name}": value for name, value in extra.items()}
         scripted_flags = ("--dtype", "float32", "--reasoning-parser", "qwen3")
-        super().__init__(model or scripted_model(), args=(*scripted_flags, "--kv-transfer-config", json.dumps(transfer)))
+        super().__init__(
+            model or scripted_model(), args=(*scripted_flags, "--kv-transfer-config", json.dumps(transfer))
+        )
         self.env["PYTHONPATH"] = self.lmcache.env["PYTHONPATH"]
 
     def launch(self):

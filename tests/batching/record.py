@@ -72,7 +72,9 @@ def record_lmcache():
         server, root = engine.lmcache, str(engine.model)
         echoed = {"model": "m", "prompt": "Some odd words.", "echo": True, "logprobs": 1, "max_tokens": 1}
         out = {"echo": engine.request("/v1/completions", echoed).ok().text}
-        out["counter"] = re.search(r"(?m)^vllm:external_prefix_cache_queries_total.*", engine.request("/metrics").text)[0]
+        out["counter"] = re.search(r"(?m)^vllm:external_prefix_cache_queries_total.*", engine.request("/metrics").text)[
+            0
+        ]
         status = json.loads(server.request("/status").ok().text.replace(root, "model"))
         out["status"] = {key: status[key] for key in ("chunk_size", "non_cuda_context_meta")}
         job = server.request("/cache/prefetches", {"model_name": root, "world_size": 1, "token_ids": [7] * 300})

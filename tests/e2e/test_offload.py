@@ -154,7 +154,9 @@ sys.stdin.read(); json.dump(engine.cache, open("{disk}", "w"))"""
 
     def cached_in_a_new_process():
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([sys.executable, "-c", serve], cwd=lab.folder, env={"PYTHONPATH": str(ROOT)}, **pipes) as run:
+        with subprocess.Popen(
+            [sys.executable, "-c", serve], cwd=lab.folder, env={"PYTHONPATH": str(ROOT)}, **pipes
+        ) as run:
             run.stdout.readline()
             proxy.wait_for(lambda: proxy.metric("worker_up"), "the worker")
             cached = counts(proxy.chat(chat(filler(900, "ds4"))).ok())[1]
@@ -232,7 +234,10 @@ def test_tensorfold_is_asked_where_a_conversation_is_unless_it_has_just_served_i
     engine = restart(lab, proxy, engine, keeps)
     engine.calls.clear()
     first, second = (proxy.chat(chat(opening, *more, stream=True)).ok() for more in (["And?"], ["And?", "So?"]))
-    assert [answer.headers["X-Warmline-Cache"] for answer in (first, second)] == ["snapshot" if keeps else "cold", "live"]
+    assert [answer.headers["X-Warmline-Cache"] for answer in (first, second)] == [
+        "snapshot" if keeps else "cold",
+        "live",
+    ]
     assert routes(engine) == ["resume", "completions", "completions"]
     assert engine.calls[0].body["messages"] == engine.calls[1].body["messages"]
     assert proxy.report(first)["predicted_tokens"] == proxy.report(first)["reported_tokens"]

@@ -55,7 +55,7 @@ class BatchingSession final : public Session {
     echoes_ = engine.continues(conversation);
     if (composed_ && composed_->base_reply && !echoes_) composed_.reset();
     remembers_ = echoes_;
-    echoes_ = echoes_ || (resumes() && allows_prompt_ids(conversation, *engine.traits.protocol));
+    echoes_ = echoes_ || resumes();
     folds_ = engine.folds_system;
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
