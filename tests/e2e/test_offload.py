@@ -88,11 +88,11 @@ def with_longer_reply(text):
 def test_after_a_kill_a_sibling_reads_all_but_one_chunk_the_reply_included(lab, lmcache):
     engines = [lab.adopt(VllmWithLmcache(lmcache)) for _ in range(2)]
     for engine in engines:
-        engine.edit = with_longer_reply
+        engine.edit, engine.sampled = with_longer_reply, [97] * 2 * CHUNK + engine.sampled
     proxy = before(lab, *((engine, {"cache": {"lmcache": lmcache.url}}) for engine in engines), **CONFIG)
     first = step(agent := Agent("killed"), proxy)
     prompt, _, completion = counts(first.answer)
-    proxy.wait_for(lambda: proxy.metric("ordered_prefill_tokens_total", purpose="settle"), "the reply to be stored")
+    proxy.wait_for(lambda: len(lmcache.chunks) == (prompt + completion) // CHUNK, "the reply to be stored")
     down(proxy, named(engines, first.worker))
     moved = step(agent, proxy)
     assert (moved.cache, moved.miss) == ("snapshot", None)
@@ -135,6 +135,17 @@ def test_replicas_agree_on_the_weights_by_valkey_or_by_their_declared_name(lab, 
         for worker, name in ((engine, "v1"), (blurred, "v1"), (engine, "v2"))
     )
     assert first == second != other
+
+
+@pytest.mark.parametrize(("continuation", "ending"), [("faithful", "tool_calls"), ("live", "length")])
+def test_a_reply_that_is_not_continued_leaves_no_gap_in_the_store_either(lab, lmcache, continuation, ending):
+    engine = lab.adopt(VllmWithLmcache(lmcache))
+    engine.edit = lambda text: with_longer_reply(text).replace('_reason":"tool_calls"', f'_reason":"{ending}"')
+    proxy = before(lab, (engine, {"cache": {"lmcache": lmcache.url}}), model={"continuation": continuation})
+    answer = step(Agent("gap"), proxy).answer
+    prompt, _, completion = counts(answer)
+    proxy.wait_for(lambda: len(lmcache.chunks) == (prompt + completion) // CHUNK, "the reply to be stored")
+    assert '_ids"' not in answer.text
 
 
 def test_a_vllm_without_a_connector_is_asked_for_no_logprobs_and_sent_no_salt(lab):

@@ -1,6 +1,7 @@
 """Stand-ins for an LMCache server and a vLLM that uses it, with the answers that tests/batching/record.py kept.
 
-As with the real ones, whole chunks of prompts are stored, under their salt and whatever the weights.
+As with the real ones, whole chunks of prompts are stored, under their salt and whatever the weights. Chunks that the
+GPU has are neither looked up nor stored.
 """
 
 import json
@@ -54,9 +55,10 @@ class VllmWithLmcache(Recorded):
         return call.send_json(echo)
 
     def reused(self, ids):
-        stored = 0
-        for end in range(CHUNK, len(ids) + 1, CHUNK):
+        on_gpu = super().reused(ids)
+        stored = on_gpu // CHUNK * CHUNK
+        for end in range(stored + CHUNK, len(ids) + 1, CHUNK):
             key = (self.turn.salt, *ids[:end])
             stored += CHUNK * (key in self.lmcache.chunks and stored + CHUNK == end < len(ids))
             self.stale += abs((self.lmcache.chunks.setdefault(key, self.weights) or 0) - (self.weights or 0)) > 0.01
-        return max(stored, super().reused(ids))
+        return max(stored, on_gpu)

@@ -41,6 +41,7 @@ def write(folder: Path, template: str = scripted.TEMPLATE, seed: int = 0, paddin
         "num_attention_heads": model.width // weights.HEAD,
         "num_key_value_heads": 1,
         "max_position_embeddings": 1 << 15,
+        "rms_norm_eps": 1e-6,
         "tie_word_embeddings": False,
         "torch_dtype": "float32",
     }

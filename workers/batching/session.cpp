@@ -55,7 +55,8 @@ class BatchingSession final : public Session {
     echoes_ = engine.continues(conversation);
     if (composed_ && composed_->base_reply && !echoes_) composed_.reset();
     remembers_ = echoes_;
-    echoes_ = echoes_ || resumes();
+    stores_reply_ = engine.offloading.stores_replies() && allows_prompt_ids(conversation, *engine.traits.protocol);
+    echoes_ = echoes_ || resumes() || stores_reply_;
     folds_ = engine.folds_system;
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
@@ -147,6 +148,7 @@ class BatchingSession final : public Session {
     } else if (remembers_ && key) {
       remember_sampled(reply, *key);
     }
+    if (stores_reply_ && !reply.ids.prompt.empty()) store_reply(reply.ids);
     Reply counted{.usage = reply.usage};
     if (reply.usage.cached) {
       engine_.has_counted = true;
@@ -191,7 +193,8 @@ class BatchingSession final : public Session {
     if (last == 0) return;
     // Where the reply starts is known only by estimates, so the lower one counts, less a tenth.
     const std::size_t before = prefixes[last - 1].tokens;
-    const std::size_t start = std::min(before, forecast.expected * before / std::max<std::size_t>(prefixes[last].tokens, 1));
+    const std::size_t start =
+        std::min(before, forecast.expected * before / std::max<std::size_t>(prefixes[last].tokens, 1));
     const bool is_as_sampled = continues() && composed_->base_reply == history->links()[last].key;
     forecast.drift_from = is_as_sampled ? SIZE_MAX : start - (start / 10);
   }
@@ -291,6 +294,14 @@ class BatchingSession final : public Session {
     return json::Object(parameters, {"prompt_token_ids"}).members();
   }
 
+  void store_reply(const TokenEcho& echo) const {
+    Tokens ids = echo.prompt;
+    ids.insert(ids.end(), echo.sampled.begin(), echo.sampled.end());
+    http::Fields headers;
+    if (const std::string id = engine_.rank_id(rank()); !id.empty()) headers.add(rank_header, id);
+    engine_.offloading.store_reply(std::move(ids), echo.prompt.size(), salt_, std::move(headers));
+  }
+
   void remember_sampled(const Reply& reply, Key key) {
     const TokenEcho& echo = reply.ids;
     const bool has_calls = !reply.calls.empty();
@@ -300,9 +311,6 @@ class BatchingSession final : public Session {
       return engine_.services.metrics.add(metric::cache_failures, {"sampled_text"});
     Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0};
     sampled.ids.insert(sampled.ids.end(), echo.sampled.begin(), echo.sampled.end());
-    http::Fields headers;
-    if (const std::string id = engine_.rank_id(rank()); !id.empty()) headers.add(rank_header, id);
-    engine_.offloading.store_reply(sampled.ids, echo.prompt.size(), salt_, std::move(headers));
     const Services& services = engine_.services;
     services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()),
                         records = records_, sampled = std::move(sampled),
@@ -325,6 +333,7 @@ class BatchingSession final : public Session {
   std::optional<std::size_t> most_cached_;
   bool echoes_ = false;
   bool remembers_ = false;  // the sampled tokens, for the next turn
+  bool stores_reply_ = false;
   bool folds_ = false;
   bool is_split_ = false;      // the last request fetched its prefill
   bool is_unlimited_ = false;  // the output limit is left out

@@ -201,23 +201,36 @@ void Offloading::await_prefetch(std::uint64_t conversation) const {
   engine_.services.texts.wait_for(conversation_key(conversation));
 }
 
-void Offloading::store_reply(TokenSpan ids, std::size_t prompt_tokens, std::string_view salt,
-                             http::Fields headers) const {
-  if (!found_.shape || !traits_.offload.skips_replies) return;
-  const router::Offload offload = engine_.endpoint->scheduler->worker(engine_.endpoint->index).offload;
-  const std::size_t end = offload.whole_chunks(ids.size());
-  if ((!offload.lasts() && offload.group() == 0) || end <= prompt_tokens || end + 1 >= engine_.profile().context)
-    return;
-  json::Object body;
-  body.text("model", engine_.profile().model).text("cache_salt", salt).number("max_tokens", 1);
-  body.raw("prompt", fmt::format("[{}]", fmt::join(ids.first(std::min(end + 1, ids.size())), ",")));
-  in_background("settle", [this, body = body.str(), headers = std::move(headers)](const HttpClient& http) {
+bool Offloading::stores_replies() const {
+  if (!found_.shape || !traits_.offload.skips_replies) return false;
+  if (found_.shape->group != 0 || found_.shape->lasts) return found_.shape->group != 0 || *found_.shape->lasts;
+  const router::Offload learned = engine_.endpoint->scheduler->worker(engine_.endpoint->index).offload;
+  return learned.lasts() || learned.group() != 0;
+}
+
+// LMCache takes every chunk that the GPU has for stored, and an engine computes at least a prompt's last block. So each
+// chunk is stored by a prompt that ends with it, and by no longer one.
+void Offloading::store_reply(Tokens ids, std::size_t prompt_tokens, std::string salt, http::Fields headers) const {
+  constexpr std::size_t usual_chunk = 256;
+  const std::size_t chunk = found_.shape.value().chunk > 1 ? found_.shape.value().chunk : usual_chunk;
+  const std::size_t first = prompt_tokens - (prompt_tokens % chunk) + chunk;
+  if (const std::size_t context = engine_.profile().context; context > 0 && ids.size() >= context)
+    ids.resize(context - 1);
+  if (first > ids.size()) return;
+  in_background("settle", [this, chunk, first, ids = std::move(ids), salt = std::move(salt),
+                           headers = std::move(headers)](const HttpClient& http) {
     CallOptions options = engine_.services.in_background(background_timeout);
     options.headers = headers;
-    Reply reply;
-    reply.absorb(json::Document(body_of(http.post("/v1/completions", body, options), "/v1/completions")).root());
-    engine_.services.metrics.add(metric::ordered_tokens, {engine_.endpoint->model->config.name, "settle"},
-                                 static_cast<double>(reply.usage.prefilled()));
+    for (std::size_t end = first; end <= ids.size(); end += chunk) {
+      json::Object body;
+      body.text("model", engine_.profile().model).text("cache_salt", salt).number("max_tokens", 1);
+      body.raw("prompt", fmt::format("[{}]", fmt::join(TokenSpan(ids).first(end), ",")));
+      Reply reply;
+      reply.absorb(
+          json::Document(body_of(http.post("/v1/completions", body.str(), options), "/v1/completions")).root());
+      engine_.services.metrics.add(metric::ordered_tokens, {engine_.endpoint->model->config.name, "settle"},
+                                   static_cast<double>(reply.usage.prefilled()));
+    }
   });
 }
 

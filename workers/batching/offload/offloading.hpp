@@ -50,8 +50,10 @@ class Offloading {
   [[nodiscard]] bool is_prefetching(std::uint64_t conversation) const;
   void await_prefetch(std::uint64_t conversation) const;
 
-  // vLLM's tiers store only prompts. So a reply that fills a chunk is sent again as a prompt, which its GPU still has.
-  void store_reply(TokenSpan ids, std::size_t prompt_tokens, std::string_view salt, http::Fields headers) const;
+  // vLLM's tiers store only prompts, and what follows a missing chunk cannot be read. So the chunks that end in a reply
+  // are sent again as prompts, which its GPU still has. `ids` are the prompt's and the reply's.
+  [[nodiscard]] bool stores_replies() const;
+  void store_reply(Tokens ids, std::size_t prompt_tokens, std::string salt, http::Fields headers) const;
 
  private:
   // Runs `call` on the pool, and counts its failure under `step`. It is dropped while too many are under way.
