@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Usage: scripts/test-agents.sh [AGENT...] [--kind KIND] [--drift RULE] [--next-day] [--overflow] [--keep FOLDER]
+# Usage: scripts/test-agents.sh [AGENT...] [--kind KIND] [--drift RULE] [--next-day] [--overflow] [--kill]
+#                               [--keep FOLDER]
 # Installs Claude Code, Codex, OpenCode and pi from npm (1.3 GB) and aider from PyPI, and runs them against
 # build/warmline and the engine.
 # Everything runs in a network namespace that has only loopback, so this needs Linux. See docs/clients.md.

@@ -61,7 +61,7 @@ bool names(json::Value named, const Worker& worker) {
 }
 
 Error not_told() {
-  return {503, "valkey_unavailable", "this replica has done it, but Valkey is away, so the others may not have"};
+  return {503, "valkey_unavailable", "Valkey does not answer, so this may have been done only on this replica"};
 }
 
 }  // namespace
@@ -101,6 +101,7 @@ std::size_t Orders::purge_everywhere(const router::Selection& selection, const s
   if (selection.model) order.text("model", *selection.model);
   if (selection.used_before) order.real("used_before", selection.used_before->count());
   const Number number = cluster_.responses ? publish(order.text("verb", "purge")) : 0;
+  const std::uint64_t hearings_before = hearings_;
   own();
   if (!cluster_.responses) return 0;
   if (number == 0) throw not_told();
@@ -108,7 +109,8 @@ std::size_t Orders::purge_everywhere(const router::Selection& selection, const s
     if (!cluster_.responses->responsive()) throw not_told();
     if (stopped()) throw Error(503, "draining", "warmline stopped before its replicas had purged");
     const std::scoped_lock lock(mutex_);
-    if (std::ranges::all_of(others_, [&](const auto& other) { return other.second >= number; })) return others_.size();
+    const auto has_purged = [&](const auto& other) { return other.second >= number; };
+    if (hearings_ > hearings_before + 1 && std::ranges::all_of(others_, has_purged)) return others_.size();
   }
 }
 
@@ -167,7 +169,9 @@ std::string Orders::own_report() const {
 
 void Orders::report() {
   // Workers are told apart by their engines, so those must be known first.
-  const auto is_checked = [](const SharedWorker& worker) { return worker->is_launched() || worker->status().is_checked; };
+  const auto is_checked = [](const SharedWorker& worker) {
+    return worker->is_launched() || worker->status().is_checked;
+  };
   if (!cluster_.responses->responsive() || (joined_ == 0 && !std::ranges::all_of(fleet_.workers(), is_checked))) return;
   const router::Valkey::Reply reply =
       cluster_.responses->call({"EVAL", report_script, "1", reports_key_, cluster_.process, own_report()});
@@ -188,6 +192,7 @@ void Orders::report() {
 void Orders::hear(std::span<const std::string> reports) {
   const std::list<json::Document> others(reports.begin(), reports.end());
   const std::scoped_lock lock(mutex_);
+  ++hearings_;
   others_.clear();
   for (const json::Document& other : others) others_[other["process"].text()] = other["done"].count().value_or(0);
   const bool some_lag = std::ranges::any_of(others_, [&](const auto& other) { return other.second < latest_drain_; });

@@ -48,10 +48,11 @@ class Orders {
   const std::string list_key_;
   const std::string reports_key_;
 
-  std::atomic<Number> joined_ = 0;  // when this process first reached Valkey
-  std::atomic<Number> done_ = 0;    // the last order that it has carried out
+  std::atomic<Number> joined_ = 0;           // when this process first reached Valkey
+  std::atomic<Number> done_ = 0;             // the last order that it has carried out
+  std::atomic<std::uint64_t> hearings_ = 0;  // of the others' reports
   std::mutex mutex_;
-  Number latest_drain_ = 0;              // that was ordered here
+  Number latest_drain_ = 0;               // that was ordered here
   std::map<std::string, Number> others_;  // the last order that each has carried out, by its process
 };
 

@@ -52,7 +52,7 @@ class Passage(BaseHTTPRequestHandler):
         if body.get("tools") and prompter.take_overflow():
             self.refuse()
             return
-        if "messages" in body and not (body.get("tools") and prompter.take_call()):
+        if "messages" in body and not (body.get("tools") and prompter.take_call(body)):
             raw = json.dumps(body | FINAL_ANSWER).encode()
         self.forward(raw, lambda reply: prompter.note(body, raw, reply))
 
@@ -79,6 +79,7 @@ class Prompter:
     def __init__(self, engine):
         self.engine = engine
         self.calls_left = 0
+        self.on_turn = lambda: None
         self.overflows_left = 0  # requests to refuse, once the calls are made
         self.overflowed_at = 0
         self.requests = []
@@ -88,8 +89,10 @@ class Prompter:
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
-    def take_call(self):
-        self.calls_left -= 1
+    def take_call(self, body):
+        if not body.get("continue_final_message"):  # which resumes the reply before
+            self.calls_left -= 1
+            self.on_turn()
         return self.calls_left >= 0
 
     def take_overflow(self):

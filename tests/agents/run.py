@@ -11,11 +11,13 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 from tests.agents import aider
 from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL, Setup
 from tests.agents.prompter import Prompter
+from tests.helpers.fuse import Fuse
 from tests.helpers.lab import CACHE, Lab
 from tests.models import scripted
 
@@ -23,6 +25,8 @@ from tests.models import scripted
 ROUNDS = (("Read the note.", 3), ("Read it once more.", 1))
 # 26 hours apart, so their dates always differ.
 TIME_ZONES = ("Etc/GMT+12", "Etc/GMT-14")
+# After so many chunks, in each turn: in the reasoning, in the call, not at all, and in the text of the answer.
+KILLS = ((5,), (53,), (), (30,))
 AGENT_SECONDS = 900
 NAMES = ("aider", *AGENTS)
 
@@ -79,6 +83,28 @@ def report(agent, requests):
     return faults
 
 
+def killing(lab, engine):
+    """A prompter whose engine is killed in mid-reply, and started again."""
+    fuse, kills = Fuse(), iter(KILLS)
+    prompter = Prompter(lab.adopt(fuse.before(engine)))
+    prompter.on_turn = lambda: fuse.light(*next(kills, ()))
+
+    def restart(killed):
+        killed.kill()
+        threading.Timer(1, killed.start).start()
+
+    fuse.blow = restart
+    return prompter
+
+
+def report_kills(agent, proxy, requests):
+    turns, calls = [turn for turn in requests if not turn.is_side_request], sum(calls for _, calls in ROUNDS)
+    resumed, errors = proxy.metric("resumed_replies_total", outcome="ok"), proxy.metric("errors_total")
+    print(f"  {len(turns)} turns, {resumed:.0f} resumed, {errors:.0f} errors; prefilled: {[t.prefilled for t in turns]}")
+    is_whole = len(turns) == calls + len(ROUNDS) and agent.holds_results(turns[-1].request, calls)
+    return [] if is_whole and resumed == sum(map(len, KILLS)) and not errors else ["it noticed a death"]
+
+
 def run(name, folder, options):
     agent = AGENTS.get(name, Setup)(folder / "home", folder / "project")
     for path in (agent.home, agent.project):
@@ -88,7 +114,7 @@ def run(name, folder, options):
     model = scripted.write(folder / "model.gguf", options.kind, script=script, joins_letters=True)
     with contextlib.closing(Lab(folder, None)) as lab:
         engine = lab.engine(model, slots=2, context=CONTEXT, args=["--flash-attn", "on"])
-        prompter = lab.adopt(Prompter(engine))
+        prompter = lab.adopt(killing(lab, engine) if options.kill else Prompter(engine))
         drift = dict.fromkeys(options.drift, True)
         proxy = lab.before([prompter], {"drift": drift}, tenants=[{"name": "agent", "api_key": KEY}])
         proxy.settle()
@@ -101,6 +127,8 @@ def run(name, folder, options):
         faults = converse(agent, proxy, prompter, options)
         for number, request in enumerate(prompter.requests):
             (folder / f"request-{number}.json").write_bytes(request.request)
+        if options.kill:
+            return faults or report_kills(agent, proxy, prompter.requests)
         if options.overflow:
             return faults or report_overflow(agent, prompter.requests[prompter.overflowed_at :])
         return faults or report(agent, prompter.requests)
@@ -113,6 +141,7 @@ def main():
     parser.add_argument("--drift", choices=("date_lines", "tidied_calls"), action="append", default=[])
     parser.add_argument("--next-day", action="store_true", help="resume on a later date")
     parser.add_argument("--overflow", action="store_true", help="refuse one turn as too long for the context")
+    parser.add_argument("--kill", action="store_true", help="kill the engine in the middle of three replies")
     parser.add_argument("--keep", type=Path, help="a new folder for the logs and the requests")
     options = parser.parse_args()
     if unknown := set(options.agents) - set(NAMES):

@@ -33,9 +33,10 @@ class Fuse:
         return worker
 
     def relay(self, engine, call):
+        call.hang_up()  # whatever becomes of the engine
         response = web.begin(engine.port, call.path, call.raw).getresponse()
         if "event-stream" not in response.headers["Content-Type"]:
-            return call.send_json(response.read(), response.status)
+            return call.send_json(response.read(), response.status, Connection="close")
         call.open_stream()
         self.passed = 0
         for data in (line[6:].strip().decode() for line in response if line.startswith(b"data: ")):
@@ -50,7 +51,7 @@ class Fuse:
                 self.killed.append(engine)
                 self.blow(engine)
                 self.killed_at, self.resumed_at = time.monotonic(), None
-                return call.hang_up()
+                return None
         return call.wfile.write(b"0\r\n\r\n")
 
 
@@ -82,7 +83,7 @@ def as_heard(path, answer):
         ids = [part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if "id" in part]
         return {
             "reply": (message["reasoning_content"], message["content"], calls, ends),
-            "ids": (len({(event["id"], event["created"]) for event in events}), len(ids)),
+            "ids": (len({event["id"] for event in events}), len(ids)),
             "usage": (usage["prompt_tokens"], usage["completion_tokens"]),
         }
     outline, texts = [], {}

@@ -87,8 +87,11 @@ class Proxy(Service):
         self.admin_port = 0
         self.engines = []
 
-    def start(self, ready=True, command=None, env=None):
+    def write_config(self):
         self.file.write_text(json.dumps(self.config, indent=1, default=str))
+
+    def start(self, ready=True, command=None, env=None):
+        self.write_config()
         self.spawn(command or [WARMLINE, "serve", "--config", self.file], env)
         ports = self.wait_for(lambda: re.search(r"listening on \S+:(\d+), admin on \S+:(\d+)", self.log), "the ports")
         self.port, self.admin_port = map(int, ports.groups())

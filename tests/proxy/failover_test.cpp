@@ -76,6 +76,11 @@ TEST_F(Failover, NothingFollowsAnErrorInTheMiddleOfAReply) {
   EXPECT_EQ(after({.error = worker_died(""), .worker = 0, .is_final = true}), "worker_failed");
 }
 
+TEST_F(Failover, AResumedReplyEndsInTheErrorThatBrokeIt) {
+  EXPECT_EQ(after({.error = worker_died(""), .worker = 0, .had_output = true, .streams = true}), "");
+  EXPECT_EQ(after({.error = refusal(), .worker = 1, .streams = true, .has_fallback = true}), "worker_failed");
+}
+
 TEST_F(Failover, NoRunOfWorkersFailuresKeepsATurnGoing) {
   const std::array errors{erred(),          worker_died(""), worker_silent(""), worker_unreachable(""),
                           worker_changed(), no_worker()};

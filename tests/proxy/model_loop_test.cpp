@@ -164,6 +164,44 @@ TEST_F(Looping, AWorkerMayMissOneCheckButNotTwo) {
   EXPECT_TRUE(engines[worker].is_up);
 }
 
+TEST_F(Looping, ALostWorkersConversationsAreRecoveredOnceSomeWorkerTakesTurns) {
+  const std::size_t worker = attach();
+  run(0.5);
+  engines[worker].finding = Finding::absent;
+  run(3);
+  EXPECT_EQ(seen[Kind::recover], 0);
+  engines[worker].finding = Finding::serving;  // the same process, which still has them
+  run(1);
+  EXPECT_EQ(seen[Kind::recover], 0);
+  engines[worker].finding = Finding::replaced;
+  run(2);
+  EXPECT_EQ(seen[Kind::recover], 1);
+  attach();
+  engines[worker].finding = Finding::absent;
+  run(5);
+  EXPECT_EQ(seen[Kind::recover], 2);
+}
+
+TEST_F(Looping, ADrainRecallsRepliesOnlyPastItsTimeAndIfAnotherCanTakeThem) {
+  config.timeouts.drain = std::chrono::seconds(2);
+  has_turns = true;
+  const std::size_t worker = attach();
+  run(0.5);
+  WorkerLife& life = loop.workers.at(worker);
+  life.set_membership(Membership::draining, true);
+  run(3);
+  EXPECT_FALSE(life.status().recalls_replies);
+  attach();
+  run(1);
+  EXPECT_TRUE(life.status().recalls_replies);
+  life.set_membership(Membership::member, false);
+  life.set_membership(Membership::draining, true);
+  engines[worker].finding = Finding::absent;
+  run(1.5);
+  EXPECT_FALSE(life.status().recalls_replies);
+  EXPECT_EQ(seen[Kind::recover], 0);
+}
+
 TEST_F(Looping, CallsToADownWorkerEndOnlyIfAnotherCanTakeThem) {
   const std::size_t worker = attach();
   run(0.5);

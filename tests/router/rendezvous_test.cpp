@@ -40,6 +40,27 @@ TEST(Rendezvous, LoadStaysWithinAQuarterOfTheMeanEvenIfAllOpenAlike) {
   EXPECT_LE(std::ranges::max(sites, {}, &Site::load).load, 51U);
 }
 
+TEST(Rendezvous, ConversationsLeaveCrowdedSitesUntilAllAreAlikeAndThenStay) {
+  std::vector<Site> sites = idle_sites(3);
+  sites[0].load = 30;
+  sites[2].capacity *= 2;
+  std::size_t moves = 0;
+  for (std::uint64_t conversation = 0; conversation < 300; ++conversation) {
+    const std::size_t home = conversation % 3;
+    const std::optional<std::size_t> to = less_crowded(sites, home, conversation);
+    if (!to) continue;
+    --sites[home].load;
+    ++sites[*to].load;
+    ++moves;
+  }
+  EXPECT_LE(sites[0].load, 10U);
+  EXPECT_GT(sites[2].load, sites[1].load);
+  EXPECT_LE(moves, 26U);
+  sites = idle_sites(2);
+  sites[0].load = sites[0].capacity / 2;
+  EXPECT_EQ(less_crowded(sites, 0, 1), std::nullopt);
+}
+
 TEST(Rendezvous, AConversationWaitsAtAFullHomeAndLeavesASwampedOne) {
   std::vector<Site> sites = idle_sites(3);
   const std::size_t first = rendezvous(sites, {.conversation = 7}).site;

@@ -42,15 +42,15 @@ bool can_go_on_from_text(const Transcript& transcript) {
   const auto is_set = [&](std::string_view field) { return request[field] && request[field].raw() != "false"; };
   const std::string_view format = request["response_format"]["type"].escaped();
   const json::Value choice = request["tool_choice"];
-  const bool forces_call = choice.is_object() ? choice["allowed_tools"]["mode"].escaped() != "auto"
-                                              : choice.escaped() == "required";
+  const bool forces_call =
+      choice.is_object() ? choice["allowed_tools"]["mode"].escaped() != "auto" : choice.escaped() == "required";
   return transcript.messages().back().role != Role::assistant && (format.empty() || format == "text") && !forces_call &&
          request["add_generation_prompt"].raw() != "false" && std::ranges::none_of(fields_that_start_over, is_set);
 }
 
 bool has_output_left(json::Value request, std::size_t tokens) {
-  return std::ranges::all_of(output_limits,
-                             [&](std::string_view field) { return request[field].count().value_or(SIZE_MAX) > tokens; });
+  return std::ranges::all_of(
+      output_limits, [&](std::string_view field) { return request[field].count().value_or(SIZE_MAX) > tokens; });
 }
 
 void lower_output_limits(BodyEdits& edits, json::Value request, std::size_t tokens) {
@@ -121,7 +121,7 @@ bool ResumedReply::has_caught_up() const {
 // The tokens that the worker was given of the reply count as output, and not as prompt.
 void ResumedReply::count(const Reply& own) {
   Usage& usage = whole_.usage = own.usage;
-  if (usage.prompt) *usage.prompt -= std::min(*usage.prompt, from_.tokens);
+  if (usage.prompt) *usage.prompt -= std::min(*usage.prompt, from_.tokens + from_.framing_tokens);
   if (usage.prompt && usage.cached) usage.cached = std::min(usage.cached, usage.prompt);
   if (usage.completion) *usage.completion += from_.tokens;
   if (usage.reasoning) *usage.reasoning += from_.reasoning_tokens;
@@ -158,14 +158,15 @@ std::string ResumedReply::rewritten(json::Value chunk, std::string_view delta) c
     } else if ((name == "usage" || name == "timings") && member.is_object()) {
       const std::size_t total = usage.prompt.value_or(0) + usage.completion.value_or(0);
       const std::size_t unnamed = member["reasoning_tokens"].count().value_or(0);  // SGLang's place for them
-      out.raw(name, with_counts(member, {{"prompt_tokens", usage.prompt},
-                                         {"completion_tokens", usage.completion},
-                                         {"total_tokens", total},
-                                         {"cached_tokens", usage.cached},
-                                         {"reasoning_tokens", usage.reasoning.value_or(unnamed + from_.reasoning_tokens)},
-                                         {"cache_n", usage.cached},
-                                         {"prompt_n", usage.prefilled()},
-                                         {"predicted_n", usage.completion}}));
+      out.raw(name,
+              with_counts(member, {{"prompt_tokens", usage.prompt},
+                                   {"completion_tokens", usage.completion},
+                                   {"total_tokens", total},
+                                   {"cached_tokens", usage.cached},
+                                   {"reasoning_tokens", usage.reasoning.value_or(unnamed + from_.reasoning_tokens)},
+                                   {"cache_n", usage.cached},
+                                   {"prompt_n", usage.prefilled()},
+                                   {"predicted_n", usage.completion}}));
     } else {
       out.raw(name, member.raw());
     }

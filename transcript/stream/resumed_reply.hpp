@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "transcript/stream/reply.hpp"
-#include "transcript/worker_body.hpp"
 #include "transcript/transcript.hpp"
+#include "transcript/worker_body.hpp"
 
 // A streamed reply that goes on at another worker, after its own was lost.
 namespace warmline {
@@ -14,8 +14,9 @@ namespace warmline {
 // Where the next worker takes the reply up.
 struct Resumption {
   bool has_text = false;   // its prompt ends in the client's reasoning and text. Otherwise it writes those again
-  std::size_t tokens = 0;  // that this adds to the prompt
+  std::size_t tokens = 0;  // of the reply, in that prompt
   std::size_t reasoning_tokens = 0;  // of those, if the engine counts reasoning apart
+  std::size_t framing_tokens = 0;    // that the engine puts before them, though the model did not
   // Both are checked against the ids that the engine echoes.
   std::size_t prompt_tokens = 0;          // 0: not known
   std::optional<Token> end_of_reasoning;  // must come before any text, or the engine's parser has lost its place

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "telemetry/metric_names.hpp"
-#include "workers/llama/carrier.hpp"
 #include "transcript/json/text.hpp"
+#include "workers/llama/carrier.hpp"
 
 namespace warmline::workers::llama {
 namespace {
@@ -260,9 +260,11 @@ void add_begun_reply(const LlamaEngine& engine, const Conversation& conversation
   if (may_have_tags && text != composed.text + begun.content) return;
   const SharedTokens tokens = renderer.tokenize(text);
   const std::size_t added = tokens->size() - std::min(tokens->size(), composed.prompt.size());
-  if (!has_output_left(request, added)) return;
+  const std::size_t sampled =
+      begun.reasoning.empty() ? std::min(added, engine.client.tokenize(begun.content, false, options).size()) : added;
+  if (!has_output_left(request, sampled)) return;
 
-  composed.resumption = {.has_text = true, .tokens = added};
+  composed.resumption = {.has_text = true, .tokens = sampled, .framing_tokens = added - sampled};
   composed.prompt.tokens = tokens;
   composed.prompt.history_end = std::min(composed.prompt.history_end, tokens->size() - 1);
   composed.prompt.ends_in_prefill = true;
