@@ -60,6 +60,10 @@ Arrival Mover::carry(const Move& move) {
   }
 }
 
+void Mover::count_move(const Model& model, std::string_view reason, Arrival arrival) const {
+  homes_.metrics.add(metric::moves, {model.name(), reason, arrival_names.at(static_cast<std::size_t>(arrival))});
+}
+
 Mover::Moved Mover::run(const Move& move) {
   const Key request = move.what.keys.request;
   const bool is_whole = !move.what.head_only;
@@ -81,8 +85,7 @@ Mover::Moved Mover::run(const Move& move) {
 
   const Arrival arrival = carry(move);
   if (arrival == Arrival::later) return {};
-  homes_.metrics.add(metric::moves,
-                     {move.model.name(), move.reason, arrival_names.at(static_cast<std::size_t>(arrival))});
+  count_move(move.model, move.reason, arrival);
   if (arrival == Arrival::failed) return {};
   if (move.reason == "balance" && arrival != Arrival::snapshot) {
     Handover(move.to->engine(), move.cancelled).forget(move.what.keys);  // which spares it the prefill
@@ -164,15 +167,15 @@ bool Mover::recover(const Model& model, const SharedWorker& host, const Cancelle
       // A host that is back may still have its disk.
       const SharedWorker to = host->takes_turns() || !index ? host : model.worker_at(*index);
       if (!to || !can_give(*to) || !residents_.is_latest(lost[i].keys)) continue;
-      Arrival arrival = Arrival::failed;
       try {
-        arrival = Handover(to->engine(), stopped).recover(lost[i].keys);
+        const Arrival arrival = Handover(to->engine(), stopped).recover(lost[i].keys);
+        if (arrival != Arrival::snapshot && arrival != Arrival::transcript) continue;  // no remote tier has it
+        count_move(model, "crash", arrival);
+        settle_in(model, lost[i], *to);
       } catch (const Error& error) {
+        count_move(model, "crash", Arrival::failed);
         log::warn("host {} did not fetch a conversation of {}: {}", to->name(), host->name(), error.what());
       }
-      if (arrival == Arrival::later) continue;
-      homes_.metrics.add(metric::moves, {model.name(), "crash", arrival_names.at(static_cast<std::size_t>(arrival))});
-      if (arrival != Arrival::failed) settle_in(model, lost[i], *to);
     }
   };
   run_together(pool_, std::clamp<std::size_t>(lost.size(), 1, most_moves_at_once), recover_some);

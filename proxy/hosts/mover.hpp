@@ -59,6 +59,7 @@ class Mover {
                       const Cancelled& stopped);
   void settle_in(const Model& model, const Resident& resident, const Worker& host);
   void balance(const Model& model, const SharedWorker& from, const SharedWorker& to, const Resident& resident);
+  void count_move(const Model& model, std::string_view reason, workers::host::Arrival arrival) const;
   Moved run(const Move& move);
   workers::host::Arrival carry(const Move& move);
 

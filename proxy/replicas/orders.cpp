@@ -109,8 +109,11 @@ std::size_t Orders::purge_everywhere(const router::Selection& selection, const s
     if (!cluster_.responses->responsive()) throw not_told();
     if (stopped()) throw Error(503, "draining", "warmline stopped before its replicas had purged");
     const std::scoped_lock lock(mutex_);
-    const auto has_purged = [&](const auto& other) { return other.second >= number; };
-    if (hearings_ > hearings_before + 1 && std::ranges::all_of(others_, has_purged)) return others_.size();
+    const auto has_ended = [&](const Progress& other) { return other.done >= number; };
+    if (hearings_ <= hearings_before + 1 || !std::ranges::all_of(others_, has_ended)) continue;
+    if (std::ranges::any_of(others_, [&](const Progress& other) { return other.failed >= number; }))
+      throw Error(500, "index_failed", "the purge failed on another replica, whose log has the cause");
+    return others_.size();
   }
 }
 
@@ -148,8 +151,9 @@ void Orders::follow() {
     try {
       carry_out(json::Document((*news)[i]).root(), number);
     } catch (const Error& error) {
-      log::error("a purge that another replica has ordered failed here, and is tried again: {}", error.what());
-      return pause(std::chrono::seconds(1));
+      if (error.code() == "draining") return;  // the next start takes it up
+      log::error("a purge that another replica has ordered failed here: {}", error.what());
+      failed_ = number;
     }
     database_.put(done_key, std::to_string(done_ = number));
   }
@@ -164,7 +168,7 @@ std::string Orders::own_report() const {
     drained.add(entry.number("conversations", worker->handover.conversations.load())
                     .number("handed_over", worker->handover.handed_over.load()));
   }
-  return json::Object().text("process", cluster_.process).number("done", done).raw("drained", drained.str()).str();
+  return json::Object().number("done", done).number("failed", failed_.load()).raw("drained", drained.str()).str();
 }
 
 void Orders::report() {
@@ -194,8 +198,8 @@ void Orders::hear(std::span<const std::string> reports) {
   const std::scoped_lock lock(mutex_);
   ++hearings_;
   others_.clear();
-  for (const json::Document& other : others) others_[other["process"].text()] = other["done"].count().value_or(0);
-  const bool some_lag = std::ranges::any_of(others_, [&](const auto& other) { return other.second < latest_drain_; });
+  for (const json::Document& other : others) others_.push_back({other["done"].count().value_or(0), other["failed"].count().value_or(0)});
+  const bool some_lag = std::ranges::any_of(others_, [&](const Progress& other) { return other.done < latest_drain_; });
   for (const SharedWorker& worker : fleet_.workers()) {
     bool is_used = some_lag && worker->is_used_by_replicas;
     std::size_t conversations = 0;

@@ -1,6 +1,9 @@
 #pragma once
 
-#include <map>
+#include <atomic>
+#include <mutex>
+#include <span>
+#include <vector>
 
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/cluster.hpp"
@@ -33,6 +36,10 @@ class Orders {
 
  private:
   using Number = std::uint64_t;  // of an order: a time in microseconds that only rises
+  struct Progress {
+    Number done = 0;
+    Number failed = 0;
+  };
 
   [[nodiscard]] Number publish(json::Object order) const;
   void carry_out(json::Value order, Number number);
@@ -50,10 +57,11 @@ class Orders {
 
   std::atomic<Number> joined_ = 0;           // when this process first reached Valkey
   std::atomic<Number> done_ = 0;             // the last order that it has carried out
+  std::atomic<Number> failed_ = 0;  // the last purge that failed here
   std::atomic<std::uint64_t> hearings_ = 0;  // of the others' reports
   std::mutex mutex_;
   Number latest_drain_ = 0;               // that was ordered here
-  std::map<std::string, Number> others_;  // the last order that each has carried out, by its process
+  std::vector<Progress> others_;
 };
 
 }  // namespace warmline::proxy

@@ -80,7 +80,7 @@ def as_heard(path, answer):
         message, usage = assemble(events), events[-1]["usage"]
         calls = [call["function"] for call in message.get("tool_calls", ())]
         ends = [choice["finish_reason"] for event in events for choice in event["choices"] if choice["finish_reason"]]
-        ids = [part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if "id" in part]
+        ids = [part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if part.get("id")]
         return {
             "reply": (message["reasoning_content"], message["content"], calls, ends),
             "ids": (len({event["id"] for event in events}), len(ids)),
