@@ -46,10 +46,11 @@ std::string process_of(const Worker& worker) {
   return engine ? engine->profile().process : "";
 }
 
-json::Object naming(const Worker& worker) {
+// A resume names no process, since it often follows a restart that not every replica has seen yet.
+json::Object naming(const Worker& worker, bool with_process = true) {
   json::Object out;
   out.text("worker", worker.name()).text("model", worker.endpoint->model->config.name);
-  if (worker.endpoint->config.url.address.is_loopback()) out.text("process", process_of(worker));
+  if (with_process && worker.endpoint->config.url.address.is_loopback()) out.text("process", process_of(worker));
   return out;
 }
 
@@ -87,7 +88,7 @@ Orders::Number Orders::publish(json::Object order) const {
 void Orders::tell_membership(Worker& worker) {
   if (!cluster_.responses || worker.is_launched()) return;
   const bool drains = !worker.is_member();
-  const Number number = publish(naming(worker).text("verb", drains ? "drain" : "resume"));
+  const Number number = publish(naming(worker, drains).text("verb", drains ? "drain" : "resume"));
   if (number == 0) throw not_told();
   const std::scoped_lock lock(mutex_);
   latest_drain_ = std::max(latest_drain_, number);
