@@ -9,7 +9,7 @@
 #include "router/fleet.hpp"
 #include "router/history/history.hpp"
 #include "router/store/index.hpp"
-#include "transcript/stream/reply.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 
 // The stages of a request that an engine sees. Each is made from the one before, and keeps that alive.
 namespace warmline::workers {
@@ -100,6 +100,8 @@ struct Composition {
   virtual ~Composition() = default;
 
   [[nodiscard]] virtual std::size_t size_bytes() const = 0;
+
+  Resumption resumption;  // of the submission's begun reply
 };
 
 // A conversation with all that the router and a session need to know of it.
@@ -110,8 +112,8 @@ struct Submission {
   std::shared_ptr<const Engine> prefiller;         // if its turn is split
   bool renders_plainly = false;                    // its splice was refused
   bool dropped_hidden_text = false;
-  bool home_is_lost = false;  // the engine that gave its last reply is down, or has restarted
-  FrontKeys front_keys;       // for a host
+  bool home_is_lost = false;           // the engine that gave its last reply is down, or has restarted
+  FrontKeys front_keys;                // for a host
   std::shared_ptr<const Reply> begun;  // what the client has of a reply whose worker was lost
 };
 

@@ -11,7 +11,6 @@
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
 #include "workers/endpoint.hpp"
-#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers {
 

@@ -168,10 +168,13 @@ void ModelRuntime::set_membership(const Worker& worker, Membership membership, b
   worker.endpoint->set_draining(membership != Membership::member);
 }
 
-void ModelRuntime::drain(const Worker& worker) {
+void ModelRuntime::drain(const Worker& worker) { begin_drain(worker, true); }
+void ModelRuntime::stop_using(const Worker& worker) { begin_drain(worker, false); }
+
+void ModelRuntime::begin_drain(const Worker& worker, bool hands_over) {
   change(worker, [&](WorkerLife& /*life*/) {
     if (!worker.is_member()) return;
-    set_membership(worker, Membership::draining, true);
+    set_membership(worker, Membership::draining, hands_over);
     log::info("worker {} is draining", worker.name());
   });
 }

@@ -53,9 +53,11 @@ class ModelRuntime final : public Model, public std::enable_shared_from_this<Mod
   // It gets turns once it has been probed. One that is leaving with these settings stays instead. Throws as Endpoint's
   // constructor does.
   SharedWorker attach(const config::WorkerConfig& wanted);
-  // These three return at once. A draining worker finishes its turns and saves its frontiers.
+  // These four return at once. A draining worker finishes its turns and saves its frontiers.
   void drain(const Worker& worker);
   void resume(const Worker& worker);
+  // As drain, for a worker whose conversations another replica hands over.
+  void stop_using(const Worker& worker);
   // Drains it first. Throws Error (409) for a launched engine.
   void remove(const Worker& worker);
 
@@ -93,6 +95,7 @@ class ModelRuntime final : public Model, public std::enable_shared_from_this<Mod
   void change(const std::function<void()>& event);
   // The same, unless the worker has been removed.
   void change(const Worker& worker, const std::function<void(WorkerLife&)>& event);
+  void begin_drain(const Worker& worker, bool hands_over);
   void require_launched() const;
   SharedWorker add_worker(std::string worker_name, const config::WorkerConfig& wanted, workers::Launched launched);
 

@@ -1,9 +1,3 @@
-// What has become of a drained worker's conversations.
-struct HandoverCount {
-  std::atomic<std::size_t> conversations = 0;
-  std::atomic<std::size_t> handed_over = 0;  // moved, saved for the other workers, or prefilled by them
-};
-
 // The proxy's side of one worker: its endpoint, its engine, and what its model's loop has found.
 #pragma once
 
@@ -15,6 +9,12 @@ struct HandoverCount {
 #include "workers/engine.hpp"
 
 namespace warmline::proxy {
+
+// What has become of a drained worker's conversations.
+struct HandoverCount {
+  std::atomic<std::size_t> conversations = 0;
+  std::atomic<std::size_t> handed_over = 0;  // moved, saved for the other workers, or prefilled by them
+};
 
 // Thread-safe.
 class Worker {

@@ -75,6 +75,8 @@ Orders::Orders(const Cluster& cluster, Fleet& fleet, router::Database& database,
       purge_(std::move(purge)),
       list_key_("warmline:orders:" + cluster.hasher("orders").hex()),
       reports_key_("warmline:replicas:" + cluster.hasher("orders").hex()),
+      was_empty_(std::ranges::all_of(database.families(),
+                                     [](const auto& name) { return name == router::Database::main_family; })),
       done_(number_of(database.get(done_key).value_or(""))) {}
 
 // 0 if Valkey is away.
@@ -90,9 +92,26 @@ void Orders::tell_membership(Worker& worker) {
   const bool drains = !worker.is_member();
   const Number number = publish(naming(worker, drains).text("verb", drains ? "drain" : "resume"));
   if (number == 0) throw not_told();
-  const std::scoped_lock lock(mutex_);
-  latest_drain_ = std::max(latest_drain_, number);
-  worker.is_used_by_replicas = drains;
+  {
+    const std::scoped_lock lock(mutex_);
+    latest_drain_ = std::max(latest_drain_, number);
+    worker.is_used_by_replicas = drains;
+  }
+  // The operator's next step may count on it. A replica that is busy with a purge follows later.
+  constexpr double patience_s = 3;
+  await_others(number, [watch = Stopwatch()] { return watch.seconds() > patience_s; });
+}
+
+// Nothing if it was stopped first.
+std::optional<std::vector<Orders::Progress>> Orders::await_others(Number number, const Cancelled& stopped) {
+  const auto has_ended = [&](const Progress& other) { return other.done >= number; };
+  // A replica that has only just started is in no earlier report.
+  for (const std::uint64_t before = hearings_; !stopped(); pause(interval / 10)) {
+    if (!cluster_.responses->responsive()) throw not_told();
+    const std::scoped_lock lock(mutex_);
+    if (hearings_ > before && std::ranges::all_of(others_, has_ended)) return others_;
+  }
+  return std::nullopt;
 }
 
 std::size_t Orders::purge_everywhere(const router::Selection& selection, const std::function<void()>& own,
@@ -102,20 +121,14 @@ std::size_t Orders::purge_everywhere(const router::Selection& selection, const s
   if (selection.model) order.text("model", *selection.model);
   if (selection.used_before) order.real("used_before", selection.used_before->count());
   const Number number = cluster_.responses ? publish(order.text("verb", "purge")) : 0;
-  const std::uint64_t hearings_before = hearings_;
   own();
   if (!cluster_.responses) return 0;
   if (number == 0) throw not_told();
-  for (;; pause(interval)) {
-    if (!cluster_.responses->responsive()) throw not_told();
-    if (stopped()) throw Error(503, "draining", "warmline stopped before its replicas had purged");
-    const std::scoped_lock lock(mutex_);
-    const auto has_ended = [&](const Progress& other) { return other.done >= number; };
-    if (hearings_ <= hearings_before + 1 || !std::ranges::all_of(others_, has_ended)) continue;
-    if (std::ranges::any_of(others_, [&](const Progress& other) { return other.failed >= number; }))
-      throw Error(500, "index_failed", "the purge failed on another replica, whose log has the cause");
-    return others_.size();
-  }
+  const std::optional<std::vector<Progress>> others = await_others(number, stopped);
+  if (!others) throw Error(503, "draining", "warmline stopped before its replicas had purged");
+  if (std::ranges::any_of(*others, [&](const Progress& other) { return other.failed >= number; }))
+    throw Error(500, "index_failed", "the purge failed on another replica, whose log has the cause");
+  return others->size();
 }
 
 void Orders::set_draining(json::Value named, bool draining) const {
@@ -124,7 +137,15 @@ void Orders::set_draining(json::Value named, bool draining) const {
     for (const SharedWorker& worker : *members) {
       // One that is leaving was removed here, which no other replica undoes.
       if (!names(named, *worker) || worker->status().membership == Membership::leaving) continue;
-      draining ? model->drain(*worker) : model->resume(*worker);
+      // A host gives all its conversations to the replica that was told. Of any other worker's, each knows its own.
+      const std::shared_ptr<const workers::Engine> engine = worker->engine();
+      if (!draining) {
+        model->resume(*worker);
+      } else if (engine && engine->profile().hands_over) {
+        model->stop_using(*worker);
+      } else {
+        model->drain(*worker);
+      }
     }
   }
 }
@@ -172,6 +193,25 @@ std::string Orders::own_report() const {
   return json::Object().number("done", done).number("failed", failed_.load()).raw("drained", drained.str()).str();
 }
 
+// Takes over the drains of the others, and the orders that some of those have yet to follow.
+void Orders::join(std::span<const std::string> reports, Number now) {
+  Number followed_by_all = now;
+  for (const std::string& text : reports) {
+    const json::Document other(text);
+    for (const json::Value named : other["drained"]) set_draining(named, true);
+    followed_by_all = std::min<Number>(followed_by_all, other["done"].count().value_or(now));
+  }
+  const router::Valkey::Reply recent =
+      cluster_.responses->call({"ZRANGEBYSCORE", list_key_, fmt::format("({}", followed_by_all), std::to_string(now)});
+  if (!recent) return;
+  for (const std::string& text : *recent) {
+    const json::Document order(text);
+    if (order["verb"].escaped() != "purge") set_draining(order.root(), order["verb"].escaped() == "drain");
+  }
+  if (was_empty_) database_.put(done_key, std::to_string(done_ = now));
+  joined_ = now;
+}
+
 void Orders::report() {
   // Workers are told apart by their engines, so those must be known first.
   const auto is_checked = [](const SharedWorker& worker) {
@@ -182,15 +222,7 @@ void Orders::report() {
       cluster_.responses->call({"EVAL", report_script, "1", reports_key_, cluster_.process, own_report()});
   if (!reply || reply->empty()) return;
   const std::span<const std::string> reports = std::span(*reply).subspan(1);
-  if (joined_ == 0) {
-    for (const std::string& text : reports) {
-      const json::Document other(text);
-      for (const json::Value named : other["drained"]) set_draining(named, true);
-    }
-    // A new data folder holds nothing that an earlier purge could concern.
-    if (done_ == 0) database_.put(done_key, std::to_string(done_ = number_of(reply->front())));
-    joined_ = number_of(reply->front());
-  }
+  if (joined_ == 0) join(reports, number_of(reply->front()));
   hear(reports);
 }
 
@@ -199,7 +231,8 @@ void Orders::hear(std::span<const std::string> reports) {
   const std::scoped_lock lock(mutex_);
   ++hearings_;
   others_.clear();
-  for (const json::Document& other : others) others_.push_back({other["done"].count().value_or(0), other["failed"].count().value_or(0)});
+  for (const json::Document& other : others)
+    others_.push_back({other["done"].count().value_or(0), other["failed"].count().value_or(0)});
   const bool some_lag = std::ranges::any_of(others_, [&](const Progress& other) { return other.done < latest_drain_; });
   for (const SharedWorker& worker : fleet_.workers()) {
     bool is_used = some_lag && worker->is_used_by_replicas;

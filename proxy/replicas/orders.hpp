@@ -42,6 +42,8 @@ class Orders {
   };
 
   [[nodiscard]] Number publish(json::Object order) const;
+  std::optional<std::vector<Progress>> await_others(Number number, const Cancelled& stopped);
+  void join(std::span<const std::string> reports, Number now);
   void carry_out(json::Value order, Number number);
   void set_draining(json::Value named, bool draining) const;
   [[nodiscard]] std::string own_report() const;
@@ -54,13 +56,14 @@ class Orders {
   const Purge purge_;
   const std::string list_key_;
   const std::string reports_key_;
+  const bool was_empty_;  // its store, so that no earlier purge concerns it
 
   std::atomic<Number> joined_ = 0;           // when this process first reached Valkey
   std::atomic<Number> done_ = 0;             // the last order that it has carried out
-  std::atomic<Number> failed_ = 0;  // the last purge that failed here
+  std::atomic<Number> failed_ = 0;           // the last purge that failed here
   std::atomic<std::uint64_t> hearings_ = 0;  // of the others' reports
   std::mutex mutex_;
-  Number latest_drain_ = 0;               // that was ordered here
+  Number latest_drain_ = 0;  // that was ordered here
   std::vector<Progress> others_;
 };
 

@@ -61,7 +61,8 @@ http::Task<> Attempt::forward(const Channel& channel) {
     co_await channel.waiting.finish_on_pool(commit);
   Relay::Expected expected{{.context = engine->profile().context, .usage = session_->earlier_usage()},
                            session_->resumption(),
-                           [this] { return worker->status().recalls_replies; }};
+                           [this] { return worker->status().recalls_replies; },
+                           channel.can_move};
   co_await channel.relay.receive(call, request, std::move(expected));
   if (!request.streams || !channel.relay.lacks_message()) co_return;
   std::string text;
@@ -91,7 +92,8 @@ http::Task<workers::Outcome> Attempt::finish(const Relay& relay, Waiting& waitin
     if (!ran_in_memory(cut)) co_await waiting.finish_on_pool(cut);
   }
   if (recent) std::tie(recent->reply, recent->tokens) = std::pair(key.value_or(Key{}), reply.usage.prompt.value_or(0));
-  if (relay.is_resumed()) std::tie(reply.usage, reply.ids) = std::tie(relay.workers_part().usage, relay.workers_part().ids);
+  if (relay.is_resumed())
+    std::tie(reply.usage, reply.ids) = std::tie(relay.workers_part().usage, relay.workers_part().ids);
   co_return session_->finish(reply, key);
 }
 

@@ -17,7 +17,8 @@ struct Channel {
   TurnReport& report;
   const config::Timeouts& timeouts;
   bool keeps_recent = false;
-  bool ends_on_outage = false;  // if its worker is found down while another could take over
+  bool ends_on_outage = false;                 // if its worker is found down while another could take over
+  std::function<http::Task<bool>()> can_move;  // as in Relay::Expected
 };
 
 // Makes the calls of the session, and enters the request and its reply into the index.

@@ -86,18 +86,28 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
     while (const auto event = events.next()) echoes_ids_ ? take_without_ids(*event) : take(*event);
     const std::size_t size = events.buffered() + size_of(reply_) + out_.size() + (whole_ ? whole_->size_bytes() : 0);
     if (size > max_reply_bytes || has_ended_.size() > max_results) throw broken("is too large");
-    if (has_output_) call.output_seen(prospect.can_resume);
+    if (has_output_) call.output_seen(outage_pause());
     // The end waits until the reply is recorded, as a client may answer it at once.
     if (!out_.empty() && ((reply_.finish_reason.empty() && !ended_) || form.wants_several)) {
       client_.send(out_);
       recycle(out_);
     }
-    // The start of a call would have to be sampled again, and might differ.
-    if (has_output_ && prospect.can_go_on_from_text && reply().calls.empty() && reply_.finish_reason.empty() &&
-        expected.is_recalled())
+    if (!has_output_ || !is_plain_text() || !reply_.finish_reason.empty() || !expected.is_recalled()) continue;
+    const bool moves = co_await expected.can_move();
+    if (moves)
       throw Error(Fault::changed, 503, "worker_changed", "the worker was drained before its reply was complete");
   }
   if (!ended_ && !has_all_results()) throw worker_died("the worker's stream ended before its reply did");
+}
+
+// Otherwise a part of the reply would have to be sampled again, and might differ.
+bool Relay::is_plain_text() const { return prospect.can_go_on_from_text && reply().calls.empty(); }
+
+// How long a pause may last on a worker that is found down. Such a worker may only be busy.
+std::optional<config::Duration> Relay::outage_pause() const {
+  constexpr config::Duration long_pause = std::chrono::seconds(30);
+  if (!prospect.can_resume) return std::nullopt;
+  return is_plain_text() ? config::Duration() : long_pause;
 }
 
 void Relay::end_attempt() {
@@ -195,7 +205,8 @@ void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   if (reply_.usage.cached) cached_ = reply_.usage.cached;
   if (output) note_output();
   if (output && prospect.can_resume && !resumed_ && identity_.empty())
-    identity_ = json::Object().copy("id", chunk["id"]).copy("created", chunk["created"]).copy("model", chunk["model"]).str();
+    identity_ =
+        json::Object().copy("id", chunk["id"]).copy("created", chunk["created"]).copy("model", chunk["model"]).str();
   if (resumed_) {
     take_resumed(chunk);
   } else if (!form.streams) {

@@ -10,11 +10,11 @@
 #include "proxy/request/parsing.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/stream/chunk_pattern.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "transcript/stream/whole_completion.hpp"
 #include "workers/calls/worker_call.hpp"
 #include "workers/session.hpp"
-#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::proxy {
 
@@ -43,7 +43,8 @@ class Relay {
   struct Expected {
     Reply blank;
     Resumption resumption;
-    std::function<bool()> is_recalled;  // the worker is to give up its replies
+    std::function<bool()> is_recalled;           // the worker is to give up its replies
+    std::function<http::Task<bool>()> can_move;  // another worker would go on from the reply's text
   };
   // Reads the reply to `request`, whose head is in. Its end is held back until `finish`. Throws Error.
   http::Task<> receive(http::WorkerCall& call, const workers::WorkerRequest& request, Expected expected);
@@ -51,9 +52,7 @@ class Relay {
   http::Task<Error> receive_error(http::WorkerCall& call);
 
   // The client wants a whole reply, and the worker's had no text, reasoning or call.
-  [[nodiscard]] bool lacks_message() const {
-    return !form.streams && !reply_.has_text() && reply_.calls.empty();
-  }
+  [[nodiscard]] bool lacks_message() const { return !form.streams && !reply_.has_text() && reply_.calls.empty(); }
   void supply_content(std::string escaped) { reply_.content = std::move(escaped); }
 
   [[nodiscard]] std::optional<std::size_t> prompt_tokens() const;
@@ -88,6 +87,8 @@ class Relay {
   void note_output();
   void take(const Event& event);
   void take_chunk(const Event& event, json::Value chunk, bool is_as_sent);
+  [[nodiscard]] bool is_plain_text() const;
+  [[nodiscard]] std::optional<config::Duration> outage_pause() const;
   void take_resumed(json::Value chunk);
   void take_rewritten(std::string data);
   void take_without_ids(const Event& event);

@@ -139,8 +139,9 @@ Task<> Turn::find_home() {
   if (intake_.is_huge() || !ran_in_memory(read)) co_await waiting_.offload(read);
   HomeSearch& search = home_.value();
   std::vector<std::string> places;
-  if (const SharedResponses* shared = intake_.shared(); shared != nullptr && shared->has_asked()) {
-    places.push_back(std::to_string(shared->place()));  // which spares a second round trip
+  if (const SharedResponses* shared = intake_.shared();
+      shared != nullptr && shared->has_asked() && model().abilities().preparation >= workers::Preparation::keyed) {
+    places.push_back(std::to_string(shared->place()));  // which spares a round trip. But a front moves conversations
   } else {
     places = co_await search.ask_replicas();
   }
@@ -311,14 +312,33 @@ Channel Turn::channel(const Try& how) {
           report_,
           config.timeouts,
           config.excerpts.enabled || remote_ || (config.handover.enabled && can_move),
-          how.attempts < config.limits.retries};
+          how.attempts < config.limits.retries,
+          std::bind_front(&Turn::can_move, this)};
+}
+
+// A reply leaves a worker that still serves it only if the engines are sure to go on from its text. A host cannot tell.
+Task<bool> Turn::can_move() {
+  constexpr Seconds look_interval{5};
+  if (steady_now() < next_look_ || !is_describable(model(), *intake_.conversation())) co_return false;
+  next_look_ = steady_now() + look_interval;
+  workers::Submission trial = estimate_submission(intake_.conversation(), {attempt_->worker->index()});
+  trial.begun = std::make_shared<const Reply>(relay_.reply());
+  try {
+    co_await intake_.describe(trial);
+  } catch (const Error&) {
+    co_return false;
+  }
+  co_return trial.composition&& trial.composition->resumption.has_text;
 }
 
 // Finds out what a failure means, and holds it against the worker if that is to blame.
 Task<Failure> Turn::diagnose(Error error) {
   // Some servers, such as a host, outlive their engine and report its death as an error in the stream.
   if (error.fault() == Fault::erred && relay_.has_output() && relay_.prospect.can_resume && !client_.gone()) {
-    const auto check = [this] { model().check(*attempt_->worker); };
+    const auto check = [this] {
+      // A worker may fail one check and stay up.
+      for (int checks = 0; checks < 2 && attempt_->worker->is_up(); ++checks) model().check(*attempt_->worker);
+    };
     co_await waiting_.offload(check);
     if (!attempt_->worker->is_up()) error = worker_died(error.what());
   }
@@ -366,9 +386,9 @@ Relay::Prospect Turn::prospect() const {
   return {true, can_go_on_from_text(*request.transcript)};
 }
 
+// A front counts the replies that it has a host resume.
 void Turn::count_resumption(std::string_view outcome) const {
-  if (relay_.is_resumed() && !relay_.form.begun)
-    pipeline_.metrics.add(metric::resumed_replies, {report_.model, outcome});
+  if (!relay_.form.begun) pipeline_.metrics.add(metric::resumed_replies, {report_.model, outcome});
 }
 
 Task<> Turn::finish(const Try& how) {
@@ -385,8 +405,7 @@ Task<> Turn::finish(const Try& how) {
   attempt_.reset();
   report_.usage = relay_.reply().usage;
   report_.finish_reason = relay_.reply().finish_reason;
-  if (!relay_.is_resumed()) book_saving(*worker, report_, relay_.form.streams);
-  count_resumption("ok");
+  relay_.is_resumed() ? count_resumption("ok") : book_saving(*worker, report_, relay_.form.streams);
   if (home_)
     pipeline_.mover.note_reply(choice_.model(), worker, *home_, report_.tenant, report_.usage.prompt.value_or(0));
 
@@ -412,7 +431,8 @@ void Turn::fail(const std::exception& thrown) {
   const Error error = note_failure(report_, thrown, client_.gone());
   note_progress(relay_.reply().usage.cached);
   if (attempt_ && relay_.has_output()) attempt_->session()->cut_off();
-  if (!client_.gone()) count_resumption("failed");
+  const bool was_broken = relay_.is_resumed() || (relay_.has_output() && relay_.form.streams && error.is_outage());
+  if (was_broken && !client_.gone()) count_resumption("failed");
   let_go();
   relay_.fail(error);
 }

@@ -45,6 +45,7 @@ class Turn {
   http::Task<> fetch_from_home(workers::Submission& submission, router::SharedLease& granted);
   http::Task<> lease_and_prepare(const Try& how);
   [[nodiscard]] Channel channel(const Try& how);
+  http::Task<bool> can_move();
   // After it.
   http::Task<Failure> diagnose(Error error);
   http::Task<> finish(const Try& how);
@@ -69,6 +70,7 @@ class Turn {
   TokenCharge charge_{pass_, report_};
   ModelChoice choice_;
   Relay relay_;
+  Seconds next_look_{};  // for a worker that could take over a reply
   Standing standing_ = Standing::clear;
   std::optional<HomeSearch> home_;                    // only where homes are needed
   std::optional<RemoteSearch> remote_;                // only with a remote tier

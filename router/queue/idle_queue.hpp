@@ -27,6 +27,7 @@ class IdleQueue {
   struct Entry {
     IdleWork work;
     std::optional<std::size_t> worker;  // that has begun it, and so holds the start of its prompt
+    Seconds added{};
     Seconds retry_at{};
   };
   using SharedEntry = std::shared_ptr<Entry>;
@@ -35,7 +36,7 @@ class IdleQueue {
     last_progress_ = now;
     const auto older = std::ranges::find_if(queue_, [&](const auto& other) { return other->work.used < work.used; });
     const std::optional<std::size_t> only = work.only;
-    queue_.insert(older, std::make_shared<Entry>(Entry{std::move(work), only}));
+    queue_.insert(older, std::make_shared<Entry>(Entry{std::move(work), only, now}));
     if (queue_.size() > max_size) queue_.pop_back();
   }
 
@@ -62,7 +63,7 @@ class IdleQueue {
   void end(const SharedEntry& entry, bool is_done, Seconds now) {
     under_way_.remove(entry);
     entry->retry_at = now + retry_pause;
-    if (!is_done) return;
+    if (!is_done && now - entry->added < longest_trying) return;
     queue_.remove(entry);
     last_progress_ = now;
   }
@@ -96,6 +97,8 @@ class IdleQueue {
   static constexpr std::size_t max_size = 1024;
   static constexpr std::size_t most_at_once = 8;
   static constexpr Seconds retry_pause{0.1};
+  // A busy engine may get nowhere in the time that it is given.
+  static constexpr Seconds longest_trying = std::chrono::minutes(5);
   static constexpr Seconds drain_patience{5};
 
   std::list<SharedEntry> queue_;

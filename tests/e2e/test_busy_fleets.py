@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.helpers import cli, web
-from tests.helpers.agent import Agent
+from tests.helpers.agent import Agent, filler
 from tests.helpers.cluster import await_valkey, name_of, start_fronts, start_host, start_valkey, through
 from tests.helpers.edge import CHAT, Gate, ask, key, tenant
 from tests.helpers.launching import EXACT, checked_turn, engines_of, is_warm, launched, launching
@@ -105,9 +105,9 @@ def test_after_an_upgrade_on_demand_the_conversations_are_prefilled_once_the_mod
     assert all(is_warm(checked_turn(proxy, agent, "m", reference("hybrid"))) for agent in agents[1:])
 
 
-def crowded_and_returned(lab, returned_slots):
+def crowded_and_returned(lab, returned_slots, valkey=None):
     crowded, returned = start_host(lab, slots=4), start_host(lab, slots=returned_slots)
-    front, agents = start_fronts(lab, [crowded, returned])[0], [Agent(f"agent {number}") for number in range(6)]
+    front, agents = start_fronts(lab, [crowded, returned], 1, valkey)[0], [Agent(f"agent {number}") for number in range(6)]
     cli.tell(front, "workers", "drain", returned.url)
     for agent in agents * 2:
         agent.turn(through(front, [crowded]))
@@ -121,6 +121,18 @@ def test_a_host_that_returns_gets_its_share_of_the_conversations_warm(lab, refer
     assert all(map(is_warm, turns))
     assert [turn.worker for turn in turns[-6:]].count(name_of(returned)) == 3
     assert front.metric("moves_total", reason="balance", outcome="snapshot") == 3
+
+
+def test_a_stored_response_follows_its_conversation_to_the_host_that_has_returned(lab):
+    front, _, returned = crowded_and_returned(lab, 4, start_valkey(lab))
+    cli.tell(front, "workers", "drain", returned.url)
+    body = {"model": "m", "input": filler(700, "stored"), "temperature": 0}
+    answer = front.request("/v1/responses", body).ok()
+    cli.tell(front, "workers", "resume", returned.url)
+    for _ in range(3):
+        answer = front.request("/v1/responses", body | {"input": "On.", "previous_response_id": answer.json()["id"]})
+    assert answer.ok().headers["X-Warmline-Worker"] == name_of(returned)
+    assert front.metric("moves_total", reason="balance") == 1
 
 
 def test_conversations_stay_on_a_crowded_host_if_their_state_cannot_move(lab, reference):
@@ -150,10 +162,9 @@ def test_a_drain_holds_on_every_replica_and_waits_for_their_turns(lab):
     assert states(second) == ["up", "drained"]
     held = gate.hold(second)
     cli.tell(second, "workers", "resume", new.url)
+    assert states(first) == ["up", "up"]
     first.admin(f"/api/workers/{old.name}/drain", {})
-    second.wait_for(lambda: states(second) == ["draining", "up"], "the order")
-    first.wait_for(lambda: states(first)[1] == "up", "the order")
-    assert states(first)[0] == "draining"
+    assert states(first) == states(second) == ["draining", "up"]
     gate.finish(held).ok()
     first.wait_for(lambda: states(first)[0] == "drained", "the other's turn to end")
 

@@ -1,5 +1,6 @@
 """Streamed replies whose real engine is killed. `python -m tests.stress.resume` tries every position."""
 
+import functools
 import os
 import signal
 import threading
@@ -11,6 +12,7 @@ from tests.helpers.agent import FRAMING, Agent, assemble, is_same_state
 from tests.helpers.cluster import name_of, start_fronts, through
 from tests.helpers.fuse import CHAT, MESSAGES, RESPONSES, as_heard, request_for
 from tests.helpers.launching import engines_of, launched, launching
+from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import StandIn, chunk
 from tests.models.script import THOUGHTS, WORDS
 from tests.models.scripted import FINAL_ANSWER, chatml, write
@@ -85,7 +87,32 @@ def test_a_reply_that_kills_two_engines_is_not_taken_to_a_third(lab):
 
 
 def test_with_no_retries_a_reply_is_not_resumed(lab):
-    assert Pair(lab, limits={"retries": 0}).hear(CHAT, "broken", IN_TEXT) is None
+    pair = Pair(lab, limits={"retries": 0})
+    assert pair.hear(CHAT, "broken", IN_TEXT) is None
+    assert pair.proxy.metric("resumed_replies_total", outcome="failed") == 1
+
+
+@pytest.mark.parametrize("has_died", [False, True])
+def test_an_error_in_a_vllms_stream_is_taken_for_a_death_only_if_its_health_fails(lab, has_died):
+    engines, failed = [lab.adopt(Recorded("vllm")) for _ in range(2)], []
+
+    def fail_first(engine, call):
+        if failed or not call.body.get("stream") or not call.body.get("tools"):
+            return engine.answer(call)
+        failed.append(engine)
+        call.open_stream()
+        call.send_event(chunk({"content": "Begun"}))
+        if has_died:
+            del engine.pages["/health"]
+        call.send_event({"error": {"message": "EngineCore encountered an issue.", "code": 500}})
+        return call.hang_up()
+
+    for engine in engines:
+        engine.behave = functools.partial(fail_first, engine)
+    proxy = lab.before(engines, timeouts={"health_interval": "1h"})
+    proxy.chat(Agent("a").body(stream=True)).ok()
+    (other,) = set(engines) - set(failed)
+    assert (other.served[-1][-5:] == list(b"Begun")) == has_died
 
 
 def test_a_reply_waits_with_keep_alives_for_its_only_engine_to_restart(lab):
@@ -100,10 +127,10 @@ def test_a_reply_waits_with_keep_alives_for_its_only_engine_to_restart(lab):
     assert as_heard(CHAT, web.Answer(200, response.headers, text + response.read().decode())) == whole
 
 
-def long_reply(proxy, tokens):
+def long_reply(proxy, tokens, **fields):
     """A stream that has begun."""
     body = Agent("long", tools=()).body(stream=True, max_tokens=tokens, stream_options={"include_usage": True})
-    response = web.begin(proxy.port, CHAT, body | ENDLESS).getresponse()
+    response = web.begin(proxy.port, CHAT, body | ENDLESS | fields).getresponse()
     text = ""
     while text.count('"a"') < 5:
         text += response.readline().decode()
@@ -128,15 +155,16 @@ def test_a_reply_leaves_a_machine_that_has_gone_silent(lab):
     assert rest()["reply"][1] == "a" * 1500 and proxy.metric("resumed_replies_total", outcome="ok") == 1
 
 
-@pytest.mark.parametrize("has_front", [False, True])
-def test_a_drain_past_its_time_moves_the_reply(lab, has_front):
-    pair = Pair(lab, has_front=has_front, timeouts={"drain": "100ms"})
-    rest = long_reply(pair.proxy, 4000)
+@pytest.mark.parametrize("fields", [{}, {"grammar": 'root ::= "a"+'}])
+def test_a_drain_past_its_time_moves_a_reply_that_is_sure_to_go_on(lab, fields):
+    pair = Pair(lab, timeouts={"drain": "100ms"})
+    rest = long_reply(pair.proxy, 4000, **fields)
     busy = next(worker for worker in pair.proxy.admin("/api/workers").json()["workers"] if worker["requests"])
     pair.proxy.admin(f"/api/workers/{busy['name']}/drain", {})
     heard = rest()
     assert heard["reply"][1] == "a" * 4000 and heard["usage"][1] == 4000
-    assert pair.proxy.metric("resumed_replies_total", outcome="ok") == 1 and not pair.proxy.metric("worker_errors_total")
+    assert pair.proxy.metric("resumed_replies_total", outcome="ok") == (not fields)
+    assert not pair.proxy.metric("worker_errors_total")
 
 
 def test_a_host_that_is_stopped_past_its_time_leaves_its_reply_to_another(lab):

@@ -16,7 +16,7 @@ constexpr std::array<std::string_view, 3> output_limits{"max_tokens", "max_compl
 constexpr auto fields_that_start_over = std::to_array<std::string_view>(
     {"grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar",
      "regex", "ebnf", "echo", "prompt_logprobs", "return_token_ids", "return_prompt_token_ids", "return_prompt_text",
-     "truncate_prompt_tokens", "continue_final_message"});
+     "return_input_ids_in_sglext", "return_output_ids_in_sglext", "truncate_prompt_tokens", "continue_final_message"});
 
 Error differs(const std::string& how) { return {502, "worker_bad_reply", "the resumed reply " + how}; }
 

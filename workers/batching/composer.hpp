@@ -2,7 +2,6 @@
 
 #include "workers/batching/engine.hpp"
 #include "workers/splice_guard.hpp"
-#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers::batching {
 
@@ -16,8 +15,7 @@ struct Composed final : Composition {
   std::size_t kept = 0;  // how many those are
   Splice splice;
   // If they end in the start of a reply.
-  Resumption resumption;
-  std::string begun_message;  // which has that start, if the engine needs it
+  std::string begun_message;     // which has that start, if the engine needs it
   bool replaces_prompt = false;  // the engine would make other ids of the messages
 };
 

@@ -24,13 +24,13 @@ class Link {
   explicit Link(const Executor& executor) : stream(Socket(executor)), deadline_(executor, [this] { ring(); }) {}
 
   // Closes it when the time has passed, or when a poll, four times a second, finds that `outages` has changed.
-  void limit(Clock::duration time, const Outages* outages = nullptr) {
+  // The polls begin after `grace`.
+  void limit(Clock::duration time, const Outages* outages = nullptr, Clock::duration grace = {}) {
+    const Clock::duration first = outages == nullptr ? time : std::min(time, std::max(grace, outage_poll));
     outages_ = outages;
-    if (outages != nullptr) {
-      outages_before_ = *outages;
-      left_ = time - std::min(time, outage_poll);
-    }
-    deadline_.set(outages == nullptr ? time : std::min(time, outage_poll));
+    if (outages != nullptr) outages_before_ = *outages;
+    left_ = time - first;
+    deadline_.set(first);
   }
 
   void rest(Clock::duration time) {
@@ -205,7 +205,8 @@ class WorkerCall::State {
 
   Task<> read(std::string& out) {
     const std::size_t before = out.size();
-    if (output_seen) link_->limit(limits_.gap, output_ends_on_outage ? limits_.outages : nullptr);
+    if (output_seen)
+      link_->limit(limits_.gap, outage_pause ? limits_.outages : nullptr, outage_pause.value_or(config::Duration()));
     while (parse(out), out.size() == before && !done()) {
       const ErrorCode error = co_await receive();
       if (error && (error != asio::error::eof || !parser->close())) throw failure();
@@ -222,7 +223,7 @@ class WorkerCall::State {
 
   std::unique_ptr<Parser> parser;
   bool output_seen = false;
-  bool output_ends_on_outage = false;
+  std::optional<config::Duration> outage_pause;
 
  private:
   bool take_idle() {
@@ -310,9 +311,9 @@ Task<> WorkerCall::send(std::string_view method, std::string_view path, const Fi
 const Head& WorkerCall::head() const { return state_->parser->head; }
 Task<> WorkerCall::read(std::string& out) { return state_->read(out); }
 bool WorkerCall::done() const { return state_->done(); }
-void WorkerCall::output_seen(bool ends_on_outage) {
+void WorkerCall::output_seen(std::optional<config::Duration> pause) {
   state_->output_seen = true;
-  state_->output_ends_on_outage = ends_on_outage;
+  state_->outage_pause = pause;
 }
 void WorkerCall::cancel() { state_->cancel(); }
 

@@ -42,9 +42,9 @@ class WorkerCall {
   Task<> read(std::string& out);
   [[nodiscard]] bool done() const;
 
-  // Until this is called, all waiting counts against the time allowed for the first token. With
-  // `ends_on_outage`, a change of `outages` in a pause of the output still ends the call.
-  void output_seen(bool ends_on_outage = false);
+  // Until this is called, all waiting counts against the time allowed for the first token. With a
+  // `pause`, a change of `outages` still ends the call, once the output has paused for that long.
+  void output_seen(std::optional<config::Duration> pause = {});
   // Makes the pending operation, or the next, throw.
   void cancel();
 

@@ -2,7 +2,6 @@
 
 #include "workers/llama/renderer.hpp"
 #include "workers/splice_guard.hpp"
-#include "transcript/stream/resumed_reply.hpp"
 
 namespace warmline::workers::llama {
 
@@ -17,7 +16,6 @@ struct Composed final : Composition {
   std::size_t block_end = 0;
   std::string messages;  // to send in place of the history, if it is not empty
   std::optional<Splice> splice;
-  Resumption resumption;
   bool lacks_room = false;              // it has hidden text, and leaves too little room for a reply
   std::optional<std::size_t> too_long;  // about its number of tokens, if no worker takes so many. It then has none
 
