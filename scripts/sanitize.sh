@@ -27,6 +27,8 @@ for kind in "${kinds[@]}"; do
   end_to_end+=('tests/e2e/test_snapshots.py::test_concurrent_equals_solo[hybrid-True]')
   end_to_end+=(tests/e2e/test_snapshots.py::test_a_stream_is_kept_alive_while_its_snapshot_is_restored)
   end_to_end+=(tests/e2e/test_chunks.py::test_a_snapshot_is_read_while_its_turn_waits_in_the_queue)
+  end_to_end+=(tests/e2e/test_remote.py::test_a_conversation_that_comes_back_moves_only_its_new_chunks_either_way)
+  end_to_end+=('tests/e2e/test_remote.py::test_a_tier_that_fails_costs_only_the_cache_and_catches_up[hang]')
   units=(base_test workers_test proxy_test)
   if [[ $kind == address ]]; then
     end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)

@@ -53,9 +53,10 @@ class S3(Service):
 
     def start(self):
         assert WEED.exists(), "SeaweedFS is missing: run scripts/install-tools.sh"
-        self.spawn([WEED, "server", *self.flags], {"HOME": str(self.data)})
+        self.spawn([WEED, "server", *self.flags], {"HOME": str(self.data), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"})
         self.wait_for(lambda: self.curl("cache", "-X", "PUT").returncode == 0, "a bucket")
-        self.wait_for(lambda: self.curl("cache/ready", "-T", self.data / "users.json").returncode == 0, "a volume")
+        for _ in range(2):  # it takes one write, and then holds the next until it has run for about 13 s
+            self.wait_for(lambda: self.curl("cache/ready", "-T", self.certificate).returncode == 0, "a volume")
         return self
 
     def kill(self):

@@ -1,21 +1,18 @@
 """Three hosts in network namespaces of their own, behind one front. scripts/test-handover.sh runs it.
 
-Usage: scripts/test-handover.sh [rolling | faults | speed | upgrade]...
+Usage: scripts/test-handover.sh [rolling | faults | speed | upgrade | lost | remote_speed]...
 """
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
 import signal
-import socket
 import statistics
 import subprocess
 import sys
 import threading
 import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -23,93 +20,13 @@ from tests.bench.scratch import scratch_lab, spread
 from tests.bench.swap import opening
 from tests.helpers import cli, web
 from tests.helpers.agent import FRAMING, Agent, is_same_state
-from tests.helpers.cluster import HOST_KEY, start_fronts
-from tests.helpers.edge import CHAT, tenant
-from tests.helpers.lab import CACHE, ENGINE, WARMLINE, Service
-from tests.helpers.launching import EXACT, checked_turn, is_warm, launched, launching
+from tests.helpers.cluster import HOST_KEY
+from tests.helpers.edge import CHAT
+from tests.helpers.lab import CACHE
+from tests.helpers.launching import checked_turn, is_warm, launched, launching
 from tests.models import real
-
-LINK = "1gbit"
-NUMBERS = itertools.count(2)
-
-
-def ip(*words, tool="ip"):
-    subprocess.run([tool, *map(str, words)], check=True)
-
-
-class Host(Service):
-    """A warmline and its engine, with their own address and folder."""
-
-    def __init__(self, lab, model, slots=2):
-        number = next(NUMBERS)
-        self.name, self.address = f"host{number}", f"10.9.0.{number}"
-        super().__init__(lab.folder, self.name)
-        self.url, self.inside = f"http://{self.address}:8080", ["ip", "netns", "exec", self.name]
-        self.disk, self.engine = lab.folder / self.name, lab.adopt(Service(lab.folder, f"{self.name}-engine"))
-        (self.disk / "kv").mkdir(parents=True)
-        ip("netns", "add", self.name)
-        ip("link", "add", "name", self.name, "type", "veth", "peer", "name", "uplink", "netns", self.name)
-        ip("link", "set", self.name, "master", "fabric", "up")
-        for step in (f"addr add {self.address}/24 dev uplink", "link set uplink up", "link set lo up"):
-            ip("-n", self.name, *step.split())
-        self.shape(f"rate {LINK} burst 1mb")
-        self.flags = ["-m", model, "--host", "0.0.0.0", "--port", 8001, "-np", slots, "-c", 8192 * slots, *EXACT]
-        self.flags += [
-            "--no-kv-unified",
-            "--cache-ram",
-            0,
-            "--metrics",
-            "--offline",
-            "--slot-save-path",
-            self.disk / "kv",
-        ]
-        config = {"listen": "0.0.0.0:8080", "data_dir": ".", "threads": 1, "tenants": [tenant("front", front=True)]}
-        config["models"] = [{"name": "m", "workers": ["127.0.0.1:8001"]}]
-        (self.disk / "config.yaml").write_text(json.dumps(config))
-        lab.adopt(self).start()
-
-    def get(self, port, path):
-        with (
-            contextlib.suppress(OSError),
-            urllib.request.urlopen(f"http://{self.address}:{port}{path}", timeout=5) as r,
-        ):
-            return r.read().decode()
-        return ""
-
-    def start(self):
-        self.engine.kill()
-        self.engine.spawn([*self.inside, ENGINE, *self.flags], {"LLAMA_SERVER_SLOTS_DEBUG": "1"})
-        self.spawn([*self.inside, WARMLINE, "serve", "--config", self.disk / "config.yaml"])
-        self.wait_for(lambda: self.get(8080, "/readyz"), "the host")
-        self.probed = self.counted()
-
-    def counted(self):
-        return int(web.sample(self.get(8001, "/metrics"), "llamacpp:prompt_tokens_total"))
-
-    def prefilled(self):
-        """By its engine's own count, since its probe."""
-        return self.counted() - self.probed
-
-    def shape(self, limits):
-        for side, device in (([], self.name), (["-n", self.name], "uplink")):
-            ip(*side, *f"qdisc replace dev {device} root tbf {limits} latency 50ms".split(), tool="tc")
-
-    def carried(self):
-        """Bytes on its link, either way."""
-        (link,) = json.loads(subprocess.check_output(["ip", "-s", "-j", "link", "show", self.name]))
-        return link["stats64"]["rx"]["bytes"] + link["stats64"]["tx"]["bytes"]
-
-    def link(self, state):
-        ip("link", "set", self.name, state)
-
-
-def front_for(lab, hosts, **config):
-    workers = [{"url": host.url, "engine": "warmline", "api_key": HOST_KEY} for host in hosts]
-    return start_fronts(lab, [], model={"workers": workers}, **config)[0]
-
-
-def await_hosts(front, count):
-    front.wait_for(lambda: front.metric("worker_up") == count, "the hosts")
+from tests.stress.fabric import LINK, Host, await_hosts, front_for, lay_bridge
+from tests.stress.remote import lost, remote_speed
 
 
 def rolling(lab):
@@ -256,11 +173,8 @@ def upgrade(lab):
 
 
 def main():
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "not isolated"
-    ip("-t", "tmpfs", "none", "/run", tool="mount")  # in its own mount namespace, for the names of network namespaces
-    for step in ("link add name fabric type bridge", "addr add 10.9.0.1/24 dev fabric", "link set fabric up"):
-        ip(*step.split())
-    for part in (rolling, faults, speed, upgrade):
+    lay_bridge()
+    for part in (rolling, faults, speed, upgrade, lost, remote_speed):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with scratch_lab() as lab:
                 part(lab)

@@ -9,7 +9,6 @@
 namespace warmline::workers::remote {
 namespace {
 
-constexpr std::size_t ranges_at_once = 16;  // S3 gives each connection only a part of a fast link
 constexpr std::size_t most_listed_kin = 3000;
 // More than a few that open alike are separate conversations, as under a prompt with examples.
 constexpr std::size_t most_kin = 4;
@@ -39,8 +38,7 @@ Tier::Tier(const config::Config& config, std::shared_ptr<Objects> objects, route
       known_(database),
       chunks_(chunks),
       metrics_(metrics),
-      pool_(pool),
-      receiving_(ranges_at_once) {}
+      pool_(pool) {}
 
 // A tier that fails again soon after it was back is left alone for longer each time.
 void Tier::mark_down(std::string_view cause) {

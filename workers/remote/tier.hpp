@@ -75,6 +75,8 @@ class Tier {
   std::size_t purge(const router::Selection& selection, const Cancelled& cancelled);
 
  private:
+  static constexpr std::size_t most_connections = 32;  // of all fetches. S3 gives each only a part of a fast link
+
   using Places = std::vector<std::optional<KnownChunks::Place>>;
 
   // The object under the likeliest of the names, or else under the first that exists.
@@ -113,7 +115,7 @@ class Tier {
   Pool& pool_;
   Semaphore sending_;  // one snapshot at a time, or a system prompt would go once for each that has it
   Semaphore sweeping_;
-  Semaphore receiving_;
+  Semaphore receiving_{most_connections};
   std::atomic<bool> is_up_ = true;
   std::atomic<std::uint64_t> unswept_bytes_ = 0;  // that this host has sent since a sweep
   mutable std::mutex mutex_;

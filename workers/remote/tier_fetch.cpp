@@ -8,14 +8,34 @@ namespace warmline::workers::remote {
 namespace {
 
 constexpr std::uint64_t least_range = 1 * config::mib;
-constexpr std::uint64_t largest_range = 16 * config::mib;
-constexpr std::size_t shares_at_once = 16;
+// Memory that is touched for the first time costs more than decrypting into it. So ranges stay below the size that
+// malloc maps anew each time, and a fetch has many more of them than are under way at once.
+constexpr std::uint64_t largest_range = 6 * config::mib;
+constexpr std::size_t least_ranges = 128;
+constexpr std::uint64_t bytes_for_each_connection = 16 * config::mib;
+constexpr std::size_t least_connections = 4;
+constexpr std::uint64_t largest_transposed_share = 32 * config::mib;
 constexpr double guessed_seconds_per_byte = 1 / 200e6;
 // A smaller and quicker fetch shows the time of a request, and not the speed of the link.
 constexpr std::uint64_t least_timed_bytes = 8 * config::mib;
 constexpr Seconds least_timed{1};
 // A tier that was too slow is not fetched from, so only a new try can show that this has passed.
 constexpr Seconds life_of_bad_speed = std::chrono::minutes(30);
+
+struct Division {
+  std::uint64_t share_bytes = 0;  // that are fetched and written together
+  std::size_t at_once = 0;
+};
+
+// A transposed cache has thousands of columns, and each takes a system call in every share. So it gets few and large
+// ones.
+Division divide(const Layout& layout, std::uint64_t bytes, std::size_t most_at_once) {
+  if (std::ranges::any_of(layout.tables, is_transposed))
+    return {std::clamp(bytes / (4 * least_connections), least_range, largest_transposed_share),
+            std::clamp<std::size_t>(bytes / (4 * largest_transposed_share), least_connections, most_at_once / 2)};
+  return {std::clamp(bytes / least_ranges, least_range, largest_range),
+          std::clamp<std::size_t>(bytes / bytes_for_each_connection, least_connections, most_at_once)};
+}
 
 }  // namespace
 
@@ -50,7 +70,7 @@ void Tier::fetch_share(const Entry& entry, const Manifest& manifest, const std::
     const Key pack = entry.summary.packs[spot.pack].pack.id;
     if (rest.empty()) {
       Range range{spot.offset};
-      for (std::size_t i = block; i < blocks.size(); ++i) {
+      for (std::size_t i = block; i < blocks.size() && range.size < largest_range; ++i) {
         if (!share[i]) continue;
         if (entry.spots[i].pack != spot.pack || entry.spots[i].offset != range.offset + range.size) break;
         range.size += blocks[i].bytes + Sealer::overhead;
@@ -75,12 +95,11 @@ void Tier::fetch(const Entry& entry, const ChunkStore::Listed& snapshot, const D
   const Manifest& manifest = snapshot.manifest;
   if (entry.spots.size() != manifest.chunks.size()) delete_damaged(entry.name, cancelled);
   std::vector<bool> wanted = not_in_store(snapshot);
-  const std::uint64_t share_bytes =
-      std::clamp(bytes_of(manifest.layout, wanted) / (2 * shares_at_once), least_range, largest_range);
-  std::vector<std::vector<bool>> shares = shares_of(manifest.layout, wanted, share_bytes);
+  const Division division = divide(manifest.layout, bytes_of(manifest.layout, wanted), most_connections);
+  std::vector<std::vector<bool>> shares = shares_of(manifest.layout, wanted, division.share_bytes);
   const std::size_t remote_shares = shares.size();
   wanted.flip();
-  std::ranges::move(shares_of(manifest.layout, wanted, largest_range), std::back_inserter(shares));
+  std::ranges::move(shares_of(manifest.layout, wanted, largest_transposed_share), std::back_inserter(shares));
 
   const Stopwatch watch;
   std::atomic<std::uint64_t> fetched = 0;
@@ -90,7 +109,7 @@ void Tier::fetch(const Entry& entry, const ChunkStore::Listed& snapshot, const D
     if (steady_now() - std::exchange(measured_, steady_now()) > life_of_bad_speed) seconds_per_byte_ = router::Ratio();
     seconds_per_byte_.add(watch.seconds(), static_cast<double>(std::max(fetched.load(), least_range)));
   });
-  for_each(shares.size(), shares_at_once, cancelled, [&](std::size_t i, const Cancelled& is_over) {
+  for_each(shares.size(), division.at_once, cancelled, [&](std::size_t i, const Cancelled& is_over) {
     const Semaphore::Pass pass = receiving_.enter(is_over);
     if (!pass || is_over()) throw Failure(Failure::Kind::cancelled, "it was called off");
     if (i < remote_shares) {

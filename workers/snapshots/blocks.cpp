@@ -29,8 +29,7 @@ std::vector<Stripe> stripes_of(const Layout& layout, const std::vector<bool>& wa
   std::vector<Stripe> stripes;
   std::size_t block = 0;
   for (const Table& table : layout.tables) {
-    const bool is_transposed = std::ranges::any_of(table.columns, [](const Column& c) { return c.count > 1; });
-    const std::uint64_t limit = is_transposed ? transposed_stripe_bytes : stripe_bytes;
+    const std::uint64_t limit = is_transposed(table) ? transposed_stripe_bytes : stripe_bytes;
     Stripe next{&table, table.cells(), table.cell_bytes()};
     bool is_open = false;
     for (std::size_t i = 0; i < table.blocks.size(); next.first_cell += table.blocks[i++], ++block) {
@@ -81,6 +80,10 @@ void for_each_block(const Stripe& stripe, std::span<char> buffer, const auto& vi
 }
 
 }  // namespace
+
+bool is_transposed(const Table& table) {
+  return std::ranges::any_of(table.columns, [](const Column& column) { return column.count > 1; });
+}
 
 void read_at(const Descriptor& file, std::uint64_t offset, std::span<char> bytes) {
   require_whole(::pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)), bytes.size());

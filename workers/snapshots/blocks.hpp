@@ -8,6 +8,9 @@
 
 namespace warmline::workers {
 
+// Its columns are many and narrow, so moving a few of its blocks takes as many system calls as moving many.
+[[nodiscard]] bool is_transposed(const Table& table);
+
 // All of these block, and throw std::runtime_error. None maps the file, since a failing disk would then raise SIGBUS.
 void read_at(const Descriptor& file, std::uint64_t offset, std::span<char> bytes);
 void write_at(const Descriptor& file, std::uint64_t offset, std::string_view bytes);
