@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proxy/request/media_links.hpp"
+#include "proxy/request/offloaded.hpp"
 #include "proxy/turn/reporting.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
@@ -234,6 +235,10 @@ Task<> Turn::plan(const Try& how, workers::Submission& submission) {
     co_await waiting_.offload(job);
   }
   if (is_describable(model(), conversation)) co_await intake_.describe(submission);
+  if (const std::shared_ptr<const workers::Engine> home = engine_to_locate(model(), submission)) {
+    const auto job = [&] { home->locate(submission, waiting_.cancelled()); };
+    co_await waiting_.offload(job);
+  }
   relay_.expect_prompt(submission.route.counted_length());
   if (home_) std::tie(submission.route.home, submission.front_keys) = std::pair(home_->home(), home_->front_keys());
 }
@@ -277,6 +282,7 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   if (how.attempts == 0) report_.overhead_s = watch_.seconds() - report_.queue_s;
   const Stopwatch queued;
   const auto read_ahead = [&] {
+    prefetch_for(model(), submission);
     if (const router::SharedSnapshot likely = model().scheduler->likely_restore(submission.route))
       read_ahead_ = pipeline_.snapshots.read_ahead(*likely);
   };
@@ -305,7 +311,8 @@ Task<> Turn::lease_and_prepare(const Try& how) {
 Channel Turn::channel(const Try& how) {
   const config::Config& config = *pipeline_.settings;
   // A conversation that no engine can prefill ahead cannot be handed over, unless a front asks for it.
-  const bool can_move = model().abilities().preparation >= workers::Preparation::described || report_.is_from_front;
+  const bool can_move = model().abilities().preparation >= workers::Preparation::described ||
+                        report_.is_from_front || prefetches(model());
   return {client_,
           waiting_,
           relay_,

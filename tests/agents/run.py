@@ -100,7 +100,9 @@ def killing(lab, engine):
 def report_kills(agent, proxy, requests):
     turns, calls = [turn for turn in requests if not turn.is_side_request], sum(calls for _, calls in ROUNDS)
     resumed, errors = proxy.metric("resumed_replies_total", outcome="ok"), proxy.metric("errors_total")
-    print(f"  {len(turns)} turns, {resumed:.0f} resumed, {errors:.0f} errors; prefilled: {[t.prefilled for t in turns]}")
+    print(
+        f"  {len(turns)} turns, {resumed:.0f} resumed, {errors:.0f} errors; prefilled: {[t.prefilled for t in turns]}"
+    )
     is_whole = len(turns) == calls + len(ROUNDS) and agent.holds_results(turns[-1].request, calls)
     return [] if is_whole and resumed == sum(map(len, KILLS)) and not errors else ["it noticed a death"]
 

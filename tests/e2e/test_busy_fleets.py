@@ -107,7 +107,10 @@ def test_after_an_upgrade_on_demand_the_conversations_are_prefilled_once_the_mod
 
 def crowded_and_returned(lab, returned_slots, valkey=None):
     crowded, returned = start_host(lab, slots=4), start_host(lab, slots=returned_slots)
-    front, agents = start_fronts(lab, [crowded, returned], 1, valkey)[0], [Agent(f"agent {number}") for number in range(6)]
+    front, agents = (
+        start_fronts(lab, [crowded, returned], 1, valkey)[0],
+        [Agent(f"agent {number}") for number in range(6)],
+    )
     cli.tell(front, "workers", "drain", returned.url)
     for agent in agents * 2:
         agent.turn(through(front, [crowded]))

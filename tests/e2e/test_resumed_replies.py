@@ -10,7 +10,7 @@ import pytest
 from tests.helpers import web
 from tests.helpers.agent import FRAMING, Agent, assemble, is_same_state
 from tests.helpers.cluster import name_of, start_fronts, through
-from tests.helpers.fuse import CHAT, MESSAGES, RESPONSES, as_heard, request_for
+from tests.helpers.fuse import CHAT, MESSAGES, RESPONSES, as_heard, busy_worker, long_reply, read_until, request_for
 from tests.helpers.launching import engines_of, launched, launching
 from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import StandIn, chunk
@@ -20,7 +20,6 @@ from tests.stress.resume import Pair
 
 IN_REASONING, END_OF_REASONING, IN_TEXT = 5, len(THOUGHTS), len(THOUGHTS) + 5
 IN_CALL = len(THOUGHTS) + len(WORDS) + 1
-ENDLESS = {"ignore_eos": True, "logit_bias": {"97": 100}}
 
 
 @pytest.mark.parametrize(("path", "has_front"), [(CHAT, False), (MESSAGES, True), (RESPONSES, False)])
@@ -120,21 +119,9 @@ def test_a_reply_waits_with_keep_alives_for_its_only_engine_to_restart(lab):
     whole = pair.hear(CHAT, "whole")
     pair.fuse.light(IN_TEXT)
     response = web.begin(pair.proxy.port, CHAT, request_for(CHAT, Agent("broken").body())).getresponse()
-    text = ""
-    while not (pair.fuse.killed and not pair.engines[0].alive and text.endswith(": keep-alive\n")):
-        text += response.readline().decode()
+    text = read_until(response, lambda text: pair.fuse.killed_at and text.endswith(": keep-alive\n"))
     pair.engines[0].start()
     assert as_heard(CHAT, web.Answer(200, response.headers, text + response.read().decode())) == whole
-
-
-def long_reply(proxy, tokens, **fields):
-    """A stream that has begun."""
-    body = Agent("long", tools=()).body(stream=True, max_tokens=tokens, stream_options={"include_usage": True})
-    response = web.begin(proxy.port, CHAT, body | ENDLESS | fields).getresponse()
-    text = ""
-    while text.count('"a"') < 5:
-        text += response.readline().decode()
-    return lambda: as_heard(CHAT, web.Answer(200, response.headers, text + response.read().decode()))
 
 
 def test_a_reply_goes_on_at_the_launched_engine_once_that_is_back(lab):
@@ -150,8 +137,8 @@ def test_a_reply_goes_on_at_the_launched_engine_once_that_is_back(lab):
 def test_a_reply_leaves_a_machine_that_has_gone_silent(lab):
     proxy = lab.fleet(engines=2, timeouts={"health_interval": "100ms", "health_check": "500ms"})
     rest = long_reply(proxy, 1500)
-    busy = next(worker for worker in proxy.admin("/api/workers").json()["workers"] if worker["requests"])
-    next(engine for engine in proxy.engines if name_of(engine) == busy["name"]).process.send_signal(signal.SIGSTOP)
+    busy = busy_worker(proxy)
+    next(engine for engine in proxy.engines if name_of(engine) == busy).process.send_signal(signal.SIGSTOP)
     assert rest()["reply"][1] == "a" * 1500 and proxy.metric("resumed_replies_total", outcome="ok") == 1
 
 
@@ -159,8 +146,7 @@ def test_a_reply_leaves_a_machine_that_has_gone_silent(lab):
 def test_a_drain_past_its_time_moves_a_reply_that_is_sure_to_go_on(lab, fields):
     pair = Pair(lab, timeouts={"drain": "100ms"})
     rest = long_reply(pair.proxy, 4000, **fields)
-    busy = next(worker for worker in pair.proxy.admin("/api/workers").json()["workers"] if worker["requests"])
-    pair.proxy.admin(f"/api/workers/{busy['name']}/drain", {})
+    pair.proxy.admin(f"/api/workers/{busy_worker(pair.proxy)}/drain", {})
     heard = rest()
     assert heard["reply"][1] == "a" * 4000 and heard["usage"][1] == 4000
     assert pair.proxy.metric("resumed_replies_total", outcome="ok") == (not fields)

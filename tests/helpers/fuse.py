@@ -4,7 +4,7 @@ import json
 import time
 
 from tests.helpers import web
-from tests.helpers.agent import assemble
+from tests.helpers.agent import Agent, assemble
 from tests.helpers.stand_in import StandIn
 from tests.helpers.tap import Pages
 
@@ -80,7 +80,9 @@ def as_heard(path, answer):
         message, usage = assemble(events), events[-1]["usage"]
         calls = [call["function"] for call in message.get("tool_calls", ())]
         ends = [choice["finish_reason"] for event in events for choice in event["choices"] if choice["finish_reason"]]
-        ids = [part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if part.get("id")]
+        ids = [
+            part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if part.get("id")
+        ]
         return {
             "reply": (message["reasoning_content"], message["content"], calls, ends),
             "ids": (len({event["id"] for event in events}), len(ids)),
@@ -97,6 +99,27 @@ def as_heard(path, answer):
     usage = events[-1]["response"]["usage"] if path == RESPONSES else events[-2]["usage"]
     prompt = usage["input_tokens"] + usage.get("cache_read_input_tokens", 0)
     return {"reply": (outline, texts), "usage": (prompt, usage["output_tokens"])}
+
+
+def read_until(response, is_enough):
+    text = ""
+    while not is_enough(text):
+        line = response.readline().decode()
+        assert line, f"the stream ended early: {text}"
+        text += line
+    return text
+
+
+def long_reply(proxy, tokens, **fields):
+    """Begins a reply of so many times "a". Returns a function that hears it to its end."""
+    body = Agent("long", tools=()).body(stream=True, max_tokens=tokens, stream_options={"include_usage": True})
+    response = web.begin(proxy.port, CHAT, body | {"logit_bias": {"97": 100}} | fields).getresponse()
+    text = read_until(response, lambda text: text.count('"a"') >= 5)
+    return lambda: as_heard(CHAT, web.Answer(200, response.headers, text + response.read().decode()))
+
+
+def busy_worker(proxy):
+    return next(worker["name"] for worker in proxy.admin("/api/workers").json()["workers"] if worker["requests"])
 
 
 def calls_in(choice):
