@@ -141,11 +141,15 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   json::Object out;
   // The remote tier goes first, or a fetch could bring something back.
   std::optional<std::string> left_remote;
-  try {
-    if (remote != nullptr) out.number("remote_conversations", remote->tier.purge(selection, stopping));
-  } catch (const std::runtime_error& error) {
-    left_remote = error.what();
-  }
+  std::size_t remote_conversations = 0;
+  const auto purge_remote = [&] {
+    try {
+      if (remote != nullptr && !left_remote) remote_conversations += remote->tier.purge(selection, stopping);
+    } catch (const std::runtime_error& error) {
+      left_remote = error.what();
+    }
+  };
+  purge_remote();
   // Then the slots, or idle work would save them again.
   SlotPurge slots(selection);
   slots.run(fleet, pool);
@@ -157,6 +161,11 @@ std::string CacheRoutes::purge(const Selection& selection) const {
   }
   out.number("views", views.purge(selection));
   out.number("records", index.purge(selection, stopping) + responses.purge(selection));
+  if (remote != nullptr) {  // a turn that has ended meanwhile may have been sent
+    stop_moves(selection);
+    purge_remote();
+    out.number("remote_conversations", remote_conversations);
+  }
   if (cluster.responses)
     out.number("shared_responses", purge_shared_responses(*cluster.responses, selection, config.index.ttl, stopping));
   forget_texts();

@@ -22,6 +22,12 @@ Offered best_snapshot(const router::Catalog& catalog, const Model& model, const 
   return best;
 }
 
+bool holds_only_own_text(TokenSpan snapshot, TokenSpan next_prompt, std::size_t frontier_size) {
+  constexpr std::size_t turn_end = 4;  // tokens
+  return snapshot.size() <= common_prefix(snapshot, next_prompt) + turn_end ||
+         (snapshot.size() <= frontier_size + turn_end && frontier_size <= snapshot.size() + turn_end);
+}
+
 workers::ChunkStore::SharedListed attach(const Offered& offered, workers::SnapshotManager& snapshots,
                                          ConversationCopy& copy) {
   const router::SharedSnapshot& found = offered.snapshot;

@@ -27,4 +27,8 @@ struct Adopted {
 
 [[nodiscard]] Adopted adopt(const ConversationCopy& copy, const Model& model, const Hasher& hasher);
 
+// Whether a snapshot has no text but a conversation's own: it begins that one's next prompt, or is as long as its
+// frontier. The best snapshot for a new conversation may be that of another, which only opens alike.
+[[nodiscard]] bool holds_only_own_text(TokenSpan snapshot, TokenSpan next_prompt, std::size_t frontier_size);
+
 }  // namespace warmline::proxy

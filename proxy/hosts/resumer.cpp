@@ -64,7 +64,7 @@ bool Resumer::lacks_state(const Model& model, const workers::Submission& submiss
   const router::RouteRequest& route = submission.route;
   const std::optional<router::History>& history = submission.conversation->history;
   if (!history || !route.prompt.tokens || !uses_remote_tier(model)) return false;
-  if (on_its_way(model, route)) return true;
+  if (history->last_generated() && on_its_way(model, route)) return true;
   if (has_looked || !tier_.is_up() || history->departure() || history->held_tokens() < parts_.config.min_tokens)
     return false;
   const std::size_t held = model.scheduler->held_tokens(route);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
+#include <utility>
 
 #include "base/scope_exit.hpp"
 #include "router/queue/deferral.hpp"
@@ -14,6 +16,7 @@ namespace {
 using workers::remote::Tier;
 
 constexpr std::size_t uploads_at_once = 4;
+constexpr std::size_t snapshots_at_once = 2;  // they take long, and must leave room for the text of the others
 // Between a conversation's uploads that bring no snapshot. Each costs a few requests, and its whole text.
 constexpr Seconds longest_transcript_interval{10};
 constexpr Seconds retry_interval{1};
@@ -96,6 +99,7 @@ void Uploader::step() {
 void Uploader::flush(const Cancelled& is_late) {
   follow_turns();
   look_for_snapshots();
+  if (!tier_.is_up()) tier_.look(is_late);
   run_together(parts_.pool, uploads_at_once, [&] { upload_while_due(true, is_late); });
   Seconds sent_until = unix_now();
   std::size_t left = 0;
@@ -120,9 +124,18 @@ std::size_t Uploader::backlog() const {
 Uploader::SharedProgress Uploader::take_next(bool is_last_call) {
   const Seconds now = steady_now();
   const auto rank = [&](const Progress& each) { return is_last_call ? -each.turn->used : each.next_transcript; };
+  std::set<std::string> without_engine;
+  for (const SharedModel& model : parts_.fleet.all_models()) {
+    if (std::ranges::none_of(*model->workers(), &Worker::is_up) || is_hashing_weights(*model))
+      without_engine.insert(model->name());
+  }
+  const auto sends_snapshot = [](const SharedProgress& each) { return each->is_under_way && each->has_new_snapshot; };
   const std::scoped_lock lock(mutex_);
+  const bool takes_snapshot =
+      std::cmp_less(std::ranges::count_if(conversations_ | std::views::values, sends_snapshot), snapshots_at_once);
   SharedProgress next;
   for (const auto& [tail, progress] : conversations_) {
+    if ((progress->has_new_snapshot && !takes_snapshot) || without_engine.contains(progress->turn->model)) continue;
     const Seconds due = std::max(
         {paused_until_, progress->next_try, progress->has_new_snapshot ? Seconds() : progress->next_transcript});
     const bool may_go = is_last_call ? progress->next_try != Seconds::max() : now >= due;
@@ -181,10 +194,9 @@ bool Uploader::has_better(Tier::Upload& upload, const ConversationCopy& copy, co
 }
 
 std::optional<Uploader::Sent> Uploader::upload(const RecentConversation& turn, Sent sent, const Cancelled& cancelled) {
-  sent = {turn.tail(), std::move(sent.filed)};
+  sent = {turn.tail(), std::move(sent.filed), sent.snapshot};
   const SharedModel model = parts_.fleet.find_model(turn.model);
   if (!model) return sent;
-  if (std::ranges::none_of(*model->workers(), &Worker::is_up) || is_hashing_weights(*model)) return std::nullopt;
   parts_.texts.wait_for(turn.reply);
   std::optional<ConversationCopy> copy =
       uses_remote_tier(*model) ? parts_.copier.copy(turn, *model, false) : std::nullopt;
@@ -204,8 +216,12 @@ std::optional<Uploader::Sent> Uploader::upload(const RecentConversation& turn, S
   const Key key = offered.snapshot ? offered.snapshot->key : Key{};
   parts_.catalog.pin(key);
   const ScopeExit unpin([&] { parts_.catalog.unpin(key); });
-  if (key && offered.snapshot->bytes <= tier_.largest_snapshot() && offered.engine->portable_identity() != "")
+  // Another's text would outlive that one's purge.
+  const bool is_own = key && (key == sent.snapshot ||
+                              holds_only_own_text(*offered.snapshot->tokens, *route.prompt.tokens, copy->token_count));
+  if (is_own && offered.snapshot->bytes <= tier_.largest_snapshot() && offered.engine->portable_identity() != "")
     upload.snapshot = attach(offered, parts_.snapshots, *copy);
+  sent.snapshot = upload.snapshot ? key : Key{};
   if (turn.front.owner) upload.alias = {turn.model, turn.front.owner, turn.front.opening, turn.front.request};
   sent.saved = shared_with(offered, route);
   if (unsaved_tokens(*model, route, sent.saved) > 0) sent.unsaved = std::make_shared<const router::RouteRequest>(route);

@@ -22,6 +22,7 @@ class Uploader {
   struct Sent {
     Key tail;
     std::optional<workers::remote::Tier::Filed> filed;  // nothing: the tier has not been asked yet
+    Key snapshot;
     // While a slot has more of it than a snapshot does: its next prompt, and how much of that the snapshot has.
     std::shared_ptr<const router::RouteRequest> unsaved;
     std::size_t saved = 0;

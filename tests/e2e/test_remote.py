@@ -11,7 +11,7 @@ import pytest
 from tests.helpers import cli, web
 from tests.helpers.agent import Agent, filler, is_same_state, signature
 from tests.helpers.cluster import start_fronts, start_host, through
-from tests.helpers.edge import key, tenant
+from tests.helpers.edge import ask, key, tenant
 from tests.helpers.lab import WARMLINE
 from tests.helpers.launching import engines_of, launched, launching
 from tests.helpers.remote import KEYS, S3, SECRET, Relay
@@ -40,13 +40,13 @@ def folder(lab):
     return lab.folder / "remote"
 
 
-def machine(lab, remote, kind="hybrid", snapshots=None, **config):
+def machine(lab, remote, kind="hybrid", snapshots=None, slots=1, **config):
     """A host with an empty disk, that clients can talk to."""
     disk = lab.folder / f"disk-{len(lab.services)}"
     disk.mkdir()
     remote = f"file://{remote}" if isinstance(remote, Path) else remote
     snapshots = {"dir": disk, "remote": remote, "save_idle": "100ms"} | (snapshots or {})
-    engine = lab.engine(kind, context=8192, snapshots=disk)
+    engine = lab.engine(kind, context=8192, snapshots=disk, slots=slots)
     return start_host(lab, engine, **{"tenants": [], "cluster": SECRET, "snapshots": snapshots} | config)
 
 
@@ -227,6 +227,29 @@ def test_a_purge_reaches_every_page_of_s3_and_spares_other_tenants(lab, referenc
     new = machine(lab, bucket, tenants=host.config["tenants"])
     go_on_cold(new, agents["alice"], reference("hybrid"), has_text=False, headers=key("alice"))
     resume(new, agents["bob"], reference("hybrid"), headers=key("bob"))
+
+
+def test_a_turn_that_ends_during_a_purge_does_not_stay_in_the_tier(lab, folder):
+    host = machine(lab, folder, slots=2)
+    talk(host, Agent("before", 2000))
+    busy = web.begin(host.port, "/v1/chat/completions", ask("Count", max_tokens=7000, ignore_eos=True, stream=True))
+    busy.getresponse().readline()
+    purge = web.begin(host.admin_port, "/api/cache/purge", {"all": True})
+    host.wait_for(lambda: not files(folder, "c"), "the first erasure")
+    talk(host, Agent("meanwhile", 600))
+    busy.close()
+    assert web.finish(purge).ok().json()["remote_conversations"] == 2 and not files(folder, "c")
+
+
+def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, reference, folder):
+    leaving, agent = machine(lab, folder), Agent("late", 2000)
+    talk(leaving, agent)
+    away = folder.rename(lab.folder / "away")
+    agent.turn(leaving)
+    leaving.wait_for(lambda: "out of use" in leaving.log, "a warning")
+    away.rename(folder)
+    leaving.stop()
+    resume(machine(lab, folder), agent, reference("hybrid"))
 
 
 def test_what_has_expired_leaves_s3(lab, s3, bucket):

@@ -45,7 +45,7 @@ class Tier {
   Tier(const config::Config& config, std::shared_ptr<Objects> objects, router::Database& database, ChunkStore& chunks,
        Metrics& metrics, Pool& pool);
 
-  // False from a failure to read it until `tend` has reached it again. No turn should wait for it meanwhile.
+  // False from a failure to read it until `look` has reached it again. No turn should wait for it meanwhile.
   [[nodiscard]] bool is_up() const { return is_up_; }
   void mark_down(std::string_view cause);
   // A purge makes the result say true, and waits until it is destroyed.
@@ -66,10 +66,12 @@ class Tier {
 
   // Sends the chunks that the tier lacks, and then the entry.
   Filed put(Upload upload, const Cancelled& cancelled);
-  [[nodiscard]] std::uint64_t largest_snapshot() const { return config_.remote_max_size / 2; }
+  // A sweep leaves this much room for packs that no entry names yet.
+  [[nodiscard]] std::uint64_t largest_snapshot() const { return config_.remote_max_size / 8; }
 
-  // Looks whether it is back, and sweeps it if no other host has lately. Call it about once a second. It throws
-  // nothing.
+  // Marks it up or down. If it is up, returns the time of the latest sweep. It throws nothing.
+  std::optional<Seconds> look(const Cancelled& cancelled);
+  // Looks when that is due, and sweeps if no other host has lately. Call it about once a second. It throws nothing.
   void tend(const Cancelled& cancelled);
   // Returns how many conversations it deleted.
   std::size_t purge(const router::Selection& selection, const Cancelled& cancelled);
@@ -117,12 +119,13 @@ class Tier {
   Semaphore sweeping_;
   Semaphore receiving_{most_connections};
   std::atomic<bool> is_up_ = true;
+  std::atomic<std::size_t> fetches_ = 0;          // under way
   std::atomic<std::uint64_t> unswept_bytes_ = 0;  // that this host has sent since a sweep
   mutable std::mutex mutex_;
   std::shared_ptr<std::atomic<bool>> is_purging_ = std::make_shared<std::atomic<bool>>(false);
   router::Ratio seconds_per_byte_;
   // These are steady times.
-  Seconds measured_{};
+  Seconds speed_expires_{};
   Seconds rate_free_at_{};
   Seconds next_look_{};
   Seconds next_sweep_{};  // after one has failed

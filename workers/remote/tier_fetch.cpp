@@ -21,6 +21,7 @@ constexpr std::uint64_t least_timed_bytes = 8 * config::mib;
 constexpr Seconds least_timed{1};
 // A tier that was too slow is not fetched from, so only a new try can show that this has passed.
 constexpr Seconds life_of_bad_speed = std::chrono::minutes(30);
+constexpr Seconds life_of_stall = std::chrono::minutes(1);
 
 struct Division {
   std::uint64_t share_bytes = 0;  // that are fetched and written together
@@ -54,7 +55,7 @@ Seconds Tier::time_to_fetch(const ChunkStore::Listed& snapshot) const {
   const auto bytes = static_cast<double>(bytes_of(snapshot.manifest.layout, not_in_store(snapshot)));
   const std::scoped_lock lock(mutex_);
   const double learned = seconds_per_byte_.measured() ? seconds_per_byte_.value() : guessed_seconds_per_byte;
-  const bool is_old = steady_now() - measured_ > life_of_bad_speed;
+  const bool is_old = steady_now() > speed_expires_;
   return Seconds(bytes * (is_old ? std::min(learned, guessed_seconds_per_byte) : learned));
 }
 
@@ -103,11 +104,15 @@ void Tier::fetch(const Entry& entry, const ChunkStore::Listed& snapshot, const D
 
   const Stopwatch watch;
   std::atomic<std::uint64_t> fetched = 0;
+  const std::size_t sharing_at_start = ++fetches_;
   const ScopeExit learn_speed([&] {
-    if (remote_shares == 0 || (fetched < least_timed_bytes && Seconds(watch.seconds()) < least_timed)) return;
+    const auto sharing = static_cast<double>(std::max(sharing_at_start, fetches_--));  // the link
+    const bool has_stalled = fetched < least_timed_bytes;
+    if (remote_shares == 0 || (has_stalled && Seconds(watch.seconds()) < least_timed)) return;
     const std::scoped_lock lock(mutex_);
-    if (steady_now() - std::exchange(measured_, steady_now()) > life_of_bad_speed) seconds_per_byte_ = router::Ratio();
-    seconds_per_byte_.add(watch.seconds(), static_cast<double>(std::max(fetched.load(), least_range)));
+    if (steady_now() > speed_expires_) seconds_per_byte_ = router::Ratio();
+    seconds_per_byte_.add(watch.seconds() / sharing, static_cast<double>(std::max(fetched.load(), least_range)));
+    speed_expires_ = steady_now() + (has_stalled ? life_of_stall : life_of_bad_speed);
   });
   for_each(shares.size(), division.at_once, cancelled, [&](std::size_t i, const Cancelled& is_over) {
     const Semaphore::Pass pass = receiving_.enter(is_over);

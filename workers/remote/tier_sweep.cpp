@@ -76,12 +76,7 @@ void Tier::sweep_if_due(Seconds latest_sweep, const Cancelled& cancelled) {
 }
 
 // Hosts look at random times, so mostly one sweeps and the others see that. Two at once do no harm.
-void Tier::tend(const Cancelled& cancelled) {
-  std::unique_lock lock(mutex_);
-  const bool may_sweep = steady_now() >= next_sweep_;
-  const bool has_sent_much = unswept_bytes_ > config_.remote_max_size / unswept_share;
-  if (steady_now() < next_look_ && !(is_up_ && may_sweep && has_sent_much)) return;
-  lock.unlock();
+std::optional<Seconds> Tier::look(const Cancelled& cancelled) {
   Seconds latest_sweep{};
   try {
     const auto is_late = [&, end = steady_now() + look_patience] { return steady_now() > end || cancelled(); };
@@ -89,15 +84,26 @@ void Tier::tend(const Cancelled& cancelled) {
     router::Decoder(sealer_.open(Names::last_sweep, sealed).value_or(""))(latest_sweep);
   } catch (const Failure& failure) {
     if (!cancelled()) mark_down(failure.kind == Failure::Kind::cancelled ? "it answers too slowly" : failure.what());
-    return;
+    return std::nullopt;
   }
+  const std::scoped_lock lock(mutex_);
   if (!is_up_.exchange(true)) log::info("the remote tier is in use again");
-  lock.lock();
   next_look_ = steady_now() + (std::min(sweep_interval, ttl_ / 4) * (static_cast<double>(random_key().low) * 0x1p-64));
+  return latest_sweep > unix_now() + sweep_interval ? Seconds() : latest_sweep;
+}
+
+void Tier::tend(const Cancelled& cancelled) {
+  std::unique_lock lock(mutex_);
+  const bool may_sweep = steady_now() >= next_sweep_;
+  const bool has_sent_much = unswept_bytes_ > config_.remote_max_size / unswept_share;
+  if (steady_now() < next_look_ && !(is_up_ && may_sweep && has_sent_much)) return;
   lock.unlock();
+  const std::optional<Seconds> latest_sweep = look(cancelled);
+  if (!latest_sweep) return;
   known_.forget_if([&](const std::string&, Seconds used) { return unix_now() - used > ttl_; });
   try {
-    if (may_sweep) sweep_if_due(latest_sweep > unix_now() + sweep_interval ? Seconds() : latest_sweep, cancelled);
+    // A tier that is marked down stays so until the next look, which a long sweep must not put off.
+    if (may_sweep) sweep_if_due(*latest_sweep, [&] { return !is_up_ || cancelled(); });
   } catch (const std::runtime_error& error) {
     if (!cancelled()) log::warn("the remote tier was not swept: {}", error.what());
     lock.lock();
