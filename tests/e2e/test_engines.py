@@ -55,12 +55,19 @@ def test_a_conversation_is_continued_and_its_cached_tokens_are_read(lab, kind):
     assert report["reported_tokens"] > 600 if kind.counts else report.get("reported_tokens") is None
 
 
-@pytest.mark.parametrize("kind", [Vllm, Sglang, Ds4, TensorFold])
+@pytest.mark.parametrize("kind", [Vllm, Sglang, Ds4, Lucebox, TensorFold])
 def test_each_refusal_of_a_long_prompt_reaches_the_client_as_an_overflow(lab, kind):
     proxy = front(lab, lab.adopt(kind()))
     for stream in (False, True):
         answer = proxy.chat(chat("x" * CONTEXT, stream=stream))
         assert (answer.status, answer.json()["error"]["code"]) == (400, "context_length_exceeded")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_limit_that_tensorfold_counts_against_its_context_is_dropped(lab, stream):
+    worker = lab.adopt(TensorFold())
+    answer = front(lab, worker).chat(chat(filler(3000, "limit"), max_tokens=CONTEXT - 100, stream=stream)).ok()
+    assert "Fine." in answer.text and "max_tokens" not in worker.calls[-1].body
 
 
 @pytest.mark.parametrize(
@@ -69,7 +76,7 @@ def test_each_refusal_of_a_long_prompt_reaches_the_client_as_an_overflow(lab, ki
         (Vllm, "/health", 503),
         (Sglang, "/ready", 503),
         (TensorFold, "/health", 503),
-        (Lucebox, "/props", {"daemon": {"alive": False}, "pflash": {}}),
+        (Lucebox, "/health", 503),
         (Ollama, "/api/version", 500),
         (Ds4, "/v1/models", 500),
     ],

@@ -138,10 +138,14 @@ def test_replicas_agree_on_the_weights_by_valkey_or_by_their_declared_name(lab, 
 
 
 @pytest.mark.parametrize(("continuation", "ending"), [("faithful", "tool_calls"), ("live", "length")])
-def test_a_reply_that_is_not_continued_leaves_no_gap_in_the_store_either(lab, lmcache, continuation, ending):
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_reply_that_is_not_continued_leaves_no_gap_in_the_store_either(
+    lab, lmcache, continuation, ending, is_declared
+):
     engine = lab.adopt(VllmWithLmcache(lmcache))
     engine.edit = lambda text: with_longer_reply(text).replace('_reason":"tool_calls"', f'_reason":"{ending}"')
-    proxy = before(lab, (engine, {"cache": {"lmcache": lmcache.url}}), model={"continuation": continuation})
+    keys = {"cache": {"lmcache": lmcache.url}} if is_declared else {}
+    proxy = before(lab, (engine, keys), model={"continuation": continuation})
     answer = step(Agent("gap"), proxy).answer
     prompt, _, completion = counts(answer)
     proxy.wait_for(lambda: len(lmcache.chunks) == (prompt + completion) // CHUNK, "the reply to be stored")
@@ -155,8 +159,29 @@ def test_a_vllm_without_a_connector_is_asked_for_no_logprobs_and_sent_no_salt(la
     assert not any({"echo", "cache_salt"} & set(call.body) for call in engine.chats)
 
 
-def test_ds4_gets_other_prompts_once_its_model_file_has_changed(lab):
-    port, file, disk = web.unused_port(), lab.folder / "ds4flash.gguf", lab.folder / "disk"
+def test_a_connector_that_the_probe_missed_is_found_by_a_later_check(lab, lmcache):
+    engine = lab.adopt(VllmWithLmcache(lmcache))
+    counted = engine.pages["/metrics"]
+    engine.pages["/metrics"] = re.sub(rb"(?m)^vllm:external_prefix_cache_queries_total.*\n", b"", counted)
+    proxy = before(lab, engine, **CONFIG)
+    assert not any("echo" in call.body for call in engine.chats)
+    engine.pages["/metrics"] = counted
+    proxy.wait_for(
+        lambda: proxy.chat(question("Hi.")).status == 200 and "cache_salt" in engine.chats[-1].body, "a salt"
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "renames"),
+    [
+        ("ds4flash.gguf", ["--mtp", "draft.gguf", "--kv-disk-dir", "kv"], True),
+        ("weights.bin", ["--kv-disk-dir", "kv", "--model", "weights.bin"], True),
+        ("ds4flash.gguf", [], False),
+    ],
+)
+def test_ds4_with_a_disk_cache_gets_other_prompts_once_its_model_file_has_changed(lab, name, flags, renames):
+    port, file, disk = web.unused_port(), lab.folder / name, lab.folder / "disk"
+    (lab.folder / "draft.gguf").write_text("draft")
     serve = f"""import json, os, sys; from tests.helpers.engine_stand_ins import Ds4
 engine = Ds4(port={port}); engine.cache = json.load(open("{disk}")); print(flush=True)
 sys.stdin.read(); json.dump(engine.cache, open("{disk}", "w"))"""
@@ -166,7 +191,7 @@ sys.stdin.read(); json.dump(engine.cache, open("{disk}", "w"))"""
     def cached_in_a_new_process():
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(
-            [sys.executable, "-c", serve], cwd=lab.folder, env={"PYTHONPATH": str(ROOT)}, **pipes
+            [sys.executable, "-c", serve, *flags], cwd=lab.folder, env={"PYTHONPATH": str(ROOT)}, **pipes
         ) as run:
             run.stdout.readline()
             proxy.wait_for(lambda: proxy.metric("worker_up"), "the worker")
@@ -177,7 +202,7 @@ sys.stdin.read(); json.dump(engine.cache, open("{disk}", "w"))"""
     file.write_text("old")
     assert [cached_in_a_new_process() > 800 for _ in range(2)] == [False, True]
     file.write_text("newer")
-    assert [cached_in_a_new_process() > 800 for _ in range(2)] == [False, True]
+    assert [cached_in_a_new_process() > 800 for _ in range(2)] == [not renames, True]
 
 
 @contextlib.contextmanager

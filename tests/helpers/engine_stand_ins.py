@@ -56,9 +56,9 @@ class EngineCall(Call):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         if (engine := self.server.worker).closes or engine.closes_streams:
-            if not engine.closes:
-                self.send_header("Connection", "close")
-            self.end_headers()
+            self.send_header("Connection", engine.stream_connection)
+            super().end_headers()
+            self.close_connection = True
             self.wfile.write(f"{engine.keep_alive}{text}".encode())
         else:
             self.send_header("Transfer-Encoding", "chunked")
@@ -73,8 +73,8 @@ class Generic(StandIn):
     engine, owner, served = "openai", "acme", "acme/large"
     context_field = "context_window"
     keyless = ("/health", "/ready")
-    closes = closes_streams = always_sends_usage = takes_any_name = takes_salt = False
-    counts, keep_alive = True, ""
+    closes = closes_streams = always_sends_usage = takes_any_name = takes_salt = counts_limit = False
+    counts, keep_alive, stream_connection = True, "", "close"
 
     def __init__(self, key=None, **options):
         self.key, self.gets, self.cache = key, [], []
@@ -121,7 +121,7 @@ class Generic(StandIn):
             return call.send_json(error(f"no model {body['model']}"), 404)
         if "cache_salt" in body and not self.takes_salt:
             return call.send_json(error("unknown field cache_salt"), 400)
-        if len(prompt) > CONTEXT:
+        if len(prompt) + self.counts_limit * (body.get("max_tokens") or 0) > CONTEXT:
             return self.refuse_length(call)
         cached = held_of(prompt, self.cache)
         self.cache.append(f"{prompt}, {json.dumps(self.message)}")
@@ -169,9 +169,10 @@ class Ds4(Generic):
 
 
 class Lucebox(Generic):
-    engine, owner, served = "lucebox", "dflash", "luce"
+    engine, owner, served = "lucebox", "luce", "luce"
     context_field = "context_length"
     closes = always_sends_usage = takes_any_name = True
+    stream_connection = "keep-alive"  # though it closes it
 
     def routes(self):
         props = {"default_generation_settings": {"n_ctx": CONTEXT}, "server": {"version": "0.0.0+cpp"}}
@@ -185,16 +186,21 @@ class Lucebox(Generic):
 
 class TensorFold(Generic):
     engine, owner, served = "tensorfold", "tensorfold", "Qwen3.8-27B"
-    context_field, closes_streams = "max_model_len", True
+    context_field = "max_model_len"
+    closes_streams = takes_any_name = counts_limit = True
 
     def routes(self):
         return {"/health": {"status": "ok", "version": "1.0.7"}}
+
+    def cached_fields(self, cached, fresh):
+        return super().cached_fields(cached, fresh) | {"completion_tokens_details": {"reasoning_tokens": 0}}
 
     def last_events(self, usage, is_asked):
         return super().last_events(usage, is_asked) if is_asked else [chunk({}, "stop") | {"usage": usage}]
 
     def refuse_length(self, call):
-        refusal = error(f"This server's maximum context length is {CONTEXT} tokens", code="context_length_exceeded")
+        message = f"This server's maximum context length is {CONTEXT} tokens"
+        refusal = error(message, code="context_length_exceeded", param="messages")
         if call.body.get("stream"):
             return call.send_stream([chunk({"role": "assistant"}), refusal])
         return call.send_json(refusal, 400)

@@ -80,7 +80,10 @@ Status BatchingEngine::check() {
   if (found.loads.ranks.empty()) return Status::serving;
   Loads loads;
   try {
-    loads = loads_in(ask_server(http, traits.protocol->load_route), *traits.protocol);
+    const HttpReply page = ask_server(http, traits.protocol->load_route);
+    // An engine whose first step was slow had not asked its connector yet when it was probed.
+    if (!found.offload.shape && shows_connector(traits, page.body)) return Status::outdated;
+    loads = loads_in(page, *traits.protocol);
   } catch (const Error& error) {
     services.metrics.add(metric::cache_failures, {"load"});  // the router goes by its own count
     if (error.fault() == Fault::silent) loads.progress = "silent";

@@ -33,8 +33,8 @@ struct EngineTraits {
   // An engine is detected by the `owned_by` of its models, or else by a value that no other has.
   std::string_view owner;
   Reading mark;
-  Reading health;  // it is down unless the status is 200, or if the value is false
-  Reading pages;   // true if it shortens long prompts by itself
+  std::string_view health;  // a route. It is down unless the status is 200
+  Reading pages;            // true if it shortens long prompts by itself
   Naming naming = Naming::sole;
   OtherNames other_names = OtherNames::served;
   std::string_view default_tag;        // what it appends to a model's name in its list

@@ -142,12 +142,10 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
 
 const EngineKind engine_kind{names, detect, probe};
 
-void require_health(RouteReader& routes, const Reading& health) {
+void require_health(RouteReader& routes, std::string_view route) {
   // An older release may lack the route, and a gateway may hide it.
-  if (health.route.empty() || routes.status(health.route) == 404) return require_models(routes);
-  routes.require(health.route);
-  if (routes.read(health).raw() == "false")
-    throw declined(fmt::format("{} says that {} is false", health.route, health.path));
+  if (route.empty() || routes.status(route) == 404) return require_models(routes);
+  routes.require(route);
 }
 
 Loads loads_in(const HttpReply& reply, const Protocol& protocol) {

@@ -9,7 +9,7 @@ namespace warmline::workers::batching {
 extern const EngineKind engine_kind;
 
 // Throws Error unless the engine says that it is well.
-void require_health(RouteReader& routes, const Reading& health);
+void require_health(RouteReader& routes, std::string_view route);
 
 // Without ranks if the engine tells nothing.
 Loads loads_in(const HttpReply& reply, const Protocol& protocol);

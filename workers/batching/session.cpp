@@ -61,7 +61,10 @@ class BatchingSession final : public Session {
     keeps_answer_ = keeps_reply_whole(asked().body, false);
     keeps_calls_ = keeps_reply_whole(asked().body, true);
     prefiller_ = std::dynamic_pointer_cast<const BatchingEngine>(submission.prefiller);
-    if (prefiller_ && !engine.takes_prefill_of(*prefiller_)) prefiller_.reset();
+    if (prefiller_ && !engine.takes_prefill_of(*prefiller_)) {
+      prefiller_.reset();
+      count_split("failed");
+    }
     if (!prefiller_) lease->prefill.reset();
     foresee_losses();
     salt_ = engine.salt_for(asked());

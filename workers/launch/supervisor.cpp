@@ -90,9 +90,9 @@ void drain(ChildProcess& child, EngineLog& log) {
 
 // llama-server has nothing to write out, and a request may be waiting for its memory. Another engine may save gigabytes
 // of its cache first: TensorFold allows itself 20 s for that, and ds4 and Lucebox set no limit.
-std::chrono::milliseconds stop_grace_of(const LaunchSpec& spec) {
+std::chrono::milliseconds stop_grace_of(const LaunchSpec& spec, bool has_served) {
   if (spec.stop_timeout) return *spec.stop_timeout;
-  if (!spec.command.empty()) return 90s;
+  if (!spec.command.empty()) return has_served ? 90s : 15s;
   return spec.binary.filename() == bundled_engine().filename() ? 0s : 3s;
 }
 
@@ -177,7 +177,7 @@ class Supervisor::Fleet {
       loading = {};
       if (healthy_since && watch_for_hang(replica, child, log))
         return {"stopped answering, and was killed", healthy_since};
-      if (!child.ending()) stop_gently(child, log, stop_grace_of(spec_));
+      if (!child.ending()) stop_gently(child, log, stop_grace_of(spec_, healthy_since.has_value()));
       drain(child, log);
       return {child.ending().value_or("was killed"), healthy_since};
     } catch (const std::exception& error) {

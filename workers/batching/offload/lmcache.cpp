@@ -37,8 +37,11 @@ LmcacheStatus Lmcache::status(const CallOptions& options) const {
 void Lmcache::prefetch(TokenSpan ids, std::string_view salt, const CallOptions& options) const {
   constexpr std::string_view route = "/cache/prefetches";
   constexpr Seconds poll{0.01};
+  // A turn may be waiting, so a server that hangs is given up on long before a slow disk is.
+  const CallOptions brief{std::min<std::chrono::milliseconds>(options.timeout, std::chrono::seconds(1)),
+                          options.cancelled};
   const Stopwatch watch;
-  const LmcacheStatus server = status(options);
+  const LmcacheStatus server = status(brief);
   if (server.model.empty()) throw declined("LMCache does not know the model");
   json::Object body;
   body.text("model_name", server.model).number("world_size", server.world_size).text("cache_salt", salt);
@@ -49,7 +52,7 @@ void Lmcache::prefetch(TokenSpan ids, std::string_view salt, const CallOptions& 
   if (!std::ranges::all_of(job, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; }))
     throw declined("LMCache gave its job a strange name");
   const std::string place = fmt::format("{}/{}", route, job);
-  while (json::Document(body_of(http_.get(place, options), route))["status"].escaped() == "pending") {
+  while (json::Document(body_of(http_.get(place, brief), route))["status"].escaped() == "pending") {
     if (Seconds(watch.seconds()) > options.timeout) throw declined("LMCache is slow to read its disk");
     pause(poll);
   }

@@ -24,18 +24,18 @@ constexpr auto locate_timeout = 500ms;
 constexpr Seconds still_in_memory{30};
 constexpr auto prefetch_timeout = 10s;
 constexpr auto background_timeout = 60s;
-constexpr std::size_t most_background_calls = 16;
 
 Key conversation_key(std::uint64_t conversation) { return {conversation, 1}; }
 
 // vLLM counts what it has asked its connector for, so it shows one only after a first request.
 bool has_connector(const Services& services, const HttpClient& http, const EngineTraits& traits,
                    std::string_view model) {
-  const auto lookups = [&] {
-    return read_counter(http.get(traits.protocol->load_route, services.for_probe()).body, traits.offload.counter);
-  };
-  const std::optional<double> before = traits.offload.counter.empty() ? std::nullopt : lookups();
-  if (before != 0.0) return before.has_value();
+  if (traits.offload.counter.empty()) return false;
+  const auto metrics = [&] { return http.get(traits.protocol->load_route, services.for_probe()).body; };
+  const std::string before = metrics();
+  if (shows_connector(traits, before)) return true;
+  if (!read_counter(before, traits.offload.counter) || read_counter(before, "vllm:generation_tokens_total") > 0.0)
+    return false;
   json::Object body;
   body.text("model", model).text("prompt", "Hello there.").number("max_tokens", 1);
   try {
@@ -43,7 +43,14 @@ bool has_connector(const Services& services, const HttpClient& http, const Engin
   } catch (const Error& error) {
     if (error.fault() != Fault::silent) throw;
   }
-  return lookups() > 0.0;
+  return shows_connector(traits, metrics());
+}
+
+// In such a fleet, a connector is most likely there only to transfer prefills.
+bool has_prefill_workers(const config::Model& model) {
+  const auto prefills = [](const config::Duties& duties) { return duties.role == config::Role::prefill; };
+  return std::ranges::any_of(model.workers, prefills, &config::WorkerConfig::duties) ||
+         std::ranges::any_of(model.discovery, prefills, &config::Discovery::duties);
 }
 
 // Nothing unless the engine has that route. An engine that is too busy to answer has it.
@@ -83,6 +90,10 @@ std::optional<double> read_counter(std::string_view metrics, std::string_view na
   re2::StringPiece rest(metrics);
   for (double value = 0; RE2::FindAndConsume(&rest, sample, &value);) sum = sum.value_or(0) + value;
   return sum;
+}
+
+bool shows_connector(const EngineTraits& traits, std::string_view metrics) {
+  return !traits.offload.counter.empty() && read_counter(metrics, traits.offload.counter) > 0.0;
 }
 
 std::optional<router::Located> read_located(json::Value answer, std::size_t& tokens) {
@@ -160,25 +171,25 @@ void Offloading::locate(std::string_view chat, router::RouteRequest& route, cons
   route.is_counted = true;
 }
 
-void Offloading::in_background(std::string_view step, std::function<void(const HttpClient&)> call) const {
+void Offloading::in_background(Errands& errands, std::function<void(const HttpClient&)> call) const {
   const Services& services = engine_.services;
-  if (++under_way_ > most_background_calls) {
-    --under_way_;
-    return services.metrics.add(metric::cache_failures, {step});
+  if (++errands.under_way > errands.most) {
+    --errands.under_way;
+    return services.metrics.add(metric::cache_failures, {errands.step});
   }
   services.pool.post(
-      [this, &services, step, call = std::move(call), kept_alive = engine_.shared_from_this()]() mutable {
-        const ScopeExit done([this] { --under_way_; });
+      [this, &services, &errands, call = std::move(call), kept_alive = engine_.shared_from_this()]() mutable {
+        const ScopeExit done([&errands] { --errands.under_way; });
         try {
           std::exchange(call, nullptr)(engine_.endpoint->http(services.settings->timeouts));
         } catch (const Error&) {
-          services.metrics.add(metric::cache_failures, {step});
+          services.metrics.add(metric::cache_failures, {errands.step});
         }
       });
 }
 
 void Offloading::load(std::string chat) const {
-  in_background("prefetch", [this, chat = std::move(chat)](const HttpClient& http) {
+  in_background(prefetches_, [this, chat = std::move(chat)](const HttpClient& http) {
     const std::string_view route = traits_.offload.load_route;
     body_of(http.post(route, chat, engine_.services.in_background(background_timeout)), route);
   });
@@ -186,7 +197,7 @@ void Offloading::load(std::string chat) const {
 
 void Offloading::prefetch(std::uint64_t conversation, Tokens ids, std::string salt) const {
   if (is_prefetching(conversation)) return;
-  in_background("prefetch",
+  in_background(prefetches_,
                 [this, ids = std::move(ids), salt = std::move(salt),
                  promise = engine_.services.texts.promise(conversation_key(conversation))](const HttpClient&) {
                   found_.lmcache.value().prefetch(ids, salt, engine_.services.in_background(prefetch_timeout));
@@ -203,9 +214,9 @@ void Offloading::await_prefetch(std::uint64_t conversation) const {
 
 bool Offloading::stores_replies() const {
   if (!found_.shape || !traits_.offload.skips_replies) return false;
-  if (found_.shape->group != 0 || found_.shape->lasts) return found_.shape->group != 0 || *found_.shape->lasts;
-  const router::Offload learned = engine_.endpoint->scheduler->worker(engine_.endpoint->index).offload;
-  return learned.lasts() || learned.group() != 0;
+  // Without its replies, a long conversation could never show that the cache lasts.
+  return found_.shape->group != 0 ||
+         found_.shape->lasts.value_or(!has_prefill_workers(engine_.endpoint->model->config));
 }
 
 // LMCache takes every chunk that the GPU has for stored, and an engine computes at least a prompt's last block. So each
@@ -217,8 +228,8 @@ void Offloading::store_reply(Tokens ids, std::size_t prompt_tokens, std::string 
   if (const std::size_t context = engine_.profile().context; context > 0 && ids.size() >= context)
     ids.resize(context - 1);
   if (first > ids.size()) return;
-  in_background("settle", [this, chunk, first, ids = std::move(ids), salt = std::move(salt),
-                           headers = std::move(headers)](const HttpClient& http) {
+  in_background(stores_, [this, chunk, first, ids = std::move(ids), salt = std::move(salt),
+                          headers = std::move(headers)](const HttpClient& http) {
     CallOptions options = engine_.services.in_background(background_timeout);
     options.headers = headers;
     for (std::size_t end = first; end <= ids.size(); end += chunk) {

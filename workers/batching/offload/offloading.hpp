@@ -26,6 +26,9 @@ OffloadFindings probe_offload(const Services& services, const Endpoint& endpoint
 // The sum of a counter in Prometheus's text, or nothing if it has no such counter.
 std::optional<double> read_counter(std::string_view metrics, std::string_view name);
 
+// Whether the engine's metrics show that it has asked a connector for KV.
+bool shows_connector(const EngineTraits& traits, std::string_view metrics);
+
 // What an answer of the route that locates a conversation says, for a prompt of `tokens`. Nothing if it is no such
 // answer.
 std::optional<router::Located> read_located(json::Value answer, std::size_t& tokens);
@@ -56,14 +59,21 @@ class Offloading {
   void store_reply(Tokens ids, std::size_t prompt_tokens, std::string salt, http::Fields headers) const;
 
  private:
-  // Runs `call` on the pool, and counts its failure under `step`. It is dropped while too many are under way.
-  void in_background(std::string_view step, std::function<void(const HttpClient&)> call) const;
+  struct Errands {
+    std::string_view step;  // under which their failures are counted
+    std::size_t most = 0;
+    std::atomic<std::size_t> under_way = 0;
+  };
+
+  // Runs `call` on the pool. It is dropped while too many of its kind are under way.
+  void in_background(Errands& errands, std::function<void(const HttpClient&)> call) const;
 
   const Engine& engine_;
   const EngineTraits& traits_;
   const OffloadFindings& found_;
   mutable RecentValues<Seconds> served_{1024};  // by conversation
-  mutable std::atomic<std::size_t> under_way_ = 0;
+  mutable Errands prefetches_{"prefetch", 16};
+  mutable Errands stores_{"settle", 256};  // they wait in the engine's queue, and a dropped one leaves a gap for good
 };
 
 }  // namespace warmline::workers::batching

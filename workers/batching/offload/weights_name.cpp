@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -29,6 +30,15 @@ Key labelled(const Services& services, const Endpoint& endpoint) {
 }
 
 Key name_in(std::string_view line) { return Key::from_hex(line.substr(0, line.find(' '))).value_or(Key{}); }
+
+std::optional<std::string> last_value(std::span<const std::string> command,
+                                      std::initializer_list<std::string_view> flags) {
+  std::optional<std::string> value;
+  for (std::size_t i = 1; i < command.size(); ++i) {
+    if (std::ranges::count(flags, command[i - 1]) > 0) value = command[i];
+  }
+  return value;
+}
 
 // The weights that have been seen, in this process's store and, where replicas have to agree, in Valkey.
 class KnownWeights {
@@ -84,6 +94,7 @@ Fingerprint take_fingerprint(const Services& services, const Endpoint& endpoint,
   try {
     const HttpReply reply =
         endpoint.http(services.settings->timeouts).post("/v1/completions", body.str(), services.for_probe());
+    if (reply.status == 429 || reply.status == 503) throw declined("it is too busy to be probed");
     return reply.status == 200 ? read_fingerprint(json::Outline::lenient(reply.body).root()) : Fingerprint();
   } catch (const Error& error) {
     if (error.fault() != Fault::silent) throw;
@@ -120,27 +131,27 @@ std::optional<std::string_view> find_alike(std::string_view known, const Fingerp
 }
 
 std::optional<Key> name_by_logprobs(const Services& services, const Endpoint& endpoint, std::string_view model) {
-  const Key label = labelled(services, endpoint);
-  const Key list = Digest(services.replicas.hasher).add("weights").add(endpoint.model->config.name).add(label).key();
+  if (const Key label = labelled(services, endpoint)) return label;
+  const Key list = Digest(services.replicas.hasher).add("weights").add(endpoint.model->config.name).key();
   const KnownWeights known(services, list, services.replicas.valkey);
-  Fingerprint fingerprint = take_fingerprint(services, endpoint, model);
+  const Fingerprint fingerprint = take_fingerprint(services, endpoint, model);
+  if (fingerprint.empty()) return std::nullopt;
   // A crowded batch may have blurred it, and a needless new name loses the whole cache.
-  if (!fingerprint.empty() && !known.has(fingerprint)) fingerprint = take_fingerprint(services, endpoint, model);
-  if (fingerprint.empty()) return label ? std::optional(label) : std::nullopt;
-  return known.name(fingerprint, label ? std::optional(label) : std::nullopt);
+  const Fingerprint second = known.has(fingerprint) ? Fingerprint() : take_fingerprint(services, endpoint, model);
+  return known.name(second.empty() ? fingerprint : second, std::nullopt);
 }
 
 Key name_by_file(const Services& services, const Endpoint& endpoint, const EngineTraits& traits) {
   const Key label = labelled(services, endpoint);
   const config::Address& address = endpoint.config.url.address;
   const std::optional<Listener> engine =
-      !traits.usual_weights.empty() && address.is_loopback() ? find_listener(address.port) : std::nullopt;
+      !label && !traits.usual_weights.empty() && address.is_loopback() ? find_listener(address.port) : std::nullopt;
   if (!engine) return label;
-  const auto named =
-      std::ranges::find_if(engine->command, [](const std::string& word) { return word.ends_with(".gguf"); });
-  const std::optional<StampedFile> file =
-      StampedFile::of(engine->sees(named != engine->command.end() ? *named : traits.usual_weights));
-  if (!file) return label;
+  const std::optional<std::string> folder = last_value(engine->command, {"--kv-disk-dir"});
+  const std::string weights =
+      last_value(engine->command, {"-m", "--model"}).value_or(std::string(traits.usual_weights));
+  const std::optional<StampedFile> file = folder ? StampedFile::of(engine->sees(weights)) : std::nullopt;
+  if (!folder || !file) return {};
   // An engine keeps the weights of a file that has been replaced, so those are known by its own start.
   constexpr Seconds clock_tolerance{1};
   const bool is_replaced = file->changed > engine->started + clock_tolerance;
@@ -148,8 +159,8 @@ Key name_by_file(const Services& services, const Endpoint& endpoint, const Engin
   const Seconds modified = std::filesystem::last_write_time(file->path, ignored).time_since_epoch();
   const Fingerprint fingerprint = is_replaced ? Fingerprint{std::round(engine->started.count())}
                                               : Fingerprint{static_cast<double>(file->bytes), modified.count()};
-  const Key list = Digest(services.replicas.hasher).add("weights").add(endpoint.id).add(label).key();
-  return KnownWeights(services, list, nullptr).name(fingerprint, label);
+  const Key list = Digest(services.replicas.hasher).add("weights").add("folder").add(*folder).key();
+  return KnownWeights(services, list, nullptr).name(fingerprint, Key{});
 }
 
 }  // namespace warmline::workers::batching

@@ -21,11 +21,12 @@ Fingerprint read_fingerprint(json::Value completion);
 // `known` has a line for each set of weights: its name, and its fingerprint. Returns the first that is like this one.
 std::optional<std::string_view> find_alike(std::string_view known, const Fingerprint& fingerprint);
 
+// Both prefer the `cache.weights` of the config.
 // For an engine that takes a salt, by what it makes of a fixed text. Nothing if it gives no logprobs.
 std::optional<Key> name_by_logprobs(const Services& services, const Endpoint& endpoint, std::string_view model);
 
-// For an engine that takes none, by the `cache.weights` of its config and by the file that it has loaded, if it runs on
-// this machine. None until the file has changed, so that its prompts stay as they are.
+// For an engine that takes none, by the file that it has loaded, if it runs on this machine with a disk cache. None
+// until the file has changed, so that its prompts stay as they are.
 Key name_by_file(const Services& services, const Endpoint& endpoint, const EngineTraits& traits);
 
 }  // namespace warmline::workers::batching
