@@ -60,18 +60,19 @@ class Engine(Daemon):
         web.until(answers, "the engine to load", 600)
         return self
 
+    def signal_cores(self, number):
+        """Signals the processes that compute, and not the one that serves the API."""
+        children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        for pid in [int(pid) for listed in children for pid in listed.read_text().split()]:
+            os.kill(pid, number)
+
     @contextlib.contextmanager
     def core_stopped(self):
-        """Stops the processes that compute, and leaves the one that serves the API."""
-        children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        cores = [int(pid) for listed in children for pid in listed.read_text().split()]
-        for pid in cores:
-            os.kill(pid, signal.SIGSTOP)
+        self.signal_cores(signal.SIGSTOP)
         try:
             yield
         finally:
-            for pid in cores:
-                os.kill(pid, signal.SIGCONT)
+            self.signal_cores(signal.SIGCONT)
 
     def chat(self, body, headers=None):
         return self.request("/v1/chat/completions", body, headers)

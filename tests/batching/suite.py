@@ -1,6 +1,7 @@
 """warmline before real vLLM and SGLang. scripts/test-batching-engines.sh runs it."""
 
 import json
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
@@ -9,6 +10,7 @@ import pytest
 from tests.batching.engines import BLOCK, CONTEXT, Sglang, Vllm
 from tests.helpers import cli, web
 from tests.helpers.agent import Agent, filler, is_same_state, signature
+from tests.helpers.fuse import CHAT, MESSAGES, RESPONSES, Fuse, as_heard, busy_worker, long_reply, request_for
 from tests.helpers.lab import Lab
 from tests.helpers.tap import Tap
 from tests.models.script import THOUGHTS, WORDS, chatml
@@ -332,6 +334,38 @@ def test_load_is_read_from_the_engine(lab, engine):
     proxy.wait_for(lambda: proxy.metric("engine_running_requests") == 0, "an idle engine")
 
 
+def with_a_fuse(lab, engine, **model):
+    """Two workers that are one engine, which takes a minute to start. So the fuse cuts its stream and lets it live."""
+    fuse = Fuse()
+    fuse.blow = lambda engine: None
+    workers = (lab.adopt(fuse.before(engine)) for _ in range(2))
+    return fuse, before(lab, *workers, model=model, limits={"worker_failures": 0})
+
+
+@pytest.mark.parametrize(("path", "continuation"), [(CHAT, "live"), (MESSAGES, "faithful"), (RESPONSES, "live")])
+def test_a_reply_goes_on_wherever_its_stream_is_cut(lab, engine, path, continuation):
+    fuse, proxy = with_a_fuse(lab, engine, continuation=continuation)
+
+    def hear(name, *positions, **fields):
+        fuse.light(*positions)
+        return as_heard(path, proxy.request(path, request_for(path, Agent(name).body(**fields))).ok())
+
+    short, whole = hear("short", max_tokens=20), hear("whole")
+    positions = range(1, fuse.passed + 1, 1 if path == CHAT else 7)
+    assert [position for position in positions if hear(f"at {position}", position) != whole] == []
+    assert hear("limited", 9, max_tokens=20) == short
+    assert proxy.metric("resumed_replies_total", outcome="ok") == len(positions) + 1
+    print(f"{engine.engine} {path}: {len(positions)} positions")
+
+
+def test_the_turn_after_a_resumed_reply_is_warm(lab, engine):
+    (fuse, proxy), agent = with_a_fuse(lab, engine), Agent("resumed")
+    step(agent, proxy)
+    fuse.light(len(THOUGHTS) + 5)
+    resumed = step(agent, proxy, True)
+    assert proxy.metric("resumed_replies_total", outcome="ok") == 1 and continues(step(agent, proxy), resumed)
+
+
 def test_removed_blocks_are_followed(lab, engines):
     (engine,) = engines("vllm")
     proxy = before(lab, (engine, {"kv_events": "auto"}))
@@ -504,3 +538,28 @@ def test_a_drained_workers_conversations_are_prefilled_on_the_other(lab, engines
     # All that counts as saved is the tools, which the later ones found from the first.
     assert proxy.metric("cached_tokens_total") - saved < sum(counts(turn.answer)[1] for turn in turns) / 2
     assert all(continues(step(agent, proxy), turn) for agent, turn in zip(agents, turns, strict=True))
+
+
+def test_a_drain_prefills_beside_a_running_request(lab, engines):
+    old, new = engines("vllm", "second")
+    proxy, agent = before(lab, old), Agent("beside")
+    last = step(agent, proxy)
+    cli.tell(proxy, "workers", "add", new.url)
+    busy = web.begin(new.port, CHAT, question("Hi.", max_tokens=7000, ignore_eos=True, stream=True))
+    proxy.wait_for(lambda: proxy.metric("engine_running_requests") == 1, "a running request")
+    assert "Conversations handed over: 1 of 1." in cli.tell(proxy, "workers", "drain", old.url)
+    assert new.metric("num_requests_running") >= 1
+    busy.close()
+    assert counts(step(agent, proxy).answer)[1] >= counts(last.answer)[0]
+
+
+def test_a_reply_outlives_the_core_of_its_engine(lab, engines):
+    pair = engines("vllm", "second")
+    proxy = before(lab, *pair)
+    rest, busy = long_reply(proxy, 400), busy_worker(proxy)
+    victim = next(engine for engine in pair if engine.name == busy)
+    victim.signal_cores(signal.SIGKILL)
+    heard = rest()
+    victim.kill()
+    assert ("".join(heard["reply"][:2]), heard["usage"][1], heard["ids"]) == ("a" * 400, 400, (1, 0))
+    assert proxy.metric("resumed_replies_total", outcome="ok") == 1

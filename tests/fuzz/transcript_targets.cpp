@@ -1,5 +1,6 @@
 #include <functional>
 #include <ranges>
+#include <span>
 
 #include <simdjson.h>
 
@@ -13,6 +14,7 @@
 #include "transcript/dialects/responses_writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
+#include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "transcript/stream/whole_completion.hpp"
 
@@ -82,6 +84,22 @@ std::array<std::unique_ptr<ReplyWriter>, 2> translating_writers() {
           .root(),
       {});
   return {messages_writer({.model = "m", .prefill = "So"}, "1"), responses_writer(responses, "1", 0, {})};
+}
+
+// The client has the first half of the events, and the next worker goes on from there or starts over.
+void resume_halfway(std::span<const std::string> events, bool has_text) {
+  Reply begun;
+  for (const std::string& data : events.first(events.size() / 2)) begun.absorb(json::Outline::lenient(data).root());
+  ResumedReply resumed(begun, R"({"id":"first"})");
+  resumed.start({.has_text = has_text});
+  Reply own;
+  for (const std::string& data : events.subspan(has_text ? events.size() / 2 : 0)) {
+    const json::Outline chunk = json::Outline::lenient(data);
+    if (!chunk.root().is_object()) continue;
+    own.absorb(chunk.root());
+    promise(is_json(resumed.absorb(chunk.root(), own).value_or("{}")), "a resumed chunk is JSON");
+    promise(resumed.whole().content.starts_with(begun.content), "a resumed reply keeps what the client has");
+  }
 }
 
 }  // namespace
@@ -161,6 +179,11 @@ void worker_reply(std::string_view input) {
   promise(is_json(whole), "an assembled completion is JSON");
   for (const auto& writer : translating_writers())
     promise(is_json(writer->whole(whole, reply)), "a whole reply is JSON");
+  try {
+    resume_halfway(events, input.size() % 2 == 0);
+  } catch (const Error&) {
+    return;
+  }
 }
 
 // Form feeds part a paste from the questions that follow it.
