@@ -192,7 +192,8 @@ void Mover::note_reply(const SharedModel& model, const SharedWorker& host, const
   residents_.note(resident);
   // Replicas without Valkey would not learn of the new home.
   const Cluster& cluster = homes_.cluster;
-  if (!resident.has_continued || tokens == 0 || (cluster.has_replicas && !cluster.placements)) return;
+  const bool all_would_follow = !cluster.has_replicas || (cluster.placements && cluster.placements->responsive());
+  if (!resident.has_continued || tokens == 0 || !all_would_follow) return;
   std::vector<router::Site> sites;
   std::vector<std::uint64_t> ids;
   model->scheduler->visit_workers([&](const router::WorkerState& other) {
@@ -204,7 +205,8 @@ void Mover::note_reply(const SharedModel& model, const SharedWorker& host, const
   const auto site = home < ids.size() ? router::less_crowded(sites, home, resident.keys.opening.low) : std::nullopt;
   if (!site) return;
   const Model::Workers members = model->workers();
-  const auto to = std::ranges::find(*members, ids[*site], [](const SharedWorker& other) { return other->endpoint->id; });
+  const auto to =
+      std::ranges::find(*members, ids[*site], [](const SharedWorker& other) { return other->endpoint->id; });
   const std::scoped_lock lock(mutex_);
   if (to == members->end() || !hands_over(**to) || leaving_ || steady_now() < next_balance_) return;
   leaving_ = resident.keys.request;

@@ -5,10 +5,10 @@
 #include <mutex>
 #include <set>
 
-#include "proxy/replicas/homes.hpp"
-#include "workers/host/handover.hpp"
 #include "proxy/hosts/residents.hpp"
 #include "proxy/models/runtime.hpp"
+#include "proxy/replicas/homes.hpp"
+#include "workers/host/handover.hpp"
 
 namespace warmline::proxy {
 
@@ -34,8 +34,8 @@ class Mover {
   bool recover(const Model& model, const SharedWorker& host, const Cancelled& stopped);
   // A turn has begun, or has ended. The pause after a turn is the time to leave a crowded host. Neither waits.
   void note_request(const HomeSearch& search);
-  void note_reply(const SharedModel& model, const SharedWorker& host, const HomeSearch& search, const std::string& tenant,
-                  std::size_t tokens);
+  void note_reply(const SharedModel& model, const SharedWorker& host, const HomeSearch& search,
+                  const std::string& tenant, std::size_t tokens);
   // Whether the conversation with this latest request is leaving a crowded host.
   [[nodiscard]] bool is_leaving(Key request) const;
   // Waits until it is not. Returns the host that it went to, or null.

@@ -11,7 +11,7 @@ struct Prefill {
   router::IdleWork work;    // without `run`
   // Nothing if it is needed no more.
   std::function<std::optional<workers::Submission>(const SharedModel&, const Cancelled&)> prompt;
-  SharedRecent turn;  // whose next turn the prompt starts, if it is one conversation's
+  SharedRecent turn;              // whose next turn the prompt starts, if it is one conversation's
   std::function<void()> arrived;  // is called, if set, once a worker holds the prompt
 };
 

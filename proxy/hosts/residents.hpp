@@ -25,7 +25,7 @@ struct Resident {
   Seconds used{};
   std::size_t tokens = 0;
   mutable bool has_turn = false;  // under way
-  bool has_continued = false;  // most of the others will have no further turn
+  bool has_continued = false;     // most of the others will have no further turn
 };
 
 // Within a bound. Thread-safe.

@@ -19,11 +19,11 @@ enum class Membership : std::uint8_t {
 // What others may know of a worker's life. It is small enough to be read without a lock.
 struct alignas(8) WorkerStatus {
   Membership membership = Membership::member;
-  bool is_checked = false;     // at least once, whatever came of it
-  bool is_restarting = false;  // a new process answers, and is being probed
-  bool is_asleep = false;      // its server answers, but has not loaded the model
-  bool owes_handover = false;  // it is draining, and its conversations have yet to be seen to
-  bool has_failures = false;   // of requests, since its last answer
+  bool is_checked = false;       // at least once, whatever came of it
+  bool is_restarting = false;    // a new process answers, and is being probed
+  bool is_asleep = false;        // its server answers, but has not loaded the model
+  bool owes_handover = false;    // it is draining, and its conversations have yet to be seen to
+  bool has_failures = false;     // of requests, since its last answer
   bool recalls_replies = false;  // its drain has outlasted its time, so the replies that can go on elsewhere leave
 };
 

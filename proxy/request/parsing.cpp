@@ -91,7 +91,8 @@ void read_plainly(Route route, workers::Request& request, ReplyForm& form) {
   const bool from_front = request.caller.is_front;
   if (from_front && body[workers::loaded_tools_field].is_array())
     request.loaded_tools = body[workers::loaded_tools_field].raw();
-  if (const json::Value begun = body[begun_field]; begun && from_front && route == Route::chat && body["stream"].is_true()) {
+  if (const json::Value begun = body[begun_field];
+      begun && from_front && route == Route::chat && body["stream"].is_true()) {
     form.begun = std::make_shared<const Reply>(
         Reply{std::string(begun["content"].escaped()), std::string(begun["reasoning_content"].escaped())});
   }

@@ -23,9 +23,9 @@ struct Try {
   };
 
   Change change = Change::first;
-  std::optional<Error> cause;  // the latest failure of a worker or of the request
+  std::optional<Error> cause;      // the latest failure of a worker or of the request
   std::optional<Error> broken_by;  // the failure that interrupted the client's stream, which this attempt resumes
-  std::size_t attempts = 0;    // that have failed on a worker
+  std::size_t attempts = 0;        // that have failed on a worker
   std::size_t mendings = 0;
   int deaths = 0;                      // of engines that had this request in hand
   bool is_prepared = false;            // the request has been keyed and paged for its model

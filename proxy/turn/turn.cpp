@@ -311,8 +311,8 @@ Task<> Turn::lease_and_prepare(const Try& how) {
 Channel Turn::channel(const Try& how) {
   const config::Config& config = *pipeline_.settings;
   // A conversation that no engine can prefill ahead cannot be handed over, unless a front asks for it.
-  const bool can_move = model().abilities().preparation >= workers::Preparation::described ||
-                        report_.is_from_front || prefetches(model());
+  const bool can_move = model().abilities().preparation >= workers::Preparation::described || report_.is_from_front ||
+                        prefetches(model());
   return {client_,
           waiting_,
           relay_,

@@ -33,7 +33,7 @@ class IdleQueue {
   using SharedEntry = std::shared_ptr<Entry>;
 
   void add(IdleWork work, Seconds now) {
-    last_progress_ = now;
+    note_progress(now);
     const auto older = std::ranges::find_if(queue_, [&](const auto& other) { return other->work.used < work.used; });
     const std::optional<std::size_t> only = work.only;
     queue_.insert(older, std::make_shared<Entry>(Entry{std::move(work), only, now}));
@@ -58,14 +58,15 @@ class IdleQueue {
     return found == under_way_.end() ? nullptr : found->get();
   }
 
-  void note_progress(Seconds now) { last_progress_ = now; }
+  // A worker's rest after its work counts too, so the time may lie ahead.
+  void note_progress(Seconds until) { last_progress_ = std::max(last_progress_, until); }
 
   void end(const SharedEntry& entry, bool is_done, Seconds now) {
     under_way_.remove(entry);
     entry->retry_at = now + retry_pause;
     if (!is_done && now - entry->added < longest_trying) return;
     queue_.remove(entry);
-    last_progress_ = now;
+    note_progress(now);
   }
 
   // What the worker had begun may go to any other.

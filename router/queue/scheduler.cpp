@@ -32,6 +32,7 @@ Lease::~Lease() {
       const WorkerState& worker = router.workers()[grant.worker];
       const Seconds now = steady_now();
       entry.takes_idle_work_from = worker.load() + worker.foreign() > 0 ? now + (now - *idle_since_) : now;
+      scheduler_->idle_.note_progress(entry.takes_idle_work_from);
     }
     if (--entry.leases == 0 && entry.removed) router.forget_worker(grant.worker);
     return sharers.empty() ? scheduler_->serve_queue() : Scheduler::Wakings();

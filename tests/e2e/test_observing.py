@@ -161,7 +161,7 @@ def test_every_code_of_an_error_is_declared():
         for file in (ROOT / folder).rglob("*.?pp")
     }
     served = "".join(text for file, text in sources.items() if file.parent.name != "admin")
-    only_admin = {"worker_exists", "worker_is_launched", "model_is_not_launched"}
+    only_admin = {"worker_exists", "worker_is_launched", "model_is_not_launched", "index_failed"}
     declared = re.search(
         r"Metric errors\{.*?code=(.*?)\}", (ROOT / "telemetry/metric_names.hpp").read_text(), re.DOTALL
     )[1]

@@ -232,24 +232,28 @@ def test_a_purge_reaches_every_page_of_s3_and_spares_other_tenants(lab, referenc
 def test_a_turn_that_ends_during_a_purge_does_not_stay_in_the_tier(lab, folder):
     host = machine(lab, folder, slots=2)
     talk(host, Agent("before", 2000))
-    busy = web.begin(host.port, "/v1/chat/completions", ask("Count", max_tokens=7000, ignore_eos=True, stream=True))
-    busy.getresponse().readline()
+    endless = ask("Count", max_tokens=7000, logit_bias={"97": 100}, stream=True)
+    busy = web.begin(host.port, "/v1/chat/completions", endless).getresponse()
     purge = web.begin(host.admin_port, "/api/cache/purge", {"all": True})
     host.wait_for(lambda: not files(folder, "c"), "the first erasure")
-    talk(host, Agent("meanwhile", 600))
+    Agent("meanwhile", 100).turn(host)
+    host.wait_for(lambda: files(folder, "c"), "its upload")
     busy.close()
     assert web.finish(purge).ok().json()["remote_conversations"] == 2 and not files(folder, "c")
 
 
-def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, reference, folder):
-    leaving, agent = machine(lab, folder), Agent("late", 2000)
-    talk(leaving, agent)
-    away = folder.rename(lab.folder / "away")
+def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, s3, bucket, monkeypatch):
+    other, agent = machine(lab, bucket), Agent("late", 2000)
+    talk(other, agent)
+    relay = lab.adopt(Relay(s3.port))
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", relay.url)
+    relay.mode = "busy"
+    leaving = machine(lab, bucket)
     agent.turn(leaving)
-    leaving.wait_for(lambda: "out of use" in leaving.log, "a warning")
-    away.rename(folder)
+    assert "out of use" in leaving.log
+    relay.mode = "pass"
     leaving.stop()
-    resume(machine(lab, folder), agent, reference("hybrid"))
+    assert "lacks the latest state" not in leaving.log and agent.turn(machine(lab, bucket)).is_warm
 
 
 def test_what_has_expired_leaves_s3(lab, s3, bucket):

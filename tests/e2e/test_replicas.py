@@ -45,7 +45,8 @@ class Spray:
 
 def test_sprayed_turns_stay_on_their_engine_while_a_replica_and_valkey_die(lab):
     valkey = start_valkey(lab)
-    hosts = [start_host(lab, slots=6) for _ in range(2)]
+    # With two slots for each conversation, none is moved to even the load.
+    hosts = [start_host(lab, slots=12) for _ in range(2)]
     fronts, spray = start_fronts(lab, hosts, 3, valkey), Spray(6)
     spray.run(fronts, 5)
     assert sum(front.metric("placements_total", basis="valkey") for front in fronts) == 6 * 4

@@ -34,14 +34,23 @@ def test_interleaved_conversations_keep_their_slots_across_a_restart_of_the_prox
         proxy.restart()
 
 
-def test_a_restarted_engine_has_no_frontiers(lab):
-    proxy, agent = lab.fleet(snapshots=NO_SNAPSHOTS), Agent("a")
+def turn_after_a_restart(proxy, agent):
     agent.turn(proxy)
     proxy.engines[0].kill()
     proxy.engines[0].start()
     proxy.wait_for(lambda: proxy.metric("worker_restarts_total") and proxy.metric("worker_up"), "the new engine")
-    turn = agent.turn(proxy)
+    return agent.turn(proxy)
+
+
+def test_a_restarted_engine_has_no_frontiers(lab):
+    proxy = lab.fleet(snapshots=NO_SNAPSHOTS, handover={"prefill": False})
+    turn = turn_after_a_restart(proxy, Agent("a"))
     assert (turn.cache, turn.miss, proxy.report(turn.answer)["predicted_tokens"]) == ("cold", "worker_lost", 0)
+
+
+def test_a_turn_that_cuts_short_its_prefill_after_a_crash_names_that_crash(lab):
+    turn = turn_after_a_restart(lab.fleet(snapshots=NO_SNAPSHOTS), Agent("a", 2000))
+    assert turn.miss == "worker_lost" or (turn.miss is None and turn.cached > 2000)
 
 
 def test_a_new_conversation_takes_a_shared_prefix_only_if_that_saves_more_than_it_destroys(lab):

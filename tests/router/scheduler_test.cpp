@@ -131,6 +131,17 @@ TEST_F(Scheduling, IdleWorkBesideARequestGivesWayAfterItsSlice) {
   EXPECT_FALSE(leases[0]->is_in_the_way(steady_now() + idle_slice));
 }
 
+TEST(IdleQueue, ADrainWaitsThroughAWorkersRestAndFiveSecondsMore) {
+  IdleQueue queue;
+  queue.add({.owed_by = 1}, Seconds(0));
+  const IdleQueue::SharedEntry entry = queue.begin(Seconds(0), [](auto /*worker*/) { return true; });
+  queue.note_progress(Seconds(16));
+  queue.end(entry, false, Seconds(8));
+  queue.add({}, Seconds(9));
+  EXPECT_TRUE(queue.holds_up(1, Seconds(20)));
+  EXPECT_FALSE(queue.holds_up(1, Seconds(22)));
+}
+
 TEST_F(Scheduling, EachWorkerDoesOnePieceOfIdleWorkAtATimeUnlessItsEngineHasAQueue) {
   const auto scheduler = model();
   for (int worker = 0; worker < 3; ++worker) start(*scheduler, {.prefills_ahead = true});

@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "telemetry/metric_names.hpp"
-#include "workers/batching/request_fields.hpp"
 #include "transcript/splice.hpp"
+#include "workers/batching/request_fields.hpp"
 #include "workers/batching/template_probe.hpp"
 
 namespace warmline::workers::batching {

@@ -42,6 +42,6 @@ const Protocol sglang_protocol{.load_route = "/v1/loads",
                                .echo_flags = sglang_echo_flags,
                                .ids_field = "input_ids",
                                .tokenizes_as_chat = true,
-.parses_begun_message = true};
+                               .parses_begun_message = true};
 
 }  // namespace warmline::workers::batching

@@ -98,8 +98,9 @@ bool probe_prompt_ids(const HttpClient& http, const Protocol& protocol, std::str
 }
 
 std::optional<ReasoningTags> find_reasoning_tags(const Tokenizer& tokenizer) {
-  for (ReasoningTags tags : {ReasoningTags{"<think>", "</think>"}, ReasoningTags{"[THINK]", "[/THINK]"},
-                             ReasoningTags{"<seed:think>", "</seed:think>"}, ReasoningTags{"<mm:think>", "</mm:think>"}}) {
+  for (ReasoningTags tags :
+       {ReasoningTags{"<think>", "</think>"}, ReasoningTags{"[THINK]", "[/THINK]"},
+        ReasoningTags{"<seed:think>", "</seed:think>"}, ReasoningTags{"<mm:think>", "</mm:think>"}}) {
     tags.ids = tokenizer.of_text(fmt::format("{}{}", tags.open, tags.close)).value_or(Tokens());
     if (tags.ids.size() == 2) return tags;
   }

@@ -25,7 +25,8 @@ std::optional<Tokens> Tokenizer::of_text(std::string_view text, bool as_prompt) 
   return ask(json::Object().text("model", model_).escaped("prompt", text).flag("add_special_tokens", as_prompt).str());
 }
 
-std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages, bool continues_last) const {
+std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages,
+                                         bool continues_last) const {
   const Request& request = *conversation.request;
   BodyEdits edits{.messages = messages, .tools = conversation.history.value().tools()};
   fit_request(edits, request, traits_);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "workers/llama/media.hpp"
 #include "transcript/worker_body.hpp"
+#include "workers/llama/media.hpp"
 
 namespace warmline::workers::llama {
 

@@ -186,7 +186,8 @@ class LlamaSession final : public Session {
     const router::Record& reply = *history->links()[*last].record;
     if (composed_->drifts && !lease->grant.loss && !submission.home_is_lost && plan.resume > composed_->block_end + 8)
       forecast.shortfall = router::Reason::template_drift;
-    if (lease->grant.loss || plan.restore || !slot_->frontier.tokens || !user_.prompt.tokens) return;
+    if (lease->grant.loss || submission.home_is_lost || plan.restore || !slot_->frontier.tokens || !user_.prompt.tokens)
+      return;
     const bool same_slot = reply.worker == engine_->endpoint->id && reply.slot == slot_->index;
     if (same_slot && common_prefix(*slot_->frontier.tokens, *user_.prompt.tokens) > composed_->block_end + 8)
       forecast.shortfall = router::Reason::template_drift;
@@ -202,7 +203,8 @@ class LlamaSession final : public Session {
   // Any slot of an engine that picks its own may hold a prompt that has been sent before.
   [[nodiscard]] bool may_trap_any_slot() const {
     const std::optional<router::History>& history = submission.conversation->history;
-    return !rules_.rewinds_freely && (!history || history->ends_in_prefill() || submission.begun || history->links().back().record);
+    return !rules_.rewinds_freely &&
+           (!history || history->ends_in_prefill() || submission.begun || history->links().back().record);
   }
 
   [[nodiscard]] bool needs_guard() const {
