@@ -236,8 +236,8 @@ def test_a_turn_that_ends_during_a_purge_does_not_stay_in_the_tier(lab, folder):
     busy = web.begin(host.port, "/v1/chat/completions", endless).getresponse()
     purge = web.begin(host.admin_port, "/api/cache/purge", {"all": True})
     host.wait_for(lambda: not files(folder, "c"), "the first erasure")
-    Agent("meanwhile", 100).turn(host)
-    host.wait_for(lambda: files(folder, "c"), "its upload")
+    host.chat(Agent("meanwhile", 100).body()).ok()  # an agent's own turn would wait for the busy slot
+    host.wait_for(lambda: any(not file.suffix for file in files(folder, "c")), "more than a draft of its upload")
     busy.close()
     assert web.finish(purge).ok().json()["remote_conversations"] == 2 and not files(folder, "c")
 
