@@ -10,7 +10,8 @@ import pytest
 from tests.helpers import web
 from tests.helpers.agent import FRAMING, Agent, filler, is_same_state, signature
 from tests.helpers.tap import Tap
-from tests.models.script import CHATML_SPECIALS, Script
+from tests.models import scripted
+from tests.models.script import CHATML_SPECIALS, Script, compile_script
 from tests.models.scripted import KINDS
 
 
@@ -39,6 +40,18 @@ def test_resumed_equals_fresh_after_eviction_and_a_full_restart(lab, reference, 
             assert (turn.cache, turn.miss) == ("snapshot", None)
             assert turn.waited_for <= turn.new + FRAMING
             assert is_same_state(turn.state, expected)
+
+
+@pytest.mark.parametrize("kind", ["attention", "hybrid"])
+def test_a_model_that_follows_probes_and_marks_with_part_of_a_character_gets_snapshots(lab, monkeypatch, kind):
+    vocabulary = compile_script(Script(("Fine, ", "thanks."), trigger="\n"), retokenizes=True, specials=CHATML_SPECIALS)
+    vocabulary.successors[None] = ["東".encode()[1]]
+    monkeypatch.setattr(scripted, "compile_script", lambda *_, **__: vocabulary)
+    proxy, agent = lab.before([lab.engine(scripted.write(lab.folder / "stray.gguf", kind))]), Agent("a", tools=())
+    agent.turn(proxy)
+    proxy.restart(engines_too=True)
+    turn = agent.turn(proxy)
+    assert turn.cache == "snapshot" and turn.is_warm and proxy.metric("cache_failures_total") == 0
 
 
 @pytest.mark.parametrize("replays_the_part", [False, True])

@@ -134,13 +134,19 @@ splice::Seam Client::seam(std::string_view text, const CallOptions& options) con
   return seam;
 }
 
-json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
+// The engine samples a token even for a prefill. Left to itself, a model may end at once, or write a part of a
+// character, for which some builds fail the request. The bias does not show in logprobs.
+json::Object Client::completion_body(SlotRef slot, std::string_view prompt) {
   json::Object body;
-  body.raw("prompt", fmt::format("[{}]", fmt::join(tokens, ",")));
+  body.raw("prompt", prompt).raw("logit_bias", R"([["a",1000]])");
   if (slot.index != SlotRef::any) body.number("id_slot", slot.index);
   body.raw("response_fields", R"(["timings","completion_probabilities"])");
   if (!slot.adapters.empty()) body.raw("lora", slot.adapters);
   return body;
+}
+
+json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
+  return completion_body(slot, fmt::format("[{}]", fmt::join(tokens, ",")));
 }
 
 // Streamed with progress, because only then does the engine notice at once that a caller has left.

@@ -74,6 +74,7 @@ class Client {
   [[nodiscard]] std::optional<std::string> generated(SlotRef slot, std::string_view prompt, const Reply& reply,
                                                      const CallOptions& options) const;
 
+  static json::Object completion_body(SlotRef slot, std::string_view prompt);  // in JSON
   static json::Object completion_body(SlotRef slot, TokenSpan tokens);
 
  private:

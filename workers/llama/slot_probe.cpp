@@ -80,7 +80,7 @@ class SlotProbe {
     json::Object prompt;
     prompt.escaped("prompt_string", known_.media_marker + "It shows");
     prompt.raw("multimodal_data", json::Array().raw(json::quote(sample_image())).str());
-    return fingerprint(json::Object().raw("prompt", prompt.str()).number("id_slot", slot_.index));
+    return fingerprint(Client::completion_body(slot_, prompt.str()));
   }
 
   // An engine ends a batch where it takes a checkpoint: a few tokens before a prompt's end, and a micro-batch before
@@ -120,7 +120,6 @@ class SlotProbe {
   // Some builds have the field in /slots, but empty it when a reply ends.
   [[nodiscard]] bool keeps_text() const {
     json::Object body = Client::completion_body(slot_, TokenSpan(sample_).last(3));
-    body.raw("logit_bias", R"([["a",1000]])");  // left to itself, a model may end at once, which leaves no text
     body.number("n_predict", 4).number("temperature", 0).flag("ignore_eos", true).flag("cache_prompt", false);
     static_cast<void>(engine_.post("/completion", body.str(), options_));
     const json::Document slots = engine_.get("/slots", options_);
