@@ -149,11 +149,12 @@ Uploader::SharedProgress Uploader::take_next(bool is_last_call) {
 void Uploader::upload_while_due(bool is_last_call, const Cancelled& cancelled) {
   while (const SharedProgress progress = tier_.is_up() && !cancelled() ? take_next(is_last_call) : nullptr) {
     std::unique_lock lock(mutex_);
-    const Progress before = *progress;
+    const SharedRecent turn = progress->turn;
+    const Sent before = progress->sent;
     lock.unlock();
     std::optional<Sent> sent;
     try {
-      sent = upload(*before.turn, before.sent, cancelled);
+      sent = upload(*turn, before, cancelled);
     } catch (const std::runtime_error& error) {
       if (!cancelled()) note_failure(error);
     }

@@ -282,7 +282,7 @@ std::optional<SharedLease> Scheduler::lease_for_idle_work(const IdleWork& work, 
   if (!grant) return SharedLease();
   idle_.note_progress(now);
   entries_[grant->worker].takes_idle_work_from = Seconds::max();
-  const SharedLease lease = make_lease(std::move(*grant));
+  SharedLease lease = make_lease(std::move(*grant));
   lease->idle_since_ = now;
   return lease;
 }

@@ -1,5 +1,6 @@
 #include "config/remote.hpp"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 namespace warmline::config {

@@ -37,7 +37,7 @@ class Tapped final : public Objects {
     real_->erase(name, abandoned);
   }
 
-  std::function<void(std::string_view verb, const std::string& name)> before = [](auto, auto) {};
+  std::function<void(std::string_view verb, const std::string& name)> before = [](auto, const auto&) {};
   std::atomic<std::uint64_t> pack_bytes_put = 0;
   std::atomic<std::uint64_t> pack_bytes_got = 0;
 
@@ -205,7 +205,7 @@ TEST(RemoteTier, AHostThatDiesAtAnyStepLeavesTheOldStateOrTheNew) {
     const MadeUpSlotFile after{.tokens = 200, .row_elements = 8};
     const Tier::Filed filed = dying.upload(before);
     std::atomic<int> left = steps;
-    dying.objects->before = [&](auto, auto) {
+    dying.objects->before = [&](auto, const auto&) {
       if (left-- <= 0) throw Failure(Failure::Kind::refused, "dead");
     };
     try {
@@ -231,7 +231,7 @@ TEST(RemoteTier, ASweepSparesThePacksOfAnEntryThatIsReplacedUnderIt) {
     if (verb == "get" && name.ends_with(filed.entry)) busy.upload({.tokens = 300}, filed);
   };
   sweeper.tier->tend(never);
-  sweeper.objects->before = [](auto, auto) {};
+  sweeper.objects->before = [](auto, const auto&) {};
   EXPECT_EQ(shared.files("/p/").size(), 3);  // the first state's passing chunks are gone
   EXPECT_TRUE(sweeper.resumes({.tokens = 300}));
 }
@@ -282,7 +282,7 @@ TEST(RemoteTier, ACallThatHangsIsLeftBehindAndABusyOneIsTriedAgain) {
   Machine host(shared);
   std::atomic<int> calls = 0;
   std::atomic<bool> hangs = true;
-  host.objects->before = [&](auto, auto) {
+  host.objects->before = [&](auto, const auto&) {
     if (++calls == 1) throw Failure(Failure::Kind::busy, "SlowDown");
     hangs.wait(true);
   };

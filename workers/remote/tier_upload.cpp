@@ -120,7 +120,7 @@ Tier::Places Tier::send_chunks(const std::string& space, const ChunkStore::Liste
 
 Tier::Filed Tier::put(Upload upload, const Cancelled& cancelled) {
   sweep_if_due(unix_now(), cancelled);
-  const Filed filed{names_.entries(upload.trail).front(), upload.alias ? names_.alias(*upload.alias) : ""};
+  Filed filed{names_.entries(upload.trail).front(), upload.alias ? names_.alias(*upload.alias) : ""};
   Entry entry{filed.entry, {upload.used, filed.alias}, std::move(upload.copy)};
   if (const ChunkStore::SharedListed& snapshot = upload.snapshot)
     describe_places(send_chunks(Names::space_of(entry.name), *snapshot, cancelled), snapshot->manifest.layout, entry);
