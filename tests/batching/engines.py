@@ -111,7 +111,7 @@ class Vllm(Engine):
         return int(self.metric("prompt_tokens_by_source_total", source="local_compute", **labels))
 
     def reset_cache(self):
-        self.request("/reset_prefix_cache", {}).ok()
+        web.until(lambda: self.request("/reset_prefix_cache", {}).ok().json()["success"], "every block to be free")
 
 
 class Lmcache(Engine):

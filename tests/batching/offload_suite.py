@@ -59,9 +59,12 @@ def test_a_queued_turn_is_read_from_disk_into_lmcaches_memory(lab, pair):
     engine = pair[0]
     proxy, agent = before(lab, (engine, declared(engine) | {"max_concurrent": 1, "kv_events": "auto"})), Agent("queued")
     step(agent, proxy)
+    step(Agent("last"), proxy)  # by which time the reply is stored. Later, that would bring the conversation back
+    cleared = proxy.metric("kv_events_total", kind="cleared")
     engine.reset_cache()
     engine.lmcache.request("/cache/clear", {}).ok()
     proxy.chat(question("Hi.", max_tokens=1)).ok()  # an idle vLLM publishes nothing
+    proxy.wait_for(lambda: proxy.metric("kv_events_total", kind="cleared") > cleared, "the event")
 
     def in_memory():
         return engine.lmcache.request("/status").json()["storage_manager"]["l1_manager"]["total_object_count"]

@@ -351,8 +351,12 @@ def test_a_reply_goes_on_wherever_its_stream_is_cut(lab, engine, path, continuat
         return as_heard(path, proxy.request(path, request_for(path, Agent(name).body(**fields))).ok())
 
     short, whole = hear("short", max_tokens=20), hear("whole")
+    assert "Pondering" in str(whole["reply"])
     positions = range(1, fuse.passed + 1, 1 if path == CHAT else 7)
-    assert [position for position in positions if hear(f"at {position}", position) != whole] == []
+    for position in positions:
+        assert hear(f"at {position}", position) == whole, position
+        for _ in range(4):  # a worker that lives spends the budget for retries, which five requests make up for
+            proxy.chat(question("Hi.", max_tokens=1)).ok()
     assert hear("limited", 9, max_tokens=20) == short
     assert proxy.metric("resumed_replies_total", outcome="ok") == len(positions) + 1
     print(f"{engine.engine} {path}: {len(positions)} positions")
@@ -556,7 +560,8 @@ def test_a_drain_prefills_beside_a_running_request(lab, engines):
 def test_a_reply_outlives_the_core_of_its_engine(lab, engines):
     pair = engines("vllm", "second")
     proxy = before(lab, *pair)
-    rest, busy = long_reply(proxy, 400), busy_worker(proxy)
+    # Reasoning would count the tag that opens it, which the bias keeps the model from writing.
+    rest, busy = long_reply(proxy, 400, chat_template_kwargs={"enable_thinking": False}), busy_worker(proxy)
     victim = next(engine for engine in pair if engine.name == busy)
     victim.signal_cores(signal.SIGKILL)
     heard = rest()

@@ -83,8 +83,10 @@ def as_heard(path, answer):
         ids = [
             part["id"] for event in events for choice in event["choices"] for part in calls_in(choice) if part.get("id")
         ]
+        deltas = (choice["delta"] for event in events for choice in event["choices"])
+        reasoning = message["reasoning_content"] or "".join(delta.get("reasoning") or "" for delta in deltas)
         return {
-            "reply": (message["reasoning_content"], message["content"], calls, ends),
+            "reply": (reasoning, message["content"], calls, ends),
             "ids": (len({event["id"] for event in events}), len(ids)),
             "usage": (usage["prompt_tokens"], usage["completion_tokens"]),
         }
