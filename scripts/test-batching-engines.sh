@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Usage: scripts/test-batching-engines.sh [ARGUMENTS OF pytest | record | compare [ARGUMENT...] | simulator | failure]
+# Usage: scripts/test-batching-engines.sh [ARGUMENTS OF pytest | record | compare [ARGUMENT...] | simulator | failure [N]]
 # Installs vLLM, SGLang, LMCache and mlx-lm for the CPU (8 GB), and runs the suites of tests/batching on them and on
 # build/warmline.
 #   record     writes what they send to tests/batching/recorded, for the stand-ins and the unit tests.
 #   compare    runs `warmline bench` on two vLLMs through warmline, SMG, vllm-router and nginx.
 #   simulator  plays one trace on a real vLLM and on the simulated one.
-#   failure    kills one of two vLLMs with LMCache, behind warmline and behind nginx.
+#   failure    kills one of two vLLMs with LMCache, behind warmline and behind nginx. Each caches N tokens itself.
 # Both engines open wildcard ports, so all runs in a network namespace that has only loopback. This needs Linux.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")

@@ -137,16 +137,15 @@ class Lmcache(Engine):
 class VllmWithLmcache(Vllm):
     """With an LMCache server of its own, as on a machine of its own. They start and die together."""
 
-    def __init__(self, store, model=None):
+    def __init__(self, store, model=None, **options):
         self.lmcache = Lmcache(store)
         extra = {"host": "tcp://127.0.0.1", "port": self.lmcache.engine_port, "mp_transfer_mode": "engine_driven"}
         transfer = {"kv_connector": "LMCacheMPConnector", "kv_role": "kv_both"}
         transfer["kv_connector_module_path"] = "lmcache.integration.vllm.lmcache_mp_connector"
         transfer["kv_connector_extra_config"] = {f"lmcache.mp.{name}": value for name, value in extra.items()}
         scripted_flags = ("--dtype", "float32", "--reasoning-parser", "qwen3")
-        super().__init__(
-            model or scripted_model(), args=(*scripted_flags, "--kv-transfer-config", json.dumps(transfer))
-        )
+        args = (*scripted_flags, "--kv-transfer-config", json.dumps(transfer))
+        super().__init__(model or scripted_model(), args=args, **options)
         self.env["PYTHONPATH"] = self.lmcache.env["PYTHONPATH"]
 
     def launch(self):

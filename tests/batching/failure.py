@@ -1,15 +1,16 @@
 """Kills one of two real vLLMs with LMCache, behind warmline and behind nginx's sticky hashing.
 
-Usage: scripts/test-batching-engines.sh failure
+Usage: scripts/test-batching-engines.sh failure [TOKENS]
 
 The two routers take turns on the same engines. Each run has new conversations, calm turns, a SIGKILL of one vLLM
-between two turns, and one more turn of each conversation.
+between two turns, and one more turn of each conversation. TOKENS is the size of each engine's own cache.
 """
 
 import contextlib
 import http.client
 import json
 import random
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ CONVERSATIONS, CALM_TURNS = 12, 3
 OPENING, RESULT = (600, 1200), 60  # tokens
 PAUSE = (2, 12)  # seconds, in which a client runs its tool
 PADDING = 16384  # 13 million further weights, so that a prefill takes longer than a request's fixed costs
+TOKEN_BYTES = 1024
 
 
 def turn(router, agent):
@@ -64,11 +66,11 @@ def run(router, victim, number):
     return {"calm": calm, "after the kill": one_turn_each()}
 
 
-def main():
+def main(kv_tokens=16384):
     results = {}
     with tempfile.TemporaryDirectory() as name:
         model = checkpoint.write(Path(name) / "model", TEMPLATE, padding=PADDING)
-        engines = [VllmWithLmcache(Path(name) / "store", model) for _ in range(2)]
+        engines = [VllmWithLmcache(Path(name) / "store", model, kv_bytes=kv_tokens * TOKEN_BYTES) for _ in range(2)]
         urls = [engine.url for engine in engines]
         for number, kind in enumerate(ORDER):
             for engine in [engine.launch() for engine in engines if not engine.alive]:
@@ -88,4 +90,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
