@@ -173,7 +173,9 @@ class OlderBuild(Pages):
 
     def get(self, path):
         page = super().get(path)
-        return page and re.sub(rb'"generated":"(\\.|[^"\\])*"', b'"generated":""', page)
+        return web.Answer(
+            page.status, page.headers, re.sub(r'"generated":"(\\.|[^"\\])*"', '"generated":""', page.text)
+        )
 
 
 def test_a_llama_server_that_hides_text_and_restarts_stays_warm_and_the_log_says_so(lab, monkeypatch):

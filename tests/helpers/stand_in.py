@@ -6,6 +6,8 @@ import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.helpers.web import Answer
+
 USAGE = {"prompt_tokens": 300, "completion_tokens": 2, "total_tokens": 302}
 
 
@@ -27,6 +29,9 @@ class Call(BaseHTTPRequestHandler):
 
     def do_GET(self):
         body = self.server.worker.pages.get(self.path)
+        if isinstance(body, Answer):  # a real engine's, whose 503 while it loads is no missing route
+            self.send_json(body.text.encode(), body.status)
+            return
         self.send_json({"error": {"message": "no such route"}} if body is None else body, 404 if body is None else 200)
 
     def do_POST(self):

@@ -8,8 +8,7 @@ class Pages:
         self.engine = engine
 
     def get(self, path):
-        answer = self.engine.request(path)
-        return answer.text.encode() if answer.status == 200 else None
+        return self.engine.request(path)
 
 
 class Tap(StandIn):
