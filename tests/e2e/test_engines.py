@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.e2e.test_paging import PASTE
+from tests.helpers import web
 from tests.helpers.agent import Agent, filler
 from tests.helpers.engine_stand_ins import CONTEXT, ENGINES, Ds4, Generic, Lucebox, Ollama, Sglang, TensorFold, Vllm
 from tests.helpers.tap import Pages, Tap
