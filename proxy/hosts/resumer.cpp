@@ -10,7 +10,6 @@ namespace warmline::proxy {
 namespace {
 
 using workers::host::Arrival;
-using workers::remote::Failure;
 using workers::remote::Tier;
 
 constexpr Seconds lookup_patience{2};
@@ -80,12 +79,13 @@ Resumer::SharedStored Resumer::look_up(const Model& model, const Search& search,
     found->entry.copy = std::string();
     const Key scope = adopt(*copy, model, parts_.copier.hasher).snapshot.scope;
     return std::make_shared<const Stored>(Stored{std::move(found->entry), std::move(*copy), scope});
-  } catch (const Failure& failure) {
-    if (failure.kind == Failure::Kind::damaged) {
+  } catch (const workers::remote::Failure& failure) {
+    if (failure.kind == workers::remote::Failure::Kind::damaged) {
       log::warn("a conversation did not come from the remote tier: {}", failure.what());
       parts_.metrics.add(metric::remote_resumes, {"failed"});
     } else if (!cancelled()) {
-      tier_.mark_down(failure.kind == Failure::Kind::cancelled ? "it answers too slowly" : failure.what());
+      tier_.mark_down(failure.kind == workers::remote::Failure::Kind::cancelled ? "it answers too slowly"
+                                                                                : failure.what());
     }
   } catch (const std::runtime_error& error) {
     log::warn("a conversation in the remote tier cannot be read: {}", error.what());
@@ -160,10 +160,11 @@ std::string_view Resumer::fetch_if_quicker(const Model& model, const Stored& sto
                              [&](const Descriptor& file) { tier_.fetch(stored.entry, listed, file, is_over); });
     return "snapshot";
   } catch (const std::runtime_error& error) {
-    const auto* failure = dynamic_cast<const Failure*>(&error);
-    const bool is_slow = failure != nullptr && failure->kind == Failure::Kind::cancelled;
+    const auto* failure = dynamic_cast<const workers::remote::Failure*>(&error);
+    const bool is_slow = failure != nullptr && failure->kind == workers::remote::Failure::Kind::cancelled;
     if (failure == nullptr) store.discard_broken();
-    if (failure != nullptr && failure->kind == Failure::Kind::unreachable) tier_.mark_down(error.what());
+    if (failure != nullptr && failure->kind == workers::remote::Failure::Kind::unreachable)
+      tier_.mark_down(error.what());
     if (!cancelled())
       log::warn("a snapshot did not come from the remote tier: {}", is_slow ? "a prefill is quicker" : error.what());
     return "failed";

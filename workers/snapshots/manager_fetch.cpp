@@ -15,7 +15,7 @@ using router::Reason;
 using router::Snapshot;
 
 constexpr std::uint64_t largest_share = std::uint64_t{64} << 20U;  // of a file, that one reader takes at a time
-constexpr Seconds cancel_poll{0.02};
+constexpr Seconds fetch_poll{0.02};
 
 // A pack has failed, and not the staged file.
 struct Unreadable : std::system_error {
@@ -178,7 +178,7 @@ std::optional<Reason> SnapshotManager::await(Fetch& fetch, const Cancelled& canc
   std::unique_lock lock(mutex_);
   fetch.spare = 0;
   changed_.notify_all();
-  while (!changed_.wait(lock, [&] { return fetch.is_done; }, cancel_poll)) {
+  while (!changed_.wait(lock, [&] { return fetch.is_done; }, fetch_poll)) {
     if (cancelled && cancelled()) throw client_gone();
   }
   if (!fetch.file) return fetch.failure.value_or(Reason::restore_failed);
