@@ -67,7 +67,10 @@ void Changes::hand_over(const SharedModel& model, const SharedWorker& worker) co
   for (const SharedRecent& turn : those_that_fit(*model, std::move(turns), settings->handover.max_prefills)) {
     Prefill prefill = prefiller.of_turn("drain", turn);
     prefill.work.owed_by = worker->index();
-    prefill.arrived = [worker] { ++worker->handover.handed_over; };
+    // The worker keeps the scheduler, which keeps this job.
+    prefill.arrived = [weak = std::weak_ptr(worker)] {
+      if (const SharedWorker owner = weak.lock()) ++owner->handover.handed_over;
+    };
     prefiller.add(model, std::move(prefill));
   }
 }
