@@ -15,6 +15,7 @@ from tests.helpers.edge import ask, key, tenant
 from tests.helpers.lab import WARMLINE
 from tests.helpers.launching import engines_of, launched, launching
 from tests.helpers.remote import KEYS, S3, SECRET, Relay
+from tests.stress.remote import Survivor
 
 
 @pytest.fixture(scope="module")
@@ -242,8 +243,8 @@ def test_a_turn_that_ends_during_a_purge_does_not_stay_in_the_tier(lab, folder):
     assert web.finish(purge).ok().json()["remote_conversations"] == 2 and not files(folder, "c")
 
 
-def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, s3, bucket, monkeypatch):
-    other, agent = machine(lab, bucket), Agent("late", 2000)
+def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, reference, s3, bucket, monkeypatch):
+    other, agent = machine(lab, bucket), Survivor("late")
     talk(other, agent)
     relay = lab.adopt(Relay(s3.port))
     monkeypatch.setenv("AWS_ENDPOINT_URL_S3", relay.url)
@@ -253,7 +254,10 @@ def test_a_host_that_is_told_to_stop_tries_a_tier_that_it_had_marked_down(lab, s
     assert "out of use" in leaving.log
     relay.mode = "pass"
     leaving.stop()
-    assert "lacks the latest state" not in leaving.log and agent.turn(machine(lab, bucket)).is_warm
+    assert "lacks the latest state" not in leaving.log
+    # Without the tier, that host served the first reply as the client sent it.
+    expected, turn = agent.state_without(reference("hybrid"), {1}), agent.turn(machine(lab, bucket))
+    assert turn.is_warm and is_same_state(turn.state, expected)
 
 
 def test_what_has_expired_leaves_s3(lab, s3, bucket):
