@@ -62,6 +62,13 @@ class Error : public std::runtime_error {
     error.image_ = std::make_shared<const std::string>(url);
     return error;
   }
+  // What the engine has in its own error beside the message, such as its `type`, as members of a JSON object.
+  [[nodiscard]] std::string_view details() const { return details_ ? *details_ : std::string_view(); }
+  [[nodiscard]] Error with_details(std::string_view members) const {
+    Error error = *this;
+    error.details_ = std::make_shared<const std::string>(members);
+    return error;
+  }
 
  private:
   Fault fault_;
@@ -69,6 +76,7 @@ class Error : public std::runtime_error {
   std::string code_;
   std::string param_;
   std::shared_ptr<const std::string> image_;
+  std::shared_ptr<const std::string> details_;
 };
 
 // `complaint` completes a sentence that starts with the field's name.

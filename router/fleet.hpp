@@ -35,6 +35,7 @@ struct WorkerShape {
   Key identity;  // none: it gets no snapshots
   Pinning pinning = Pinning::always;
   bool keeps_idle_slots = true;        // otherwise each request empties them
+  bool shifts = false;                 // it moves cached tokens to where a prompt has them again
   std::size_t checkpoints = SIZE_MAX;  // the most that a slot keeps
   std::size_t micro_batch = usual_micro_batch;
   bool prefills_ahead = false;  // it can be given idle work
@@ -114,6 +115,7 @@ struct WorkerState {
   SharedLoad shared;
   std::uint64_t last_grant = 0;
   double next_turn = 0;  // equal workers take new conversations in this order. It rises by the inverse of the weight
+  Seconds stays_awake = Seconds::max();  // the least idle time after which its engine was found asleep
   Tally tally;
   std::vector<Rank> ranks = std::vector<Rank>(1);  // it never shrinks, so past `shape.ranks` are only old requests
   Speeds speeds;
@@ -153,8 +155,10 @@ struct RouteRequest {
   std::uint64_t affinity = 0;  // the worker that served the deepest known prefix
   bool continues = false;      // that prefix is a conversation, not just a system prompt
   bool edits = false;          // it changes a conversation that was served, and is unlikely to go back
+  bool is_raw = false;         // it has no turns, and replaces a prompt that it mostly repeats
+  std::optional<bool> shifts;  // the client's wish, in place of its worker's habit
   Tokens delimiters;           // the tokens between messages
-  bool whole_worker = false;   // an engine with slots spreads it over those of its own choice
+  bool whole_worker = false;   // an engine with slots spreads it over those of its own choice, beside any lease
   bool is_idle_work = false;   // no client waits for it
   std::vector<std::size_t> avoid;
   std::optional<std::size_t> only;
@@ -190,6 +194,7 @@ struct Plan {
   std::optional<Snapshot> restore;  // pinned in the catalog until the lease ends
   std::vector<Mark> marks;
   std::vector<std::size_t> pauses;  // among the marks: the prefill stops there, which leaves a checkpoint
+  bool shifts = false;              // the slot has more of the prompt further on, which its engine can move
   std::optional<Reason> loss;       // why a deeper state was out of reach, if the router knows of one
 };
 
@@ -205,9 +210,12 @@ struct Grant {
   std::uint64_t epoch = 0;
   Source source = Source::cold;
   std::optional<Reason> loss;
-  std::optional<Reason> moved;     // why it is not sent to its home
-  std::optional<SlotLease> slot;   // none: the engine picks its own slots
-  std::vector<SlotLease> evicted;  // of a whole-worker request: frontiers to save first
+  std::optional<Reason> moved;      // why it is not sent to its home
+  std::optional<SlotLease> slot;    // none: the engine picks its own slots
+  bool is_whole = false;            // its engine may take any of its slots, leased or not
+  std::vector<SlotLease> evicted;   // so these frontiers are saved first,
+  bool has_bystanders = false;      // and if other slots have a frontier at all,
+  std::vector<std::size_t> spared;  // its holder tells which were left alone
   std::uint64_t id = 0;
   std::size_t rank = 0;
   std::optional<std::size_t> cached;  // the tokens that events say the rank has, or that a lower tier should have

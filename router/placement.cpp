@@ -20,6 +20,8 @@ constexpr Seconds tolerance{0.03};
 constexpr Seconds needless_eviction{5};
 // The most that saving a block may add to its prefill, before anything else has brought it.
 constexpr double speculative_share = 0.2;
+// The most tokens that a raw prompt's next version drops. Past that, the old version is worth a save.
+constexpr std::size_t most_revised = 4096;
 
 struct Option {
   std::size_t worker = 0;
@@ -48,14 +50,11 @@ struct Start {
   bool restores = false;
 };
 
-// Whether a prompt repeats all of the latest one in a slot.
-bool follows(const Frontier& frontier, std::size_t shared) { return frontier.prompt > 0 && shared >= frontier.prompt; }
-
 bool has_room(const WorkerState& worker) {
   return !worker.is_at_limit() && (worker.shape.slots == 0 || worker.unslotted < worker.shape.slots);
 }
 
-// The engine picks the slots, so nothing is reused, and all leases on the worker must end first.
+// The engine picks the slots, so no reuse is planned, and all leases on the worker must end first.
 std::optional<Choice> place_whole(const RouteRequest& request, const FleetView& fleet) {
   std::optional<std::size_t> lightest;
   bool known = false;
@@ -88,6 +87,7 @@ class Decision {
 
   std::optional<Choice> choose() {
     if (const std::optional<Option> own = own_slot()) return finish(*own);
+    if (const std::optional<Option> own = slot_to_shift()) return finish(*own);
     for (std::size_t w = 0; w < fleet_.workers.size() && !vacancy_; ++w) {
       const Tally& tally = fleet_.workers[w].tally;
       if (tally.idle > 0 && tally.spare_tokens == 0 && usable(w)) vacancy_ = w;
@@ -103,6 +103,19 @@ class Decision {
  private:
   [[nodiscard]] Prices prices(std::size_t w) const {
     return {fleet_.workers[w], 0, fleet_.terms, fleet_.arrivals, fleet_.now};
+  }
+
+  // Whether the prompt repeats all of the latest one in a slot, or is its next version.
+  [[nodiscard]] bool follows(const Frontier& frontier, std::size_t shared) const {
+    if (frontier.prompt == 0 || shared >= frontier.prompt) return frontier.prompt > 0;
+    return request_.is_raw && frontier.prompt - shared < std::min(shared, most_revised);
+  }
+
+  // The tokens past the `shared` ones that the engine would move into place.
+  [[nodiscard]] std::size_t shiftable(const WorkerState& worker, const Frontier& frontier, std::size_t shared) const {
+    const bool shifts = request_.shifts.value_or(worker.shape.shifts) && worker.shape.rewind == Rewind::free &&
+                        !fleet_.rules.restrictive() && frontier.scope == request_.scope;
+    return shifts ? frontier.shiftable(tokens_, shared) : 0;
   }
 
   [[nodiscard]] bool usable(std::size_t w) const {
@@ -168,6 +181,22 @@ class Decision {
     return std::nullopt;
   }
 
+  // A window that has slid belongs in the slot that had it, if shifting gives it more there than any other state does.
+  std::optional<Option> slot_to_shift() {
+    for (const Match match : matches_) {
+      const auto [w, s] = where(match);
+      const Slot& slot = fleet_.workers[w].slots[s];
+      if (slot.phase == Phase::serving || !usable(w)) continue;
+      const std::size_t resume = match.shared + shiftable(fleet_.workers[w], slot.frontier, match.shared);
+      const std::size_t elsewhere = std::max(matches_.front().shared, resume > match.shared ? restorable(w).resume : 0);
+      if (resume <= elsewhere + few_tokens) continue;
+      const bool wait = slot.phase != Phase::idle || fleet_.workers[w].is_at_limit();
+      const Seconds work = prices(w).prefill(resume, length_, 1);
+      return Option{.worker = w, .slot = s, .wait = wait, .resume = resume, .work = work, .own = true};
+    }
+    return std::nullopt;
+  }
+
   void offer(Option option) {
     if (const WorkerState& worker = fleet_.workers[option.worker];
         worker.is_at_limit() && !std::exchange(option.wait, true))
@@ -210,7 +239,9 @@ class Decision {
     if (!usable(w)) return;
     const Overlap with = overlap(worker, slot.frontier, match.shared);
     const Prices price = prices(w);
-    if (!with.follows && (slot.phase != Phase::idle || !is_worth_taking(worker, with))) return;
+    // A conversation that has replaced its last message may be back before its slot is settled.
+    const bool is_free = slot.phase == Phase::idle || (slot.phase == Phase::upkeep && request_.continues);
+    if (!with.follows && (!is_free || !is_worth_taking(worker, with))) return;
     const Start begin = start(w, with.follows && slot.phase != Phase::idle ? with.shared : with.resume);
     Option option{w, s, slot.phase != Phase::idle, begin.resume, with.follows ? 0 : with.destroyed, begin.work};
     option.cost = price.entry() + price.work(option.work);
@@ -345,10 +376,12 @@ class Decision {
       shared = common_prefix(TokenSpan(*frontier.tokens), tokens_);
     }
     const Overlap with = overlap(worker, frontier, shared);
-    const Start begin = start(choice.worker, with.resume);
+    const std::size_t moved = shiftable(worker, frontier, shared);
+    const Start begin = start(choice.worker, with.resume + moved);
     const Restorable& disk = restorable(choice.worker);
     Plan& out = choice.plan;
-    out.resume = begin.resume;
+    out.shifts = moved > 0 && !begin.restores;
+    out.resume = out.shifts ? with.resume : begin.resume;
     if (begin.restores) {
       out.source = Source::snapshot;
       out.restore = *disk.best;
@@ -361,8 +394,11 @@ class Decision {
     // An engine may have checkpoints that are not known, as at the start of a user's message.
     const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= few_tokens;
     const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
-    out.clear = !out.restore && (frontier.scope != request_.scope || useless);
-    if (worker.shape.identity && request_.prompt.exact && !tokens_.empty()) {
+    // A sketch does not show which shifted tokens a real prompt would reuse.
+    const bool is_unsure = frontier.shifted_from != SIZE_MAX && !frontier.exact && request_.prompt.exact;
+    out.clear = !out.restore && (frontier.scope != request_.scope || useless || is_unsure);
+    const bool is_shifted = out.shifts || (!out.restore && !out.clear && frontier.shifted_from < out.resume);
+    if (worker.shape.identity && request_.prompt.exact && !tokens_.empty() && !is_shifted) {
       const std::size_t seen = std::max(matches_.empty() ? 0 : matches_.front().shared, disk.shared);
       const std::size_t end = std::min(request_.prompt.history_end, text_prefix(tokens_));
       const Landmarks at{request_.block_end, end, out.resume, seen, disk.marks, expects_siblings(choice)};
@@ -461,7 +497,14 @@ std::optional<Destination> agreed_worker(Home home, std::span<const std::size_t>
 }
 
 std::optional<Choice> place(const RouteRequest& request, const FleetView& fleet, Seconds waited) {
-  if (request.whole_worker) return place_whole(request, fleet);
+  if (request.whole_worker) {
+    // A known prompt has a slot of its own, from which the engine copies it to others.
+    std::optional<Choice> choice = request.prompt.tokens ? Decision(request, fleet, waited).choose() : std::nullopt;
+    if (!choice) return place_whole(request, fleet);
+    const WorkerState& worker = fleet.workers[choice->worker];
+    choice->wait = choice->wait || worker.tally.idle < worker.slots.size();
+    return choice;
+  }
   // KV events tell every replica where a conversation is.
   if (!request.home || (request.home->place == 0 && request.blocks)) return Decision(request, fleet, waited).choose();
   const std::optional<Destination> agreed = agreed_worker(*request.home, request.avoid, fleet.workers);

@@ -94,6 +94,19 @@ std::optional<StateId> Router::handover(const RouteRequest& request) const {
   return std::nullopt;
 }
 
+void Router::note_asleep(std::size_t worker, Seconds now) {
+  WorkerState& state = workers_[worker];
+  Seconds last_used{};
+  for (std::size_t slot = 0; slot < state.slots.size(); ++slot) {
+    if (state.slots[slot].phase != Phase::idle || state.slots[slot].frontier.size() == 0) continue;
+    last_used = std::max(last_used, state.slots[slot].frontier.used);
+    set_frontier(worker, slot, {});
+  }
+  // No engine sleeps sooner, but the news may be older than the latest request.
+  constexpr Seconds shortest{1};
+  if (now - last_used >= shortest) state.stays_awake = std::min(state.stays_awake, now - last_used);
+}
+
 void Router::distrust_rewind(std::size_t worker, bool after_restore) {
   WorkerShape& shape = workers_[worker].shape;
   shape.restored_rewind = Rewind::checkpoints;
@@ -186,8 +199,9 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
     rank.workload.find(out.id)->timed = false;
   ++rank.requests;
   ++worker.requests;
+  out.is_whole = !choice.slot || request.whole_worker;
+  if (out.is_whole) lease_whole(out, choice.slot, now);
   if (!choice.slot) {
-    if (worker.unslotted++ == 0) lease_whole(out, now);
     const Estimate& estimate = choice.estimate;
     if (!worker.pinned()) {
       const std::size_t fresh = estimate.length - estimate.resume + estimate.fetch.likely_tokens();
@@ -232,11 +246,14 @@ void Router::count_neighbours() {
   }
 }
 
-void Router::lease_whole(Grant& grant, Seconds now) {
+void Router::lease_whole(Grant& grant, std::optional<std::size_t> own_slot, Seconds now) {
   WorkerState& worker = workers_[grant.worker];
+  const bool is_first = worker.unslotted++ == 0;
   for (std::size_t index = 0; index < worker.slots.size(); ++index) {
     Slot& slot = worker.slots[index];
-    if (const auto position = unsaved_point(slot.frontier, worker, view(now), 1, true)) {
+    if (index == own_slot) continue;
+    grant.has_bystanders = grant.has_bystanders || slot.frontier.size() > 0;
+    if (const auto position = is_first ? unsaved_point(slot.frontier, worker, view(now), 1, true) : std::nullopt) {
       slot.phase = Phase::upkeep;
       grant.evicted.push_back({index, slot.frontier, {.save = position}});
     }
@@ -262,7 +279,7 @@ void Router::prefilled(const Grant& grant, Seconds now) {
 
 void Router::release(const Grant& grant, Seconds now, bool refused) {
   WorkerState& worker = workers_[grant.worker];
-  if (!grant.slot) --worker.unslotted;
+  if (grant.is_whole) --worker.unslotted;
   recount(grant.worker);
   Rank& rank = worker.ranks[grant.rank];
   if (worker.shape.slots == 0 && !worker.shape.is_fleet && worker.speeds.prefill.measured()) rank.note_leaving(now);
@@ -283,13 +300,15 @@ void Router::release(const Grant& grant, Seconds now, bool refused) {
       slot.ending = Ending::of(slot.frontier, now);
     }
     recount(grant.worker);
-    return;
   }
   for (const SlotLease& evicted : grant.evicted) {
     worker.slots[evicted.index].phase = Phase::idle;
     set_frontier(grant.worker, evicted.index, evicted.frontier);
   }
-  for (std::size_t slot = 0; slot < worker.slots.size() && !refused; ++slot) set_frontier(grant.worker, slot, {});
+  for (std::size_t slot = 0; slot < worker.slots.size() && grant.is_whole && !refused; ++slot) {
+    const bool is_own = grant.slot && grant.slot->index == slot;
+    if (!is_own && std::ranges::count(grant.spared, slot) == 0) set_frontier(grant.worker, slot, {});
+  }
 }
 
 std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
@@ -300,7 +319,7 @@ std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
     if (!last_call && !queue_.empty()) continue;
     for (std::size_t s = 0; s < worker.slots.size() && worker.up && worker.unslotted == 0; ++s) {
       Slot& slot = worker.slots[s];
-      const bool quiet = last_call || now - slot.frontier.used >= policy_.idle;
+      const bool quiet = last_call || now - slot.frontier.used >= std::min(policy_.idle, worker.stays_awake / 3);
       if (slot.phase != Phase::idle || (quiet ? slot.idle_saved : slot.had_upkeep)) continue;
       const bool holds_up = !last_call && worker.tally.load > 0;  // a save stops all of an engine's slots
       if (holds_up && slot.had_upkeep && now - slot.reviewed < policy_.idle) continue;

@@ -34,6 +34,8 @@ class Router {
   [[nodiscard]] bool is_drained(std::size_t worker) const;
   // Takes it down and voids its frontiers.
   void stop_worker(std::size_t worker);
+  // Its engine has unloaded its model for want of work. From now on, its slots are saved well before that.
+  void note_asleep(std::size_t worker, Seconds now);
   // A rewind that was counted on did not happen.
   void distrust_rewind(std::size_t worker, bool after_restore);
 
@@ -58,7 +60,7 @@ class Router {
   void update(const Grant& grant, const Frontier& frontier, Phase phase);
   // Whether a queued request could use this slot, other than to continue its frontier.
   [[nodiscard]] bool is_wanted(const Grant& grant) const;
-  // A grant without a lease voids its worker's frontiers, unless the worker `refused` it.
+  // A grant of a whole worker voids the frontiers that it has not spared, unless the worker `refused` it.
   void release(const Grant& grant, Seconds now, bool refused = false);
 
   // The request's first token has come, so its prefill no longer delays others.
@@ -121,7 +123,7 @@ class Router {
   void order_by_priority();
   void note_yielding(const RouteRequest& granted);
   [[nodiscard]] bool enter_server(const Choice& choice);
-  void lease_whole(Grant& grant, Seconds now);
+  void lease_whole(Grant& grant, std::optional<std::size_t> own_slot, Seconds now);
   void set_frontier(std::size_t worker, std::size_t slot, Frontier frontier);
   void drop_slots(std::size_t worker);
   void recount(std::size_t worker) { workers_[worker].tally = count_slots(workers_[worker]); }

@@ -9,7 +9,9 @@
 namespace warmline {
 namespace {
 
-bool is_owned(std::string_view name) { return name == "id_slot" || name == "cache_salt" || name == begun_field; }
+bool is_owned(std::string_view name) {
+  return name == "id_slot" || name == "cache_salt" || name == begun_field || name == names_stop_field;
+}
 
 void add_list(Rope& out, std::span<const std::string_view> runs) {
   for (std::size_t i = 0; i < runs.size(); ++i) out.copy(i == 0 ? "[" : ",").refer(runs[i]);

@@ -31,6 +31,8 @@ struct BodyEdits {
 
 // From a front to a host: the reasoning and the text that the client has of the reply.
 inline constexpr std::string_view begun_field = "warmline_begun";
+// From a front to a host: the reply is to tell which stop sequence ended it.
+inline constexpr std::string_view names_stop_field = "warmline_names_stop";
 
 // The fields that warmline owns are never taken from the client. The rope refers to `request` and to the messages and
 // tools of `edits`.

@@ -1,5 +1,7 @@
 #include "workers/conversation.hpp"
 
+#include "transcript/raw_prompt.hpp"
+
 namespace warmline::workers {
 
 FrontKeys FrontKeys::from_hex(std::string_view hex) {
@@ -8,6 +10,18 @@ FrontKeys FrontKeys::from_hex(std::string_view hex) {
   const auto part = [&](std::size_t i) { return Key::from_hex(hex.substr(i * digits, digits)).value_or(Key{}); };
   return {part(0), part(1), part(2)};
 }
+
+std::string Request::raw_text() const {
+  if (is_infill) return infill_text(body, false);
+  return std::string(prompt.is_string() ? prompt.escaped() : prompt.raw());
+}
+
+Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope,
+                           std::shared_ptr<router::Index::Scope> index, const Hasher& hasher)
+    : request(std::move(parsed)),
+      scope(its_scope),
+      records(std::move(index)),
+      raw(std::in_place, step_keys(request->raw_text(), scope, hasher), *records) {}
 
 Conversation::Conversation(std::shared_ptr<const Request> parsed, Key its_scope, Canonical keys,
                            std::shared_ptr<router::Index::Scope> index, const Hasher& hasher,

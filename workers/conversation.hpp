@@ -8,6 +8,7 @@
 #include "config/config.hpp"
 #include "router/fleet.hpp"
 #include "router/history/history.hpp"
+#include "router/history/raw_history.hpp"
 #include "router/store/index.hpp"
 #include "transcript/stream/resumed_reply.hpp"
 
@@ -52,19 +53,28 @@ struct Request {
   json::Value body;
   std::optional<Transcript> transcript;  // of a chat
   bool has_raw_prompt = false;
+  json::Value prompt;      // the raw prompt, unless there are several
   bool is_infill = false;  // only the engine can make its prompt
   std::string loaded_tools;
   std::optional<std::size_t> thinking_budget;
   bool streams = false;
+  bool names_stop = false;     // the client is told which stop sequence ended the reply
   bool wants_several = false;  // the engine would spread it over slots of its own choice
 
   [[nodiscard]] bool has_tools() const { return !body["tools"].empty() || !loaded_tools.empty(); }
+  // One raw prompt, or an infill.
+  [[nodiscard]] bool has_raw_text() const { return prompt || is_infill; }
+  // The part of that which its next version is likely to start with.
+  [[nodiscard]] std::string raw_text() const;
   [[nodiscard]] bool refuses_cache() const { return body["cache_prompt"].raw() == "false"; }
 };
 
 // A request with its keys. Only a chat has a history, and not even that where the workers do the keying.
 struct Conversation {
   Conversation(std::shared_ptr<const Request> parsed, Key its_scope) : request(std::move(parsed)), scope(its_scope) {}
+  // For one raw prompt or an infill, whose text is looked up in the index.
+  Conversation(std::shared_ptr<const Request> parsed, Key its_scope, std::shared_ptr<router::Index::Scope> index,
+               const Hasher& hasher);
   // Matches the keys against the index.
   Conversation(std::shared_ptr<const Request> parsed, Key its_scope, Canonical keys,
                std::shared_ptr<router::Index::Scope> index, const Hasher& hasher, router::History::Policy how,
@@ -88,6 +98,7 @@ struct Conversation {
   const router::History::Policy policy{.keep_sampled = false};
   const bool live = false;  // its workers continue sampled text
   std::optional<router::History> history;
+  std::optional<router::RawHistory> raw;  // in its place, for one raw prompt or an infill
 };
 
 // What an engine has worked out about a prompt, for its own sessions.

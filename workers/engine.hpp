@@ -82,8 +82,10 @@ struct Profile {
   bool continues_calls = true;    // in conversations with tools too
   std::string kind;               // of its model, as in ModelFacts
   Key identity;                   // of its snapshots; none if it gets none
-  bool hands_over = false;        // it is a host that can give its conversations to another, and take some
-  bool prefetches = false;        // it can be told to read a conversation's KV from disk
+  std::string props;  // what clients may see of llama-server's /props, and of its model's `meta`, as JSON objects
+  std::string meta;
+  bool hands_over = false;  // it is a host that can give its conversations to another, and take some
+  bool prefetches = false;  // it can be told to read a conversation's KV from disk
 };
 
 enum class Status : std::uint8_t {

@@ -33,6 +33,10 @@ Session::Session(router::SharedLease granted, Submission described, const Endpoi
   if (submission.dropped_hidden_text) forecast.failure = router::Reason::context_full;
 }
 
+void Session::note_history_unchanged() {
+  if (forecast.departure && forecast.departure->reason == router::Reason::options_changed) forecast.departure.reset();
+}
+
 std::optional<std::size_t> Session::slot() const {
   return lease->grant.slot ? std::optional(lease->grant.slot->index) : std::nullopt;
 }

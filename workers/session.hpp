@@ -91,6 +91,8 @@ class Session {
   [[nodiscard]] virtual WorkerRequest write_request() = 0;
   // What every engine needs: its name for the model, and a stream with its counts if `streams`.
   [[nodiscard]] BodyEdits common_edits(std::string_view model, bool streams) const;
+  // The prompt has its history as that was last served, so other template options are not why the turn may miss.
+  void note_history_unchanged();
   [[nodiscard]] const Request& asked() const { return *submission.conversation->request; }
 
   router::SharedLease lease;

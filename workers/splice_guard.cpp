@@ -9,6 +9,8 @@
 #include "base/scope_exit.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
+#include "transcript/json/document.hpp"
+#include "transcript/splice.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -53,10 +55,30 @@ void SpliceGuard::step_aside(const Conversation& conversation) const {
       engine_.endpoint->name, conversation.request->caller.id);
 }
 
+bool SpliceGuard::fits_options(const Conversation& conversation, std::size_t reply, const Cancelled& cancelled) const {
+  const router::History& history = conversation.history.value();
+  const std::optional<std::string> other = history.other_options(history.links()[reply]);
+  if (!other || other->empty()) return !other;
+  const json::Value request = conversation.request->body;
+  const std::string messages =
+      fmt::format("{},{},{}", messages_of(history, 0, reply), splice::message("assistant", markers_.reply.text),
+                  splice::message("user", "a"));
+  const auto before_reply = [&](json::Value options) {
+    const json::Document body(with_options(request, options));
+    std::string text = render_(conversation, body.root(), messages, cancelled).value_or("");
+    const std::size_t end = text.rfind(markers_.reply.rendered);
+    text.resize(end == std::string::npos ? 0 : end);
+    return text;
+  };
+  const std::string then = before_reply(json::Document(*other).root());
+  return !then.empty() && then == before_reply(json::Document(options_of(request)).root());
+}
+
 // Nothing if the engine does not render the whole history.
 std::optional<bool> SpliceGuard::ends_alike(const Conversation& conversation, const Splice& splice,
                                             const Cancelled& cancelled) const {
-  const auto whole = render_(conversation, messages_of(conversation.history.value(), 0, splice.end), cancelled);
+  const auto whole = render_(conversation, conversation.request->body,
+                             messages_of(conversation.history.value(), 0, splice.end), cancelled);
   if (!whole) return std::nullopt;
   return whole->ends_with(std::string_view(splice.rest).substr(splice.added));
 }
@@ -74,7 +96,9 @@ bool SpliceGuard::differs(const Conversation& conversation, const Splice& splice
   if (!is_short(history) && ends_alike(conversation, splice, stopping) == false) return true;
   const splice::Cut cut{messages_of(history, 0, splice.reply), std::string(history.links()[splice.reply].json),
                         messages_of(history, splice.reply + 1, splice.end)};
-  const auto render = [&](std::string_view messages) { return render_(conversation, messages, stopping); };
+  const auto render = [&](std::string_view messages) {
+    return render_(conversation, conversation.request->body, messages, stopping);
+  };
   const auto keeps = [&] { return splice::keeps_history(render, markers_, cut, splice.rest); };
   if (keeps()) return false;
   return !keeps();  // a template may print the time, which can change between two renderings

@@ -23,15 +23,20 @@ struct Splice {
 // conversations with that template and those options get faithful continuation. Thread-safe.
 class SpliceGuard {
  public:
-  // Blocks, and throws Error.
-  using Render =
-      std::function<std::optional<std::string>(const Conversation&, std::string_view messages, const Cancelled&)>;
+  // Renders messages with the conversation's tools, and the other fields of `body`. Blocks, and throws Error.
+  using Render = std::function<std::optional<std::string>(const Conversation&, json::Value body,
+                                                          std::string_view messages, const Cancelled&)>;
 
   SpliceGuard(const Engine& engine, Render render, splice::Markers markers)
       : engine_(engine), render_(std::move(render)), markers_(std::move(markers)) {}
 
   // The conversation under faithful continuation, if a splice like its own has differed. Otherwise null.
   [[nodiscard]] std::shared_ptr<Conversation> substitute(const Conversation& conversation) const;
+
+  // Whether the request's template options render all that comes before this reply as the options did under which it
+  // was generated. Blocks, and throws Error.
+  [[nodiscard]] bool fits_options(const Conversation& conversation, std::size_t reply,
+                                  const Cancelled& cancelled) const;
 
   // Whether the splice may be served. Only a short history is rendered while its turn waits. Blocks, and throws Error.
   [[nodiscard]] bool allows(const Conversation& conversation, const Splice& splice, const Cancelled& cancelled) const;

@@ -44,7 +44,7 @@ void add_zeros(Metrics& metrics, const std::vector<SharedModel>& models, const s
   LabelValues known{{"source", {router::source_names.begin(), router::source_names.end()}},
                     {"reason", {router::reason_names.begin(), router::reason_names.end()}},
                     {"outcome", {paging::outcome_names.begin() + 1, paging::outcome_names.end()}}};  // not "none"
-  for (const RouteInfo& route : routes) known["route"].push_back(route.name);
+  for (const Route& route : routes) known["route"].push_back(route.name);
   // A series for each pair would grow as tenants times models. So a tenant with a choice gets its series by use.
   std::map<const Model*, std::vector<std::string_view>> sole_users;
   for (const config::Tenant& tenant : tenants) {

@@ -25,7 +25,7 @@ constexpr std::string_view models_path = "/v1/models";
 constexpr std::string_view responses_path = "/v1/responses/";
 constexpr std::string_view items_suffix = "/input_items";
 
-// A base URL may be given with "/v1" once too often, or with a slash at its end.
+// A base URL may be given without "/v1", with it once too often, or with a slash at its end.
 std::string clean_path(std::string_view path) {
   if (route_at(path)) return std::string(path);
   std::string clean;
@@ -34,8 +34,9 @@ std::string clean_path(std::string_view path) {
   }
   if (clean.ends_with('/')) clean.pop_back();
   if (clean.starts_with("/v1/v1/")) clean.erase(0, 3);
+  if (route_at(clean)) return clean;
   if (!clean.starts_with("/v1/")) clean.insert(0, "/v1");
-  return route_at(clean.substr(3)) ? clean.substr(3) : clean;
+  return !route_at(clean) && route_at(clean.substr(3)) ? clean.substr(3) : clean;
 }
 
 bool is_read(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
@@ -157,6 +158,7 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
   if (is_read(head) && path.starts_with(models_path) && path[models_path.size()] == '/') {
     return show_model(fleet_, tenant, config::percent_decoded(path.substr(models_path.size() + 1)));
   }
+  if (is_read(head) && path == "/v1/props") return show_props(fleet_, tenant, head);
   if (is_read(head) && path == workers::host::status_route) {
     handover_.note_front();
     return {.body = host_status_.json(tenant, head)};
@@ -170,12 +172,12 @@ http::Response Api::refuse(const http::Exchange& client, const Error& error, con
                            std::string_view retry_after) {
   const http::Head& head = client.head();
   const std::optional<Route> route = route_at(clean_path(head.path()));
-  TurnReport report = begin_report(client, route ? info(*route).name : "other", tenant, *settings_);
+  TurnReport report = begin_report(client, route ? route->name : "other", tenant, *settings_);
   report.status = error.status();
   report.error = error.code();
   http::Fields fields;
   fields.add("X-Request-Id", report.id);
-  const bool anthropic = route ? is_anthropic(*route) : !head.field("anthropic-version").empty();
+  const bool anthropic = route ? route->is_anthropic() : !head.field("anthropic-version").empty();
   if (anthropic) fields.add(anthropic_request_id, report.id);
   pipeline_.log.add(std::move(report));
   return error_response(error, anthropic, std::move(fields), retry_after);

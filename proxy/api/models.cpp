@@ -4,12 +4,23 @@
 
 #include "base/ascii.hpp"
 #include "config/percent.hpp"
+#include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-// It has the members of both OpenAI's and Anthropic's model objects.
+// A JSON object from the profile of the first engine that has one.
+json::Document told_by_engine(const Model& model, std::string workers::Profile::* member) {
+  const Model::Workers members = model.workers();
+  for (const SharedWorker& worker : *members) {
+    const std::shared_ptr<const workers::Engine> engine = worker->engine();
+    if (engine && !(engine->profile().*member).empty()) return json::Document(engine->profile().*member);
+  }
+  return json::Document("{}");
+}
+
+// It has the members of OpenAI's, Anthropic's and llama-server's model objects.
 json::Object model_entry(const Model& model) {
   const std::string& id = model.settings->listed_name();
   const Residence residence = model.residence();
@@ -19,8 +30,11 @@ json::Object model_entry(const Model& model) {
   entry.text("lifecycle", "active").text("state", name(residence.state));
   entry.text("kind", residence.facts.kind.empty() ? "unknown" : residence.facts.kind)
       .raw("aliases", model.aliases_json());
-  if (const std::size_t context = residence.facts.context; context != 0)
+  if (const std::size_t context = residence.facts.context; context != 0) {
+    json::Object meta(told_by_engine(model, &workers::Profile::meta).root(), {});
     entry.number("max_model_len", context).number("max_input_tokens", context - 1);
+    entry.raw("meta", meta.number("n_ctx", context).str());
+  }
   return entry;
 }
 
@@ -57,6 +71,25 @@ http::Response show_model(const Fleet& fleet, const config::Tenant& tenant, std:
   const SharedModel model = fleet.find_model(name);
   if (!model || !tenant.may_use(model->config())) throw no_such_model(name);
   return {.body = model_entry(*model).str()};
+}
+
+http::Response show_props(const Fleet& fleet, const config::Tenant& tenant, const http::Head& head) {
+  std::string name;
+  for (const auto& [key, value] : config::query_of(head.target)) {
+    if (key == "model") name = value.value_or("");
+  }
+  const SharedModel model = fleet.find_model(name);
+  if (!model && name.empty()) throw bad_field("model", "is required, as in /props?model=NAME");
+  if (!model || !tenant.may_use(model->config())) throw no_such_model(name);
+  const workers::ModelFacts facts = model->residence().facts;
+  const json::Document told = told_by_engine(*model, &workers::Profile::props);
+  json::Object settings;
+  settings.copy("params", told["params"]);
+  if (facts.context != 0) settings.number("n_ctx", facts.context);
+  json::Object props(told.root(), {"params"});
+  if (!told["modalities"]) props.raw("modalities", json::Object().flag("vision", facts.kind == "vision").str());
+  props.raw("default_generation_settings", settings.str()).text("model_alias", model->settings->listed_name());
+  return {.body = props.str()};
 }
 
 std::optional<http::Response> answer_probe(Fleet& fleet, const Activity& activity, const http::Head& head) {

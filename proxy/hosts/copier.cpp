@@ -13,7 +13,7 @@ using router::Record;
 
 std::shared_ptr<workers::Conversation> read_copy(const RequestParser& parser, const SharedModel& model,
                                                  const std::string& tenant, std::string body) {
-  const auto received = std::make_shared<Received>(Route::chat, workers::Caller{.tenant = tenant, .is_front = true},
+  const auto received = std::make_shared<Received>(chat_route, workers::Caller{.tenant = tenant, .is_front = true},
                                                    std::move(body), http::Budget::Share());
   std::string name;
   auto conversation = parser.key(parser.parse(received, nullptr, name, model).first);

@@ -15,7 +15,8 @@ constexpr std::size_t opening_bytes = 1024;
 
 // Stands for a conversation where there is none. Raw prompts that open alike are likely to share more.
 Key stand_in(const Hasher& hasher, const workers::Request& request) {
-  const std::string_view prompt = request.body["prompt"].raw().substr(0, opening_bytes);
+  const std::string prompt = (request.has_raw_text() ? request.raw_text() : std::string(request.body["prompt"].raw()))
+                                 .substr(0, opening_bytes);
   return Digest(hasher).add(request.caller.tenant).add(prompt.empty() ? request.caller.id : prompt).key();
 }
 
@@ -84,6 +85,8 @@ SharedWorker HomeSearch::home_worker() const {
 void HomeSearch::note(const workers::Engine& engine) const {
   homes_.metrics.add(metric::placements, {model_.name(), engine.place() == home_.place ? basis_ : "hash"});
   if (!keys_.empty()) homes_.note(model_, tenant_, keys_.front(), engine);
+  // A client that replaces its last message never sends that key again, but it does send the one before.
+  if (keys_.size() > 2 && latest_ != keys_[1]) homes_.note(model_, tenant_, keys_[1], engine);
   if (keys_.size() > 1) homes_.note(model_, tenant_, keys_.back(), engine);
 }
 

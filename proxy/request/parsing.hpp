@@ -42,7 +42,8 @@ struct Parsed {
 
 // How the client wants its reply. It outlasts the request's texts.
 struct ReplyForm {
-  Route route = Route::chat;
+  Route route = chat_route;
+  std::string model;  // the name that was asked for
   bool streams = false;
   bool wants_several = false;
   bool wants_progress = false;

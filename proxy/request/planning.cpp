@@ -4,6 +4,7 @@
 #include <array>
 
 #include "transcript/dialects/chat_writer.hpp"
+#include "transcript/raw_prompt.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -11,11 +12,15 @@ namespace {
 using workers::Engine;
 using workers::Preparation;
 
+constexpr std::size_t most_branches = 1;
+
 void set_affinity(router::RouteRequest& route, const router::History& history) {
   bool past_head = false;
   for (const router::ServedLink& link : history.links()) {
     if (!link.record) break;
-    past_head = past_head || link.role != Role::system;
+    // Examples that many requests go on from, each in its own way, are shared as a system prompt is.
+    const bool is_shared = link.record->branches > most_branches && !link.record->generated;
+    past_head = (past_head || link.role != Role::system) && !is_shared;
     if (link.record->worker == 0) continue;
     route.affinity = link.record->worker;
     route.affinity_rank = link.record->slot;
@@ -37,6 +42,14 @@ void estimate_prefixes(router::RouteRequest& route, const router::History& histo
     route.prefixes.push_back({key += link.kv, tokens});
   }
   route.estimated_tokens = tokens;
+}
+
+void set_raw_prefixes(router::RouteRequest& route, const router::RawHistory& raw) {
+  route.is_raw = true;
+  for (const Key key : raw.steps())
+    route.prefixes.push_back({key, (route.prefixes.size() + 1) * raw_step_bytes / bytes_per_token});
+  if (const std::optional<router::ServedBy>& home = raw.home())
+    std::tie(route.affinity, route.affinity_rank, route.continues) = std::tuple(home->worker, home->slot, true);
 }
 
 // The decoder of a split turn always streams. These fields ask for what no whole reply could be put together from.
@@ -118,6 +131,8 @@ workers::Submission estimate_submission(std::shared_ptr<workers::Conversation> c
     set_affinity(submission.route, *history);
     estimate_prefixes(submission.route, *history);
   }
+  if (conversation->raw) set_raw_prefixes(submission.route, *conversation->raw);
+  if (const std::optional<double> run = request.body["n_cache_reuse"].number()) submission.route.shifts = *run > 0;
   submission.route.priority = static_cast<int>(request.caller.priority);
   submission.route.streams = request.streams;
   submission.route.may_split =
@@ -137,9 +152,7 @@ bool has_lost_home(const Model& model, const workers::Conversation& conversation
 }
 
 bool is_describable(const Model& model, const workers::Conversation& conversation) {
-  const workers::Request& request = *conversation.request;
-  return model.abilities().preparation >= Preparation::described &&
-         (conversation.history || ((request.has_raw_prompt || request.is_infill) && !request.wants_several));
+  return model.abilities().preparation >= Preparation::described && (conversation.history || conversation.raw);
 }
 
 workers::Submission describe_submission(const Model& model, workers::Submission estimated, const Cancelled& cancelled) {

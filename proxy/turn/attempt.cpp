@@ -22,8 +22,9 @@ http::Task<> Attempt::open(router::SharedLease lease, workers::Submission submis
 
 void Attempt::commit_request(bool keeps_recent) {
   const auto slot = static_cast<std::uint32_t>(session_->slot().value_or(session_->rank()));
-  if (!conversation_->history) return;
   const workers::Endpoint& endpoint = *worker->endpoint;
+  if (conversation_->raw) conversation_->raw->commit({endpoint.id, slot});
+  if (!conversation_->history) return;
   pending_ = conversation_->history->commit({endpoint.id, slot, engine->process()});
   if (keeps_recent) recent = RecentConversation::of(*conversation_, endpoint.model->config.name, endpoint.id);
 }

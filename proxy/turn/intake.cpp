@@ -27,7 +27,7 @@ http::Task<ReplyForm> Intake::parse(Route route, workers::Caller caller, http::B
     const auto wait = [this] { responses_.database.wait_while_behind(longest_wait_for_disk); };
     co_await waiting_.offload(wait);
   }
-  if (is_responses_api(route) && responses_.cluster.responses)
+  if (route.dialect == Dialect::responses && responses_.cluster.responses)
     co_await shared_.emplace(responses_.shared(received_->caller.tenant)).fetch_for(received_->body);
 
   ReplyForm form;

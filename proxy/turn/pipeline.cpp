@@ -20,7 +20,7 @@ workers::Caller caller_of(const config::Config& config, const http::Head& head, 
                          .priority = tenant.settings().priority,
                          .trace_headers = trace_headers(report, head)};
   // A response is stored under its request's id, and no front sends one here.
-  adopt_from_front(config, head, route != Route::responses, caller);
+  adopt_from_front(config, head, route.dialect != Dialect::responses, caller);
   std::tie(report.id, report.tenant, report.is_from_front) = std::tie(caller.id, caller.tenant, caller.is_front);
   return caller;
 }
@@ -28,7 +28,7 @@ workers::Caller caller_of(const config::Config& config, const http::Head& head, 
 }  // namespace
 
 http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass pass) const {
-  TurnReport report = begin_report(client, info(route).name, pass.tenant().name(), *settings);
+  TurnReport report = begin_report(client, route.name, pass.tenant().name(), *settings);
   Stopwatch watch;
   ++activity.open_turns;
   ++activity.begun_turns;
@@ -52,7 +52,7 @@ http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass p
   } catch (const std::exception& thrown) {
     const Error error = note_failure(report, thrown, client.gone());
     pass.end();
-    if (!client.gone()) client.respond(error_response(error, is_anthropic(route), response_fields(report, route)));
+    if (!client.gone()) client.respond(error_response(error, route.is_anthropic(), response_fields(report, route)));
   }
 }
 

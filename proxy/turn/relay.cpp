@@ -59,6 +59,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
   reply_ = std::move(expected.blank);
   if (resumed_) resumed_->start(expected.resumption);
   pattern_ = {};
+  renamer_.restart();
   gaps_ = {};
   cached_.reset();
   held_.clear();
@@ -83,7 +84,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
       if (!ended_ && (form.wants_several || !has_all_results())) throw;
       break;
     }
-    while (const auto event = events.next()) echoes_ids_ ? take_without_ids(*event) : take(*event);
+    while (const auto event = events.next()) sift(*event);
     const std::size_t size = events.buffered() + size_of(reply_) + out_.size() + (whole_ ? whole_->size_bytes() : 0);
     if (size > max_reply_bytes || has_ended_.size() > max_results) throw broken("is too large");
     if (has_output_) call.output_seen(outage_pause());
@@ -123,16 +124,11 @@ bool Relay::has_all_results() const {
 
 // A chunk of the engine's own format has no choices, and no [DONE] follows the last.
 void Relay::follow_results(json::Value chunk) {
-  const bool stops = form.route == Route::infill && chunk["stop"].is_true();
+  const bool stops = form.route.dialect == Dialect::engine && chunk["stop"].is_true();
   if (!form.wants_several) return static_cast<void>(ended_ = stops);
-  if (form.route == Route::infill) has_ended_[chunk["index"].count().value_or(0)] |= stops;
+  if (form.route.dialect == Dialect::engine) has_ended_[chunk["index"].count().value_or(0)] |= stops;
   for (const json::Value choice : chunk["choices"])
     has_ended_[choice["index"].count().value_or(0)] |= !choice["finish_reason"].escaped().empty();
-}
-
-std::optional<std::string> Relay::renamed(json::Value response) const {
-  if (model_.empty() || !response["model"].is_string() || response["model"].text() == model_) return std::nullopt;
-  return json::Object(response, {"model"}).text("model", model_).str();
 }
 
 void Relay::note_output() {
@@ -145,19 +141,23 @@ void Relay::note_output() {
 void Relay::take_whole() {
   const json::Outline response = json::Outline::lenient(body_);
   if (response["error"]) throw worker_error(200, body_);
-  if (!response.root() || (form.route <= Route::completions && response["choices"].empty()))
-    throw broken("is not a completion");
+  const bool has_choices = form.route.generates() && form.route.dialect != Dialect::engine;
+  if (!response.root() || (has_choices && response["choices"].empty())) throw broken("is not a completion");
   reply_.absorb(response.root());
   require_not_aborted(response.root());
   cached_ = reply_.usage.cached;
   has_output_ = true;
-  if (std::optional<std::string> body = renamed(response.root())) body_ = std::move(*body);
+  if (std::optional<std::string> body = renamer_.whole(response.root())) body_ = std::move(*body);
   on_first_output_();
 }
 
-void Relay::take_without_ids(const Event& event) {
+// Takes an event without the token ids that only warmline asked for, and under the model's right name.
+void Relay::sift(const Event& event) {
+  std::optional<std::string> raw = renamer_.event(event.raw, event.data);
+  if (echoes_ids_) raw = reply_.ids.take_from(raw ? *raw : event.raw);
+  if (!raw) return take(event);
   EventReader rest;
-  rest.feed(reply_.ids.take_from(event.raw));
+  rest.feed(*raw);
   if (const std::optional<Event> sifted = rest.next()) take(*sifted);
 }
 
@@ -179,12 +179,8 @@ void Relay::take(const Event& event) {
     prompt_tokens_ = progress["total"].count();
     // Only warmline asked for it. But a template may open the reply with words, which come in such a chunk.
     if (!form.wants_progress && !Reply().absorb(chunk)) return;
-    if (!form.wants_progress) {
-      const std::string rest = json::Object(chunk, {"prompt_progress"}).str();
-      return take_rewritten(renamed(json::Outline(rest).root()).value_or(rest));
-    }
+    if (!form.wants_progress) return take_rewritten(json::Object(chunk, {"prompt_progress"}).str());
   }
-  if (std::optional<std::string> data = renamed(chunk)) return take_rewritten(std::move(*data));
   take_chunk(event, chunk, true);
 }
 
@@ -198,7 +194,7 @@ void Relay::take_rewritten(std::string data) {
 void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {
   const json::Value progress = chunk["prompt_progress"];
   require_not_aborted(chunk);
-  const bool output = reply_.absorb(chunk) || (form.route == Route::infill && !progress);
+  const bool output = reply_.absorb(chunk) || (form.route.dialect == Dialect::engine && !progress);
   follow_results(chunk);
   if (echoes_ids_ && !output && only_has_ids(chunk)) return;
   if (is_as_sent && !resumed_) pattern_.learn(event.raw, chunk, reply_);
@@ -257,7 +253,7 @@ void Relay::seal() {
     return;
   }
   open();
-  if (form.route != Route::infill) form.writer->end(reply(), out_);
+  if (form.route.dialect != Dialect::engine) form.writer->end(reply(), out_);
 }
 
 void Relay::finish() {
@@ -269,7 +265,7 @@ void Relay::fail(const Error& error) {
   if (client_.gone()) return;
   if (sealed_) out_.clear();  // that end would tell of success
   if (!opened_ && !(form.streams && form.writer->needs_event(error))) {
-    client_.respond(error_response(error, is_anthropic(form.route), headers_(std::nullopt), retry_after_));
+    client_.respond(error_response(error, form.route.is_anthropic(), headers_(std::nullopt), retry_after_));
     return;
   }
   open();

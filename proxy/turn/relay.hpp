@@ -10,6 +10,7 @@
 #include "proxy/request/parsing.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/stream/chunk_pattern.hpp"
+#include "transcript/stream/model_renamer.hpp"
 #include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
 #include "transcript/stream/whole_completion.hpp"
@@ -29,14 +30,15 @@ class Relay {
       : form(std::move(wanted)),
         client_(client),
         headers_(std::move(headers)),
-        on_first_output_(std::move(on_first_output)) {
+        on_first_output_(std::move(on_first_output)),
+        renamer_(form.model) {
     if (form.begun && !form.wants_several) resumed_ = std::make_unique<ResumedReply>(*form.begun, "");
   }
 
   // The prompt's size, where that is known before a worker tells it.
   void expect_prompt(std::optional<std::size_t> tokens) { prompt_tokens_ = tokens; }
-  // The name that replies carry in place of the worker's own. Empty: the worker's.
-  void name_model(std::string name) { model_ = std::move(name); }
+  // The name that replies carry in place of the one that was asked for.
+  void name_model(std::string_view name) { renamer_ = ModelRenamer(name); }
   // The Retry-After of a refusal that follows.
   void ask_to_wait(std::string seconds) { retry_after_ = std::move(seconds); }
   // What is known of a worker's reply before it is read.
@@ -91,19 +93,18 @@ class Relay {
   [[nodiscard]] std::optional<config::Duration> outage_pause() const;
   void take_resumed(json::Value chunk);
   void take_rewritten(std::string data);
-  void take_without_ids(const Event& event);
+  void sift(const Event& event);
   void take_whole();
   void follow_results(json::Value chunk);
   [[nodiscard]] bool has_all_results() const;
-  [[nodiscard]] std::optional<std::string> renamed(json::Value response) const;
 
   http::Exchange& client_;
   Headers headers_;
   std::function<void()> on_first_output_;
+  ModelRenamer renamer_;
   bool opened_ = false;
   bool sealed_ = false;
   std::string out_;
-  std::string model_;
   std::string identity_;  // of the chunks that the client gets
   std::unique_ptr<ResumedReply> resumed_;
 

@@ -95,7 +95,7 @@ http::Fields response_fields(const TurnReport& report, Route route, bool knows_r
                              std::optional<std::size_t> prompt_tokens) {
   http::Fields fields;
   fields.add("X-Request-Id", report.id);
-  if (is_anthropic(route)) fields.add(anthropic_request_id, report.id);
+  if (route.is_anthropic()) fields.add(anthropic_request_id, report.id);
   workers::host::TurnHeaders turn{.worker = report.worker, .paging = report.paging};
   if (knows_reuse && !report.worker.empty())
     std::tie(turn.engine, turn.source, turn.miss) = std::tie(report.served_by, report.source, report.miss);

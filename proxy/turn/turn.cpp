@@ -56,7 +56,7 @@ Task<Try> Turn::attempt_until_answered() {
       if (!attempt_ && choice_.may_wait()) co_await load();
       if (!how.is_prepared) co_await key_and_page(how);
       how.is_prepared = true;
-      if (needs_no_slot(relay_.form.route)) {
+      if (!relay_.form.route.needs_slot()) {
         co_await answer_without_slot();
         co_return how;
       }
@@ -95,6 +95,7 @@ Task<> Turn::make_change(Try& how) {
     if (!next) throw no_worker();  // a reload has just removed it
     pipeline_.metrics.add(metric::fallbacks, {report_.model});
     home_.reset();
+    relay_.name_model(next->settings->listed_name());
     choice_.take(std::move(next));
   }
   if (how.change == Change::await_worker) co_await await_worker(how);
@@ -115,7 +116,6 @@ Task<> Turn::load() {
 // Takes the parsed request as far as it goes before a worker is asked.
 Task<> Turn::key_and_page(const Try& how) {
   report_.attempts = 0;
-  relay_.name_model(model().config().launch ? model().name() : "");
   if (!intake_.suits(choice_.model())) co_await intake_.translate_for(choice_.model());
   if (intake_.parsed().request.transcript && needs_media_bytes(model()))
     co_await intake_.fetch_media(pass_.tenant().quota());
@@ -125,7 +125,7 @@ Task<> Turn::key_and_page(const Try& how) {
   if (const Seconds now = unix_now(); how.deaths == 0 && retries.suspects_any(now))
     standing_ = retries.standing(intake_.identity(), now);
   if (standing_ == Standing::banned) throw kills_workers();
-  if (needs_no_slot(relay_.form.route)) co_return;
+  if (!relay_.form.route.needs_slot()) co_return;
   if (pipeline_.homes.are_needed(model())) co_await find_home();
   if (pipeline_.pager.concerns(intake_.parsed(), *intake_.conversation())) {
     co_await intake_.page(pipeline_.pager);
@@ -196,13 +196,13 @@ Task<> Turn::await_worker(Try& how) {
 Task<> Turn::answer_without_slot() {
   const Route route = relay_.form.route;
   const workers::Conversation& conversation = *intake_.conversation();
-  if (is_count(route) && is_describable(model(), conversation)) intake_.reserve_to_render();
+  if (route.job == Job::count && is_describable(model(), conversation)) intake_.reserve_to_render();
   std::string body;
   const auto job = [&] {
-    if (!is_count(route))
+    if (route.job != Job::count)
       return static_cast<void>(body = pass_through(model(), *conversation.request, waiting_.cancelled()));
     json::Object count;
-    if (route == Route::input_tokens) count.text("object", "response.input_tokens");
+    if (!route.is_anthropic()) count.text("object", "response.input_tokens");
     body = count.number("input_tokens", count_tokens(model(), conversation, waiting_.cancelled())).str();
   };
   co_await waiting_.offload(job);
@@ -221,7 +221,7 @@ Task<> Turn::plan(const Try& how, workers::Submission& submission) {
     if (history) note_history(report_, *history, submission.route);
     const bool is_unknown = conversation.request->transcript && !history;  // only its host can tell
     charge_.charge_estimate(is_unknown ? 0 : submission.route.length(), relay_);
-    if (charge_.has_limit() && relay_.form.route <= Route::infill) {
+    if (charge_.has_limit() && relay_.form.route.generates()) {
       const Stopwatch watch;
       co_await charge_.set_aside_reply(intake_.parsed().request.body, waiting_, relay_, config);
       report_.queue_s += watch.seconds();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
@@ -238,11 +239,36 @@ std::optional<std::size_t> History::last_generated() const {
 
 bool History::has_media() const { return std::ranges::any_of(links_, &Link::media); }
 
-void key_by_meaning(Canonical& canonical, Key options, const Hasher& hasher, Records& records) {
-  if (options == canonical.options) return;
-  const auto opening =
-      std::ranges::find_if(canonical.links, [](const Link& link) { return link.role != Role::system; });
-  if (opening == canonical.links.end() || !records.find(opening->key)) rekey(canonical, options, hasher);
+Key History::options_key(std::uint64_t options) const {
+  return Digest(hasher_).add("options").add(scope_).add(options).key();
+}
+
+std::optional<std::string> History::other_options(const ServedLink& reply) const {
+  const std::uint64_t options = reply.record.value().options;
+  if (options == options_) return std::nullopt;
+  if (options == 0) return "{}";
+  const std::optional<Record> record = records_.find(options_key(options));
+  const auto text = record ? records_.checked_spelling(options_key(options), record->spelling, hasher_) : nullptr;
+  return text ? *text : "";
+}
+
+void settle_options(Canonical& canonical, Key meaning, const Hasher& hasher, Records& records) {
+  const auto is_stored_under = [&](Key key) {
+    for (const Link& link : canonical.links) {
+      key = chain(hasher, key, link.digest);
+      if (link.role != Role::system) return records.find(key).has_value();
+    }
+    return false;
+  };
+  const Key literal = std::exchange(canonical.options, meaning);
+  if (is_stored_under(canonical.root)) return;
+  for (const Key options : {literal, meaning}) {
+    if (!options || !is_stored_under(root_key(canonical, options, hasher))) continue;
+    canonical.options = options;
+    Key key = canonical.root = root_key(canonical, options, hasher);
+    for (Link& link : canonical.links) key = link.key = chain(hasher, key, link.digest);
+    return;
+  }
 }
 
 }  // namespace warmline::router

@@ -64,6 +64,10 @@ class History {
   // How this request departs from the conversation that it belongs to. Nothing for a new or a continued one.
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
+  // The template options under which a reply was generated, as a JSON object. Nothing if they are this request's own,
+  // and empty if they are known no more.
+  [[nodiscard]] std::optional<std::string> other_options(const ServedLink& reply) const;
+
   // The last reply of the conversation that this request departs from, as far as that can be told.
   [[nodiscard]] Key departed_reply() const { return departed_reply_; }
   // The number of leading links that were served before.
@@ -93,6 +97,7 @@ class History {
   void align_call_ids(ServedLink& link, Renaming& renaming);
   [[nodiscard]] PendingReply pending_reply(ServedBy served_by, std::size_t depth) const;
   [[nodiscard]] std::optional<Miss> find_departure();
+  [[nodiscard]] Key options_key(std::uint64_t options) const;
   [[nodiscard]] AssistantTurn sent_turn(const Link& link) const;
 
   const Transcript& transcript_;
@@ -115,8 +120,8 @@ class History {
   std::vector<std::shared_ptr<const std::string>> fetched_;
 };
 
-// Keys a transcript by the digest of what its options mean to the engine. A conversation that the index has under its
-// literal options keeps those keys.
-void key_by_meaning(Canonical& canonical, Key options, const Hasher& hasher, Records& records);
+// Gives a transcript the digest of what its options mean to the engine. A conversation that was stored with its options
+// in its keys, literally or by that digest, keeps those keys.
+void settle_options(Canonical& canonical, Key meaning, const Hasher& hasher, Records& records);
 
 }  // namespace warmline::router

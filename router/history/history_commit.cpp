@@ -1,5 +1,6 @@
 #include "router/history/history.hpp"
 #include "transcript/json/document.hpp"
+#include "transcript/keys/option_rules.hpp"
 
 // How a served turn enters the index.
 namespace warmline::router {
@@ -50,12 +51,21 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
     kv = follow(links_[i], kv, i < head);
 
   if (!root_.stored) store(records_, root_, root_.key);
+  if (options_ != 0 && !records_.find(options_key(options_))) {
+    const std::string options = options_of(transcript_.request());
+    records_.put_spelling(options_key(options_), options);
+    records_.put(options_key(options_), {.spelling = hasher_(options)});
+  }
   const std::size_t end = links_.size() - (ends_in_prefill() ? 1 : 0);
   const bool has_reply = !ends_in_prefill() || (end > 0 && sent_turn(links_.back()).calls.empty());
   for (std::size_t i = 0; i < end; ++i) {
     ServedLink& link = links_[i];
     const bool last = has_reply && i + 1 == end;
-    if (link.stored && link.record && link.record->continued && link.record->ordered == 0 && !last) continue;
+    // Some clients replace their last message, so the links before it have to lead to the worker too.
+    const bool is_near_end = link.role != Role::system && i + 1 >= std::min(known_, end - 1);
+    const bool branches = i + 1 == known_ && !last && link.record->continued;
+    if (link.stored && link.record && link.record->continued && link.record->ordered == 0 && !last && !is_near_end)
+      continue;
 
     // Read again: the record may have gained its text since the request came.
     Record record =
@@ -63,7 +73,8 @@ std::optional<PendingReply> History::commit(ServedBy served_by) {
     record.continued = record.continued || !last;
     record.ordered = 0;
     record.cut = last || record.cut;
-    if (last || (record.worker == 0 && link.role == Role::system)) {
+    if (branches && is_near_end) ++record.branches;
+    if (last || (is_near_end && !record.generated) || (record.worker == 0 && link.role == Role::system)) {
       record.worker = served_by.worker;
       record.slot = served_by.slot;
     }

@@ -4,7 +4,8 @@
 namespace warmline::router {
 
 std::optional<Miss> History::find_departure() {
-  if (const std::optional<std::size_t> last = last_generated()) held_tokens_ = links_[*last].record->tokens;
+  const std::optional<std::size_t> last = last_generated();
+  if (last) held_tokens_ = links_[*last].record->tokens;
   const Record* parent = known_ == 0 ? nullptr : &*links_[known_ - 1].record;
   if (known_ == links_.size()) {
     if (!parent->cut && !parent->reply) return std::nullopt;
@@ -28,7 +29,6 @@ std::optional<Miss> History::find_departure() {
     departed_reply_ = pointer->alias;
     held_tokens_ = twin->tokens;
     if (twin->tools != tools_) return miss(Reason::tools_changed);
-    if (twin->options != options_) return miss(Reason::options_changed);
     if (first_new.role == Role::system) return miss(Reason::system_changed);
     const std::size_t head = head_size();
     if (known_ == head && head > 0 && pointer->kv && pointer->kv != links_[head - 1].key)
@@ -36,8 +36,10 @@ std::optional<Miss> History::find_departure() {
     return miss(twin->depth > last_reply ? Reason::history_shortened : Reason::message_edited);
   }
   if (parent != nullptr && parent->cut && first_new.role != Role::assistant) return miss(Reason::reply_incomplete);
-  if (parent != nullptr && parent->continued && last_generated()) return miss(Reason::message_edited);
-  return std::nullopt;
+  if (parent != nullptr && parent->continued && last) return miss(Reason::message_edited);
+  if (!last || links_[*last].record->options == options_) return std::nullopt;
+  departed_reply_ = links_[*last].key;
+  return Miss{Reason::options_changed, 0};
 }
 
 }  // namespace warmline::router

@@ -19,8 +19,8 @@ struct Record {
   Key reply;                 // the latest reply generated after this link
   Key alias;                 // if set, this record only points to another
   Key text;                  // names the prompt text that ends in this reply, as it was sampled
-  std::uint64_t worker = 0;  // that generated this reply, or last served a transcript ending here
-  std::uint64_t tools = 0;   // of a reply: its transcript's tools and options, to name what changed
+  std::uint64_t worker = 0;  // that generated this reply, or last served a transcript ending here or soon after
+  std::uint64_t tools = 0;   // of a reply: its transcript's tools and options, to tell what changed
   std::uint64_t options = 0;
   std::uint32_t slot = 0;
   std::uint32_t process = 0;   // tells that worker's engine processes apart
@@ -33,6 +33,7 @@ struct Record {
   bool continued = false;      // another link has followed this one
   bool cut = false;            // the latest reply after this link failed, was aborted or ran out of tokens
   std::uint32_t ordered = 0;   // tokens that warmline has prefilled for the next request that gets this far
+  std::uint32_t branches = 0;  // how often a request has gone on from here otherwise than those before it
 
   // Whether this reply with `other` reasoning needs a key of its own. Only reasoning that a model sampled may be
   // restored: to delete reasoning that the client wrote itself is an edit.

@@ -115,7 +115,7 @@ void Scheduler::store_frontiers(std::size_t worker) {
   Entry& entry = entries_[worker];
   const WorkerState& state = router_.workers()[worker];
   const auto essence = [](const Frontier& f) {
-    return std::tie(f.scope, f.tokens, f.held, f.length, f.stable, f.used);
+    return std::tie(f.scope, f.tokens, f.held, f.length, f.stable, f.used, f.shifted_from);
   };
   for (std::size_t slot = 0; slot < entry.stored.size(); ++slot) {
     const Frontier unknown;
@@ -327,6 +327,13 @@ void Scheduler::remove_worker(std::size_t worker) {
 
 void Scheduler::set_up(std::size_t worker, bool up) {
   change([&] { router_.set_up(worker, up); });
+}
+
+void Scheduler::note_asleep(std::size_t worker) {
+  change([&] {
+    router_.note_asleep(worker, unix_now());
+    store_frontiers(worker);
+  });
 }
 
 void Scheduler::set_draining(std::size_t worker, bool draining) {

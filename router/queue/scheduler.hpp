@@ -131,6 +131,7 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void set_up(std::size_t worker, bool up);
   void set_draining(std::size_t worker, bool draining);
   void stop_splitting(std::size_t worker);
+  void note_asleep(std::size_t worker);
   // What its engine tells of itself. `loads` has an entry for each rank.
   void observe_loads(std::size_t worker, std::span<const LoadReport> loads);
   void observe_events(CacheId cache, std::span<const KvEvent> events);

@@ -28,6 +28,34 @@ std::size_t Frontier::resume(std::size_t shared, Rewind rewind) const {
 
 std::size_t Frontier::fork(TokenSpan next) const { return exact ? std::min(shared_with(*this, next), held) : 0; }
 
+std::size_t Frontier::reach(TokenSpan next) const {
+  constexpr std::size_t opening_tokens = 8;  // that prompts may share whatever their sketches
+  if (!exact || text_prefix(next) == 0) return opening_tokens;
+  return fork(next) < held ? fork(next) : length.value_or(SIZE_MAX);
+}
+
+// As llama-server looks for them: it skips tokens of the slot, but none of the prompt.
+std::size_t Frontier::shiftable(TokenSpan next, std::size_t shared) const {
+  constexpr std::size_t shortest_run = 32;
+  std::size_t found = shared;
+  for (std::size_t at = shared; at < held && found < next.size();) {
+    const std::size_t run = (*tokens)[at] == next[found]
+                                ? common_prefix(TokenSpan(*tokens).first(held).subspan(at), next.subspan(found))
+                                : 0;
+    if (run >= shortest_run) found += run;
+    at += run >= shortest_run ? run : 1;
+  }
+  return found - shared;
+}
+
+void Frontier::reused(std::size_t cached, std::size_t reach, bool recalls) {
+  if (cached > reach) {
+    shifted_from = std::min(shifted_from, recalls ? 0 : reach);
+  } else if (cached <= shifted_from) {
+    shifted_from = SIZE_MAX;
+  }
+}
+
 bool Frontier::leads_to(TokenSpan next) const { return held > 0 && is_exactly(fork(next)); }
 
 bool Frontier::may_trap(TokenSpan next) const {
@@ -63,7 +91,7 @@ void Frontier::prefilled(const SharedTokens& next, std::size_t count, std::size_
   }
   tokens = next;
   length = held = count;
-  is_interrupted = false;
+  is_interrupted = is_saved_whole = false;
 }
 
 void Frontier::started(const Prompt& next, std::size_t micro_batch) {

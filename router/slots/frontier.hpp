@@ -48,6 +48,9 @@ struct Frontier {
   std::string adapters;         // the request's `lora` field, which every further prefill must repeat
   bool is_interrupted = false;  // a prefill of `tokens` was given up somewhere past `held`
   bool is_ahead = false;        // it was prefilled ahead of time, and has served no request since
+  bool is_saved_whole = false;  // it is a sketch, and worth saving just as the slot has it
+  // From here on, the engine has moved cached tokens into place, which is close to a prefill but not equal to one.
+  std::size_t shifted_from = SIZE_MAX;
 
   [[nodiscard]] std::size_t size() const { return tokens ? tokens->size() : 0; }
   [[nodiscard]] bool unsettled() const { return exact && stable > held; }
@@ -64,12 +67,20 @@ struct Frontier {
   // Where the engine would resume a prompt whose first `shared` tokens are these.
   [[nodiscard]] std::size_t resume(std::size_t shared, Rewind rewind) const;
 
+  // The most tokens of `next` that the slot could give without shifting any.
+  [[nodiscard]] std::size_t reach(TokenSpan next) const;
+  // How many tokens of `next`, after the `shared` ones, the slot has further on.
+  [[nodiscard]] std::size_t shiftable(TokenSpan next, std::size_t shared) const;
+
   // An engine that cannot rewind aborts if a prompt ends exactly where its slot or one of its checkpoints does.
   [[nodiscard]] bool may_trap(TokenSpan next) const;
   [[nodiscard]] bool may_trap(const Prompt& next) const;
 
   // The engine was given the first `count` of `next`, and has prefilled them.
   void prefilled(const SharedTokens& next, std::size_t count, std::size_t micro_batch = usual_micro_batch);
+  // For its latest prompt the engine has reused `cached` tokens, of which those past `reach` may have been shifted. One
+  // that `recalls` may have taken them, and all before them, from another slot's past.
+  void reused(std::size_t cached, std::size_t reach, bool recalls);
   // A request for `next` is under way.
   void started(const Prompt& next, std::size_t micro_batch = usual_micro_batch);
   // It was given up before any output, when the slot was sure to have `sure` tokens of it.

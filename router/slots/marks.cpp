@@ -41,8 +41,9 @@ std::vector<Mark> plan_marks(const Landmarks& at, const SavePolicy& policy, cons
 
 std::optional<std::size_t> save_point(const Frontier& frontier, const SavePolicy& policy, const ResumeRules& rules,
                                       Rewind rewind) {
-  const std::size_t position = rules.snap(frontier.stable);
-  if (!frontier.exact || position == 0 || position < policy.min_tokens) return std::nullopt;
+  const std::size_t position = frontier.is_saved_whole ? frontier.length.value_or(0) : rules.snap(frontier.stable);
+  if (position == 0 || position < policy.min_tokens || position > frontier.shifted_from) return std::nullopt;
+  if (!frontier.exact && !frontier.is_saved_whole) return std::nullopt;
   if (frontier.has_media(position)) return frontier.length;  // it is saved as it is
   if (frontier.resume(position, rewind) + frontier_redo < std::min(position, frontier.held)) return std::nullopt;
   return position;

@@ -26,7 +26,7 @@ std::size_t stored_size(std::string_view header) {
 template <typename Codec, typename F>
 decltype(auto) frontier_fields(Codec& codec, F& f) {
   return codec(f.scope, f.exact, f.held, f.prompt, f.stable, f.checkpoints, f.used, f.ordered, f.tenant, f.adapters,
-               added_later);
+               added_later, f.shifted_from);
 }
 
 template <typename Codec, typename S, typename T>

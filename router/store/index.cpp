@@ -24,7 +24,7 @@ template <typename Codec, typename R>
 decltype(auto) fields(Codec&& codec, R& r) {
   return std::forward<Codec>(codec)(r.kv, r.spelling, r.reasoning, r.reply, r.alias, r.text, r.worker, r.tools,
                                     r.options, r.slot, r.process, r.depth, r.tokens, r.used_s, r.generated, r.replayed,
-                                    r.has_reasoning, r.continued, r.cut, added_later, r.ordered);
+                                    r.has_reasoning, r.continued, r.cut, added_later, r.ordered, r.branches);
 }
 
 std::pair<std::string_view, std::string_view> tenant_and_model(std::string_view owner) {

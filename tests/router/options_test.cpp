@@ -9,7 +9,7 @@ namespace {
 Key key_without_options(Gateway& gateway, const std::string& body) {
   const json::Outline outline(body);
   Canonical keys = canonicalize(Transcript(outline.root(), 10), gateway.hasher, {}, gateway.tenant, "m");
-  key_by_meaning(keys, {}, gateway.hasher, gateway.memory);
+  settle_options(keys, {}, gateway.hasher, gateway.memory);
   return keys.links.back().key;
 }
 

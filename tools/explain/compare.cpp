@@ -43,7 +43,7 @@ class Comparison {
  public:
   Comparison(const Transcript& earlier, const Transcript& later, DriftRules rules)
       : earlier_(earlier), later_(later), rules_(std::move(rules)), a_(keys_of(earlier)), b_(keys_of(later)) {
-    if (a_.tools != b_.tools || a_.options != b_.options) return;
+    if (a_.tools != b_.tools) return;
     for (; alike_ < std::min(a_.links.size(), b_.links.size()); ++alike_) {
       const Link& a = a_.links[alike_];
       const Link& b = b_.links[alike_];
@@ -59,11 +59,12 @@ class Comparison {
       return Departure{name(Reason::tools_changed),
                        proxy::tools_difference(earlier_.tools(), later_.tools(), excerpt_margin)};
     }
+    if (alike_ < a_.links.size()) return changed_link();
     if (a_.options != b_.options) {
       return Departure{name(Reason::options_changed),
                        proxy::options_difference(earlier_.request(), later_.request(), excerpt_margin)};
     }
-    return alike_ < a_.links.size() ? std::optional(changed_link()) : std::nullopt;
+    return std::nullopt;
   }
 
   std::size_t shared = 0;  // messages of the later request

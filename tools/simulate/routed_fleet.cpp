@@ -262,7 +262,9 @@ class RoutedFleet {
     const TraceEntry& request = trace_[run.turn->request];
     for (const SlotLease& evicted : run.grant.evicted) save_frontier(run, evicted);
     const auto [cached, from] = run.grant.slot ? prepare_slot(run) : std::pair<std::size_t, std::size_t>();
-    if (!run.grant.slot) std::ranges::fill(worker.slots, State{});
+    for (std::size_t slot = 0; slot < worker.slots.size() && run.grant.is_whole; ++slot) {
+      if (!run.grant.slot || slot != run.grant.slot->index) worker.slots[slot] = {};
+    }
     const Timed prefill{request.input - from, worker.prefill_time(from, request.input)};
     clock_.at(worker.work(prefill.took),
               step(run, [this, reused = cached](Run& ready) { first_token(ready, reused); }));

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline {
@@ -157,14 +158,19 @@ std::unique_ptr<ReplyWriter> chat_writer(bool wants_usage, std::string_view user
 }
 
 std::string openai_error(const Error& error) {
-  json::Object body;
-  body.text("message", error.what()).text("type", error_type(error.status())).text("code", error.code());
+  const json::Document details(fmt::format("{{{}}}", error.details()));
+  json::Object body(details.root(), {});
+  body.text("message", error.what()).text("code", error.code());
+  if (!details["type"]) body.text("type", error_type(error.status()));
   error.param().empty() ? body.raw("param", "null") : body.text("param", error.param());
   return json::Object().raw("error", body.str()).str();
 }
 
 Error overflow_error(std::size_t prompt_tokens, std::size_t context) {
-  return context_overflow(fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context - 1));
+  json::Object details;
+  details.text("type", "exceed_context_size_error").number("n_prompt_tokens", prompt_tokens).number("n_ctx", context);
+  return context_overflow(fmt::format("prompt is too long: {} tokens > {} maximum", prompt_tokens, context - 1))
+      .with_details(details.members());
 }
 
 Error worker_error(int status, std::string_view body) {
@@ -188,8 +194,12 @@ Error worker_error(int status, std::string_view body) {
   const auto context = error["n_ctx"].count();
   if (prompt_tokens && context > 0U) return overflow_error(*prompt_tokens, *context);
   if (status == 400 && is_overflow(error, message)) return context_overflow("prompt is too long: " + message);
+  // A `server_error` would make a client try again.
+  const bool is_retyped = status == 500 && is_clients_mistake(message);
   if ((status == 500 || status == 501) && is_clients_mistake(message)) status = 400;
-  return refusal(status, message, error["param"].text());
+  const Error refused = refusal(status, message, error["param"].text());
+  const json::Value type = error["type"];
+  return is_retyped || !type.is_string() ? refused : refused.with_details(json::Object().copy("type", type).members());
 }
 
 }  // namespace warmline

@@ -96,10 +96,6 @@ void key_reply(Link& link, const AssistantTurn& turn, Key members, ToolDefaults&
   if (!turn.reasoning.empty()) link.reasoning = hasher(turn.reasoning);
 }
 
-Key root_key(const Canonical& keys, const Hasher& hasher) {
-  return Digest(hasher).add(keys.scope).add(keys.tools).add(keys.options).key();
-}
-
 class Linker {
  public:
   Linker(const Transcript& transcript, const Hasher& hasher, const DriftRules& rules)
@@ -274,7 +270,7 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
   Canonical out{.scope = narrowed(Digest(hasher).add(tenant).add(model).key(), transcript.request(), hasher)};
   for (const json::Value tool : transcript.tools()) out.tools += digest_except(hasher, tool, "cache_control");
   out.options = OptionRules().digest(transcript.request(), hasher);
-  out.root = root_key(out, hasher);
+  out.root = root_key(out, {}, hasher);
   std::span<const Link> known;
   if (earlier.canonical != nullptr && earlier.canonical->root == out.root) {
     // Where a link ends depends on the message after it.
@@ -293,10 +289,8 @@ Key narrowed(Key scope, json::Value request, const Hasher& hasher) {
   return scope;
 }
 
-void rekey(Canonical& canonical, Key options, const Hasher& hasher) {
-  canonical.options = options;
-  Key key = canonical.root = root_key(canonical, hasher);
-  for (Link& link : canonical.links) key = link.key = chain(hasher, key, link.digest);
+Key root_key(const Canonical& canonical, Key options, const Hasher& hasher) {
+  return Digest(hasher).add(canonical.scope).add(canonical.tools).add(options).key();
 }
 
 }  // namespace warmline

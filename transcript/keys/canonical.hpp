@@ -31,7 +31,7 @@ struct Link {
 struct Canonical {
   Key scope;  // tenant, model and the client's salt
   Key tools;
-  Key options;
+  Key options;  // for the template. They are in no other key, since most change only a prompt's end
   Key root;
   std::vector<Link> links;
 };
@@ -48,8 +48,8 @@ Canonical canonicalize(const Transcript& transcript, const Hasher& hasher, const
 // The scope of a request, narrowed by the salt that its client gave it, if any. A gateway keeps its users apart so.
 Key narrowed(Key scope, json::Value request, const Hasher& hasher);
 
-// Gives the transcript the keys that it has under these options.
-void rekey(Canonical& canonical, Key options, const Hasher& hasher);
+// The keys of stored format 1 had a request's options at their root. This is the root that they had.
+Key root_key(const Canonical& canonical, Key options, const Hasher& hasher);
 
 // The digest and reasoning that an assistant message gets as a link.
 Link reply_link(const Message& message, ToolDefaults& defaults, const Hasher& hasher);

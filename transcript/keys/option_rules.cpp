@@ -23,6 +23,8 @@ constexpr std::array<std::string_view, 13> template_options{"add_generation_prom
                                                             "think",
                                                             "thinking"};
 
+bool is_option(std::string_view name) { return std::ranges::find(template_options, name) != template_options.end(); }
+
 Key digest_of_member(const Hasher& hasher, const json::Object& holder) {
   const std::string text = holder.str();
   const json::Outline outline(text, text.size());
@@ -54,7 +56,7 @@ Key OptionRules::digest(json::Value request, const Hasher& hasher) const {
   Key sum;
   for (const json::Value member : request) {
     const std::string_view name = member.name();
-    if (json::is_blank(member) || std::ranges::find(template_options, name) == template_options.end()) continue;
+    if (json::is_blank(member) || !is_option(name)) continue;
     if (ignored.contains(name)) continue;
     const auto effort = name == "reasoning_effort" ? efforts.find(effort_to_send(member.escaped())) : efforts.end();
     if (effort != efforts.end()) {
@@ -70,6 +72,22 @@ Key OptionRules::digest(json::Value request, const Hasher& hasher) const {
     }
   }
   return sum;
+}
+
+std::string options_of(json::Value request) {
+  json::Object options;
+  for (const json::Value member : request) {
+    if (is_option(member.name())) options.raw(member.name(), member.raw());
+  }
+  return options.str();
+}
+
+std::string with_options(json::Value request, json::Value options) {
+  json::Object body(options, {"add_generation_prompt", "continue_final_message"});
+  for (const json::Value member : request) {
+    if (!is_option(member.name())) body.raw(member.name(), member.name() == "messages" ? "[]" : member.raw());
+  }
+  return body.str();
 }
 
 }  // namespace warmline

@@ -15,7 +15,7 @@ inline constexpr std::array<std::string_view, 7> effort_levels{"none", "minimal"
                                                                "high", "xhigh",   "max"};
 
 // What an engine and its template make of a request's template options. By default nothing is known: every option is
-// sent as it came, and counts in the key.
+// sent as it came, and may change the prompt.
 struct OptionRules {
   std::set<std::string, std::less<>> ignored;         // request fields that change no prompt
   std::set<std::string, std::less<>> ignored_kwargs;  // the same, among the members of chat_template_kwargs
@@ -33,5 +33,10 @@ struct OptionRules {
 
   bool operator==(const OptionRules&) const = default;
 };
+
+// A request's template options, as a JSON object.
+std::string options_of(json::Value request);
+// The request with these options in place of its own, and with no messages. It continues no message.
+std::string with_options(json::Value request, json::Value options);
 
 }  // namespace warmline

@@ -77,6 +77,7 @@ bool Reply::is_in(std::string_view sampled) const {
 
 bool Reply::absorb(json::Value response) {
   absorb_usage(usage, response);
+  if (const json::Value word = response["__verbose"]["stopping_word"]) stop_word = word.escaped();  // llama-server's
   bool output = false;
   for (const json::Value choice : response["choices"]) {
     const json::Value whole = choice["message"];

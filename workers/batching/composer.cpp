@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "telemetry/metric_names.hpp"
+#include "transcript/raw_prompt.hpp"
 #include "transcript/splice.hpp"
 #include "workers/batching/request_fields.hpp"
 #include "workers/batching/template_probe.hpp"
@@ -44,20 +45,18 @@ SharedTokens recall(const BatchingEngine& engine, router::Index::Scope& records,
 }
 
 std::optional<Tokens> render_runs(const BatchingEngine& engine, const Conversation& conversation, const Runs& runs,
-                                  const Cancelled& cancelled, bool continues_last = false) {
+                                  const Cancelled& cancelled, bool continues_last = false, json::Value body = {}) {
   const Tokenizer tokenizer = engine.tokenizer(cancelled);
   if (!engine.folds_system || !has_late_system(conversation.history.value()))
-    return tokenizer.of_chat(conversation, runs, continues_last);
-  return tokenizer.of_chat(conversation, {fold_system_messages(runs)}, continues_last);
+    return tokenizer.of_chat(conversation, runs, continues_last, body);
+  return tokenizer.of_chat(conversation, {fold_system_messages(runs)}, continues_last, body);
 }
 
 std::optional<Tokens> render(const BatchingEngine& engine, const Conversation& conversation,
                              const Cancelled& cancelled) {
   if (conversation.history) return render_runs(engine, conversation, served_runs(conversation), cancelled);
-  const json::Value prompt = conversation.request->body["prompt"];
-  return prompt.is_string() && conversation.request->has_raw_prompt
-             ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true)
-             : std::nullopt;
+  const json::Value prompt = conversation.request->prompt;
+  return prompt.is_string() ? engine.tokenizer(cancelled).of_text(prompt.escaped(), true) : ids_in(prompt);
 }
 
 // The deepest reply whose sampled tokens are stored, with their hash.
@@ -79,7 +78,7 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
                                          const Cancelled& cancelled) {
   if (!engine.continues(conversation) || !conversation.policy.keep_sampled) return std::nullopt;
   const auto base = find_base(engine, conversation);
-  if (!base) return std::nullopt;
+  if (!base || !engine.splices.fits_options(conversation, base->first, cancelled)) return std::nullopt;
   const router::History& history = conversation.history.value();
   const std::vector<ServedLink>& links = history.links();
   const ServedLink& reply = links[base->first];
@@ -181,8 +180,8 @@ std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversatio
 }
 
 std::optional<std::string> render_messages(const BatchingEngine& engine, const Conversation& conversation,
-                                           std::string_view messages, const Cancelled& cancelled) {
-  const std::optional<Tokens> ids = render_runs(engine, conversation, {messages}, cancelled);
+                                           json::Value body, std::string_view messages, const Cancelled& cancelled) {
+  const std::optional<Tokens> ids = render_runs(engine, conversation, {messages}, cancelled, false, body);
   return ids ? std::optional(std::string(bytes_of(*ids))) : std::nullopt;
 }
 

@@ -37,7 +37,7 @@ std::optional<Tokens> served_ids(const BatchingEngine& engine, const Conversatio
 
 // The bytes of the ids that the engine makes of these messages. Nothing if it does not tell them.
 std::optional<std::string> render_messages(const BatchingEngine& engine, const Conversation& conversation,
-                                           std::string_view messages, const Cancelled& cancelled);
+                                           json::Value body, std::string_view messages, const Cancelled& cancelled);
 
 // Stores a reply's sampled tokens for the conversation's next turn. Blocks on the disk.
 void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampled sampled);

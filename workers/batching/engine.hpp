@@ -71,6 +71,7 @@ class BatchingEngine final : public Engine {
   const SpliceGuard splices;
   const Offloading offloading;
   mutable std::atomic<bool> folds_system;                 // its template takes system messages only at the top
+  mutable std::atomic<bool> refuses_budgets = false;      // as vLLM does without a reasoning parser
   mutable std::atomic<bool> has_counted;                  // it reports cached tokens, so a reply without them had none
   mutable std::atomic<std::size_t> failed_transfers = 0;  // in a row
 

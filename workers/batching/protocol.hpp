@@ -36,6 +36,7 @@ struct Protocol {
   EventSource (*read_source)(json::Value sources, std::size_t rank_id) = nullptr;
   std::span<const std::string_view> echo_flags;  // with these, a reply has the prompt's ids and the sampled ones
   std::string_view ids_field;                    // takes a prompt's ids; empty: the transfer parameters do
+  std::string_view budget_field;                 // bounds the reasoning, in tokens; empty: it has none
   bool tokenizes_as_chat = false;                // its /tokenize reads all options as its chat route does
   bool parses_begun_message = false;  // its reasoning parser takes its place from a continued message, not from ids
   bool splits = false;

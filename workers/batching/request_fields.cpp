@@ -80,9 +80,9 @@ void clamp_output_limit(BodyEdits& edits, const Request& request, std::size_t co
 }
 
 bool may_overflow(const Request& request, std::size_t context) {
-  const json::Value prompt = request.body["prompt"];
+  const json::Value prompt = request.prompt;
   const double most = request.body["max_tokens"].number().value_or(0) + static_cast<double>(prompt.raw().size());
-  return context > 0 && prompt.is_string() && most >= static_cast<double>(context);
+  return context > 0 && prompt && most >= static_cast<double>(context);
 }
 
 void set_prompt_ids(BodyEdits& edits, const Protocol& protocol, TokenSpan ids, std::string_view transfer) {

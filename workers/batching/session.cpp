@@ -114,6 +114,11 @@ class BatchingSession final : public Session {
              !std::exchange(is_unlimited_, true);
     if (error.fault() != Fault::request && error.fault() != Fault::declined && error.fault() != Fault::erred)
       return false;
+    if (sends_budget_ &&
+        std::string_view(error.what()).find(engine_.traits.protocol->budget_field) != std::string::npos) {
+      engine_.refuses_budgets = true;
+      return true;
+    }
     if (continues() || resumes()) {
       composed_.reset();
       echoes_ = remembers_ = false;
@@ -187,6 +192,7 @@ class BatchingSession final : public Session {
     const bool may_fetch = offload && forecast.source != router::Source::live;
     forecast.block = std::max(engine_.found.loads.block, may_fetch && offload->chunk > 1 ? offload->chunk : 0);
     forecast.loss = lease->grant.loss;
+    if (continues()) note_history_unchanged();
     const std::optional<router::History>& history = submission.conversation->history;
     const std::vector<router::PrefixKey>& prefixes = submission.route.prefixes;
     if (!history || prefixes.size() != history->links().size()) return;
@@ -248,6 +254,11 @@ class BatchingSession final : public Session {
     }
     if (const Protocol* protocol = engine_.traits.protocol) {
       set_prompt_ids(edits, *protocol, sent_ids(), transfer);
+      const std::optional<std::size_t> budget =
+          asked().caller.is_front ? asked().body[thinking_budget_field].count() : asked().thinking_budget;
+      sends_budget_ = budget && !protocol->budget_field.empty() && !asked().body[protocol->budget_field] &&
+                      !engine_.refuses_budgets;
+      if (sends_budget_) edits.set(protocol->budget_field, std::to_string(budget.value()));
       for (const std::string_view flag : echoes_ ? protocol->echo_flags : std::span<const std::string_view>())
         edits.set(flag, "true");
     }
@@ -338,6 +349,7 @@ class BatchingSession final : public Session {
   bool remembers_ = false;  // the sampled tokens, for the next turn
   bool stores_reply_ = false;
   bool folds_ = false;
+  bool sends_budget_ = false;
   bool is_split_ = false;      // the last request fetched its prefill
   bool is_unlimited_ = false;  // the output limit is left out
   bool keeps_answer_ = false;

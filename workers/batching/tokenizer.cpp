@@ -25,9 +25,10 @@ std::optional<Tokens> Tokenizer::of_text(std::string_view text, bool as_prompt) 
   return ask(json::Object().text("model", model_).escaped("prompt", text).flag("add_special_tokens", as_prompt).str());
 }
 
-std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages,
-                                         bool continues_last) const {
+std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const Runs& messages, bool continues_last,
+                                         json::Value body) const {
   const Request& request = *conversation.request;
+  if (!body) body = request.body;
   BodyEdits edits{.messages = messages, .tools = conversation.history.value().tools()};
   fit_request(edits, request, traits_);
   if (continues_last) edits.continue_last_message();
@@ -37,10 +38,10 @@ std::optional<Tokens> Tokenizer::of_chat(const Conversation& conversation, const
   if (traits_.protocol->tokenizes_as_chat) {
     edits.remove("add_generation_prompt");  // its chat route ignores it
   } else {
-    edits.set("chat_template_kwargs", template_arguments(request.body));
+    edits.set("chat_template_kwargs", template_arguments(body));
   }
-  const Rope body = worker_body(request.body, edits);
-  return ask(services_.with_own_ids(request, body).value_or(body.str()));
+  const Rope edited = worker_body(body, edits);
+  return ask(services_.with_own_ids(request, edited).value_or(edited.str()));
 }
 
 std::optional<Tokens> Tokenizer::of_messages(std::string_view messages, std::string_view tools) const {

@@ -21,9 +21,9 @@ class Tokenizer {
 
   // Of an escaped text. `as_prompt` adds the tokens that start a prompt.
   [[nodiscard]] std::optional<Tokens> of_text(std::string_view text, bool as_prompt = false) const;
-  // The prompt of these messages, with the conversation's tools and options.
+  // The prompt of these messages, with the conversation's tools, and with its options unless `body` has others.
   [[nodiscard]] std::optional<Tokens> of_chat(const Conversation& conversation, const Runs& messages,
-                                              bool continues_last = false) const;
+                                              bool continues_last = false, json::Value body = {}) const;
   [[nodiscard]] std::optional<Tokens> of_messages(std::string_view messages, std::string_view tools = {}) const;
 
  private:

@@ -75,6 +75,7 @@ const Protocol vllm_protocol{.load_route = "/metrics",
                              .sources_route = "/kv_event_sources",
                              .read_source = read_vllm_source,
                              .echo_flags = vllm_echo_flags,
+                             .budget_field = "thinking_token_budget",
                              .splits = true};
 
 }  // namespace warmline::workers::batching

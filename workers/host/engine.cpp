@@ -56,6 +56,7 @@ class HostSession final : public Session {
     keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
+    if (asked().names_stop) edits.set(names_stop_field, "true");
     if (const Reply* begun = submission.begun.get())
       edits.set(begun_field, Reply{begun->content, begun->reasoning}.message());
     return {worker_body(asked().body, edits), client_streams,
@@ -149,8 +150,11 @@ class HostEngine final : public Engine {
     keep_salt(edits, conversation.request->sent);
     const CallOptions options{services.settings->timeouts.worker_first_token, cancelled,
                               headers_for(*services.settings, conversation.request->caller)};
-    const HttpReply reply =
-        http_.post("/v1/messages/count_tokens", worker_body(conversation.request->sent, edits).str(), options);
+    // The host has none of this front's stored responses, so it gets the chat that they make.
+    const Request& request = *conversation.request;
+    const bool is_responses = request.path.starts_with("/v1/responses");
+    const HttpReply reply = http_.post(is_responses ? "/v1/chat/completions/input_tokens" : request.path,
+                                       worker_body(is_responses ? request.body : request.sent, edits).str(), options);
     const std::optional<std::size_t> tokens = json::Outline::lenient(reply.body)["input_tokens"].count();
     if (!tokens) throw worker_error(reply.status, reply.body);
     return tokens;

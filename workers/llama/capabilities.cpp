@@ -69,6 +69,7 @@ std::string SlotProfile::serialize() const {
       .text("launch", launch)
       .text("folder", folder)
       .flag("rewinds_freely", rewinds_freely)
+      .flag("shifts", shifts)
       .flag("exposes_text", exposes_text)
       .flag("sees_folder", sees_folder)
       .flag("sees_memory", sees_memory)
@@ -95,6 +96,7 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
       .launch = stored["launch"].text(),
       .folder = stored["folder"].text(),
       .rewinds_freely = stored["rewinds_freely"].is_true(),
+      .shifts = stored["shifts"].is_true(),
       .exposes_text = stored["exposes_text"].is_true(),
       .sees_folder = stored["sees_folder"].is_true(),
       .sees_memory = stored["sees_memory"].is_true(),

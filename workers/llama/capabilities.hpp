@@ -40,6 +40,7 @@ struct SlotProfile {
   std::string launch;  // a digest of how it was launched; empty for an attached engine
   std::string folder;  // the snapshot folder that was tried
   bool rewinds_freely = false;
+  bool shifts = false;  // it was started with --cache-reuse
   bool exposes_text = false;
   bool sees_folder = false;
   bool sees_memory = false;  // it can follow a link from that folder to a file in memory
@@ -71,6 +72,8 @@ struct Capabilities {
   std::size_t checkpoints = 0;  // the most that a slot keeps
   std::uint64_t launches = 0;   // its supervisor's count of restarts
   bool is_known = false;        // it was probed before warmline last started, and no slot was touched since
+  bool may_shift = true;        // its flags do not rule that out
+  bool was_asleep = false;      // when it was probed, so its slots are empty
   Key identity;                 // of all that a saved state depends on; none: it gets no snapshots
   std::size_t context = 0;      // of a slot
   bool reads_images = false;

@@ -68,8 +68,17 @@ json::Document Client::post(std::string_view path, std::string_view body, const 
   return json::Document(body_of(call(path, body, options), path));
 }
 
-std::string Client::instance(const CallOptions& options) const {
-  const json::Document props = get("/props", options);
+std::vector<std::optional<std::size_t>> Client::tasks(std::size_t slots, const CallOptions& options) const {
+  const json::Document states = get("/slots", options);
+  if (states.root().size() != slots) throw declined("/slots does not list every slot");
+  std::vector<std::optional<std::size_t>> ids(slots);
+  for (const json::Value state : states.root()) {
+    if (const std::size_t id = state["id"].count().value_or(slots); id < slots) ids[id] = state["id_task"].count();
+  }
+  return ids;
+}
+
+std::string Client::instance_in(json::Value props) {
   if (!props["total_slots"]) throw declined("/props is not llama-server's: set `engine: openai` for this worker");
   const std::string marker = props["media_marker"].text();
   // Only a random one names a process. LLAMA_MEDIA_MARKER sets a fixed one.
@@ -100,8 +109,12 @@ std::string Client::render(std::string_view chat_body, const CallOptions& option
 }
 
 Tokens Client::tokenize(std::string_view text, bool whole, const CallOptions& options) const {
+  return tokenize_prompt(json::quote_escaped(text), whole, options);
+}
+
+Tokens Client::tokenize_prompt(std::string_view prompt, bool whole, const CallOptions& options) const {
   const json::Document reply =
-      post("/tokenize", json::Object().escaped("content", text).flag("add_special", whole).str(), options);
+      post("/tokenize", json::Object().raw("content", prompt).flag("add_special", whole).str(), options);
   if (!reply["tokens"].is_array()) throw declined("/tokenize gave no tokens");
   Tokens tokens;
   for (const json::Value id : reply["tokens"]) tokens.push_back(token_of(id));
@@ -153,6 +166,7 @@ json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
 Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const {
   json::Object body = completion_body(slot, tokens);
   body.number("n_predict", 0).flag("cache_prompt", reuses).flag("stream", true).flag("return_progress", true);
+  body.number("n_cache_reuse", 0);
   // A prefill that came late would leave the slot other than the frontier says, and the next one might abort the
   // engine.
   CallOptions in_order = options;
@@ -179,6 +193,11 @@ Prefilled Client::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& opt
 
 Prefilled Client::prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
   return evaluate(slot, tokens, false, options);
+}
+
+std::size_t Client::reuse_by_shifting(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
+  const std::string body = completion_body(slot, tokens).number("n_predict", 0).flag("cache_prompt", true).str();
+  return post("/completion", body, options)["timings"]["cache_n"].count().value_or(0);
 }
 
 // The counts come from the progress reports, since a reply of one token may not parse.

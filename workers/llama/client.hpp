@@ -40,7 +40,12 @@ class Client {
   [[nodiscard]] json::Document get(std::string_view path, const CallOptions& options) const;
   [[nodiscard]] json::Document post(std::string_view path, std::string_view body, const CallOptions& options) const;
   // A name for the engine's process, or empty if its media marker is fixed.
-  [[nodiscard]] std::string instance(const CallOptions& options) const;
+  [[nodiscard]] std::string instance(const CallOptions& options) const {
+    return instance_in(get("/props", options).root());
+  }
+  [[nodiscard]] static std::string instance_in(json::Value props);
+  // By slot, the id of its latest task. The engine counts this call as work, so it keeps an idle engine awake.
+  [[nodiscard]] std::vector<std::optional<std::size_t>> tasks(std::size_t slots, const CallOptions& options) const;
 
   // The prompt that the template makes of a chat request. If it refuses one, the error has the engine's own words,
   // which may quote the request: they are for the client, and not for the log.
@@ -49,6 +54,8 @@ class Client {
   [[nodiscard]] std::size_t count_chat(std::string_view chat_body, const CallOptions& options) const;
   // `whole` adds what the engine puts before a prompt.
   [[nodiscard]] Tokens tokenize(std::string_view text, bool whole, const CallOptions& options) const;
+  // The same for a `prompt` field in JSON, which may mix texts and token ids.
+  [[nodiscard]] Tokens tokenize_prompt(std::string_view prompt, bool whole, const CallOptions& options) const;
   // In pieces, since the answer to a long text takes a hundred times its size. Each cut may add a token or two. Once
   // the count is sure to pass `enough`, the rest is estimated.
   [[nodiscard]] std::size_t count_tokens(std::string_view text, std::size_t enough, const CallOptions& options) const;
@@ -59,6 +66,8 @@ class Client {
   Prefilled prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
   // The same, but nothing is reused. Unlike an erase or a restore, this also drops the slot's checkpoints.
   Prefilled prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
+  // How many of `tokens` the engine reuses if it may shift them as it was told at its start.
+  [[nodiscard]] std::size_t reuse_by_shifting(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
   // Prefills what the engine makes of a chat request.
   [[nodiscard]] Prefilled prefill_chat(SlotRef slot, json::Object chat, const CallOptions& options) const;
   // Leaves only scrub_token.

@@ -4,6 +4,7 @@
 
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/text.hpp"
+#include "transcript/raw_prompt.hpp"
 #include "workers/llama/carrier.hpp"
 
 namespace warmline::workers::llama {
@@ -28,11 +29,13 @@ std::optional<std::size_t> count_if_too_long(const Client& client, std::string_v
   return count - (count / 64) > max_tokens ? std::optional(count) : std::nullopt;
 }
 
-Composed compose_raw(const Client& client, std::string_view text, std::size_t max_tokens, const CallOptions& options) {
+Composed compose_raw(const Client& client, json::Value prompt, std::size_t max_tokens, const CallOptions& options) {
   Composed out;
-  out.too_long = count_if_too_long(client, text, max_tokens, options);
+  out.too_long = count_if_too_long(client, prompt.escaped(), max_tokens, options);
   if (out.too_long) return out;
-  auto tokens = std::make_shared<const Tokens>(client.tokenize(text, true, options));
+  std::optional<Tokens> ids = ids_in(prompt);
+  auto tokens =
+      std::make_shared<const Tokens>(ids ? std::move(*ids) : client.tokenize_prompt(prompt.raw(), true, options));
   if (tokens->empty()) throw bad_field("prompt", "must not be empty");
   out.prompt = {.tokens = tokens, .history_end = tokens->size() - 1, .ends_in_prefill = true};
   return out;
@@ -63,9 +66,9 @@ class Composer {
     }
     const std::optional<std::size_t> base = find_base(links_.size() - 1);
     const std::shared_ptr<const PromptStart> known = base == history_.last_generated() ? out_.base : nullptr;
-    if (base && out_.base->hash && conversation_.policy.keep_sampled) {
+    if (base && out_.base->hash && conversation_.policy.keep_sampled && fits_options(base)) {
       // Where no carrier fits the last reply as it was sampled, that one reply is rendered again.
-      if (plainly || (!splice_after(*base) && !splice_after(find_base(*base))))
+      if (plainly || (!splice_after(*base) && !splice_before(*base)))
         services_.metrics.add(metric::cache_failures, {"splice"});
     }
     if (!out_.splice) render_plainly();
@@ -136,17 +139,25 @@ class Composer {
     return calls ? renderer_.chat().after_calls : renderer_.chat().after_answer;
   }
 
+  [[nodiscard]] bool fits_options(std::optional<std::size_t> reply) const {
+    return reply && engine_.splices.fits_options(conversation_, *reply, options_.cancelled);
+  }
+
+  bool splice_before(std::size_t reply) {
+    const std::optional<std::size_t> earlier = find_base(reply);
+    return fits_options(earlier) && splice_after(*earlier);
+  }
+
   // The wanted prompt is the sampled text, then what the template makes of the messages after a stand-in for it.
-  bool splice_after(std::optional<std::size_t> reply) {
-    if (!reply) return false;
+  bool splice_after(std::size_t reply) {
     Runs runs = renderer_.head();
-    const std::string stand_in = splice::stand_in(links_[*reply].json);
+    const std::string stand_in = splice::stand_in(links_[reply].json);
     runs.push_back(stand_in);
-    for (const std::string_view run : history_.runs(*reply + 1, links_.size())) runs.push_back(run);
+    for (const std::string_view run : history_.runs(reply + 1, links_.size())) runs.push_back(run);
     std::string stub;
     if (if_declined([&] { stub = renderer_.render(runs); })) return false;
     out_.frame = renderer_.frame(stub);
-    const splice::Seam& seam = seam_after(links_[*reply]);
+    const splice::Seam& seam = seam_after(links_[reply]);
     const auto end_of_turn = seam.end_of_turn(out_.base->text);
     const auto rest = splice::after(stub, splice::first_sentinel());
     if (!out_.frame || !rest || !end_of_turn ||
@@ -158,7 +169,7 @@ class Composer {
     out_.text.reserve(out_.base->text.size() + added.size());
     out_.text.append(out_.base->text).append(added);
     out_.messages = carry(renderer_, history_, out_.frame->text, out_.text).value_or("");
-    if (!out_.messages.empty()) out_.splice = {*reply, links_.size(), std::string(*rest), end_of_turn->offset};
+    if (!out_.messages.empty()) out_.splice = {reply, links_.size(), std::string(*rest), end_of_turn->offset};
     return out_.splice.has_value();
   }
 
@@ -221,12 +232,11 @@ Composed compose(const LlamaEngine& engine, const Conversation& conversation, st
   if (conversation.history) {
     out = Composer(engine, conversation, max_tokens, options).run(plainly);
   } else if (request.is_infill) {
-    // Infill prompts have no known tokens, so they all get one placeholder prompt, and share a slot.
-    const std::size_t size = std::min(request.body.raw().size() / bytes_per_token, engine.can.context / 2) + 1;
-    out.prompt = {
-        .tokens = std::make_shared<const Tokens>(size, unknown_token), .exact = false, .ends_in_prefill = true};
+    const std::size_t most = engine.can.context == 0 ? SIZE_MAX : engine.can.context - 1;
+    auto sketch = std::make_shared<const Tokens>(sketch_of(infill_text(request.body, true), most));
+    out.prompt = {.tokens = std::move(sketch), .exact = false, .ends_in_prefill = true};
   } else {
-    out = compose_raw(engine.client, request.body["prompt"].escaped(), max_tokens, options);
+    out = compose_raw(engine.client, request.prompt, max_tokens, options);
   }
   out.template_id = engine.can.chat.id;
   return out;

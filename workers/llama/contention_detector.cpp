@@ -1,6 +1,7 @@
 #include "workers/llama/contention_detector.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/clock.hpp"
 #include "telemetry/log.hpp"
@@ -11,8 +12,9 @@ namespace {
 // One request by hand is no rival.
 constexpr std::size_t convincing_traces = 3;
 constexpr Seconds trace_memory = std::chrono::minutes(1);
-// An engine whose /slots is read every second never notices that a client has left.
-constexpr std::size_t checks_per_look = 3;
+// The checks before each look at the slots, from an engine's last use on. One whose /slots is read every second never
+// notices that a client has left, and one that is looked at for ever never falls asleep.
+constexpr std::array<std::size_t, 4> look_intervals{2, 2, 8, 32};
 constexpr auto look_timeout = std::chrono::seconds(1);
 constexpr int checks_per_declaration = 5;
 constexpr config::Duration shortest_declaration = std::chrono::seconds(2);
@@ -25,13 +27,13 @@ return redis.call('EXISTS', KEYS[2]))";
 
 }  // namespace
 
-bool ContentionDetector::update() {
+bool ContentionDetector::update(bool is_asleep) {
   // Nothing else has the key of a launched engine.
   if (engine_.endpoint->launched.supervisor && !engine_.endpoint->config.api_key.empty()) return false;
-  const std::size_t foreign = ++checks_ % checks_per_look == 0 ? count_foreign_tasks() : 0;
+  const std::size_t foreign = !is_asleep && is_time_to_look() ? count_foreign_tasks() : 0;
   const std::size_t found = foreign + surprises_.exchange(0);
   const Seconds now = unix_now();
-  if (foreign > 0) foreign_task_seen_ = now;
+  if (foreign > 0) std::tie(foreign_task_seen_, quiet_looks_) = std::pair(now, 0);
   traces_.insert(traces_.end(), std::min(found, convincing_traces), now);
   while (!traces_.empty() && (traces_.size() > convincing_traces || now - traces_.front() > trace_memory))
     traces_.pop_front();
@@ -48,7 +50,7 @@ bool ContentionDetector::update() {
   } else if (now >= declared_until_ && now - foreign_task_seen_ > trace_memory) {
     log::warn(
         "worker {} is in safe mode, without slot leases or snapshots: its slots lose what they hold. Either something "
-        "else uses its slots, or it empties them itself, as with --kv-unified or --sleep-idle-seconds",
+        "else uses its slots, or it empties them itself, as with --kv-unified",
         engine_.endpoint->name);
   } else {
     log::warn(
@@ -72,16 +74,24 @@ ContentionDetector::Stamps ContentionDetector::stamps() const {
   return all;
 }
 
+bool ContentionDetector::is_time_to_look() {
+  const router::WorkerState worker = engine_.endpoint->scheduler->worker(engine_.endpoint->index);
+  if (std::exchange(last_grant_, worker.last_grant) != worker.last_grant || worker.load() > 0) quiet_looks_ = 0;
+  ++checks_since_look_;
+  // Safe mode may end only if looks have shown that the rival is gone.
+  if (contested_) quiet_looks_ = 0;
+  if (quiet_looks_ == look_intervals.size() || checks_since_look_ < look_intervals.at(quiet_looks_)) return false;
+  checks_since_look_ = 0;
+  ++quiet_looks_;
+  return true;
+}
+
 std::size_t ContentionDetector::count_foreign_tasks() {
   Stamps earlier = std::exchange(stamps_, stamps());
   auto earlier_tasks = std::exchange(tasks_, std::vector<std::optional<std::size_t>>(slots_));
   if (std::ranges::none_of(stamps_, [](const auto& stamp) { return stamp.has_value(); })) return 0;
   try {
-    const json::Document states = client_.get("/slots", {.timeout = look_timeout});
-    for (const json::Value state : states.root()) {
-      if (const std::size_t id = state["id"].count().value_or(slots_); id < slots_)
-        tasks_[id] = state["id_task"].count();
-    }
+    tasks_ = client_.tasks(slots_, {.timeout = look_timeout});
   } catch (const std::runtime_error&) {
     return 0;  // it is inside a long batch, or hides its slots
   }

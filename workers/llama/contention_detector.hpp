@@ -20,7 +20,7 @@ class ContentionDetector {
       : engine_(engine), client_(client), slots_(slots) {}
 
   // Returns whether `is_contested` has changed. Blocks. To be called at each check.
-  bool update();
+  bool update(bool is_asleep);
   // These two are thread-safe.
   [[nodiscard]] bool is_contested() const { return contested_; }
   void note_surprise() { ++surprises_; }
@@ -31,6 +31,7 @@ class ContentionDetector {
   using Stamps = std::vector<std::optional<Stamp>>;  // by slot; nothing for one that is not watched now
 
   [[nodiscard]] Stamps stamps() const;
+  [[nodiscard]] bool is_time_to_look();
   std::size_t count_foreign_tasks();
   void declare(Seconds now);
 
@@ -39,7 +40,9 @@ class ContentionDetector {
   std::size_t slots_;
   std::atomic<bool> contested_ = false;
   std::atomic<std::size_t> surprises_ = 0;  // since the last check
-  std::size_t checks_ = 0;
+  std::size_t checks_since_look_ = SIZE_MAX / 2;
+  std::size_t quiet_looks_ = 0;  // since the engine was last seen to be used
+  std::uint64_t last_grant_ = 0;
   Stamps stamps_;
   std::vector<std::optional<std::size_t>> tasks_;
   std::deque<Seconds> traces_;

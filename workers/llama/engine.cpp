@@ -56,6 +56,12 @@ std::string find_child(const Services& services, Endpoint& endpoint) {
   return child;
 }
 
+// The probe for it takes some hundred tokens, which most engines are spared.
+bool may_shift(const config::Launch& launch) {
+  const auto asks = [](const std::string& word) { return word.find("cache-reuse") != std::string::npos; };
+  return !launch.command.empty() || std::ranges::any_of(launch.args, asks);
+}
+
 // What takes a slot is stored, so that a restart of warmline evicts no conversation.
 void learn_slots(Capabilities& can, const Services& services, const Endpoint& endpoint, const Client& client,
                  const std::string& instance, const std::string& launch, const Tokens& sample) {
@@ -91,6 +97,23 @@ Weights weights_of(const Endpoint& endpoint, json::Value props, std::string_view
   return weights;
 }
 
+// Only members that are known to have no path, key or marker. Without `total_slots`, which no client can make use of
+// here, a front does not take its host for llama-server.
+std::string public_props(json::Value props) {
+  json::Object shown;
+  for (const char* name : {"modalities", "chat_template", "chat_template_tool_use", "chat_template_caps", "bos_token",
+                           "eos_token", "build_info", "model_ftype"})
+    shown.copy(name, props[name]);
+  return shown.raw("params", json::Object(props["default_generation_settings"]["params"], {"lora"}).str()).str();
+}
+
+std::string public_meta(json::Value meta) {
+  json::Object shown;
+  for (const char* name : {"vocab_type", "n_vocab", "n_ctx_train", "n_embd", "n_params", "size", "ftype"})
+    shown.copy(name, meta[name]);
+  return shown.str();
+}
+
 std::optional<std::string> if_ready(const std::shared_future<std::string>& text) {
   if (!text.valid()) return "";
   return text.wait_for(std::chrono::seconds(0)) == std::future_status::ready ? std::optional(text.get()) : std::nullopt;
@@ -104,7 +127,10 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                    .checkpoints = launched.supervisor ? launched.supervisor->checkpoints() : default_checkpoints,
                    .launches = process.restarts};
   const Client client(endpoint->http(services.settings->timeouts), can.child);
-  const std::string instance = client.instance(services.for_check());
+  const json::Document first_props = client.get("/props", services.for_check());
+  const std::string instance = Client::instance_in(first_props.root());
+  can.was_asleep = first_props["is_sleeping"].is_true();
+  can.may_shift = !launched.supervisor || may_shift(endpoint->model->config.launch.value());
   endpoint->claim_slots(can.child);
   const CallOptions options = services.for_probe();
   const json::Document props = client.get("/props", options);
@@ -174,7 +200,9 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
                   .continues_answers = can.splices(false),
                   .continues_calls = can.splices(true),
                   .kind = can.reads_images ? "vision" : "chat",
-                  .identity = can.identity};
+                  .identity = can.identity,
+                  .props = public_props(props.root()),
+                  .meta = public_meta(meta)};
   if (slot.fingerprint.empty()) profile.kind.clear();  // it completes no text
   return std::make_shared<LlamaEngine>(services, std::move(endpoint), std::move(profile), std::move(can));
 }
@@ -192,9 +220,9 @@ std::string_view detect(RouteReader& routes) {
 }
 
 std::optional<std::string> render_messages(const LlamaEngine& engine, const Conversation& conversation,
-                                           std::string_view messages, const Cancelled& cancelled) {
+                                           json::Value body, std::string_view messages, const Cancelled& cancelled) {
   std::optional<std::string> text;
-  if_declined([&] { text = Renderer(engine, conversation, {render_timeout, cancelled}).render({messages}); });
+  if_declined([&] { text = Renderer(engine, conversation, {render_timeout, cancelled}, body).render({messages}); });
   return text;
 }
 
@@ -233,8 +261,8 @@ std::string LlamaEngine::shortcomings() const {
 }
 
 void LlamaEngine::start() {
-  contention.update();
-  take_shape(can.is_known);
+  contention.update(false);
+  take_shape(can.is_known && !can.was_asleep);
 }
 
 void LlamaEngine::take_shape(bool keeps_frontiers) {
@@ -247,6 +275,7 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
                             .identity = is_contested() ? Key{} : can.identity,
                             .pinning = pinning_of(can, apart),
                             .keeps_idle_slots = can.slot.keeps_idle_slots,
+                            .shifts = can.slot.shifts,
                             .checkpoints = can.checkpoints,
                             .micro_batch = can.slot.micro_batch};
   const Key instance = profile().process.empty() ? Key{} : services.hasher(profile().process);
@@ -266,22 +295,26 @@ void LlamaEngine::take_shape(bool keeps_frontiers) {
   start_worker(shape, instance, std::move(frontiers));
 }
 
-bool LlamaEngine::is_same_process(const CallOptions& options) const {
-  return client.instance(options) == profile().process && endpoint->launched.status().restarts == can.launches;
+bool LlamaEngine::is_same_process(json::Value props) const {
+  return Client::instance_in(props) == profile().process && endpoint->launched.status().restarts == can.launches;
 }
 
 void LlamaEngine::require_same_process() const {
-  if (!is_same_process({})) throw worker_unreachable("its engine has restarted");
+  if (!is_same_process(client.get("/props", {}).root())) throw worker_unreachable("its engine has restarted");
 }
 
 Status LlamaEngine::check() {
-  if (!is_same_process(services.for_check())) return Status::replaced;
+  const json::Document props = client.get("/props", services.for_check());
+  if (!is_same_process(props.root())) return Status::replaced;
   if (!endpoint->is_up()) return Status::serving;
+  const bool is_asleep = props["is_sleeping"].is_true();
+  if (is_asleep) report([&](router::Scheduler& scheduler) { scheduler.note_asleep(endpoint->index); });
   // New tenants, or a rival that came or went, change whether its slots are pinned.
   const bool gained_tenants =
       !shaped_for_tenants_ && constraints().has_tenants && pinning_of(can, {}) != router::Pinning::always;
-  if (contention.update() || gained_tenants) take_shape(false);
-  return has_older_identity() || (can.slot.fails_to_save && can_save_by_now()) ? Status::outdated : Status::serving;
+  if (contention.update(is_asleep) || gained_tenants) take_shape(false);
+  return has_older_identity() || (can.slot.fails_to_save && !is_asleep && can_save_by_now()) ? Status::outdated
+                                                                                             : Status::serving;
 }
 
 std::optional<std::string> LlamaEngine::portable_identity() const {

@@ -55,7 +55,7 @@ class NextStart {
     Runs runs = history.runs(0, history.links().size() - (history.ends_in_prefill() ? 1 : 0));
     runs.push_back(next);
 
-    std::string text = renderer_.render(runs);
+    std::string text = renderer_.render_turn(runs);
     const std::size_t mark = text.find(splice::second_sentinel());
     const auto special =
         mark == std::string::npos ? std::nullopt : renderer_.last_special(std::string_view(text).substr(0, mark));

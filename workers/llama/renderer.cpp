@@ -13,10 +13,12 @@ Key tools_key(const LlamaEngine& engine, const Conversation& conversation) {
   return key.add(conversation.canonical.tools).add(conversation.request->loaded_tools).key();
 }
 
-Renderer::Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options)
+Renderer::Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options, json::Value body)
     : engine_(engine),
       services_(engine.services),
       request_(*conversation.request),
+      body_(body ? body : request_.body),
+      template_options_(conversation.canonical.options),
       history_(*conversation.history),
       options_(std::move(options)),
       media_(engine, conversation),
@@ -41,8 +43,17 @@ std::string Renderer::render(const Runs& runs, BodyEdits edits) const {
   edits.tools = history_.tools();
   // These change no prompt, and the engine refuses some of their combinations.
   for (const std::string_view field : {"stream", "stream_options", "logprobs", "top_logprobs"}) edits.remove(field);
-  edits.fit_effort(request_.body, chat().options);
-  return media_.named(render_body(worker_body(request_.body, edits).str()), messages);
+  edits.fit_effort(body_, chat().options);
+  return media_.named(render_body(worker_body(body_, edits).str()), messages);
+}
+
+std::string Renderer::render_turn(const Runs& runs) const {
+  BodyEdits edits;
+  if (history_.ends_in_prefill()) {
+    edits.remove("continue_final_message");
+    edits.remove("add_generation_prompt");
+  }
+  return render(runs, std::move(edits));
 }
 
 // The engine makes the grammar as it renders.
@@ -92,7 +103,9 @@ std::optional<splice::SpecialToken> Renderer::last_special(std::string_view text
 std::shared_ptr<const PromptFrame> Renderer::frame(std::string_view rendering) const {
   const std::size_t head_size = history_.head_size();
   Digest name(services_.hasher);
-  name.add(chat().id).add(head_size == 0 ? history_.root_kv() : history_.links()[head_size - 1].kv);
+  name.add(chat().id)
+      .add(template_options_)
+      .add(head_size == 0 ? history_.root_kv() : history_.links()[head_size - 1].kv);
   for (const char* field : {"tool_choice", "response_format", "parallel_tool_calls"})
     name.add(request_.body[field].raw());
   std::shared_ptr<const PromptFrame> frame = services_.texts.frames.find(name.key());
@@ -109,7 +122,7 @@ std::shared_ptr<const PromptFrame> Renderer::make_frame() const {
   const std::string question = splice::message("user", splice::first_sentinel());
   runs.push_back(question);
   std::optional<splice::Frame> text;
-  if_declined([&] { text = splice::Frame::of(render(runs)); });
+  if_declined([&] { text = splice::Frame::of(render_turn(runs)); });
   if (!text) return nullptr;
   const std::string_view head_text = text->head;
   const auto special = last_special(head_text);

@@ -11,7 +11,8 @@ Key tools_key(const LlamaEngine& engine, const Conversation& conversation);
 // One engine's template and tokenizer, applied to one chat. Calls block, and throw Error.
 class Renderer {
  public:
-  Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options);
+  // A `body` replaces the request's own, but for its messages and tools.
+  Renderer(const LlamaEngine& engine, const Conversation& conversation, CallOptions options, json::Value body = {});
 
   [[nodiscard]] const TemplateProfile& chat() const { return engine_.can.chat; }
   [[nodiscard]] const Media& media() const { return media_; }
@@ -23,6 +24,8 @@ class Renderer {
   [[nodiscard]] std::optional<std::string> folded(const Runs& runs) const;
   // `edits` has further changes to the request.
   [[nodiscard]] std::string render(const Runs& runs, BodyEdits edits = {}) const;
+  // The same for messages that end in an input, even if the request continues its last message.
+  [[nodiscard]] std::string render_turn(const Runs& runs) const;
   // Tokenizes a whole prompt. Only what follows `known_text` goes to the engine, if the prompt starts with that.
   [[nodiscard]] SharedTokens tokenize(std::string_view text, std::string_view known_text = {},
                                       TokenSpan known_tokens = {}) const;
@@ -39,6 +42,8 @@ class Renderer {
   const LlamaEngine& engine_;
   const Services& services_;
   const Request& request_;
+  json::Value body_;
+  Key template_options_;
   const router::History& history_;
   CallOptions options_;
   Media media_;

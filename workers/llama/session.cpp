@@ -29,6 +29,7 @@ class LlamaSession final : public Session {
     } else if (slot_ != nullptr) {
       foresee_slot();
     }
+    if (composed_->splice || (composed_->base && !composed_->drifts)) note_history_unchanged();
     loosens_tools_ = submission.conversation->history && engine_->services.texts.loosened_tools.find(own_tools());
   }
 
@@ -43,8 +44,8 @@ class LlamaSession final : public Session {
   }
 
   [[nodiscard]] bool needs_preparing() const override {
-    if (slot_ != nullptr) return llama::needs_preparing(*slot_, rules_, user_.prompt);
-    return !lease->grant.evicted.empty() || needs_guard();
+    if (lease->grant.has_bystanders) return true;
+    return slot_ != nullptr ? llama::needs_preparing(*slot_, rules_, user_.prompt) : needs_guard();
   }
 
   void prepare(const Cancelled& cancelled) override {
@@ -59,6 +60,8 @@ class LlamaSession final : public Session {
         ordered = guard->evaluated;
         ordered_s = guard->seconds;
       }
+      if (lease->grant.has_bystanders && engine_->can.slot.keeps_idle_slots)
+        if_declined([&] { tasks_before_ = engine_->client.tasks(engine_->can.slots, {.cancelled = cancelled}); });
     } catch (const Error& error) {
       if (!error.is_outage()) throw;
       const std::string cause = std::string("the worker's slot could not be prepared: ") + error.what();
@@ -82,8 +85,11 @@ class LlamaSession final : public Session {
     const bool reuses = !user_.refuses_cache &&
                         (slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot());
     edits.set("cache_prompt", reuses ? "true" : "false");
-    // Shifted chunks are close to a prefill, but not equal to one. Editors count on them, though.
-    if (!sent.is_infill) edits.set("n_cache_reuse", "0");
+    if (slot_ != nullptr && !may_shift()) edits.set("n_cache_reuse", "0");
+    if (sent.names_stop) {
+      edits.set("verbose", "true");
+      edits.set("response_fields", R"(["stopping_word"])");
+    }
     edits.fit_effort(sent.body, engine_->can.chat.options);
     if (sent.thinking_budget) edits.set(thinking_budget_field, std::to_string(*sent.thinking_budget));
     if (composed_->resumption.has_text) {
@@ -152,11 +158,16 @@ class LlamaSession final : public Session {
     if (slot_ != nullptr) {
       correct_plan(router::judge(forecast, result.reported));
       // Drafted tokens can stay in the slot beyond the reply's end.
-      const std::optional<std::size_t> sampled = reply.usage.drafted ? std::nullopt : reply.usage.completion;
+      const bool is_counted = !reply.usage.drafted && !asked().wants_several;
+      const std::optional<std::size_t> sampled = is_counted ? reply.usage.completion : std::nullopt;
       if (reply.usage.drafted) engine_->drafts = true;
       if (reply.usage.prompt) slot_->frontier.answered(user_.prompt, *reply.usage.prompt, sampled);
+      if (reply.usage.cached) note_reuse(*reply.usage.cached);
+      if (asked().is_infill && reply.usage.prompt && sampled) keep_whole(*reply.usage.prompt, *sampled);
     }
-    if (!user_.prompt.tokens || submission.route.whole_worker || !read_as_composed(reply.usage)) return result;
+    const bool is_as_composed = user_.prompt.tokens && read_as_composed(reply.usage);
+    if (!tasks_before_.empty()) spare_bystanders();
+    if (!is_as_composed || submission.route.whole_worker) return result;
     const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
     const bool keeps_cut_reply =
         has_words && submission.conversation->history && slot_ != nullptr && user_.prompt.exact;
@@ -215,7 +226,42 @@ class LlamaSession final : public Session {
 
   // No such slot is cleared between tenants, or kept on a grid.
   [[nodiscard]] bool may_reuse_any_slot() const {
-    return !submission.route.whole_worker && !engine_->constraints().any() && (guarded_ || !may_trap_any_slot());
+    if (engine_->constraints().any()) return false;
+    return submission.route.whole_worker ? rules_.rewinds_freely || !rules_.traps : guarded_ || !may_trap_any_slot();
+  }
+
+  // A state with shifted tokens gets no snapshot, so the engine may shift only where that is expected to pay. What an
+  // infill's sketch expects is too rough for that.
+  [[nodiscard]] bool may_shift() const {
+    return asked().is_infill ? submission.route.shifts.value_or(engine_->can.slot.shifts) : slot_->plan.shifts;
+  }
+
+  void note_reuse(std::size_t cached) {
+    const bool is_doubtful = may_shift() || rules_.recalls_shifted;
+    slot_->frontier.shifted_from = before_.shifted_from;
+    slot_->frontier.reused(cached, is_doubtful ? before_.reach(*user_.prompt.tokens) : SIZE_MAX,
+                           rules_.recalls_shifted);
+  }
+
+  // The engine compares a restored state with the prompt itself, so a sketch can name that state.
+  void keep_whole(std::size_t prompt_tokens, std::size_t sampled) {
+    if (!rules_.rewinds_freely || rules_.has_resume_rules) return;
+    slot_->frontier.length = prompt_tokens + std::max<std::size_t>(sampled, 1) - 1;
+    slot_->frontier.is_saved_whole = true;
+  }
+
+  // The slots that the engine has not taken for the request keep their frontiers.
+  void spare_bystanders() {
+    engine_->services.pool.post([engine = engine_, held = lease, before = std::move(tasks_before_)] {
+      try {
+        const auto after = engine->client.tasks(before.size(), engine->services.for_check());
+        for (std::size_t slot = 0; slot < before.size(); ++slot) {
+          if (before[slot] && before[slot] == after[slot]) held->grant.spared.push_back(slot);
+        }
+      } catch (const std::runtime_error&) {
+        return;  // so none counts as spared
+      }
+    });
   }
 
   // Build 9222 goes on with an unstreamed request whose client has left, for as long as it has other work. So the
@@ -236,6 +282,9 @@ class LlamaSession final : public Session {
     reuses_ = reuses;
     if (!frontier.scope) frontier = {.scope = user_.scope, .tenant = user_.tenant, .adapters = user_.adapters};
     if (!reuses) frontier.held = 0;
+    // Until the engine's count tells better.
+    if (reuses && may_shift()) frontier.reused(SIZE_MAX, frontier.reach(*user_.prompt.tokens), false);
+    if (submission.route.shifts == true) engine_->was_asked_to_shift = true;
     frontier.started(user_.prompt, rules_.micro_batch);
     ordered = std::exchange(frontier.ordered, 0);
   }
@@ -295,7 +344,8 @@ class LlamaSession final : public Session {
   bool loosens_tools_ = false;
   bool reuses_ = false;
   bool has_output_ = false;
-  router::Frontier before_;  // the slot, just before the request was sent
+  router::Frontier before_;                               // the slot, just before the request was sent
+  std::vector<std::optional<std::size_t>> tasks_before_;  // of all slots, if the engine may take any
   std::string rewritten_;
 };
 
@@ -305,8 +355,7 @@ std::unique_ptr<Session> open_session(std::shared_ptr<const LlamaEngine> engine,
                                       Submission submission) {
   auto composed = std::dynamic_pointer_cast<const Composed>(submission.composition);
   lease->untouched = true;
-  if (!submission.route.whole_worker && (!composed || composed->template_id != engine->can.chat.id))
-    throw worker_changed();
+  if (composed ? composed->template_id != engine->can.chat.id : !submission.route.whole_worker) throw worker_changed();
   if (!composed) composed = std::make_shared<const Composed>();
   return std::make_unique<LlamaSession>(std::move(engine), std::move(lease), std::move(submission),
                                         std::move(composed));

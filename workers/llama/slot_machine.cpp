@@ -95,7 +95,7 @@ std::optional<SlotAction> SlotMachine::next(const SlotEvent& event) {
     const Step step = std::move(steps_.front());
     steps_.pop_front();
     if (step.goal == Goal::act) {
-      acting_ = step.action;
+      if (step.action.kind != Action::save || step.action.count <= frontier_.shifted_from) acting_ = step.action;
     } else {
       const std::vector<Step> needed = expand(step);
       steps_.insert(steps_.begin(), needed.begin(), needed.end());
@@ -205,7 +205,9 @@ void SlotMachine::succeed(const SlotAction& action, const SlotEvent& event) {
     const Tokens& tokens = *frontier_.tokens;
     while (frontier_.held > 0 && tokens[frontier_.held - 1] == unknown_token) --frontier_.held;
   } else if (action.kind == Action::prefill) {
+    const std::size_t reach = rules_.recalls_shifted ? frontier_.reach(*action.tokens) : SIZE_MAX;
     frontier_.prefilled(action.tokens, action.count, rules_.micro_batch);
+    frontier_.reused(event.cached, reach, true);
     frontier_.exact = true;
     // Tokens that an earlier order had prefilled are counted once.
     frontier_.ordered = std::min(frontier_.ordered + event.evaluated, action.count);

@@ -13,11 +13,12 @@ namespace warmline::workers::llama {
 struct SlotRules {
   bool rewinds_freely = true;
   bool has_resume_rules = false;
-  bool drafts = false;          // so where a slot ends after a reply is not known
-  bool avoids_recall = false;   // the engine must not resume from its RAM cache,
-  bool always_recalls = false;  // and no order of calls keeps it from that
-  unsigned guard_variant = 0;   // another for each machine
-  bool traps = true;            // it may abort on a prompt that ends where a state does, if it cannot rewind
+  bool drafts = false;           // so where a slot ends after a reply is not known
+  bool avoids_recall = false;    // the engine must not resume from its RAM cache,
+  bool always_recalls = false;   // and no order of calls keeps it from that
+  bool recalls_shifted = false;  // it may resume from a state in that cache which has shifted tokens
+  unsigned guard_variant = 0;    // another for each machine
+  bool traps = true;             // it may abort on a prompt that ends where a state does, if it cannot rewind
   std::size_t micro_batch = router::usual_micro_batch;
 };
 

@@ -31,6 +31,7 @@ class SlotProbe {
     SlotProfile found;
     if_declined([&] { found.fingerprint = fingerprint(Client::completion_body(slot_, sample_)); });
     if_declined([&] { found.rewinds_freely = rewinds_freely(); });
+    if_declined([&] { found.shifts = found.rewinds_freely && known_.may_shift && shifts(); });
     if_declined([&] { found.exposes_text = keeps_text(); });
     if_declined([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
     if_declined([&] { found.keeps_idle_slots = known_.slots < 2 || keeps_idle_slots(); });
@@ -115,6 +116,18 @@ class SlotProbe {
     Tokens tokens(sample_.begin(), sample_.begin() + static_cast<std::ptrdiff_t>(kept));
     tokens.push_back(Client::scrub_token);
     return engine_.prefill(slot_, tokens, options_).cached == kept;
+  }
+
+  // A run of the length that the engine's manual advises moves one token towards the start.
+  [[nodiscard]] bool shifts() {
+    constexpr std::size_t advised_run = 256;
+    Tokens tokens(2 + std::min(advised_run + 1, known_.context / 2));
+    std::ranges::generate(tokens, [this] { return draw(); });
+    tokens[1] = Client::scrub_token;
+    engine_.prefill_afresh(slot_, tokens, options_);
+    tokens.erase(tokens.begin() + 1);
+    tokens.push_back(draw());
+    return engine_.reuse_by_shifting(slot_, tokens, options_) > tokens.size() / 2;
   }
 
   // Some builds have the field in /slots, but empty it when a reply ends.
