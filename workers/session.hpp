@@ -22,6 +22,7 @@ struct WorkerRequest {
   bool echoes_ids = false;                   // the reply has token ids that the client did not ask for
   std::optional<config::Duration> patience;  // for the first output, if that is void when it comes later
   std::string_view whole_form;               // an unstreamed reply to the same request, if this one has to be streamed
+  json::Value stops;  // the stop sequences, if the engine was not given them, and its stream is to be ended at one
 };
 
 // What a turn reused, and why not more. Counts are of tokens.

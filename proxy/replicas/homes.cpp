@@ -27,7 +27,7 @@ HomeSearch::HomeSearch(const Homes& homes, const Model& model, const workers::Re
   const Hasher& hasher = homes.cluster.hasher;
   if (request.transcript)
     take_keys(canonicalize(*request.transcript, hasher, drift, request.caller.tenant, model.name()));
-  home_.conversation = (keys_.empty() ? stand_in(hasher, request) : keys_.back()).low;
+  home_.conversation = (keys_.empty() ? stand_in(hasher, request) : opening_).low;
 }
 
 // Each earlier request ended just before a reply.
@@ -38,7 +38,17 @@ void HomeSearch::take_keys(const Canonical& canonical) {
     if (keys_.size() > max_recent_keys) keys_.pop_back();
     keys_.push_back(links[end - 1].key);
   }
+  opening_ = keys_.back();
   home_.continues = keys_.size() > 1;
+  // Some clients replace or drop their last message, so a request is also known by what comes before that.
+  const auto before_last = [&](std::size_t end) {
+    return end >= 2 && links[end - 2].role != Role::system ? links[end - 2].key : Key{};
+  };
+  stem_ = before_last(links.size());
+  const auto previous = home_.continues ? std::ranges::find(links, keys_[1], &Link::key) : links.end();
+  const Key stem =
+      previous == links.end() ? Key{} : before_last(static_cast<std::size_t>(previous - links.begin()) + 1);
+  if (stem) keys_.insert(keys_.begin() + 2, stem);
 }
 
 http::Task<std::vector<std::string>> HomeSearch::ask_replicas() {
@@ -67,7 +77,7 @@ void HomeSearch::find(const std::vector<std::string>& shared) {
 }
 
 workers::FrontKeys HomeSearch::front_keys() const {
-  return keys_.empty() ? workers::FrontKeys() : workers::FrontKeys{homes_.cluster.owner, keys_.front(), keys_.back()};
+  return keys_.empty() ? workers::FrontKeys() : workers::FrontKeys{homes_.cluster.owner, keys_.front(), opening_};
 }
 
 workers::FrontKeys HomeSearch::keys_at_home() const { return {{}, latest_, front_keys().opening}; }
@@ -85,9 +95,8 @@ SharedWorker HomeSearch::home_worker() const {
 void HomeSearch::note(const workers::Engine& engine) const {
   homes_.metrics.add(metric::placements, {model_.name(), engine.place() == home_.place ? basis_ : "hash"});
   if (!keys_.empty()) homes_.note(model_, tenant_, keys_.front(), engine);
-  // A client that replaces its last message never sends that key again, but it does send the one before.
-  if (keys_.size() > 2 && latest_ != keys_[1]) homes_.note(model_, tenant_, keys_[1], engine);
-  if (keys_.size() > 1) homes_.note(model_, tenant_, keys_.back(), engine);
+  if (stem_) homes_.note(model_, tenant_, stem_, engine);
+  if (home_.continues) homes_.note(model_, tenant_, opening_, engine);
 }
 
 void Homes::note(const Model& model, const std::string& tenant, Key request, const workers::Engine& engine) const {

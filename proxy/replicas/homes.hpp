@@ -52,7 +52,9 @@ class HomeSearch {
   const Homes& homes_;
   const Model& model_;
   std::string tenant_;
-  std::vector<Key> keys_;  // of this request and of earlier ones, from the latest to the conversation's first
+  std::vector<Key> keys_;  // of this request and of earlier ones, from the latest on
+  Key opening_;            // of the conversation's first request
+  Key stem_;               // of this request without its last message; none if that leaves only system text
   router::Home home_;
   Key latest_;  // the key that its home was found under
   std::string_view basis_ = "hash";

@@ -60,6 +60,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
   if (resumed_) resumed_->start(expected.resumption);
   pattern_ = {};
   renamer_.restart();
+  stops_ = request.stops ? std::optional(StopFinder(request.stops)) : std::nullopt;
   gaps_ = {};
   cached_.reset();
   held_.clear();
@@ -77,7 +78,7 @@ http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest
     throw broken("is not the stream that was asked for");
   if (!form.streams) whole_ = std::make_unique<WholeCompletion>(json::Outline::lenient(request.whole_form).root());
   EventReader events;
-  while (!call.done()) {
+  while (!call.done() && !(stops_ && stops_->has_stopped())) {
     try {
       co_await call.read(events.buffer());
     } catch (const Error&) {
@@ -181,14 +182,16 @@ void Relay::take(const Event& event) {
     if (!form.wants_progress && !Reply().absorb(chunk)) return;
     if (!form.wants_progress) return take_rewritten(json::Object(chunk, {"prompt_progress"}).str());
   }
-  take_chunk(event, chunk, true);
+  stops_ ? take_rewritten(std::string(event.data)) : take_chunk(event, chunk, true);
 }
 
 void Relay::take_rewritten(std::string data) {
+  if (stops_) data = stops_->take(json::Outline(data).root());
   std::ranges::replace(data, '\n', ' ');
   const std::string raw = "data: " + data + "\n\n";
   const std::string_view text = std::string_view(raw).substr(6, raw.size() - 8);
   take_chunk({raw, text}, json::Outline(text).root(), false);
+  ended_ = ended_ || (stops_ && stops_->has_stopped());
 }
 
 void Relay::take_chunk(const Event& event, json::Value chunk, bool is_as_sent) {

@@ -13,6 +13,7 @@
 #include "transcript/stream/model_renamer.hpp"
 #include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
+#include "transcript/stream/stop_finder.hpp"
 #include "transcript/stream/whole_completion.hpp"
 #include "workers/calls/worker_call.hpp"
 #include "workers/session.hpp"
@@ -112,6 +113,7 @@ class Relay {
   Reply reply_;
   std::optional<std::size_t> prompt_tokens_;
   ChunkPattern pattern_;
+  std::optional<StopFinder> stops_;
   std::optional<std::size_t> cached_;
   std::string held_;                        // events from before the first output
   std::string body_;                        // the whole reply

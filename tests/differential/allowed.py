@@ -14,16 +14,14 @@ class Allowed(Enum):
     CACHED_TOKENS = ("caching.md", "usage counts as cached only what the turn found in the cache")
     MISTAKE_GETS_400 = ("dialects.md", "answers some client mistakes with a 500 or 501")
     MALFORMED_ARGUMENTS = ("dialects.md", "Call arguments that are not a JSON object become")
+    ASKED_NAME = ("dialects.md", "A reply names the model that was asked for")
     NEAREST_EFFORT = ("dialects.md", "A level that the template refuses becomes the nearest that it takes")
 
 
 class KnownLoss(Enum):
     """Turns on which warmline still prefills more than the engine alone. They are counted, and fail no run."""
 
-    OPTIONS_CHANGED = "template options changed in mid-chat"
-    CONTINUED_MESSAGE = "continue_final_message"
-    PROMPT_NOT_A_STRING = "a prompt in a list or as ids"
-    SEVERAL_CHOICES = "several choices, or the turn after them"
+    BATCH = "several prompts in one request, or the turn after them"
     DEPARTURE = "an edit, a retry or a cut history"
     CUT_REPLY = "the turn after a reply that ran out of tokens"
 

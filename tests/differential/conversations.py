@@ -24,6 +24,11 @@ OPTIONS = (
 )
 
 
+def is_batch(body):
+    prompt = body.get("prompt")
+    return isinstance(prompt, list) and len(prompt) > 1 and isinstance(prompt[0], str)
+
+
 @dataclass
 class Request:
     path: str
@@ -36,9 +41,7 @@ class Request:
 
     @property
     def results(self):
-        prompt = self.body.get("prompt")
-        several = isinstance(prompt, list) and isinstance(prompt[0], str)
-        return self.body.get("n", 1) * (len(prompt) if several else 1)
+        return self.body.get("n", 1) * (len(self.body["prompt"]) if is_batch(self.body) else 1)
 
 
 @dataclass
@@ -72,9 +75,6 @@ class Client:
             fields |= {"stream_options": {"include_usage": True}} if "stream" in fields and self.chance(0.5) else {}
         return fields
 
-    def has_several_choices(self, body):
-        return "n" in body or "n" in self.last
-
 
 class Completer(Client):
     """Asks for completions of a text that mostly grows."""
@@ -86,16 +86,15 @@ class Completer(Client):
     def ask(self):
         move = self.rng.choice(("extend", "extend", "cut back"))
         self.text = (self.text if move == "extend" else self.text[:-60]) + f" {self.words(12)}\n"
-        shapes = (self.text, self.text, [self.text], [self.text, self.words(10)], self.tokenize(self.text))
+        ids = self.tokenize(self.text)
+        shapes = (self.text, self.text, [self.text], [self.text, self.words(10)], ids, [ids])
         body = self.sampling(is_native=True) | {"prompt": self.rng.choice(shapes)}
         body |= {"logprobs": 2} if self.chance(0.3) else {}
         request = Request(COMPLETIONS, body, move)
         if request.results > 2:  # /slots shows one prompt for each slot
             del body["n"]
-        if self.has_several_choices(body):
-            request.known_loss = KnownLoss.SEVERAL_CHOICES
-        elif any(isinstance(one.get("prompt"), list) for one in (body, self.last)):
-            request.known_loss = KnownLoss.PROMPT_NOT_A_STRING
+        if is_batch(body) or is_batch(self.last):
+            request.known_loss = KnownLoss.BATCH
         elif move == "cut back":
             request.known_loss = KnownLoss.DEPARTURE
         self.last = body
@@ -164,11 +163,15 @@ class Chatter(Client):
     def move(self):
         """Goes on from a reply."""
         moves = {"go on": 12, "regenerate": 1, "edit": 2, "edit a reply": 1, "go back": 1}
-        moves |= {"write a reply": 2, "change options": 1, "change tools": bool(self.tools) / 2, "interrupt": 1}
+        moves |= {"write a reply": 2, "change options": 2, "change tools": bool(self.tools) / 2, "interrupt": 1}
         moves |= {"add system text": self.speech.takes_late_system, "continue": self.path == CHAT}
+        moves |= {"replace the last message": 1}
         move = "go on" if self.eager else self.rng.choices(list(moves), list(moves.values()))[0]
         last = self.history[-1].message
-        if move == "continue" and "tool_calls" not in last:
+        if move == "replace the last message":
+            self.history.pop()
+            self.history[-1] = self.entry(**{k: v for k, v in self.history[-1].message.items() if k != "content"})
+        elif move == "continue" and "tool_calls" not in last:
             self.prefill = self.history.pop().message
         elif move in ("regenerate", "go back"):
             replies = [at for at, entry in enumerate(self.history) if entry.message["role"] == "assistant"]
@@ -224,13 +227,7 @@ class Chatter(Client):
         request.unabridged = [entry.reply.message if entry.reply else entry.message for entry in self.history] + final
         if self.chains and known == body["messages"][: len(known)] == request.unabridged[: len(known)]:
             request.stored_messages = len(known)
-        if self.has_several_choices(body):
-            request.known_loss = KnownLoss.SEVERAL_CHOICES
-        elif "continue_final_message" in body:
-            request.known_loss = KnownLoss.CONTINUED_MESSAGE
-        elif move == "change options":
-            request.known_loss = KnownLoss.OPTIONS_CHANGED
-        elif move in ("regenerate", "ask again", "edit", "edit a reply", "go back"):
+        if move in ("regenerate", "ask again", "edit", "edit a reply", "go back"):
             request.known_loss = KnownLoss.DEPARTURE
         elif self.heard and self.heard[-1].sampled is None:
             request.known_loss = KnownLoss.CUT_REPLY

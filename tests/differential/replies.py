@@ -4,8 +4,8 @@ import json
 
 from tests.differential.allowed import LOGPROB_TOLERANCE
 
-# Only the presence and type of these are compared. For the second, see Allowed.CACHED_TOKENS.
-VOLATILE = {"created", "cached_tokens"}
+# Only the presence and type of these are compared. See Allowed.CACHED_TOKENS and ASKED_NAME.
+VOLATILE = {"created", "cached_tokens", "model"}
 JOINED = {"content", "reasoning_content", "arguments", "text"}
 
 

@@ -9,6 +9,7 @@ namespace warmline::workers::llama {
 namespace {
 
 std::string_view why_not_live(const SlotProfile& slot) {
+  if (slot.shifts) return "--cache-reuse can shift a reply only if the slot has it as the client sends it";
   if (!slot.exposes_text) return "it hides its slots' text (set LLAMA_SERVER_SLOTS_DEBUG=1, on a recent build)";
   if (!slot.reads_carrier) return "it reads the special tokens in a message as plain text, so no splice works";
   return "its template could not be made to take replies exactly as they were sampled";
@@ -70,6 +71,7 @@ std::string SlotProfile::serialize() const {
       .text("folder", folder)
       .flag("rewinds_freely", rewinds_freely)
       .flag("shifts", shifts)
+      .flag("names_stops", names_stops)
       .flag("exposes_text", exposes_text)
       .flag("sees_folder", sees_folder)
       .flag("sees_memory", sees_memory)
@@ -97,6 +99,7 @@ SlotProfile SlotProfile::parse(const std::string& serialized) {
       .folder = stored["folder"].text(),
       .rewinds_freely = stored["rewinds_freely"].is_true(),
       .shifts = stored["shifts"].is_true(),
+      .names_stops = stored["names_stops"].is_true(),
       .exposes_text = stored["exposes_text"].is_true(),
       .sees_folder = stored["sees_folder"].is_true(),
       .sees_memory = stored["sees_memory"].is_true(),

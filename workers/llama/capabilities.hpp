@@ -40,7 +40,8 @@ struct SlotProfile {
   std::string launch;  // a digest of how it was launched; empty for an attached engine
   std::string folder;  // the snapshot folder that was tried
   bool rewinds_freely = false;
-  bool shifts = false;  // it was started with --cache-reuse
+  bool shifts = false;       // it was started with --cache-reuse
+  bool names_stops = false;  // a chat's reply can tell which stop sequence ended it
   bool exposes_text = false;
   bool sees_folder = false;
   bool sees_memory = false;  // it can follow a link from that folder to a file in memory
@@ -88,7 +89,8 @@ struct Capabilities {
             slot.rewinds_freely ? router::Rewind::free : router::Rewind::checkpoints, slot.is_other_user};
   }
   [[nodiscard]] bool splices(bool with_tools) const {
-    return slot.exposes_text && slot.reads_carrier && chat.splices_answers && (chat.splices_calls || !with_tools);
+    return !slot.shifts && slot.exposes_text && slot.reads_carrier && chat.splices_answers &&
+           (chat.splices_calls || !with_tools);
   }
 };
 

@@ -23,7 +23,8 @@ class LlamaSession final : public Session {
         rules_(slot_rules(*engine_)),
         user_{submission.conversation->scope, asked().caller.tenant,
               std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), submission.route.prompt,
-              asked().refuses_cache()} {
+              asked().refuses_cache()},
+        finds_stops_(asked().names_stop && !engine_->can.slot.names_stops) {
     if (user_.refuses_cache) {
       forecast = {.prompt = forecast.prompt, .exact = false};
     } else if (slot_ != nullptr) {
@@ -86,7 +87,10 @@ class LlamaSession final : public Session {
                         (slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot());
     edits.set("cache_prompt", reuses ? "true" : "false");
     if (slot_ != nullptr && !may_shift()) edits.set("n_cache_reuse", "0");
-    if (sent.names_stop) {
+    if (finds_stops_) {
+      edits.remove("stop");
+      edits.set("timings_per_token", "true");
+    } else if (sent.names_stop) {
       edits.set("verbose", "true");
       edits.set("response_fields", R"(["stopping_word"])");
     }
@@ -101,15 +105,16 @@ class LlamaSession final : public Session {
       edits.set("id_slot", std::to_string(slot_->index));
       occupy_slot(reuses);
     }
+    const json::Value stops = finds_stops_ ? sent.body["stop"] : json::Value();
     Rope body = worker_body(sent.body, edits);
     if (sent.loaded_tools.empty() && !sent.body["tool_choice"].is_object() && !loosens_tools_)
-      return {std::move(body), streams()};
+      return {.body = std::move(body), .streams = streams(), .stops = stops};
     rewritten_ = body.str();
     if (auto callable = with_callable_tools(json::Outline(rewritten_).root(), sent.loaded_tools))
       rewritten_ = std::move(*callable);
     if (auto loose = loosens_tools_ ? with_loose_tools(json::Outline(rewritten_).root()) : std::nullopt)
       rewritten_ = std::move(*loose);
-    return {std::move(Rope().refer(rewritten_)), streams()};
+    return {.body = std::move(Rope().refer(rewritten_)), .streams = streams(), .stops = stops};
   }
 
   [[nodiscard]] bool resumes_replies() const override { return true; }
@@ -155,10 +160,11 @@ class LlamaSession final : public Session {
 
   Outcome finish(const Reply& reply, std::optional<Key> key) override {
     Outcome result = Session::finish(reply, key);
+    const bool ran_on = finds_stops_ && !reply.stop_word.empty();  // until the engine saw that its stream was closed
     if (slot_ != nullptr) {
       correct_plan(router::judge(forecast, result.reported));
       // Drafted tokens can stay in the slot beyond the reply's end.
-      const bool is_counted = !reply.usage.drafted && !asked().wants_several;
+      const bool is_counted = !reply.usage.drafted && !asked().wants_several && !ran_on;
       const std::optional<std::size_t> sampled = is_counted ? reply.usage.completion : std::nullopt;
       if (reply.usage.drafted) engine_->drafts = true;
       if (reply.usage.prompt) slot_->frontier.answered(user_.prompt, *reply.usage.prompt, sampled);
@@ -167,7 +173,7 @@ class LlamaSession final : public Session {
     }
     const bool is_as_composed = user_.prompt.tokens && read_as_composed(reply.usage);
     if (!tasks_before_.empty()) spare_bystanders();
-    if (!is_as_composed || submission.route.whole_worker) return result;
+    if (!is_as_composed || ran_on || submission.route.whole_worker) return result;
     const bool has_words = reply.finish_reason == "length" && reply.usage.completion > 1U && !reply.content.empty();
     const bool keeps_cut_reply =
         has_words && submission.conversation->history && slot_ != nullptr && user_.prompt.exact;
@@ -270,7 +276,7 @@ class LlamaSession final : public Session {
   [[nodiscard]] bool streams() const {
     const json::Value body = asked().body;
     const std::optional<router::History>& history = submission.conversation->history;
-    if (client_streams || !history) return client_streams;
+    if (client_streams || finds_stops_ || !history) return client_streams || finds_stops_;
     if (body["logprobs"].is_true() || body["n_probs"] || body["verbose"] || asked().wants_several) return false;
     return history->ends_in_prefill() ? asked().caller.continues_reply
                                       : slot_ != nullptr && engine_->can.slot.exposes_text;
@@ -338,6 +344,7 @@ class LlamaSession final : public Session {
   router::SlotLease* slot_;  // null if the engine picks it
   SlotRules rules_;
   SlotUser user_;
+  bool finds_stops_;      // in the reply, since the engine would not tell which stop sequence it has met
   bool rewinds_ = false;  // the plan counts on going back in the slot's state
   bool plan_failed_ = false;
   bool guarded_ = false;

@@ -34,6 +34,7 @@ class SlotProbe {
     if_declined([&] { found.shifts = found.rewinds_freely && known_.may_shift && shifts(); });
     if_declined([&] { found.exposes_text = keeps_text(); });
     if_declined([&] { found.reads_carrier = !found.exposes_text || reads_carrier(found.rewinds_freely); });
+    if_declined([&] { found.names_stops = names_stops(); });
     if_declined([&] { found.keeps_idle_slots = known_.slots < 2 || keeps_idle_slots(); });
     if_declined([&] { found.ram_cache = ram_cache(found.keeps_idle_slots); });
     if_declined([&] { found.mixes_adapters = found.ram_cache != RamCache::none && mixes_adapters(); });
@@ -153,6 +154,13 @@ class SlotProbe {
     const Prefilled read = engine_.prefill_chat(slot_, std::move(chat), options_);
     // Some builds take a model that cannot rewind back to a checkpoint for no reason.
     return read.cached + read.evaluated == wanted.size() && (read.evaluated == 1 || !rewinds);
+  }
+
+  [[nodiscard]] bool names_stops() const {
+    json::Object chat;
+    chat.raw("messages", fmt::format("[{}]", splice::message("user", "a"))).raw("logit_bias", R"([["a",1000]])");
+    chat.number("id_slot", slot_.index).number("max_tokens", 1).flag("cache_prompt", false).flag("verbose", true);
+    return engine_.post("/v1/chat/completions", chat.str(), options_)["__verbose"]["stopping_word"].is_string();
   }
 
   // Leaves a new trial prompt in the slot. It is random, since the RAM cache may still have an earlier probe's.
