@@ -26,6 +26,10 @@ std::string Engine::pass(const Request& request, const Cancelled& cancelled) con
   HttpReply reply =
       endpoint->http(timeouts).post(request.path, services.with_own_ids(request, body).value_or(body.str()),
                                     {timeouts.worker_first_token, cancelled});
+  // A rendered prompt has llama-server's media marker, which names its process and is not for clients.
+  const std::string& marker = profile_.process;
+  for (std::size_t at = 0; marker.starts_with('<') && (at = reply.body.find(marker, at)) != std::string::npos;)
+    reply.body.replace(at, marker.size(), "<__media__>");
   if (reply.status == 200) return std::move(reply.body);
   // These routes do nothing but read the request.
   throw worker_error(reply.status == 500 ? 400 : reply.status, reply.body);

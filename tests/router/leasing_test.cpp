@@ -58,6 +58,69 @@ class Leasing : public testing::Test {
   Router router{{}, {}, catalog};
 };
 
+TEST_F(Leasing, ARequestForSeveralChoicesKeepsItsSlotAndVoidsOnlyThoseThatItTook) {
+  add_worker({.slots = 3});
+  const auto own = place_of(turn(opening(1)));
+  const auto spared = place_of(turn(opening(2)));
+  const Grant busy = take(opening(3));
+  RouteRequest several = sequel(1);
+  several.whole_worker = true;
+  router.enqueue(several);
+  EXPECT_TRUE(router.dispatch(now).empty());
+  finish(busy, opening(3));
+
+  Grant grant = router.dispatch(now).at(0).second.value();
+  EXPECT_EQ(place_of(grant), own);
+  router.enqueue(sequel(2));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  grant.spared = {spared.second};
+  finish(grant, several);
+  EXPECT_EQ(router.dispatch(now).at(0).second.value().source, Source::live);
+  EXPECT_EQ(router.workers()[0].slots[own.second].frontier.size(), 2100U);
+  EXPECT_EQ(router.workers()[0].slots[busy.slot.value().index].frontier.size(), 0U);
+}
+
+TEST_F(Leasing, ASlidWindowGoesToItsSlotOnlyIfTheEngineShifts) {
+  add_worker({.slots = 2, .shifts = true});
+  const auto own = place_of(turn(request_for(runs_of({{9, 5}, {1, 500}, {2, 500}}))));
+  RouteRequest slid = request_for(runs_of({{9, 5}, {2, 500}, {3, 500}}));
+  EXPECT_EQ(router.preview(slid, now).value().slot, own.second);
+  EXPECT_TRUE(router.preview(slid, now).value().plan.shifts);
+  slid.shifts = false;
+  EXPECT_NE(router.preview(slid, now).value().slot, own.second);
+}
+
+TEST_F(Leasing, AShiftedStateIsNotSavedUntilTheShiftedTokensAreGone) {
+  const SharedTokens tokens = runs_of({{1, 2000}});
+  Frontier frontier{.scope = tenant};
+  frontier.started({.tokens = tokens});
+  frontier.answered({.tokens = tokens, .history_end = 1999}, 2000, 1);
+  const auto is_saved = [&] { return save_point(frontier, {}, {}, Rewind::free).has_value(); };
+  frontier.reused(1500, 600, false);
+  EXPECT_FALSE(is_saved());
+  frontier.reused(601, SIZE_MAX, false);
+  EXPECT_FALSE(is_saved());
+  frontier.reused(600, SIZE_MAX, false);
+  EXPECT_TRUE(is_saved());
+}
+
+TEST_F(Leasing, AnEngineThatHasSleptOnceIsSavedBeforeItSleepsAgain) {
+  add_worker({.slots = 1, .identity = weights});
+  const auto saves_after = [&](Seconds idle) {
+    bool saves = false;
+    for (const Grant& grant : router.upkeep(now + idle, false)) {
+      saves = saves || grant.slot.value().plan.save;
+      router.release(grant, now + idle);
+    }
+    return saves;
+  };
+  turn(opening(1));
+  EXPECT_FALSE(saves_after(Seconds(20)));
+  router.note_asleep(0, now + Seconds(30));
+  EXPECT_EQ(turn(sequel(1)).source, Source::cold);
+  EXPECT_TRUE(saves_after(Seconds(20)));
+}
+
 TEST_F(Leasing, InterleavedConversationsEachReturnToTheirOwnSlot) {
   add_worker({.slots = 2});
   add_worker({.slots = 2, .rewind = Rewind::checkpoints});
