@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: scripts/sanitize.sh [address | thread] [ARGUMENTS OF pytest]
+# Usage: scripts/sanitize.sh [address | thread | --build-only] [ARGUMENTS OF pytest]
 # Runs tests under ASan with UBSan, followed by the quick fuzz runs, and under TSan. It needs Linux.
 # Arguments of pytest replace the chosen end-to-end tests: `scripts/sanitize.sh thread tests/e2e` runs them all.
 set -euo pipefail
@@ -9,15 +9,18 @@ source "$scripts/lib/packages.sh"
 source "$scripts/lib/python.sh"
 source "$scripts/lib/sanitized.sh"
 
-kinds=(address thread)
+kinds=(address thread) runs=true
 case ${1:-} in
   -h | --help) usage && exit ;;
+  --build-only) runs=false && shift ;;
   address | thread) kinds=("$1") && shift ;;
 esac
 
-install_python_packages test
-LLAMA_SERVER=${LLAMA_SERVER:-$(run_warmline engine install)}
-export LLAMA_SERVER
+if $runs; then
+  install_python_packages test
+  LLAMA_SERVER=${LLAMA_SERVER:-$(run_warmline engine install)}
+  export LLAMA_SERVER
+fi
 cd "$ROOT"
 
 for kind in "${kinds[@]}"; do
@@ -40,6 +43,8 @@ for kind in "${kinds[@]}"; do
 
   say "Sanitizer: $kind"
   build_sanitized "$kind" warmline "${units[@]}"
+  if [[ $kind == address ]]; then build_sanitized address warmline_fuzz; fi
+  $runs || continue
   printf '%s\n' "${units[@]}" | xargs -P "$JOBS" -I UNIT env "build-$kind/UNIT" --gtest_brief=1
   WARMLINE=$ROOT/build-$kind/warmline "$VENV/bin/python" -m pytest --numprocesses 2 --quiet "${end_to_end[@]}"
   if [[ $kind == address ]]; then scripts/fuzz.sh; fi
