@@ -47,7 +47,8 @@ std::shared_ptr<Conversation> Conversation::without_hidden_text(const Hasher& ha
 }
 
 Key Conversation::identity(const Hasher& hasher) const {
-  return history ? canonical.links.back().key : Digest(hasher).add(scope).add(request->sent.raw()).key();
+  return history ? chain(hasher, canonical.links.back().key, canonical.options)
+                 : Digest(hasher).add(scope).add(request->sent.raw()).key();
 }
 
 }  // namespace warmline::workers

@@ -55,9 +55,10 @@ void SpliceGuard::step_aside(const Conversation& conversation) const {
       engine_.endpoint->name, conversation.request->caller.id);
 }
 
-bool SpliceGuard::fits_options(const Conversation& conversation, std::size_t reply, const Cancelled& cancelled) const {
+bool SpliceGuard::fits_options(const Conversation& conversation, std::size_t reply, Key hash,
+                               const Cancelled& cancelled) const {
   const router::History& history = conversation.history.value();
-  const std::optional<std::string> other = history.other_options(history.links()[reply]);
+  const std::optional<std::string> other = history.other_options(history.links()[reply], hash);
   if (!other || other->empty()) return !other;
   const json::Value request = conversation.request->body;
   const std::string messages =

@@ -33,9 +33,9 @@ class SpliceGuard {
   // The conversation under faithful continuation, if a splice like its own has differed. Otherwise null.
   [[nodiscard]] std::shared_ptr<Conversation> substitute(const Conversation& conversation) const;
 
-  // Whether the request's template options render all that comes before this reply as the options did under which it
-  // was generated. Blocks, and throws Error.
-  [[nodiscard]] bool fits_options(const Conversation& conversation, std::size_t reply,
+  // Whether the request's template options render all that comes before this reply as those did that rendered its
+  // sampled text, which has that hash. Blocks, and throws Error.
+  [[nodiscard]] bool fits_options(const Conversation& conversation, std::size_t reply, Key hash,
                                   const Cancelled& cancelled) const;
 
   // Whether the splice may be served. Only a short history is rendered while its turn waits. Blocks, and throws Error.

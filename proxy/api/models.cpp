@@ -20,7 +20,7 @@ json::Document told_by_engine(const Model& model, std::string workers::Profile::
   return json::Document("{}");
 }
 
-// It has the members of OpenAI's, Anthropic's and llama-server's model objects.
+// It has the members of OpenAI's, Anthropic's and the engine's own model objects.
 json::Object model_entry(const Model& model) {
   const std::string& id = model.settings->listed_name();
   const Residence residence = model.residence();

@@ -10,7 +10,7 @@ namespace warmline::proxy {
 http::Response list_models(const Fleet& fleet, const config::Tenant& tenant);
 // Throws Error (404).
 http::Response show_model(const Fleet& fleet, const config::Tenant& tenant, std::string_view name);
-// llama-server's /props, for the model that the query names. It loads no model. Throws Error.
+// The engine's /props, for the model that the query names. It loads no model. Throws Error.
 http::Response show_props(const Fleet& fleet, const config::Tenant& tenant, const http::Head& head);
 Error no_such_model(std::string_view name);
 

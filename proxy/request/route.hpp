@@ -8,7 +8,7 @@
 
 namespace warmline::proxy {
 
-// The shape of a route's requests and replies. `engine` is llama-server's own.
+// The shape of a route's requests and replies. `engine` is the bundled engine's own.
 enum class Dialect : std::uint8_t { openai, messages, responses, engine };
 
 // What a worker has to do for a route.

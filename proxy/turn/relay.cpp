@@ -123,11 +123,17 @@ bool Relay::has_all_results() const {
   return !has_ended_.empty() && std::ranges::all_of(has_ended_, [](const auto& result) { return result.second; });
 }
 
-// A chunk of the engine's own format has no choices, and no [DONE] follows the last.
+// A chunk of the engine's own format has no choices, and no [DONE] follows the last. That one has only the members that
+// the client's `response_fields` name.
 void Relay::follow_results(json::Value chunk) {
-  const bool stops = form.route.dialect == Dialect::engine && chunk["stop"].is_true();
+  const bool is_own_format = form.route.dialect == Dialect::engine;
+  const bool stops = is_own_format && chunk["stop"].raw() != "false";
   if (!form.wants_several) return static_cast<void>(ended_ = stops);
-  if (form.route.dialect == Dialect::engine) has_ended_[chunk["index"].count().value_or(0)] |= stops;
+  if (is_own_format) {
+    const auto open = stops && !chunk["index"] ? std::ranges::find_if(has_ended_, [](auto one) { return !one.second; })
+                                               : has_ended_.end();
+    has_ended_[open == has_ended_.end() ? chunk["index"].count().value_or(0) : open->first] |= stops;
+  }
   for (const json::Value choice : chunk["choices"])
     has_ended_[choice["index"].count().value_or(0)] |= !choice["finish_reason"].escaped().empty();
 }

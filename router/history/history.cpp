@@ -243,8 +243,11 @@ Key History::options_key(std::uint64_t options) const {
   return Digest(hasher_).add("options").add(scope_).add(options).key();
 }
 
-std::optional<std::string> History::other_options(const ServedLink& reply) const {
-  const std::uint64_t options = reply.record.value().options;
+std::optional<std::string> History::other_options(const ServedLink& reply, Key text) const {
+  // Read again: a twin of this conversation may have stored its own text since.
+  const std::optional<Record> sampled = records_.find(reply.key);
+  if (!sampled || sampled->text != text) return "";
+  const std::uint64_t options = sampled->options;
   if (options == options_) return std::nullopt;
   if (options == 0) return "{}";
   const std::optional<Record> record = records_.find(options_key(options));

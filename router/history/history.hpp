@@ -64,9 +64,9 @@ class History {
   // How this request departs from the conversation that it belongs to. Nothing for a new or a continued one.
   [[nodiscard]] const std::optional<Miss>& departure() const { return departure_; }
 
-  // The template options under which a reply was generated, as a JSON object. Nothing if they are this request's own,
-  // and empty if they are known no more.
-  [[nodiscard]] std::optional<std::string> other_options(const ServedLink& reply) const;
+  // The template options that rendered a reply's sampled `text`, as a JSON object. Nothing if they are this request's
+  // own, and empty if they are known no more.
+  [[nodiscard]] std::optional<std::string> other_options(const ServedLink& reply, Key text) const;
 
   // The last reply of the conversation that this request departs from, as far as that can be told.
   [[nodiscard]] Key departed_reply() const { return departed_reply_; }

@@ -19,7 +19,7 @@ void take_origin(Record& record, const Record& origin, const Usage& usage) {
   record.slot = origin.slot;
   record.process = origin.process;
   record.tools = origin.tools;
-  record.options = origin.options;
+  if (!record.text) record.options = origin.options;  // a text that stays has those that rendered it
   record.depth = origin.depth;
   record.tokens = end_of(usage);
 }

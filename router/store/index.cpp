@@ -176,12 +176,13 @@ void Index::Scope::put_text(Key reply, const TextDelta& delta) {
   index_.rows.put({Table::text, owner_, reply, 0, Encoder()(delta.base, delta.keep, delta.added).take()});
 }
 
-bool Index::Scope::put_sampled(Key reply, Key hash, const TextDelta& delta) {
+bool Index::Scope::put_sampled(Key reply, Key hash, const TextDelta& delta, std::optional<Key> options) {
   std::optional<Record> record = find(reply);
   // Later turns were built on the earlier text of a reply that has been continued.
   if (!record || (record->continued && record->text && record->text != hash)) return false;
   put_text(reply, delta);
   record->text = hash;
+  if (options) record->options = options->low;
   put(reply, *record);
   return true;
 }

@@ -79,8 +79,9 @@ class Index::Scope final : public Records {
   void put_spelling(Key key, std::string_view messages) override;
 
   void put_text(Key reply, const TextDelta& delta);
-  // Stores the text, and its `hash` in the reply's record. False if the record is gone, or keeps an earlier text.
-  bool put_sampled(Key reply, Key hash, const TextDelta& delta);
+  // Stores the text, and its `hash` in the reply's record, with the digest of the template options that rendered it.
+  // False if the record is gone, or keeps an earlier text.
+  bool put_sampled(Key reply, Key hash, const TextDelta& delta, std::optional<Key> options = {});
   // Joins the deltas. The caller checks the result against the record's `text`.
   std::optional<std::string> text(Key reply);
 

@@ -7,6 +7,7 @@ from tests.helpers.cluster import start_fronts, start_host
 from tests.helpers.edge import ask, key, tenant
 from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import StandIn
+from tests.helpers.tap import Tap
 from tests.models import encoder
 from tests.models.scripted import FINAL_ANSWER
 
@@ -40,6 +41,12 @@ def test_the_engines_own_routes_answer_as_it_does(lab):
     }
     events = proxy.request("/completion", RAW | {"stream": True, "return_progress": True}).ok().events()
     assert events[0]["prompt_progress"]["total"] > 0
+    for prompt in ("a\n", ["a\n", "b\n"]):
+        alone, through = both(
+            proxy, "/completion", RAW | {"prompt": prompt, "stream": True, "response_fields": ["content"]}
+        )
+        assert [event.keys() for event in through.events()][-1] == {"content"}
+        assert len(through.events()) == len([event for event in alone.events() if event])
 
 
 def test_embeddings_and_rerank_have_all_their_names(lab):
@@ -100,6 +107,13 @@ def test_a_reply_names_the_model_that_was_asked_for(lab, stream):
         for path, body in (("/v1/chat/completions", {"messages": HI}), ("/v1/completions", RAW)):
             answer = proxy.request(path, body | {"stream": stream} | ({"model": name} if name else {})).ok()
             assert {one["model"] for one in (answer.events() if stream else [answer.json()])} == {expected}
+
+
+def test_a_huge_mixed_prompt_is_refused_before_it_is_tokenized_whole(lab):
+    tap = lab.adopt(Tap(lab.engine(context=256)))
+    answer = lab.before([tap]).request("/completion", {"prompt": [5, "word " * 400_000]})
+    assert answer.json()["error"]["code"] == "context_length_exceeded"
+    assert max(len(call.raw) for call in tap.calls) < 200_000
 
 
 def test_an_error_keeps_the_engines_type(lab):

@@ -61,6 +61,16 @@ def test_an_option_that_changes_earlier_messages_reaches_them_all(lab):
     assert agent.turn(proxy, **FINAL_ANSWER).is_warm
 
 
+def test_a_twin_conversation_never_gets_the_text_that_other_options_rendered(lab):
+    engine = lab.engine(lab.models("attention", template=SWITCH_IN_HISTORY))
+    proxy = lab.before([engine])
+    for fields, switches in ((THINKING_OFF, 3), ({}, 0)):
+        twin = Agent("twin", tools=())
+        for _ in range(3):
+            twin.turn(proxy, **FINAL_ANSWER | fields)
+        assert engine.slots()[0]["prompt"].count("/nothink") == switches
+
+
 @pytest.mark.parametrize("kind", ["attention", "hybrid"])
 def test_the_continue_button_goes_on_in_the_conversations_slot(lab, kind):
     proxy, agent = lab.fleet(kind, slots=2), Agent("continued", tools=())
@@ -154,6 +164,19 @@ def test_a_sliding_window_is_shifted_and_never_saved_so(lab, reference, by_clien
     _, again = cost(proxy, "/completion", windows[1])
     assert again.json()["timings"]["cache_n"] <= len(head) + 2
     assert state(again) == pytest.approx(exact, abs=1e-4)
+
+
+def test_a_shifted_state_does_not_reach_a_snapshot_through_the_ram_cache(lab, reference):
+    proxy = lab.before([lab.engine(slots=2, args=["--cache-ram", 64, "--no-cache-idle-slots"])])
+    head, pages = filler(600, "head"), [f"\n{page}" + filler(398, page) for page in range(4)]
+    windows = [head + "".join(pages[at : at + 3]) for at in range(2)]
+    for window in windows:
+        cost(proxy, "/completion", {"prompt": [window, "a\n"], "n_predict": 1, "n_cache_reuse": 256})
+    body = {"prompt": windows[1], "n_predict": 8, "n_probs": 2}
+    cost(proxy, "/completion", body)
+    proxy.restart(engines_too=True)
+    exact = cold_state(reference("attention"), "/completion", body)
+    assert state(cost(proxy, "/completion", body)[1]) == pytest.approx(exact, abs=1e-4)
 
 
 def test_an_idle_engine_sleeps_and_its_conversation_resumes(lab):

@@ -20,7 +20,7 @@ TEST(TemplateOptions, AreInNoKeyAndAreKeptForTheNextTurn) {
     const Transcript transcript(outline.root(), 10);
     const Canonical keys = canonicalize(transcript, gateway.hasher, {}, gateway.tenant, "m");
     const History history(transcript, keys, gateway.hasher, gateway.memory, {});
-    return history.other_options(history.links()[1]);
+    return history.other_options(history.links()[1], {});
   };
   EXPECT_EQ(other_options(low_effort), std::nullopt);
   EXPECT_EQ(other_options(""), R"({"reasoning_effort":"low"})");

@@ -78,7 +78,7 @@ std::optional<Composed> continue_sampled(const BatchingEngine& engine, const Con
                                          const Cancelled& cancelled) {
   if (!engine.continues(conversation) || !conversation.policy.keep_sampled) return std::nullopt;
   const auto base = find_base(engine, conversation);
-  if (!base || !engine.splices.fits_options(conversation, base->first, cancelled)) return std::nullopt;
+  if (!base || !engine.splices.fits_options(conversation, base->first, base->second, cancelled)) return std::nullopt;
   const router::History& history = conversation.history.value();
   const std::vector<ServedLink>& links = history.links();
   const ServedLink& reply = links[base->first];
@@ -222,7 +222,9 @@ void remember(const BatchingEngine& engine, router::Index::Scope& records, Sampl
   const std::string_view bytes = bytes_of(sampled.ids);
   const Key hash = hash_of(engine, bytes);
   const std::size_t keep = sampled.kept * sizeof(Token);
-  if (!records.put_sampled(sampled.reply, hash, {sampled.base_reply, keep, std::string(bytes.substr(keep))})) return;
+  if (!records.put_sampled(sampled.reply, hash, {sampled.base_reply, keep, std::string(bytes.substr(keep))},
+                           sampled.options))
+    return;
   keep_in_memory(engine, sampled.reply, std::move(sampled.ids), hash);
 }
 

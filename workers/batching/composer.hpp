@@ -25,6 +25,7 @@ struct Sampled {
   Tokens ids;
   Key base_reply;  // as in Composed
   std::size_t kept = 0;
+  Key options;  // the request's template options
 };
 
 // Works out the ids of a prompt where they are of use: to continue sampled tokens, to find the prompt in KV events, or

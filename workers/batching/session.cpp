@@ -48,7 +48,8 @@ class BatchingSession final : public Session {
   BatchingSession(const BatchingEngine& engine, router::SharedLease granted, Submission described)
       : Session(std::move(granted), std::move(described), *engine.endpoint),
         engine_(engine),
-        records_(submission.conversation->records) {
+        records_(submission.conversation->records),
+        options_(submission.conversation->canonical.options) {
     const Conversation& conversation = *submission.conversation;
     composed_ = std::dynamic_pointer_cast<const Composed>(submission.composition);
     if (composed_ && composed_->template_id != engine.profile().template_id) composed_.reset();
@@ -323,7 +324,8 @@ class BatchingSession final : public Session {
     if (echo.prompt.size() != reply.usage.prompt || echo.sampled.size() != reply.usage.completion ||
         !engine_.found.chat.value().splice.ends_turn(echo.sampled, has_calls))
       return engine_.services.metrics.add(metric::cache_failures, {"sampled_text"});
-    Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0};
+    Sampled sampled{key, echo.prompt, continues() ? composed_->base_reply : Key{}, continues() ? composed_->kept : 0,
+                    options_};
     sampled.ids.insert(sampled.ids.end(), echo.sampled.begin(), echo.sampled.end());
     const Services& services = engine_.services;
     services.pool.post([engine = std::static_pointer_cast<const BatchingEngine>(engine_.shared_from_this()),
@@ -336,6 +338,7 @@ class BatchingSession final : public Session {
 
   const BatchingEngine& engine_;
   std::shared_ptr<router::Index::Scope> records_;
+  Key options_;
   std::shared_ptr<const Composed> composed_;
   std::shared_ptr<const BatchingEngine> prefiller_;
   std::string transfer_;

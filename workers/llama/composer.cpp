@@ -31,7 +31,10 @@ std::optional<std::size_t> count_if_too_long(const Client& client, std::string_v
 
 Composed compose_raw(const Client& client, json::Value prompt, std::size_t max_tokens, const CallOptions& options) {
   Composed out;
-  out.too_long = count_if_too_long(client, prompt.escaped(), max_tokens, options);
+  std::string texts;  // of a list
+  for (const json::Value part : prompt) texts += part.escaped();
+  out.too_long = count_if_too_long(client, prompt.is_string() ? prompt.escaped() : texts, max_tokens, options);
+  if (max_tokens != 0 && prompt.size() > max_tokens) out.too_long = std::max(out.too_long.value_or(0), prompt.size());
   if (out.too_long) return out;
   std::optional<Tokens> ids = ids_in(prompt);
   auto tokens =
@@ -140,7 +143,7 @@ class Composer {
   }
 
   [[nodiscard]] bool fits_options(std::optional<std::size_t> reply) const {
-    return reply && engine_.splices.fits_options(conversation_, *reply, options_.cancelled);
+    return reply && engine_.splices.fits_options(conversation_, *reply, out_.base->hash, options_.cancelled);
   }
 
   bool splice_before(std::size_t reply) {

@@ -45,7 +45,6 @@ class LlamaEngine final : public Engine {
   mutable ContentionDetector contention;
   mutable std::atomic<int> failed_rewinds = 0;  // in a row
   mutable std::atomic<bool> drafts = false;     // it was seen to decode speculatively
-  mutable std::atomic<bool> was_asked_to_shift = false;
 
  private:
   [[nodiscard]] bool is_same_process(json::Value props) const;

@@ -33,7 +33,8 @@ class NextStart {
     const bool extends = composed_.base && composed_.base->hash;
     const std::size_t keep = extends ? common_prefix(composed_.base->text, start.text) : 0;
     const router::TextDelta delta{extends ? composed_.base_reply : Key{}, keep, start.text.substr(keep)};
-    if (!conversation_.records->put_sampled(turn_.key, start.hash, delta)) return std::nullopt;
+    if (!conversation_.records->put_sampled(turn_.key, start.hash, delta, conversation_.canonical.options))
+      return std::nullopt;
     return start;
   }
 

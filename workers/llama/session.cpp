@@ -11,6 +11,8 @@ namespace {
 
 // Someone else's request in the slot also looks like a failed rewind, so it takes a few.
 constexpr int tolerated_failed_rewinds = 2;
+// Looking for stop sequences takes time at every token, so a longer list is left to the engine.
+constexpr std::size_t most_stop_bytes = 2048;
 
 class LlamaSession final : public Session {
  public:
@@ -24,7 +26,8 @@ class LlamaSession final : public Session {
         user_{submission.conversation->scope, asked().caller.tenant,
               std::string(asked().body["lora"] ? asked().body["lora"].raw() : ""), submission.route.prompt,
               asked().refuses_cache()},
-        finds_stops_(asked().names_stop && !engine_->can.slot.names_stops) {
+        finds_stops_(asked().names_stop && !engine_->can.slot.names_stops &&
+                     asked().body["stop"].raw().size() <= most_stop_bytes) {
     if (user_.refuses_cache) {
       forecast = {.prompt = forecast.prompt, .exact = false};
     } else if (slot_ != nullptr) {
@@ -86,7 +89,7 @@ class LlamaSession final : public Session {
     const bool reuses = !user_.refuses_cache &&
                         (slot_ != nullptr ? may_reuse(slot_->frontier, rules_, user_.prompt) : may_reuse_any_slot());
     edits.set("cache_prompt", reuses ? "true" : "false");
-    if (slot_ != nullptr && !may_shift()) edits.set("n_cache_reuse", "0");
+    if (!may_shift()) edits.set("n_cache_reuse", "0");
     if (finds_stops_) {
       edits.remove("stop");
       edits.set("timings_per_token", "true");
@@ -236,10 +239,14 @@ class LlamaSession final : public Session {
     return submission.route.whole_worker ? rules_.rewinds_freely || !rules_.traps : guarded_ || !may_trap_any_slot();
   }
 
-  // A state with shifted tokens gets no snapshot, so the engine may shift only where that is expected to pay. What an
-  // infill's sketch expects is too rough for that.
+  // A state with shifted tokens must get no snapshot, so the engine may shift only where that is seen to happen. It is
+  // not seen in a state that comes back from the RAM cache, unless all of those are doubted.
   [[nodiscard]] bool may_shift() const {
-    return asked().is_infill ? submission.route.shifts.value_or(engine_->can.slot.shifts) : slot_->plan.shifts;
+    const Capabilities& can = engine_->can;
+    const bool is_planned = slot_ != nullptr && !asked().is_infill;  // an infill's sketch is too rough for a plan
+    if (!can.identity) return !is_planned || slot_->plan.shifts;
+    if (can.slot.recalls() && !can.slot.shifts) return false;
+    return is_planned ? slot_->plan.shifts : submission.route.shifts.value_or(can.slot.shifts);
   }
 
   void note_reuse(std::size_t cached) {
@@ -289,8 +296,8 @@ class LlamaSession final : public Session {
     if (!frontier.scope) frontier = {.scope = user_.scope, .tenant = user_.tenant, .adapters = user_.adapters};
     if (!reuses) frontier.held = 0;
     // Until the engine's count tells better.
-    if (reuses && may_shift()) frontier.reused(SIZE_MAX, frontier.reach(*user_.prompt.tokens), false);
-    if (submission.route.shifts == true) engine_->was_asked_to_shift = true;
+    if (reuses && (may_shift() || rules_.recalls_shifted))
+      frontier.reused(SIZE_MAX, frontier.reach(*user_.prompt.tokens), rules_.recalls_shifted);
     frontier.started(user_.prompt, rules_.micro_batch);
     ordered = std::exchange(frontier.ordered, 0);
   }

@@ -215,7 +215,7 @@ SlotRules slot_rules(const LlamaEngine& engine) {
           .drafts = engine.drafts,
           .avoids_recall = slot.recalls() && apart.any(),
           .always_recalls = slot.ram_cache == RamCache::always,
-          .recalls_shifted = slot.recalls() && (slot.shifts || engine.was_asked_to_shift),
+          .recalls_shifted = slot.recalls() && slot.shifts,
           .guard_variant = guards_of_one * machines++,
           .traps = !slot.restores_checkpoints,
           .micro_batch = slot.micro_batch};
