@@ -14,7 +14,7 @@
 #include "proxy/turn/relay.hpp"
 #include "proxy/turn/reporting.hpp"
 #include "proxy/turn/waiting.hpp"
-#include "transcript/dialects/input_items.hpp"
+#include "transcript/dialects/responses/input_items.hpp"
 #include "transcript/json/writer.hpp"
 #include "workers/host/protocol.hpp"
 

@@ -10,7 +10,7 @@
 #include "proxy/replicas/ask.hpp"
 #include "proxy/replicas/deletions.hpp"
 #include "telemetry/metric_names.hpp"
-#include "transcript/dialects/responses_request.hpp"
+#include "transcript/dialects/responses/request.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {

@@ -2,7 +2,7 @@
 
 #include "base/clock.hpp"
 #include "proxy/request/hosted_tools.hpp"
-#include "transcript/dialects/responses_writer.hpp"
+#include "transcript/dialects/responses/writer.hpp"
 
 namespace warmline::proxy {
 

@@ -11,7 +11,7 @@
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/loose_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"
-#include "transcript/dialects/responses_writer.hpp"
+#include "transcript/dialects/responses/writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
 #include "transcript/stream/resumed_reply.hpp"

@@ -1,5 +1,5 @@
 #include "tests/transcript/translation_support.hpp"
-#include "transcript/dialects/responses_writer.hpp"
+#include "transcript/dialects/responses/writer.hpp"
 
 namespace warmline::translation {
 namespace {

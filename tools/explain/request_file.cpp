@@ -10,7 +10,7 @@
 #include "config/load.hpp"
 #include "tools/format.hpp"
 #include "transcript/dialects/messages_request.hpp"
-#include "transcript/dialects/responses_request.hpp"
+#include "transcript/dialects/responses/request.hpp"
 
 namespace warmline::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "transcript/dialects/input_items.hpp"
+#include "transcript/dialects/responses/input_items.hpp"
 
 #include <algorithm>
 #include <charconv>

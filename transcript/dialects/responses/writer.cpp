@@ -1,10 +1,10 @@
-#include "transcript/dialects/responses_writer.hpp"
+#include "transcript/dialects/responses/writer.hpp"
 
 #include <string>
 #include <utility>
 
 #include "transcript/dialects/block_writer.hpp"
-#include "transcript/dialects/responses_items.hpp"
+#include "transcript/dialects/responses/items.hpp"
 #include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "transcript/dialects/responses_tools.hpp"
+#include "transcript/dialects/responses/tools.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "transcript/dialects/responses_items.hpp"
+#include "transcript/dialects/responses/items.hpp"
 
 #include <string>
 #include <utility>

@@ -6,7 +6,7 @@
 
 #include "transcript/dialects/field.hpp"
 #include "transcript/dialects/history.hpp"
-#include "transcript/dialects/responses_request.hpp"
+#include "transcript/dialects/responses/request.hpp"
 #include "transcript/dialects/toolbox.hpp"
 
 namespace warmline::translation {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "transcript/dialects/reply_writer.hpp"
-#include "transcript/dialects/responses_request.hpp"
+#include "transcript/dialects/responses/request.hpp"
 
 namespace warmline {
 

@@ -1,11 +1,11 @@
-#include "transcript/dialects/responses_request.hpp"
+#include "transcript/dialects/responses/request.hpp"
 
 #include <algorithm>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
-#include "transcript/dialects/responses_items.hpp"
+#include "transcript/dialects/responses/items.hpp"
 #include "transcript/dialects/worker_body.hpp"
 
 namespace warmline {

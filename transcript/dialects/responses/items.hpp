@@ -4,7 +4,7 @@
 
 #include "transcript/dialects/field.hpp"
 #include "transcript/dialects/history.hpp"
-#include "transcript/dialects/responses_tools.hpp"
+#include "transcript/dialects/responses/tools.hpp"
 
 namespace warmline::translation {
 
