@@ -93,6 +93,7 @@ bool try_reload(Application& app) {
 // A second signal ends the wait.
 void drain(Application& app) {
   app.activity.draining = true;
+  app.server.wind_down();
   log::info("draining {} requests", app.activity.open_turns.load());
   const Stopwatch watch;
   const Seconds began = unix_now();

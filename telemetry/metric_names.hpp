@@ -10,9 +10,9 @@ using enum Metric::Kind;
 // clang-format off
 inline constexpr Metric requests{counter, "requests_total", "Inference requests, by their final status.", {"model", "route", "status=200"}};
 inline constexpr Metric errors{counter, "errors_total", "Requests that were refused or failed, by cause.", {
-    "code=body_too_large|client_gone|concurrency_limit_exceeded|context_length_exceeded|conversation_not_found|"
+    "code=body_too_large|client_gone|compaction_failed|concurrency_limit_exceeded|context_length_exceeded|conversation_not_found|"
     "disk_full|draining|foreign_host|headers_too_large|https_required|internal_error|invalid_api_key|invalid_http|"
-    "invalid_json|invalid_request|media_unavailable|method_not_allowed|model_load_failed|model_not_found|"
+    "invalid_json|invalid_request|invalid_upgrade|media_unavailable|method_not_allowed|model_load_failed|model_not_found|"
     "no_such_route|no_worker|not_a_front|not_a_host|origin_not_allowed|out_of_buffers|out_of_descriptors|"
     "previous_response_not_found|queue_full|queue_timeout|rate_limit_exceeded|request_kills_workers|"
     "response_not_found|scorer_failed|snapshot_unreadable|store_failed|store_full|token_limit_exceeded|"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "transcript/dialects/responses/warm_up.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
 #include "transcript/transcript.hpp"
@@ -10,7 +11,8 @@ namespace warmline {
 namespace {
 
 bool is_owned(std::string_view name) {
-  return name == "id_slot" || name == "cache_salt" || name == begun_field || name == names_stop_field;
+  return name == "id_slot" || name == "cache_salt" || name == begun_field || name == names_stop_field ||
+         name == warm_up_field;
 }
 
 void add_list(Rope& out, std::span<const std::string_view> runs) {

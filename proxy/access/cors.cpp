@@ -9,7 +9,7 @@
 
 namespace warmline::proxy {
 
-std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head& head) {
+std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head& head, bool is_web_socket) {
   const std::string_view origin = head.field("origin");
   if (origin.empty()) return std::nullopt;
   const bool preflight = head.method == "OPTIONS" && !head.field("access-control-request-method").empty();
@@ -18,7 +18,7 @@ std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head
                            [&](const std::string& listed) { return listed == "*" || listed == wanted; })) {
     // Desktop apps send an Origin too. A page cannot send JSON without asking first, so JSON is let through.
     const bool is_json = lowercase(head.field("content-type")).starts_with("application/json");
-    if (!preflight && (head.method != "POST" || is_json)) return std::nullopt;
+    if (!preflight && !is_web_socket && (head.method != "POST" || is_json)) return std::nullopt;
     throw Error(403, "origin_not_allowed",
                 fmt::format("the origin '{}' is not in cors.origins", origin.substr(0, 200)));
   }

@@ -13,7 +13,7 @@ struct CorsGrant {
 };
 
 // What a web page is told about its request. Throws Error (403) for an unlisted origin's preflight, and for a request
-// of that origin which a browser would send without one.
-std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head& head);
+// of that origin which a browser would send without one. Browsers never ask before they open a WebSocket.
+std::optional<CorsGrant> check_origin(const config::Cors& cors, const http::Head& head, bool is_web_socket = false);
 
 }  // namespace warmline::proxy

@@ -9,6 +9,7 @@
 #include "proxy/access/cors.hpp"
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/api/models.hpp"
+#include "proxy/api/response_socket.hpp"
 #include "proxy/replicas/shared_responses.hpp"
 #include "proxy/request/stored_responses.hpp"
 #include "proxy/turn/relay.hpp"
@@ -102,9 +103,10 @@ http::Task<std::string> act_on_response(const Pipeline& pipeline, http::Exchange
 
 }  // namespace
 
-http::Task<> Api::handle(http::Exchange& exchange) {
+http::Task<> Api::serve(http::Exchange& exchange, SocketResponses* socket) {
   const http::Head& head = exchange.head();
-  if (std::optional<CorsGrant> grant = check_origin(settings_->cors, head)) {
+  const bool is_upgrade = http::asks_for_web_socket(head);
+  if (std::optional<CorsGrant> grant = check_origin(settings_->cors, head, is_upgrade || socket != nullptr)) {
     exchange.always_send(std::move(grant->fields));
     if (grant->preflight) co_return exchange.respond({.content_type = "text/plain"});
   }
@@ -118,8 +120,9 @@ http::Task<> Api::handle(http::Exchange& exchange) {
     if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission)) {
       co_return exchange.respond(refuse(exchange, refusal->error, tenant.name(), refusal->retry_after()));
     }
-    co_return co_await pipeline_.serve(exchange, *route, std::get<Tenant::Pass>(std::move(admission)));
+    co_return co_await pipeline_.serve(exchange, *route, std::get<Tenant::Pass>(std::move(admission)), socket);
   }
+  if (is_upgrade && route && route->name == "responses") co_return co_await open_socket(exchange);
   if (route) {
     const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));
     http::Response response = refuse(exchange, error);
@@ -137,6 +140,15 @@ http::Task<> Api::handle(http::Exchange& exchange) {
   }
   response.fields.add("X-Request-Id", new_request_id());
   exchange.respond(response);
+}
+
+// Each event is checked and admitted as a request of its own, so a key that is withdrawn serves no open socket either.
+http::Task<> Api::open_socket(http::Exchange& exchange) {
+  if (pipeline_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
+  const EventHandler handler{[this](http::Exchange& event, SocketResponses& held) { return serve(event, &held); },
+                             [this](const http::Exchange& event, const Error& error) { return refuse(event, error); }};
+  const auto session = [&](http::WebSocket& socket) { return serve_responses(socket, exchange, handler, settings_); };
+  co_await exchange.upgrade(session);
 }
 
 http::Task<> Api::hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant) {

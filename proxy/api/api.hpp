@@ -18,10 +18,13 @@ class Api final : public http::Handler {
         host_status_(host_status),
         handover_(handover) {}
 
-  http::Task<> handle(http::Exchange& exchange) override;
+  http::Task<> handle(http::Exchange& exchange) override { return serve(exchange, nullptr); }
   http::Response refuse(const http::Exchange& client, const Error& error) override;
 
  private:
+  // `socket` is set for an event that came over a WebSocket.
+  http::Task<> serve(http::Exchange& exchange, SocketResponses* socket);
+  http::Task<> open_socket(http::Exchange& exchange);
   http::Response refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
   http::Task<> hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant);

@@ -4,7 +4,9 @@
 #include <fmt/format.h>
 
 #include "base/ascii.hpp"
+#include "base/scope_exit.hpp"
 #include "proxy/http/spare_bodies.hpp"
+#include "proxy/http/web_socket.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/stream/sse.hpp"
@@ -185,6 +187,20 @@ Task<> Connection::read_chunked(Body& body) {
     read_deadline_.set(context_.config->timeouts.client_body);
     co_await read_more();
   }
+}
+
+Task<> Connection::upgrade(std::function<Task<>(WebSocket&)> serve) {
+  if (!body_read_ || reading_ || !input_.data().empty())
+    throw Error(400, "invalid_upgrade", "a request for a WebSocket has no body, and nothing may follow it unanswered");
+  web_socket_ = make_web_socket({shared_from_this(), &stream_}, head(), context_.budget, context_.config);
+  const ScopeExit release([this] { web_socket_.reset(); });
+  answered_ = true;
+  keep_alive_ = body_read_ = false;  // so the connection lingers
+  co_await web_socket_->run(std::move(serve));
+}
+
+void Connection::wind_down() {
+  if (web_socket_) web_socket_->stop_receiving();
 }
 
 void Connection::append_head(int status, std::string_view content_type, const Fields& fields) {

@@ -23,8 +23,9 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
 
   Task<> run();
   void drop();
-  // Bytes of a response still wait to be written.
-  [[nodiscard]] bool sending() const { return !gone_ && !writing_.empty(); }
+  void wind_down();
+  // Bytes of a response still wait to be written, or a WebSocket has yet to close.
+  [[nodiscard]] bool sending() const { return !gone_ && (!writing_.empty() || web_socket_); }
 
   [[nodiscard]] Executor executor() override { return stream_.get_executor(); }
   [[nodiscard]] const Head& head() const override { return parser_->head; }
@@ -35,6 +36,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   void begin_stream(const Fields& fields) override;
   void send(std::string_view bytes) override;
   void end_stream(std::string_view last_bytes) override;
+  Task<> upgrade(std::function<Task<>(WebSocket&)> serve) override;
   [[nodiscard]] bool gone() const override { return gone_; }
   void on_gone(std::function<void()> callback) override { on_gone_ = std::move(callback); }
   void on_silence(Clock::duration interval, std::function<void()> callback) override;
@@ -61,6 +63,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   std::string peer_;
   ReadBuffer input_;
   std::unique_ptr<Parser> parser_;
+  std::shared_ptr<WebSocket> web_socket_;  // has the stream to itself
   Fields standing_fields_;
   std::string output_;
   std::string writing_;

@@ -11,6 +11,8 @@
 
 namespace warmline::http {
 
+class WebSocket;
+
 struct Body {
   std::string bytes;  // with room to be parsed in place
   Budget::Share share;
@@ -42,6 +44,8 @@ class Exchange {
   virtual void begin_stream(const Fields& fields) = 0;
   virtual void send(std::string_view bytes) = 0;
   virtual void end_stream(std::string_view last_bytes) = 0;
+  // Answers a request for a WebSocket, runs `serve`, and closes the connection. Throws Error for a bad handshake.
+  virtual Task<> upgrade(std::function<Task<>(WebSocket&)> serve) = 0;
 
   [[nodiscard]] virtual bool gone() const = 0;
   // The callbacks are dropped when the handler returns.

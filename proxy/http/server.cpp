@@ -87,6 +87,10 @@ class Server::State {
     });
   }
 
+  void wind_down() {
+    for (Loop& loop : loops_) loop.call([&] { std::ranges::for_each(loop.connections, &Connection::wind_down); });
+  }
+
   bool sending() {
     return std::ranges::any_of(loops_, [](Loop& loop) {
       return loop.call([&] { return std::ranges::any_of(loop.connections, &Connection::sending); });
@@ -162,6 +166,7 @@ config::Address Server::listen(const config::Address& address, Handler& handler,
 }
 void Server::renew(const std::shared_ptr<const TlsContext>& tls) { state_->renew(tls); }
 void Server::start() { state_->start(); }
+void Server::wind_down() { state_->wind_down(); }
 bool Server::sending() const { return state_->sending(); }
 void Server::stop() { state_->stop(); }
 

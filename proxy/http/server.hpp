@@ -28,7 +28,9 @@ class Server {
   void renew(const std::shared_ptr<const TlsContext>& tls);
   void start();
 
-  // Whether some response still waits to be written.
+  // Has each WebSocket closed once it has answered what it has received. Call it after start.
+  void wind_down();
+  // Whether some response still waits to be written, or a WebSocket is open.
   [[nodiscard]] bool sending() const;
   // Closes the listeners and all connections, and waits for their handlers to return.
   void stop();

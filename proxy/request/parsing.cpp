@@ -6,6 +6,7 @@
 #include "proxy/request/responses.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/messages_writer.hpp"
+#include "transcript/dialects/responses/warm_up.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/mending.hpp"
@@ -117,6 +118,7 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> RequestParser::parse(const std::sh
                                                          settings->limits.json_depth, request.caller.tenant);
   const json::Value sent = request.sent = reading.outline().root();
   if (!sent.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
+  if (received->socket != nullptr) received->socket->read_event(sent);
   // Which other names a sole model answers to shows only once its engine has started.
   if (model && fleet.models() == std::vector{model}) find_model(fleet, request.caller, sent["model"]);
   parsed->model = model ? std::move(model) : find_model(fleet, request.caller, sent["model"]);
@@ -127,13 +129,14 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> RequestParser::parse(const std::sh
 
   ReplyForm form{.route = route};
   if (route.is_anthropic() || route.dialect == Dialect::responses) {
-    route.is_anthropic() ? read_messages(*parsed, form) : read_responses(*this, shared, received->share, *parsed, form);
+    route.is_anthropic() ? read_messages(*parsed, form) : read_responses(*this, shared, *received, *parsed, form);
     reading.remember();
     read_own_text(*this, *parsed);
   } else {
     read_plainly(route, request, form);
   }
-  form.streams = request.streams = sent["stream"].is_true() && route.generates();
+  if (route.job == Job::chat && request.body[warm_up_field].is_true()) form.purpose = Purpose::warm_up;
+  form.streams = request.streams = request.body["stream"].is_true() && route.generates();
   form.wants_several = request.wants_several = asks_for_several(request, route.job);
   form.wants_progress = request.body["return_progress"].is_true();
   form.model = asked_name(*parsed->model, sent["model"]);

@@ -24,6 +24,8 @@ struct Received {
   const workers::Caller caller;
   std::string body;  // parsing mends lone surrogates in place
   http::Budget::Share share;
+  SocketResponses* socket = nullptr;  // if it came over a WebSocket. Only for parsing, and for the reply's writer
+  bool is_open_responses = false;     // by its headers
 };
 
 // A request with the texts that it holds views of. It never moves.
@@ -44,6 +46,7 @@ struct Parsed {
 struct ReplyForm {
   Route route = chat_route;
   std::string model;  // the name that was asked for
+  Purpose purpose = Purpose::reply;
   bool streams = false;
   bool wants_several = false;
   bool wants_progress = false;

@@ -18,6 +18,10 @@ std::string not_found(std::string_view id) {
                      id.substr(0, 80));
 }
 
+json::Value previous_of(json::Value stored) {
+  return stored["starts_chain"].is_true() ? json::Value() : stored["response"]["previous_response_id"];
+}
+
 }  // namespace
 
 void ResponseStore::sync(std::uint64_t known_errors) const {
@@ -50,8 +54,8 @@ void StoredResponses::require_room() const {
 
 void StoredResponses::put(const Model& model, std::string_view id, std::string_view previous_id,
                           std::string_view input_items, std::string_view response) {
-  const std::string text =
-      fmt::format(R"({}"input":{},"response":{}}})", opening_of_stored(model.name()), input_items, response);
+  const std::string text = fmt::format(R"({}{}"input":{},"response":{}}})", opening_of_stored(model.name()),
+                                       previous_id.empty() ? R"("starts_chain":true,)" : "", input_items, response);
   store_.index.put(tenant_, key(id), model.name(), text, unix_now());
   if (shared_ != nullptr) shared_->put(id, previous_id, text);
 }
@@ -73,6 +77,10 @@ json::Value StoredResponses::hold(std::string text) {
 }
 
 json::Value StoredResponses::load(std::string_view id) {
+  if (std::optional<std::string> held = socket_ == nullptr ? std::nullopt : socket_->find(id)) {
+    has_read_from_socket_ = true;
+    return hold(std::move(*held));
+  }
   if (shared_ != nullptr && store_.deletions.has(tenant_, id)) return {};
   if (shared_ != nullptr && shared_->fetched().contains(id)) {
     const std::string& text = shared_->fetched().find(id)->second;
@@ -82,7 +90,7 @@ json::Value StoredResponses::load(std::string_view id) {
   }
   if (std::optional<std::string> text = store_.index.find(tenant_, key(id), unix_now())) {
     const json::Value stored = hold(std::move(*text));
-    if (shared_ != nullptr) shared_->mend(id, stored["response"]["previous_response_id"].escaped(), stored.raw());
+    if (shared_ != nullptr) shared_->mend(id, previous_of(stored).escaped(), stored.raw());
     return stored;
   }
   if (shared_ != nullptr) shared_->require_answer();
@@ -99,7 +107,7 @@ std::string StoredResponses::response(std::string_view id) { return std::string(
 
 std::vector<json::Value> StoredResponses::input_items(std::string_view id) {
   const json::Value stored = require(id);
-  std::vector<json::Value> items = items_up_to(stored["response"]["previous_response_id"]);
+  std::vector<json::Value> items = items_up_to(previous_of(stored));
   for (const json::Value item : stored["input"]) items.push_back(item);
   return items;
 }
@@ -109,10 +117,11 @@ void StoredResponses::erase(std::string_view id) { store_.index.erase(tenant_, k
 std::vector<json::Value> StoredResponses::items_up_to(json::Value id) {
   if (id && !id.is_string()) throw bad_field("previous_response_id", "must be a string");
   std::vector<json::Value> chain;
-  for (; !id.escaped().empty(); id = chain.back()["response"]["previous_response_id"]) {
+  for (; !id.escaped().empty(); id = previous_of(chain.back())) {
     if (!chain.emplace_back(load(id.escaped())))
       throw Error(400, "previous_response_not_found", not_found(id.text()), "previous_response_id");
   }
+  latest_ = chain.empty() ? json::Value() : chain.front()["response"];
   std::vector<json::Value> items;
   for (const json::Value stored : std::views::reverse(chain)) {
     for (const json::Value item : stored["input"]) items.push_back(item);

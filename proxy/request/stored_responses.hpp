@@ -8,6 +8,7 @@
 #include "proxy/models/fleet.hpp"
 #include "proxy/replicas/deletions.hpp"
 #include "proxy/replicas/shared_responses.hpp"
+#include "proxy/request/socket_responses.hpp"
 #include "router/store/response_index.hpp"
 
 namespace warmline::proxy {
@@ -43,8 +44,13 @@ class StoredResponses {
                   http::Budget::Share* share = nullptr)
       : store_(store), tenant_(std::move(tenant)), shared_(shared), share_(share) {}
 
+  // From here on, the responses that a WebSocket holds come first. `socket` may be null.
+  void include(const SocketResponses* socket) { socket_ = socket; }
+  [[nodiscard]] bool has_read_from_socket() const { return has_read_from_socket_; }
+
   // Throws Error (507) if the tenant may store no more.
   void require_room() const;
+  // Without a `previous_id`, the response starts a chain, whichever response it names itself.
   void put(const Model& model, std::string_view id, std::string_view previous_id, std::string_view input_items,
            std::string_view response);
   // Copies what was fetched to the index, for when Valkey is away.
@@ -58,6 +64,8 @@ class StoredResponses {
 
   // The input and output items of a chain, oldest first. Throws Error (400) if a part of it is gone.
   [[nodiscard]] std::vector<json::Value> items_up_to(json::Value id);
+  // The response at the end of the chain that was read last. Missing if there was none.
+  [[nodiscard]] json::Value latest() const { return latest_; }
   [[nodiscard]] std::vector<json::Value> outputs_of(const std::vector<std::string>& ids);
 
  private:
@@ -71,6 +79,9 @@ class StoredResponses {
   std::string tenant_;
   SharedResponses* shared_;
   http::Budget::Share* share_;
+  const SocketResponses* socket_ = nullptr;
+  bool has_read_from_socket_ = false;
+  json::Value latest_;
   std::forward_list<json::Document> loaded_;
   std::uint64_t loaded_bytes_ = 0;
 };

@@ -16,12 +16,14 @@ constexpr auto longest_wait_for_disk = std::chrono::seconds(5);
 
 }  // namespace
 
-http::Task<ReplyForm> Intake::parse(Route route, workers::Caller caller, http::Body body, std::string_view coding) {
-  if (!coding.empty()) {
+http::Task<ReplyForm> Intake::parse(Route route, workers::Caller caller, http::Body body, const http::Head& head) {
+  if (const std::string_view coding = head.field("content-encoding"); !coding.empty()) {
     const auto decode = [&] { http::decode_body(body, coding, parser_.settings->limits.body); };
     co_await waiting_.offload(decode);
   }
   received_ = std::make_shared<Received>(route, std::move(caller), std::move(body.bytes), std::move(body.share));
+  received_->socket = socket_;
+  received_->is_open_responses = !head.field("openresponses-version").empty();
   if (responses_.database.is_behind()) {
     responses_.metrics.add(metric::index_waits);
     const auto wait = [this] { responses_.database.wait_while_behind(longest_wait_for_disk); };
@@ -67,6 +69,18 @@ http::Task<> Intake::mend(const Error& refusal, std::string_view culprit) {
   co_await parse_on_pool(job);
   if (!parsed_) throw Error(refusal);
   reserve_parsed(parsed_bytes_ + parsed_->own_text.size() + parsed_->own->outline().size_bytes());
+}
+
+http::Task<bool> Intake::rewrite(std::function<std::optional<std::string>(json::Value)> edit) {
+  bool has_changed = false;
+  const auto job = [&] {
+    std::optional<std::string> body = edit(parsed_->request.body);
+    has_changed = body.has_value();
+    if (body) parsed_ = parser_.view(parsed_, std::move(*body));
+  };
+  co_await parse_on_pool(job);
+  reserve_parsed(parsed_bytes_ + (has_changed ? parsed_->own_text.size() + parsed_->own->outline().size_bytes() : 0));
+  co_return has_changed;
 }
 
 http::Task<> Intake::key() {

@@ -12,11 +12,12 @@ namespace warmline::proxy {
 class Intake {
  public:
   // The report gets the request's model.
-  Intake(const RequestParser& parser, const ResponseStore& responses, Waiting& waiting, TurnReport& report)
-      : parser_(parser), responses_(responses), waiting_(waiting), report_(report) {}
+  Intake(const RequestParser& parser, const ResponseStore& responses, Waiting& waiting, TurnReport& report,
+         SocketResponses* socket)
+      : parser_(parser), responses_(responses), waiting_(waiting), report_(report), socket_(socket) {}
 
   // Decodes the body, and parses it for the model that it names. Returns how the client wants its reply.
-  http::Task<ReplyForm> parse(Route route, workers::Caller caller, http::Body body, std::string_view coding);
+  http::Task<ReplyForm> parse(Route route, workers::Caller caller, http::Body body, const http::Head& head);
   // Whether it was translated for what this model can do, which shows only once that has been loaded.
   [[nodiscard]] bool suits(const SharedModel& model) const {
     return parsed_->model == model && abilities_ == &model->abilities();
@@ -25,6 +26,8 @@ class Intake {
   http::Task<> fetch_media(Quota& quota);
   // Takes out the old items that may have been refused. If there are none, the refusal is thrown.
   http::Task<> mend(const Error& refusal, std::string_view culprit);
+  // Replaces the chat body with what `edit` makes of it. False if that is nothing.
+  http::Task<bool> rewrite(std::function<std::optional<std::string>(json::Value)> edit);
   http::Task<> key();
   http::Task<> page(const Pager& pager);
   http::Task<> drop_hidden_text();
@@ -55,6 +58,7 @@ class Intake {
   const ResponseStore& responses_;
   Waiting& waiting_;
   TurnReport& report_;
+  SocketResponses* socket_;
   std::optional<SharedResponses> shared_;
   std::shared_ptr<Received> received_;
   std::shared_ptr<Parsed> parsed_;

@@ -27,7 +27,7 @@ workers::Caller caller_of(const config::Config& config, const http::Head& head, 
 
 }  // namespace
 
-http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass pass) const {
+http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass pass, SocketResponses* socket) const {
   TurnReport report = begin_report(client, route.name, pass.tenant().name(), *settings);
   Stopwatch watch;
   ++activity.open_turns;
@@ -38,15 +38,14 @@ http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass p
     --activity.open_turns;
   });
   Waiting waiting(pool, client);
-  Intake intake(parser, responses, waiting, report);
+  Intake intake(parser, responses, waiting, report, socket);
   try {
     if (activity.draining) throw Error(503, "draining", "warmline is shutting down");
     http::Body body = co_await client.read_body();
     report.read_s = std::exchange(watch, {}).seconds();
     workers::Caller caller = caller_of(*settings, client.head(), route, pass.tenant(), report);
     const http::Budget* bodies = body.share.budget();
-    ReplyForm form =
-        co_await intake.parse(route, std::move(caller), std::move(body), client.head().field("content-encoding"));
+    ReplyForm form = co_await intake.parse(route, std::move(caller), std::move(body), client.head());
     Turn turn({*this, client, pass, waiting, report, watch, bodies}, intake, std::move(form));
     co_await turn.run();
   } catch (const std::exception& thrown) {

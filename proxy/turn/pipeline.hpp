@@ -14,8 +14,8 @@ namespace warmline::proxy {
 struct RemoteTier;
 
 struct Pipeline {
-  // Answers one inference request, and reports it. It throws nothing.
-  http::Task<> serve(http::Exchange& client, Route route, Tenant::Pass pass) const;
+  // Answers one inference request, and reports it. It throws nothing. `socket` is null over HTTP.
+  http::Task<> serve(http::Exchange& client, Route route, Tenant::Pass pass, SocketResponses* socket) const;
 
   const Settings& settings;
   const Hasher& hasher;

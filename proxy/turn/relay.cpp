@@ -57,6 +57,7 @@ http::Task<Error> Relay::receive_error(http::WorkerCall& call) {
 http::Task<> Relay::receive(http::WorkerCall& call, const workers::WorkerRequest& request, Expected expected) {
   echoes_ids_ = request.echoes_ids;
   reply_ = std::move(expected.blank);
+  if (cached_at_first_) reply_.usage.cached_before = cached_at_first_;
   if (resumed_) resumed_->start(expected.resumption);
   pattern_ = {};
   renamer_.restart();
@@ -116,6 +117,23 @@ void Relay::end_attempt() {
   if (!std::exchange(has_output_, false) || !form.streams) return;
   if (!resumed_) resumed_ = std::make_unique<ResumedReply>(std::move(reply_), std::move(identity_));
   reply_ = {};
+}
+
+void Relay::discard_reply() {
+  if (!cached_at_first_) cached_at_first_ = reply().usage.found();
+  has_output_ = false;
+  resumed_.reset();
+  reply_ = {};
+}
+
+void Relay::take_own(std::string completion) {
+  body_ = std::move(completion);
+  const json::Outline outline(body_);
+  reply_.absorb(outline.root());
+  cached_ = reply_.usage.cached;
+  if (!form.streams) return;
+  open();
+  form.writer->chunk("data: " + body_ + "\n\n", outline.root(), reply_, out_);
 }
 
 bool Relay::has_all_results() const {

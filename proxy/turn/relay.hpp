@@ -75,6 +75,10 @@ class Relay {
   Prospect prospect;
   // Ends an attempt. What the client has of the reply stays, for the next attempt to go on from.
   void end_attempt();
+  // Forgets a reply of which the writer has shown nothing. What it prefilled does not count as cached for the next.
+  void discard_reply();
+  // Takes a chat completion that no worker was asked for, in one chunk if the client wants a stream.
+  void take_own(std::string completion);
   [[nodiscard]] bool is_resumed() const { return resumed_ != nullptr; }
 
   void keep_alive();
@@ -108,6 +112,7 @@ class Relay {
   std::string out_;
   std::string identity_;  // of the chunks that the client gets
   std::unique_ptr<ResumedReply> resumed_;
+  std::optional<std::size_t> cached_at_first_;  // for a reply that was discarded
 
   // Of the current attempt.
   Reply reply_;

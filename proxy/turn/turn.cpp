@@ -5,6 +5,7 @@
 #include "proxy/request/media_links.hpp"
 #include "proxy/request/offloaded.hpp"
 #include "proxy/turn/reporting.hpp"
+#include "proxy/turn/warmed_workers.hpp"
 #include "telemetry/metric_names.hpp"
 #include "transcript/json/writer.hpp"
 
@@ -18,6 +19,8 @@ namespace {
 // How long an interrupted reply waits for an attached worker to be started again, if no other is up.
 constexpr std::chrono::seconds restart_patience{30};
 constexpr std::chrono::milliseconds restart_poll{100};
+// Over a WebSocket, the first keep-alive of a warm-up is its answer.
+constexpr config::Duration longest_warm_up_silence = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -35,13 +38,16 @@ Turn::Turn(const Arrival& arrival, Intake& intake, ReplyForm form)
           client_, std::move(form), [this](std::optional<std::size_t> cached) { return headers(cached); },
           [this] { first_output(); }) {
   if (pipeline_.remote != nullptr) remote_.emplace(*pipeline_.remote, intake_, waiting_, report_);
-  if (relay_.form.streams)
-    client_.on_silence(pipeline_.settings->timeouts.stream_silence, [this] { relay_.keep_alive(); });
+  config::Duration silence = pipeline_.settings->timeouts.stream_silence;
+  if (relay_.form.purpose == Purpose::warm_up) silence = std::min(silence, longest_warm_up_silence);
+  if (relay_.form.streams) client_.on_silence(silence, [this] { relay_.keep_alive(); });
 }
 
 Task<> Turn::run() {
   try {
-    const Try last = co_await attempt_until_answered();
+    Task<Try> attempts =
+        relay_.form.purpose == Purpose::summary ? attempt_until_summarized() : attempt_until_answered();
+    const Try last = co_await std::move(attempts);
     if (attempt_) co_await finish(last);
   } catch (const std::exception& thrown) {
     fail(thrown);
@@ -59,6 +65,10 @@ Task<Try> Turn::attempt_until_answered() {
       if (!relay_.form.route.needs_slot()) {
         co_await answer_without_slot();
         co_return how;
+      }
+      if (!attempt_ && relay_.form.purpose == Purpose::warm_up) {
+        const bool is_answered = co_await warm_up(how);
+        if (is_answered) co_return how;
       }
       if (!attempt_) co_await lease_and_prepare(how);
       if (attempt_) {
@@ -241,6 +251,12 @@ Task<> Turn::plan(const Try& how, workers::Submission& submission) {
   }
   relay_.expect_prompt(submission.route.counted_length());
   if (home_) std::tie(submission.route.home, submission.front_keys) = std::pair(home_->home(), home_->front_keys());
+  if (relay_.form.purpose == Purpose::warm_up) {
+    spread_warm_up(pipeline_.hasher, intake_.parsed().request, submission.route);
+  } else if (relay_.form.route.dialect == Dialect::responses) {
+    share_first_system(intake_.parsed().request, submission.route);
+    follow_warm_up(pipeline_.parser, model(), intake_.parsed().request, submission.route);
+  }
 }
 
 // A conversation that has to leave its host is fetched before its turn goes on. That can change the lease.
@@ -303,6 +319,8 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   report_.granted_s = watch_.seconds();
   report_.prepare_s = 0;
   if (home_) home_->note(*attempt.engine);
+  if (relay_.form.purpose == Purpose::warm_up)
+    note_warm_up(pipeline_.parser, model(), intake_.parsed().request, *worker);
   const Channel to_client = channel(how);
   co_await attempt.open(std::move(granted), std::move(submission), to_client);
   read_ahead_.reset();
@@ -380,6 +398,7 @@ void Turn::first_output() {
   if (!report_.first_token_s) report_.first_token_s = watch_.seconds();
   relay_.prospect = prospect();
   const bool is_let_go = attempt_->first_output();
+  if (relay_.form.purpose == Purpose::summary) return;  // which may have to be asked for again
   if (!is_let_go || (relay_.prospect.can_resume && bodies_ != nullptr && bodies_->has_room())) return;
   relay_.prospect = {};
   intake_.release_texts(relay_.form.size_bytes);
@@ -415,7 +434,11 @@ Task<> Turn::finish(const Try& how) {
   relay_.is_resumed() ? count_resumption("ok") : book_saving(*worker, report_, relay_.form.streams);
   if (home_)
     pipeline_.mover.note_reply(choice_.model(), worker, *home_, report_.tenant, report_.usage.prompt.value_or(0));
+  co_await deliver(place);
+}
 
+// `place` is that of the engine which has the conversation, or 0.
+Task<> Turn::deliver(std::uint64_t place) {
   const ResponseStore& responses = pipeline_.responses;
   const std::uint64_t store_errors = responses.database.errors();
   relay_.seal();

@@ -34,6 +34,11 @@ class Turn {
 
  private:
   http::Task<Try> attempt_until_answered();
+  // In turn_summary.cpp.
+  http::Task<Try> attempt_until_summarized();
+  // In turn_warm_up.cpp. False if the warm-up has to be served as a turn of one token.
+  http::Task<bool> warm_up(const Try& how);
+  http::Task<Usage> prefill_sure_start(const Try& how);
   // The steps of one attempt.
   http::Task<> make_change(Try& how);
   http::Task<> load();
@@ -49,6 +54,7 @@ class Turn {
   // After it.
   http::Task<Failure> diagnose(Error error);
   http::Task<> finish(const Try& how);
+  http::Task<> deliver(std::uint64_t place);
   void fail(const std::exception& thrown);
 
   void first_output();

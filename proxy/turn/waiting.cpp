@@ -106,13 +106,15 @@ http::Task<std::shared_ptr<void>> Waiting::load(ModelRuntime& model, std::uint64
 }
 
 http::Task<SharedLease> Waiting::lease(router::Scheduler& scheduler, const router::RouteRequest& request,
-                                       const config::Config& config, std::function<void()> queued) {
+                                       const config::Config& config, std::function<void()> queued,
+                                       config::Duration patience) {
   const auto answer = std::make_shared<Answer>();
   const router::Scheduler::Admission admission =
       scheduler.ask_for_lease(request, queue_limit(config), deliver_to(answer));
   if (admission.ticket == 0) co_return admission.answer.lease;
   if (queued) queued();
-  const bool is_answered = co_await in_queue(scheduler, admission.ticket, *answer, config.timeouts.queue);
+  const config::Duration limit = std::min(config.timeouts.queue, patience);
+  const bool is_answered = co_await in_queue(scheduler, admission.ticket, *answer, limit);
   if (!is_answered) throw Error(503, "queue_timeout", "no slot came free in time");
   co_return answer->value().lease;
 }

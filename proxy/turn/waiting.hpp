@@ -47,9 +47,10 @@ class Waiting {
   [[nodiscard]] Cancelled cancelled() const;
 
   // Null if no worker can serve the request. Throws Error if the queue is full or the wait too long.
-  // `queued` is called if the request has to wait.
+  // `queued` is called if the request has to wait. `patience` may shorten that wait.
   http::Task<router::SharedLease> lease(router::Scheduler& scheduler, const router::RouteRequest& request,
-                                        const config::Config& config, std::function<void()> queued = {});
+                                        const config::Config& config, std::function<void()> queued = {},
+                                        config::Duration patience = config::Duration::max());
 
   // Returns what keeps the model loaded, once it is. Throws Error if the load fails, and as above.
   http::Task<std::shared_ptr<void>> load(ModelRuntime& model, std::uint64_t tenant, const config::Config& config);

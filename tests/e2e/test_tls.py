@@ -17,6 +17,7 @@ from tests.helpers.cluster import await_valkey, start_fronts, start_valkey
 from tests.helpers.edge import reload
 from tests.helpers.engine_stand_ins import Ds4, Vllm
 from tests.helpers.lab import WARMLINE
+from tests.helpers.sockets import Socket
 from tests.helpers.stand_in import StandIn, chunk
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hello"}]}
@@ -255,3 +256,11 @@ def test_valkey_gets_nothing_unless_its_certificate_holds(lab, pairs, name, caus
     front.wait_for(lambda: cause in front.log, "the cause")
     front.chat(HELLO).ok()
     assert (front.metric("valkey_up"), valkey.info("keyspace")) == (0, {})
+
+
+def test_a_web_socket_speaks_tls_too(lab, pairs):
+    worker = lab.adopt(StandIn(lambda call: call.reply(content=call.body["messages"][0]["content"])))
+    proxy, text = listening(lab, pairs["good"], worker), "".join(f"{n} " for n in range(50_000))
+    with Socket(proxy, scheme="wss", ssl=pairs["ca"].trusted()) as client:
+        assert client.create(input=text)["output"][0]["content"][0]["text"] == text
+    assert client.link.close_code == 1000

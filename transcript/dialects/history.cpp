@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "transcript/json/text.hpp"
@@ -41,11 +42,13 @@ std::string Content::str() const {
 void History::system(const Content& text_only) {
   if (text_only.empty()) return;
   if (!started_) {
-    opening_.append(opening_.empty() ? "" : "\\n\\n").append(text_only.parts_.front().text);
+    std::string& opening = is_first_system_apart_ && !opening_.empty() ? second_opening_ : opening_;
+    opening.append(opening.empty() ? "" : "\\n\\n").append(text_only.parts_.front().text);
     return;
   }
+  close_questions();
   close_reply();
-  if (results_.size() < call_ids_.size()) {
+  if (awaits_results()) {
     held_system_.push_back(text_only);  // templates expect results right after their calls
     return;
   }
@@ -53,15 +56,25 @@ void History::system(const Content& text_only) {
   add("system", text_only);
 }
 
-void History::user(const Content& content) {
+void History::user(Content content) {
   start();
   close_reply();
   close_results();
-  add("user", content);
+  questions_.push_back(std::move(content));
+}
+
+void History::complete_question(std::string_view text) {
+  if (questions_.empty() && results_.empty() && call_ids_.empty()) user(Content(text));
+  std::set<std::string_view> answered;
+  for (const Result& given : results_) answered.insert(given.call_id);
+  for (const std::string_view id : call_ids_) {
+    if (!answered.contains(id)) result(id, Content(text));
+  }
 }
 
 void History::result(std::string_view call_id, Content content, bool failed) {
   start();
+  close_questions();
   close_reply();
   results_.push_back({call_id, std::move(content), failed});
 }
@@ -90,18 +103,35 @@ void History::call(std::string_view id, std::string_view name, std::string_view 
 
 std::string History::finish() {
   start();
+  close_questions();
   close_reply();
   close_results();
   return messages_.str();
 }
 
 void History::start() {
-  if (!std::exchange(started_, true) && !opening_.empty()) add("system", Content(opening_));
+  if (std::exchange(started_, true)) return;
+  if (!opening_.empty()) add("system", Content(opening_));
+  if (!second_opening_.empty()) add("system", Content(second_opening_));
+}
+
+void History::close_questions() {
+  if (std::exchange(joins_questions_, false) && !questions_.empty()) {
+    Content joined;
+    for (Content& question : questions_) {
+      for (Content::Part& part : question.parts_)
+        part.is_image ? joined.image(std::move(part.text)) : joined.text(part.text);
+    }
+    questions_ = {std::move(joined)};
+  }
+  for (const Content& question : questions_) add("user", question);
+  questions_.clear();
 }
 
 void History::open_reply() {
   if (std::exchange(replying_, true)) return;
   start();
+  close_questions();
   close_results();
 }
 

@@ -43,7 +43,13 @@ class History {
  public:
   // Leading system texts become one message, since many templates take no more. Later ones stay in place.
   void system(const Content& text_only);
-  void user(const Content& content);
+  // The first of the leading system texts becomes a message of its own, and the others a second.
+  void keep_first_system_apart() { is_first_system_apart_ = true; }
+  void user(Content content);
+  // The user messages right before and after this point become one, since some templates take no two in a row.
+  void join_questions() { joins_questions_ = true; }
+  // Adds what the history lacks for a model to answer it: the results of open calls, or else a user message.
+  void complete_question(std::string_view text);
   // A run of results is put in the order of its calls. Its images follow in a user message, since templates and
   // workers take none in a tool message.
   void result(std::string_view call_id, Content content, bool failed = false);
@@ -58,6 +64,7 @@ class History {
   // Whether the history ends in an assistant message without calls, which llama-server takes as a text to continue.
   [[nodiscard]] bool ends_in_reply() const { return replying_ && calls_.empty(); }
   [[nodiscard]] const std::string& said() const { return text_; }  // in the current assistant message
+  [[nodiscard]] bool awaits_results() const { return results_.size() < call_ids_.size(); }
   // Whether anything but system text has come.
   [[nodiscard]] bool started() const { return started_; }
   // The JSON array. Call it once.
@@ -71,6 +78,7 @@ class History {
   };
 
   void start();
+  void close_questions();
   void open_reply();
   void close_reply();
   void order_results();
@@ -80,6 +88,11 @@ class History {
   json::Array messages_;
   bool started_ = false;
   std::string opening_;
+  bool is_first_system_apart_ = false;
+  std::string second_opening_;
+
+  std::vector<Content> questions_;  // the latest run of user messages
+  bool joins_questions_ = false;
 
   bool replying_ = false;
   std::string text_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,13 @@ namespace warmline {
 
 // Anthropic's name for a reply that ended with its context full.
 inline constexpr std::string_view context_stop_reason = "model_context_window_exceeded";
+
+// What a client wants of a chat.
+enum class Purpose : std::uint8_t {
+  reply,
+  warm_up,  // only that its prompt is cached
+  summary,  // of the conversation, to go on from in its place
+};
 
 // Writes a worker's chat completion in the caller's dialect. One writer serves one request.
 //

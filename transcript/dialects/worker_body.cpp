@@ -6,9 +6,9 @@
 
 namespace warmline::translation {
 
-WorkerBody::WorkerBody(const Field& request) : request_(request) {
+WorkerBody::WorkerBody(const Field& request, bool streams) : request_(request) {
   if (const Field model = request["model"]) set("model", json::quote_escaped(model.string()));
-  set("stream", request["stream"].flag_or(false) ? "true" : "false");
+  set("stream", streams ? "true" : "false");
 }
 
 void WorkerBody::set(std::string_view name, std::string_view json) {

@@ -16,7 +16,8 @@ namespace warmline::translation {
 // The chat body that is made of a request in another dialect.
 class WorkerBody {
  public:
-  explicit WorkerBody(const Field& request);
+  explicit WorkerBody(const Field& request) : WorkerBody(request, request["stream"].flag_or(false)) {}
+  WorkerBody(const Field& request, bool streams);
 
   // `name` must outlive the body.
   void set(std::string_view name, std::string_view json);

@@ -6,6 +6,7 @@
 
 #include "base/scope_exit.hpp"
 #include "transcript/dialects/chat_writer.hpp"
+#include "transcript/dialects/responses/warm_up.hpp"
 #include "transcript/json/text.hpp"
 #include "workers/host/protocol.hpp"
 #include "workers/partition.hpp"
@@ -56,6 +57,7 @@ class HostSession final : public Session {
     keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
+    if (asked().body[warm_up_field].is_true()) edits.set(warm_up_field, "true");
     if (asked().names_stop) edits.set(names_stop_field, "true");
     if (const Reply* begun = submission.begun.get())
       edits.set(begun_field, Reply{begun->content, begun->reasoning}.message());

@@ -1,19 +1,34 @@
 #include "transcript/dialects/responses/items.hpp"
 
+#include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 
+#include "transcript/dialects/responses/compaction.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::translation {
 namespace {
 
+constexpr std::string_view summary_heading =
+    "The earlier part of this conversation was replaced by your summary of it. Go on from there.\\n\\nSummary:\\n";
+
+bool is_attachment(std::string_view part_type) {
+  return std::ranges::any_of(std::array{"file", "image", "audio", "video", "document"},
+                             [&](const char* kind) { return part_type.find(kind) != std::string_view::npos; });
+}
+
+// A user has to learn that an attachment was not read. Any other part is the client's own doing.
 std::string text_of(const Field& part, Age age) {
   const std::string_view type = part.type();
   if (type == "refusal") return std::string(part["refusal"].string());
-  if (type != "text" && !type.ends_with("_text")) return unreadable(part, part["type"], age);
-  return std::string(part["text"].string());
+  if (type == "text" || type.ends_with("_text") || part["text"]->is_string()) return std::string(part["text"].string());
+  return unreadable(part, part["type"], is_attachment(type) ? age : Age::old);
 }
+
+// These items change nothing that a worker can heed. Only the last item can be a trigger that is still to be answered.
+bool is_skipped(std::string_view type) { return type == "reasoning_deadline" || type == "compaction_trigger"; }
 
 Content content_of(const Field& parts, bool with_images, Age age, Content content = {}) {
   if (!parts) parts.refuse("is required");
@@ -54,6 +69,7 @@ ItemReader::ItemReader(const Field& request, History& history, ResponsesToolbox&
 
 void ItemReader::read(const Field& item, Age age) {
   const std::string_view type = item_type(item);
+  if (is_skipped(type)) return;
   const bool after_text = std::exchange(after_text_, false);
   const bool after_note = std::exchange(after_note_, false);
   if (type == "message") {
@@ -84,9 +100,19 @@ void ItemReader::read(const Field& item, Age age) {
     history_.say(omission_note(type) + "\\n");
     after_note_ = true;
   } else {
-    const bool is_no_attachment = type.ends_with("_output") || type.find("compaction") != std::string_view::npos;
-    history_.user(Content(unreadable(item, item["type"], is_no_attachment ? Age::old : age)));
+    read_other(item);
   }
+}
+
+// SDKs add kinds of items all the time, and send them again on every turn, so none is refused.
+void ItemReader::read_other(const Field& item) {
+  if (const std::optional<std::string_view> summary = summary_in(*item)) {
+    history_.user(Content(std::string(summary_heading).append(*summary)));
+    return history_.join_questions();
+  }
+  const Content note(omission_note(item.type()));
+  // A user message would part the calls from their results.
+  history_.awaits_results() ? history_.system(note) : history_.user(note);
 }
 
 void ItemReader::end_reply() {
@@ -114,18 +140,22 @@ void ItemReader::read_reasoning(const Field& item, bool after_note) {
 }
 
 void ItemReader::read_call(const Field& item, std::string_view arguments) {
+  call_ids_.insert(item["call_id"].string());
   history_.call(item["call_id"].string(), flat_name(item["namespace"].string_or(), item["name"].string()), arguments);
 }
 
 // Output that answers no call cannot be a tool message.
 void ItemReader::read_result(const Field& item) {
-  if (const Field id = item["call_id"]) return history_.result(id.string(), content_of(item["output"], true, Age::old));
+  if (const Field id = item["call_id"]) {
+    if (requires_calls_ && !call_ids_.contains(id.string())) id.refuse("names no call of this conversation");
+    return history_.result(id.string(), content_of(item["output"], true, Age::old));
+  }
   const std::string tool = flat_name(item["namespace"].string_or(), item["name"].string_or("a tool"));
   history_.user(content_of(item["output"], true, Age::old, Content("Output of " + tool + ":")));
 }
 
 void ItemReader::read_update(const Field& item) {
-  if (item["tools"]) item["tools"].refuse("is not supported: send an 'additional_tools' item");
+  history_.system(tools_.update(item["tools"]));
   if (const Field effort = item["reasoning"]["effort"]) effort_ = effort;
   if (const Field format = item["text"]["format"]) format_ = format;
 }

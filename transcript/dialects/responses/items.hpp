@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <unordered_set>
 
 #include "transcript/dialects/field.hpp"
 #include "transcript/dialects/history.hpp"
@@ -23,6 +24,8 @@ class ItemReader {
   // A client that lost a stream resends with the finished items of its reply last. In this dialect that asks for a
   // new reply, so a user message is put after them, both then and when more has followed.
   void end_reply();
+  // From here on, a result is refused unless an item before it is its call.
+  void require_calls_for_results() { requires_calls_ = true; }
 
   // The request's own settings, unless a configuration_update item has replaced them.
   [[nodiscard]] const Field& effort() const { return effort_; }
@@ -34,11 +37,14 @@ class ItemReader {
   void read_call(const Field& item, std::string_view arguments);
   void read_result(const Field& item);
   void read_update(const Field& item);
+  void read_other(const Field& item);
 
   History& history_;
   ResponsesToolbox& tools_;
   Field effort_;
   Field format_;
+  std::unordered_set<std::string_view> call_ids_;
+  bool requires_calls_ = false;
   bool after_text_ = false;  // the last item was an assistant message
   bool after_note_ = false;  // or it stands for a hosted call, so its reply goes on
 };

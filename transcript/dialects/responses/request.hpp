@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "transcript/dialects/reply_writer.hpp"
 #include "transcript/json/outline.hpp"
 #include "transcript/keys/option_rules.hpp"
 
@@ -34,7 +36,24 @@ struct ResponsesRequest {
   std::string echo;        // the members that a response object repeats from its request
   bool summarize = false;  // the client shows reasoning summaries, so reasoning is written as one
   bool logprobs = false;
+  bool token_timings = false;
+  bool is_open_responses = false;
+  std::optional<std::size_t> thinking_budget;
+  Purpose purpose = Purpose::reply;
+  bool may_end_early = false;  // a warm-up may be answered while its prefill goes on
+  // Only on the route `compact`: the items that come before the summary, without brackets.
+  std::optional<std::string> kept_items;
 };
+
+// What a request's way in adds to its body.
+struct ResponsesWay {
+  bool compacts = false;  // it came by the route `compact`
+  bool over_socket = false;
+  bool is_open_responses = false;  // its client has named that specification, whose events differ from OpenAI's
+};
+
+// Whether it asks for a summary in place of a reply.
+bool asks_for_compaction(json::Value request, ResponsesWay way);
 
 // `earlier_items` are the input and output items of the previous_response_id chain, oldest first. An item_reference
 // may name one of them, or one of `referable_items`, which are otherwise no part of the history.
@@ -43,7 +62,7 @@ struct ResponsesRequest {
 // path of a field that cannot be translated.
 ResponsesRequest translate_responses(json::Value request, const std::vector<json::Value>& earlier_items,
                                      const std::vector<json::Value>& referable_items = {},
-                                     const OptionRules& rules = {});
+                                     const OptionRules& rules = {}, ResponsesWay way = {});
 
 // The ids of the responses whose output items `request` refers to, each once.
 std::vector<std::string> referenced_responses(json::Value request);

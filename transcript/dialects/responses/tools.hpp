@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,8 @@ class ResponsesToolbox {
   void show(const Field& tools);
   // Tools that arrive in the middle of the history. Gives the text that defines them.
   Content load(const Field& tools);
+  // The `tools` of a configuration_update item. Gives the text that tells the model.
+  Content update(const Field& change);
 
   // The chat form of `tool_choice`, or empty.
   [[nodiscard]] std::string choice(const Field& choice) const;
@@ -38,11 +41,17 @@ class ResponsesToolbox {
   };
 
   std::vector<Entry> flatten(const Field& tools);
+  void flatten_one(const Field& tool, std::vector<Entry>& entries);
+  std::vector<std::string> referred_names(const Field& reference);
+  std::vector<std::string> known_names();
+  [[nodiscard]] std::string choice_among_remaining(std::string_view mode, const Field& choice) const;
   Entry entry(const Field& tool, std::string_view group);
   [[nodiscard]] std::string chosen(const Field& tool) const;
 
   Toolbox toolbox_;
   ResponsesTools origins_;
+  std::map<std::string, Function, std::less<>> functions_;  // by flat name, as each was last defined
+  std::size_t listed_names_ = 0;
 };
 
 }  // namespace warmline::translation

@@ -5,6 +5,7 @@
 
 #include "transcript/dialects/block_writer.hpp"
 #include "transcript/dialects/responses/items.hpp"
+#include "transcript/dialects/responses/quiet_writers.hpp"
 #include "transcript/json/document.hpp"
 #include "transcript/json/text.hpp"
 
@@ -27,6 +28,8 @@ struct Form {
 constexpr Form message_form{"message", "msg_", "output_text", "text", "output_text", "content_part", "content_index"};
 constexpr Form reasoning_form{"reasoning",      "rs_",          "reasoning_text", "text",
                               "reasoning_text", "content_part", "content_index"};
+constexpr Form open_reasoning_form{"reasoning",      "rs_",          "reasoning",    "text",
+                                   "reasoning_text", "content_part", "content_index"};
 constexpr Form summary_form{
     "reasoning", "rs_", "reasoning_summary_text", "text", "summary_text", "reasoning_summary_part", "summary_index"};
 constexpr Form function_form{"function_call", "fc_", "function_call_arguments", "arguments"};
@@ -40,83 +43,47 @@ std::string custom_input(std::string_view arguments) {
   return std::string(input.is_string() ? input.escaped() : arguments);
 }
 
-// The schema demands the details wherever there are totals.
-std::string usage_object(const Usage& usage) {
-  if (!usage.prompt || !usage.completion) return "null";
-  json::Object input;
-  input.number("cached_tokens", usage.found().value_or(0)).number("cache_write_tokens", 0);
-  json::Object out;
-  out.number("input_tokens", *usage.prompt).raw("input_tokens_details", input.str());
-  out.number("output_tokens", *usage.completion);
-  out.raw("output_tokens_details", json::Object().number("reasoning_tokens", usage.reasoning.value_or(0)).str());
-  return out.number("total_tokens", *usage.prompt + *usage.completion).str();
-}
-
-// Codex compacts on the first of these, gives up on invalid_prompt, and retries the others.
-std::string_view error_code(const Error& error) {
-  if (error.fault() == Fault::overflow) return "context_length_exceeded";
-  if (error.status() == 429) return "rate_limit_exceeded";
-  return error.status() < 500 ? "invalid_prompt" : "server_error";
-}
-
-std::string response_error(const Error& error) {
-  return json::Object().escaped("code", error_code(error)).text("message", error.what()).str();
-}
-
 // No reason for an incomplete response stands for a full context.
 std::string_view status_of(const Reply& reply) {
   if (reply.filled_context()) return "failed";
   return translation::was_cut(reply) ? "incomplete" : "completed";
 }
 
-struct ResponseEnd {
-  std::string_view status = "in_progress";
-  std::string usage = "null";
-  std::string incomplete_details = "null";
-  std::string error = "null";
-};
-
 class ResponsesWriter final : public translation::BlockWriter {
  public:
-  ResponsesWriter(const ResponsesRequest& request, std::string_view id, std::int64_t created_at, ResponseDone on_done)
-      : BlockWriter(id),
+  ResponsesWriter(const ResponsesRequest& request, translation::Envelope envelope)
+      : BlockWriter(envelope.request_id()),
+        envelope_(std::move(envelope)),
         tools_(request.tools),
-        echo_(request.echo),
+        reasoning_form_(request.is_open_responses ? &open_reasoning_form : &reasoning_form),
         summarize_(request.summarize),
         wants_logprobs_(request.logprobs),
-        created_at_(created_at),
-        on_done_(std::move(on_done)) {}
+        wants_token_timings_(request.token_timings) {}
 
-  void begin(const Usage& /*known*/, std::string& out) override {
-    announce("created", response({}), out);
-    announce("in_progress", response({}), out);
-  }
+  void begin(const Usage& /*known*/, std::string& out) override { envelope_.begin(out); }
 
   void chunk(std::string_view event, json::Value chunk, const Reply& reply, std::string& out) override {
     const json::Value choice = chunk["choices"].first();
     if (!choice["delta"]["content"].escaped().empty()) take_logprobs(choice);
+    if (const json::Value timings = chunk["timings"]; timings.is_object()) timings_ = timings.raw();
+    if (const json::Value progress = chunk["prompt_progress"])
+      envelope_.in_progress(out, json::Object().copy("prompt_progress", progress));
     BlockWriter::chunk(event, chunk, reply, out);
   }
 
   // Codex ignores comments, and strict clients refuse unknown events, so this is a real event that changes nothing.
   void keep_alive(std::string& out) override {
     if (current() && live()) return delta(*current(), "", out);
-    announce("in_progress", response({}), out);
+    envelope_.in_progress(out);
   }
 
-  void end(const Reply& reply, std::string& out) override {
-    const std::string last = finish(reply, out);
-    announce(status_of(reply), last, out);
-  }
+  void end(const Reply& reply, std::string& out) override { finish(reply, out); }
 
   // An open item stays open: clients would take a closed one into their history, or run it.
-  void fail(const Error& error, std::string& out) override {
-    if (sequence_ == 0) begin({}, out);
-    announce("failed", response({.status = "failed", .error = response_error(error)}), out);
-  }
+  void fail(const Error& error, std::string& out) override { envelope_.fail(error, out); }
 
   std::string whole(std::string body, const Reply& reply) override {
-    streaming_ = false;
+    envelope_.mute();
     if (wants_logprobs_) {
       const json::Outline parsed = json::Outline::lenient(body);
       take_logprobs(parsed["choices"].first());
@@ -150,18 +117,19 @@ class ResponsesWriter final : public translation::BlockWriter {
       json::Object done = place(block).escaped(form_->text_member, text);
       if (form_ == &message_form) done.raw("logprobs", logprobs_.str());
       if (form_ == &function_form) done.escaped("name", tool_.name);
-      emit(form_->text_event, ".done", std::move(done), out);
+      envelope_.emit(form_->text_event, ".done", std::move(done), out);
     }
-    if (has_part()) emit(form_->part_event, ".done", place(block).raw("part", part(text)), out);
+    if (has_part()) envelope_.emit(form_->part_event, ".done", place(block).raw("part", part(text)), out);
     const std::string finished = item(block, cut ? "incomplete" : "completed", text);
-    emit("output_item", ".done", json::Object().number("output_index", block.index).raw("item", finished), out);
-    output_.raw(finished);
+    envelope_.emit("output_item", ".done", json::Object().number("output_index", block.index).raw("item", finished),
+                   out);
+    envelope_.add_output(finished);
     logprobs_ = {};
   }
 
   [[nodiscard]] const Form& form_of(Block::Kind kind) const {
     if (kind == Block::Kind::text) return message_form;
-    if (kind == Block::Kind::reasoning) return summarize_ ? summary_form : reasoning_form;
+    if (kind == Block::Kind::reasoning) return summarize_ ? summary_form : *reasoning_form_;
     if (tool_.kind == ResponsesTool::Kind::function) return function_form;
     return tool_.kind == ResponsesTool::Kind::custom ? custom_form : search_form;
   }
@@ -214,8 +182,8 @@ class ResponsesWriter final : public translation::BlockWriter {
 
   void add_item(const Block& block, std::string& out) {
     const std::string empty = item(block, "in_progress", "");
-    emit("output_item", ".added", json::Object().number("output_index", block.index).raw("item", empty), out);
-    if (has_part()) emit(form_->part_event, ".added", place(block).raw("part", part("")), out);
+    envelope_.emit("output_item", ".added", json::Object().number("output_index", block.index).raw("item", empty), out);
+    if (has_part()) envelope_.emit(form_->part_event, ".added", place(block).raw("part", part("")), out);
   }
 
   void delta(const Block& block, std::string_view more, std::string& out) {
@@ -224,7 +192,8 @@ class ResponsesWriter final : public translation::BlockWriter {
       event.raw("logprobs", fresh_logprobs_.str());
       if (!fresh_logprobs_.empty()) logprobs_.raw(std::exchange(fresh_logprobs_, {}).elements());
     }
-    emit(form_->text_event, ".delta", std::move(event), out);
+    if (wants_token_timings_ && !timings_.empty()) event.raw("timings", timings_);
+    envelope_.emit(form_->text_event, ".delta", std::move(event), out);
   }
 
   void take_logprobs(json::Value choice) {
@@ -238,47 +207,28 @@ class ResponsesWriter final : public translation::BlockWriter {
       open({.kind = Block::Kind::text}, out);
       close(false, out);
     }
-    ResponseEnd ending{.status = status_of(reply), .usage = usage_object(reply.usage)};
+    translation::ResponseEnd ending{.status = status_of(reply), .usage = translation::usage_object(reply.usage)};
     if (reply.filled_context()) {
-      ending.error = response_error(context_overflow("the context filled up before the reply was complete"));
+      ending.error =
+          translation::response_error(context_overflow("the context filled up before the reply was complete"));
     } else if (cut) {
       const std::string_view reason = reply.ran_out() ? "max_output_tokens" : "content_filter";
       ending.incomplete_details = json::Object().escaped("reason", reason).str();
     }
-    std::string last = response(ending);
-    if (on_done_) on_done_("resp_" + request_id(), last);
-    return last;
+    json::Object beside;
+    if (!timings_.empty()) beside.raw("timings", timings_);
+    return envelope_.end(ending, out, std::move(beside));
   }
 
-  [[nodiscard]] std::string response(const ResponseEnd& ending) const {
-    json::Object out;
-    out.escaped("id", "resp_" + request_id()).escaped("object", "response").number("created_at", created_at_);
-    out.escaped("status", ending.status).raw("error", ending.error);
-    out.raw("incomplete_details", ending.incomplete_details).raw("output", output_.str()).raw("usage", ending.usage);
-    return "{" + out.members() + (echo_.empty() ? "" : ",") + echo_ + "}";
-  }
-
-  void announce(std::string_view state, std::string_view snapshot, std::string& out) {
-    emit(state, "", json::Object().raw("response", snapshot), out);
-  }
-
-  void emit(std::string_view subject, std::string_view step, json::Object members, std::string& out) {
-    if (!streaming_) return;
-    const std::string type = std::string("response.").append(subject).append(step);
-    translation::append_event(out, type, members.number("sequence_number", sequence_++));
-  }
-
+  translation::Envelope envelope_;
   ResponsesTools tools_;
-  std::string echo_;
+  const Form* reasoning_form_;
   bool summarize_;
   bool wants_logprobs_;
-  std::int64_t created_at_;
-  ResponseDone on_done_;
+  bool wants_token_timings_;
 
-  bool streaming_ = true;
   bool answered_ = false;
-  std::size_t sequence_ = 0;
-  json::Array output_;
+  std::string timings_;               // the engine's latest
   const Form* form_ = &message_form;  // of the open item
   ResponsesTool tool_;                // of the open call
   json::Array logprobs_;              // of the open message
@@ -288,8 +238,11 @@ class ResponsesWriter final : public translation::BlockWriter {
 }  // namespace
 
 std::unique_ptr<ReplyWriter> responses_writer(const ResponsesRequest& request, std::string_view request_id,
-                                              std::int64_t created_at, ResponseDone on_done) {
-  return std::make_unique<ResponsesWriter>(request, request_id, created_at, std::move(on_done));
+                                              std::int64_t created_at, ResponseDone on_done, UnixClock clock) {
+  translation::Envelope envelope(request, request_id, created_at, std::move(on_done), std::move(clock));
+  if (request.purpose == Purpose::warm_up) return translation::warm_up_writer(request, std::move(envelope));
+  if (request.purpose == Purpose::summary) return translation::compaction_writer(request, std::move(envelope));
+  return std::make_unique<ResponsesWriter>(request, std::move(envelope));
 }
 
 }  // namespace warmline
