@@ -118,6 +118,20 @@ class CodexDefaultModel(Codex):
         return "exec", {"input": f"text(await tools.exec_command({{cmd: '{READ_NOTE}'}}))"}
 
 
+class CodexBuiltIn(Codex):
+    """Its built-in provider speaks WebSocket, warms up, and has the server compact."""
+
+    def configure(self, url):
+        self.write(".codex/config.toml", f'{self.model}\nopenai_base_url = "{url}/v1"\n[analytics]\nenabled = false\n')
+        return {"CODEX_API_KEY": KEY}
+
+
+class CodexBuiltInDefaultModel(CodexBuiltIn, CodexDefaultModel):
+    """Its warm-up is empty."""
+
+    model = ""
+
+
 class OpenCode(Setup):
     def call(self):
         return "read", {"filePath": str(self.project / "note.txt")}
@@ -167,6 +181,8 @@ AGENTS = USUAL | {
     "claude-tidying": ClaudeCodeTidying,
     "claude-searching": ClaudeCodeSearching,
     "codex-default": CodexDefaultModel,
+    "codex-socket": CodexBuiltIn,
+    "codex-socket-default": CodexBuiltInDefaultModel,
     "pi-messages": PiMessages,
     "pi-responses": PiResponses,
 }

@@ -14,8 +14,8 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.agents import aider
-from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL, Setup
+from tests.agents import aider, codex_socket
+from tests.agents.agents import AGENTS, CONTEXT, KEY, NOTE, USUAL, CodexBuiltIn, Setup
 from tests.agents.prompter import Prompter
 from tests.helpers.fuse import Fuse
 from tests.helpers.lab import CACHE, Lab
@@ -31,9 +31,13 @@ AGENT_SECONDS = 900
 NAMES = ("aider", *AGENTS)
 
 
-def converse(agent, proxy, prompter, options):
+def environment(agent, proxy):
     env = {"HOME": agent.home, "PATH": f"{CACHE.expanduser()}/node/bin:/usr/bin:/bin", "TMPDIR": agent.home}
-    env |= agent.configure(proxy.url)
+    return env | agent.configure(proxy.url)
+
+
+def converse(agent, proxy, prompter, options):
+    env = environment(agent, proxy)
     for resume, (prompt, calls) in enumerate(ROUNDS):
         prompter.calls_left = calls
         done = subprocess.run(
@@ -133,7 +137,10 @@ def run(name, folder, options):
             return faults or report_kills(agent, proxy, prompter.requests)
         if options.overflow:
             return faults or report_overflow(agent, prompter.requests[prompter.overflowed_at :])
-        return faults or report(agent, prompter.requests)
+        faults = faults or report(agent, prompter.requests)
+        if isinstance(agent, CodexBuiltIn):
+            faults = faults or codex_socket.check(agent, proxy, prompter, environment(agent, proxy), AGENT_SECONDS)
+        return faults
 
 
 def main():

@@ -186,7 +186,7 @@ REFUSALS = [
     ("messages", {"tool_choice": {"type": "tool", "name": "missing"}}, "tool_choice.name"),
     ("messages", {"max_tokens": -1}, "max_tokens"),
     ("responses", {"input": saying({"type": "input_file", "file_id": "f"})}, "input[1].content[0].type"),
-    ("responses", {"input": [{"type": "unheard_of"}]}, "input[0].type"),
+    ("responses", {"input": [{"type": 7}]}, "input[0].type"),
     ("responses", {"tools": [{"type": "local_shell"}]}, "tools[0].type"),
     ("responses", {"background": True}, "background"),
     ("responses", {"conversation": "conv_1"}, "conversation"),
@@ -217,3 +217,19 @@ def test_anthropics_sdk_knows_a_refusal_and_its_request(proxy):
     assert caught.value.request_id == caught.value.response.headers["X-Request-Id"]
     reply = anthropic_client(proxy.url, "key-of-a").messages.create(model="m", max_tokens=9, messages=HELLO)
     assert reply.id == f"msg_{reply._request_id}"
+
+
+def test_a_responses_stream_carries_the_engines_progress_and_timings(lab):
+    body = {"input": "Hello.", "stream": True, "return_progress": True, "timings_per_token": True}
+    proxy = lab.fleet()
+    events = proxy.request("/v1/responses", body).ok().events()
+    progress = [event for event in events if "prompt_progress" in event]
+    assert {event["type"] for event in progress} == {"response.in_progress"}
+    deltas = [event for event in events if event["type"] == "response.output_text.delta"]
+    assert events[-1]["timings"]["predicted_n"] > deltas[0]["timings"]["predicted_n"] > 0
+    named = proxy.request("/v1/responses", body, {"OpenResponses-Version": "latest"}).ok().events()
+    assert {event["type"] for event in events} - {event["type"] for event in named} == {
+        "response.reasoning_text.delta",
+        "response.reasoning_text.done",
+    }
+    assert "response.reasoning.delta" in {event["type"] for event in named}

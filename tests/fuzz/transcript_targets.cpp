@@ -11,6 +11,8 @@
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/loose_tools.hpp"
 #include "transcript/dialects/messages_writer.hpp"
+#include "transcript/dialects/responses/summary_request.hpp"
+#include "transcript/dialects/responses/warm_up.hpp"
 #include "transcript/dialects/responses/writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
@@ -146,6 +148,19 @@ void responses_request(std::string_view input) {
     static_cast<void>(referenced_responses(request));
     const ResponsesRequest translated = translate_responses(request, {});
     promise(!translated.store || is_json(translated.input_items), "stored items are JSON");
+    promise(is_json("{" + translated.echo + "}"), "what a response repeats is JSON");
+    const json::Outline chat = json::Outline::lenient(translated.chat_body);
+    promise(is_json(with_other_stand_ins(chat.root()).value_or("{}")), "a second warm-up is JSON");
+    return Translated{translated.chat_body, translated.loaded_tools};
+  });
+  serve(input, [](json::Value request) {
+    ResponsesRequest translated = translate_responses(request, {}, {}, {}, {.compacts = true});
+    promise(is_json("[" + translated.kept_items.value() + "]"), "the items beside a summary are JSON");
+    while (auto shorter = shorter_summary_request(json::Outline::lenient(translated.chat_body).root())) {
+      promise(shorter->size() < translated.chat_body.size(), "shortening comes to an end");
+      translated.chat_body = std::move(*shorter);
+    }
+    promise(translated.chat_body.find(summary_question) != std::string::npos, "the question outlasts shortening");
     return Translated{translated.chat_body, translated.loaded_tools};
   });
 }

@@ -169,11 +169,65 @@ TEST(Responses, PutsANoteInPlaceOfWhatIsOldAndCannotBeRead) {
                      "user: " + note + "compaction]"}));
 }
 
+TEST(Responses, ReadsAnUnknownItemAlikeWhenItIsNewAndWhenItIsOld) {
+  const std::string items = question + R"(,{"type":"reasoning_deadline","deadline":"2030-01-01T00:00:00Z"},
+      {"role":"user","content":[{"type":"hologram"},{"type":"quote","text":"said"}]},{"type":"unheard_of"})";
+  const std::string note = "user: [Left out, since this model cannot read it: ";
+  Strings expected{"user: hi", note + "hologram]\nsaid", note + "unheard_of]"};
+  EXPECT_EQ(turns(chat_of(items)), expected);
+  expected.emplace_back("user: hi");
+  EXPECT_EQ(turns(chat_of(items + "," + question)), expected);
+}
+
+TEST(Responses, KeepsAResultWithItsCallAcrossAnUnknownItem) {
+  const std::string body = chat_of(R"({"type":"function_call","call_id":"a","name":"f","arguments":"{}"},
+      {"type":"unheard_of"},{"type":"function_call_output","call_id":"a","output":"ok"})");
+  EXPECT_EQ(turns(body).at(1), "tool: ok");
+}
+
+TEST(Responses, LeavesOutToolsOfUnknownKindsAndBuiltInOnesThatComeLate) {
+  const ResponsesRequest request = parsed(R"({"tools":[{"type":"cloud_shell"},{"type":"namespace","name":"n","tools":[
+      {"type":"namespace"},{"type":"custom","name":"c","format":{"type":"unheard_of"}}]}],"input":[)" +
+                                          question + R"(,{"type":"additional_tools","tools":[{"type":"shell"}]}]})");
+  EXPECT_EQ(request.left_out_tools, (Strings{"cloud_shell", "namespace", "shell"}));
+  EXPECT_EQ(text_at(request.chat_body, "tools.0.function.name"), "n__c");
+}
+
+TEST(Responses, ChangesItsToolsInPlace) {
+  const auto callable = [](const Strings& changes) {
+    std::string items = question;
+    for (const std::string& change : changes) items += R"(,{"type":"configuration_update","tools":)" + change + "}";
+    const std::string body = parsed(R"({"tools":)" + toolset + R"(,"input":[)" + items + "]}").chat_body;
+    EXPECT_EQ(at(body, "tools"), at(parsed(asking(R"("tools":)" + toolset)).chat_body, "tools"));
+    const json::Outline outline(body);
+    Strings names;
+    for (const json::Value tool : outline["tool_choice"]["allowed_tools"]["tools"])
+      names.push_back(tool["function"]["name"].text());
+    return names;
+  };
+  const std::string without_crm = R"({"remove":[{"type":"namespace","name":"crm"},{"type":"web_search"}]})";
+  EXPECT_EQ(callable({without_crm}), (Strings{"patch", "read", "tool_search"}));
+  EXPECT_EQ(callable({without_crm, R"({"replace":[{"definition":{"type":"function","name":"new"}},
+                                       {"reference":{"type":"custom","namespace":"crm","name":"sql"}}]})"}),
+            (Strings{"crm__sql", "new"}));
+}
+
+TEST(Responses, KeepsCodexsLaterInstructionsOutOfItsFirstSystemMessage) {
+  const std::string note = R"({"role":"developer","content":"note"},)";
+  const std::string request = R"({"client_metadata":{},"input":[)" + note + note + note + question + "]}";
+  EXPECT_EQ(turns(parsed(request).chat_body), (Strings{"system: note", "system: note\n\nnote", "user: hi"}));
+}
+
+TEST(Responses, TakesAThinkingBudget) {
+  EXPECT_EQ(parsed(asking(R"("thinking_budget_tokens":7)")).thinking_budget, 7);
+  EXPECT_EQ(parsed(asking(R"("reasoning":{"max_tokens":9999999999})")).thinking_budget, INT32_MAX);
+}
+
 TEST(Responses, NamesTheFieldThatItRefuses) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"{}", "input"},
       {with_items("7"), "input[0]"},
-      {with_items(question + R"(,{"type":"unheard_of"})"), "input[1].type"},
+      {with_items(question + R"(,{"type":7})"), "input[1].type"},
       {with_items(R"({"type":"item_reference","id":"gone"})"), "input[0].id"},
       {with_items(R"({"type":"function_call","name":"f","arguments":"{}"})"), "input[0].call_id"},
       {with_items(R"({"role":"user","content":[{"type":"input_file"}]})"), "input[0].content[0].type"},
@@ -215,6 +269,25 @@ TEST(ResponsesWriter, StreamsNumberedEventsInTheVendorsOrder) {
   EXPECT_EQ(at(events.back(), "response.output"), at(response_to(full_turn()), "output"));
   EXPECT_EQ(at(events.back(), "response.usage.input_tokens_details.cached_tokens"), "90");
   EXPECT_EQ(at(events.back(), "response.usage.total_tokens"), "107");
+}
+
+TEST(ResponsesWriter, FillsInTheMembersThatTheSchemaRequires) {
+  const std::string fields = R"("top_p":0.5,"reasoning":{"effort":"low"},"text":{"verbosity":"low"},
+      "tools":[{"type":"function","name":"f","strict":null}])";
+  const auto writer = responses_writer(parsed(asking(fields)), test_id, 5, {}, [] { return 8; });
+  const Strings events = streamed(*writer, full_turn());
+  EXPECT_EQ(at(events.front(), "response.completed_at"), "null");
+  const std::vector<std::pair<std::string, std::string>> members = {
+      {"completed_at", "8"},
+      {"temperature", "1"},
+      {"top_p", "0.5"},
+      {"top_logprobs", "0"},
+      {"background", "false"},
+      {"max_tool_calls", "null"},
+      {"reasoning", R"({"effort":"low","summary":null})"},
+      {"text.format", R"({"type":"text"})"},
+      {"tools.0", R"({"type":"function","name":"f","description":null,"parameters":null,"strict":false})"}};
+  for (const auto& [name, json] : members) EXPECT_EQ(at(events.back(), "response." + name), json) << name;
 }
 
 TEST(ResponsesWriter, WritesReasoningAsASummaryWhenOneIsAskedFor) {
