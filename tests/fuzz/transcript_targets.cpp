@@ -16,8 +16,10 @@
 #include "transcript/dialects/responses/writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
+#include "transcript/stream/model_renamer.hpp"
 #include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
+#include "transcript/stream/stop_finder.hpp"
 #include "transcript/stream/whole_completion.hpp"
 
 namespace warmline::fuzz {
@@ -86,6 +88,18 @@ std::array<std::unique_ptr<ReplyWriter>, 2> translating_writers() {
           .root(),
       {});
   return {messages_writer({.model = "m", .prefill = "So"}, "1"), responses_writer(responses, "1", 0, {})};
+}
+
+void rename_and_stop(std::span<const std::string> events) {
+  ModelRenamer renamer("asked");
+  StopFinder finder(json::Outline(R"(["e a","\n"])").root());
+  for (const std::string& data : events) {
+    static_cast<void>(renamer.event(data, data));
+    const json::Outline chunk = json::Outline::lenient(data);
+    if (!chunk.root().is_object()) continue;
+    promise(is_json(renamer.whole(chunk.root()).value_or(data)), "a renamed reply is JSON");
+    promise(is_json(finder.take(chunk.root())), "a chunk without its stop sequence is JSON");
+  }
 }
 
 // The client has the first half of the events, and the next worker goes on from there or starts over.
@@ -188,6 +202,7 @@ void worker_reply(std::string_view input) {
     for (const std::string& data : events_of(out, out.size()))
       promise(data.empty() || is_json(data), "an event is JSON");
   }
+  rename_and_stop(events);
   WholeCompletion completion;
   for (const std::string& data : events) completion.absorb(json::Outline::lenient(data).root());
   const std::string whole = completion.str(reply);

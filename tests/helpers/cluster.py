@@ -43,7 +43,13 @@ class Valkey(Service):
         return dict(line.split(":", 1) for line in self.run(f"INFO {section}").splitlines() if ":" in line)
 
     def calls(self, command):
-        return int(self.info("commandstats").get(f"cmdstat_{command}", "calls=0").split(",")[0].removeprefix("calls="))
+        """Scripts by which replicas report to each other, at their own pace, are not counted."""
+        stats = self.info("commandstats")
+
+        def count(name):
+            return int(stats.get(f"cmdstat_{name}", "calls=0").split(",")[0].removeprefix("calls="))
+
+        return count(command) - (count("hgetall") if command == "eval" else 0)
 
 
 def start_valkey(lab, **options):
