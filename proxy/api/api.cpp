@@ -122,7 +122,7 @@ http::Task<> Api::serve(http::Exchange& exchange, SocketResponses* socket) {
     }
     co_return co_await pipeline_.serve(exchange, *route, std::get<Tenant::Pass>(std::move(admission)), socket);
   }
-  if (is_upgrade && route && route->name == "responses") co_return co_await open_socket(exchange);
+  if (is_upgrade && route && route->name == "responses") co_return co_await open_socket(exchange, tenant.name());
   if (route) {
     const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));
     http::Response response = refuse(exchange, error);
@@ -142,12 +142,22 @@ http::Task<> Api::serve(http::Exchange& exchange, SocketResponses* socket) {
   exchange.respond(response);
 }
 
+// A tenant's limits apply to an event only once it has been read, so they cannot keep it from filling the memory.
+http::Budget& Api::unread_budget(const std::string& tenant) {
+  constexpr std::uint64_t parts = 4;
+  const std::scoped_lock lock(mutex_);
+  return unread_budgets_.try_emplace(tenant, settings_, parts).first->second;
+}
+
 // Each event is checked and admitted as a request of its own, so a key that is withdrawn serves no open socket either.
-http::Task<> Api::open_socket(http::Exchange& exchange) {
+http::Task<> Api::open_socket(http::Exchange& exchange, std::string tenant) {
   if (pipeline_.activity.draining) throw Error(503, "draining", "warmline is shutting down");
   const EventHandler handler{[this](http::Exchange& event, SocketResponses& held) { return serve(event, &held); },
                              [this](const http::Exchange& event, const Error& error) { return refuse(event, error); }};
-  const auto session = [&](http::WebSocket& socket) { return serve_responses(socket, exchange, handler, settings_); };
+  const auto session = [&](http::WebSocket& socket) {
+    socket.limit_unread(unread_budget(tenant));
+    return serve_responses(socket, exchange, handler, settings_);
+  };
   co_await exchange.upgrade(session);
 }
 

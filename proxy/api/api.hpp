@@ -1,5 +1,9 @@
 #pragma once
 
+#include <map>
+#include <mutex>
+#include <string>
+
 #include "proxy/hosts/fronts.hpp"
 #include "proxy/hosts/host_routes.hpp"
 #include "proxy/turn/pipeline.hpp"
@@ -24,7 +28,8 @@ class Api final : public http::Handler {
  private:
   // `socket` is set for an event that came over a WebSocket.
   http::Task<> serve(http::Exchange& exchange, SocketResponses* socket);
-  http::Task<> open_socket(http::Exchange& exchange);
+  http::Task<> open_socket(http::Exchange& exchange, std::string tenant);
+  http::Budget& unread_budget(const std::string& tenant);
   http::Response refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
                         std::string_view retry_after);
   http::Task<> hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant);
@@ -36,6 +41,8 @@ class Api final : public http::Handler {
   const Pipeline& pipeline_;
   StatusForFronts host_status_;
   HandoverRoutes& handover_;
+  std::mutex mutex_;
+  std::map<std::string, http::Budget> unread_budgets_;  // by tenant
 };
 
 }  // namespace warmline::proxy

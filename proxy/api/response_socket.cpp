@@ -66,12 +66,16 @@ class EventExchange final : public http::Exchange {
   // Every response is streamed, so this is a refusal.
   void respond(const http::Response& response) override {
     if (!held_.has_read_event() && !is_huge(message_.body.bytes)) read_refused_event();
-    send_event(error_event(response));
+    socket_.send({in_lane(error_event(response))});
   }
 
   void send(std::string_view bytes) override {
     events_.feed(bytes);
-    while (const std::optional<Event> event = events_.next()) send_event(event->data);
+    std::vector<std::string> texts;
+    while (const std::optional<Event> event = events_.next()) {
+      if (!event->data.empty()) texts.push_back(in_lane(event->data));
+    }
+    socket_.send(std::move(texts));
     if (on_silence_) silence_.set(silence_interval_);
   }
 
@@ -93,10 +97,9 @@ class EventExchange final : public http::Exchange {
   }
 
  private:
-  void send_event(std::string_view object) {
-    if (object.empty()) return;
-    if (held_.lane().empty()) return socket_.send(std::string(object));
-    socket_.send(fmt::format(R"({{"stream_id":"{}",{})", held_.lane(), object.substr(1)));
+  [[nodiscard]] std::string in_lane(std::string_view object) const {
+    if (held_.lane().empty()) return std::string(object);
+    return fmt::format(R"({{"stream_id":"{}",{})", held_.lane(), object.substr(1));
   }
 
   // The refusal of an event that was never parsed still has to name its lane.
@@ -150,7 +153,7 @@ http::Task<> serve_responses(http::WebSocket& socket, http::Exchange& handshake,
   }
   if (!has_expired) co_return;
   const Error limit(400, "websocket_connection_limit_reached", "a WebSocket lasts 60 minutes: open a new one");
-  socket.send(error_event(error_response(limit, false)));
+  socket.send({error_event(error_response(limit, false))});
 }
 
 }  // namespace warmline::proxy

@@ -13,7 +13,8 @@ namespace warmline::http {
 // Bounds the bytes of all request bodies in memory. Thread-safe.
 class Budget {
  public:
-  explicit Budget(const Settings& config) : config_(config) {}
+  // With `parts` above 1, it has only that part of the limit.
+  explicit Budget(const Settings& config, std::uint64_t parts = 1) : config_(config), parts_(parts) {}
 
   // So little is in use that a body may be given memory before its bytes have come.
   [[nodiscard]] bool is_ample() const { return used_ < config_->limits.buffered_bodies / 8; }
@@ -44,7 +45,7 @@ class Budget {
       if (bytes <= bytes_) return;
       const std::uint64_t more = bytes - std::exchange(bytes_, bytes);
       const std::uint64_t used = budget_->used_ += more;
-      if (used <= budget_->config_->limits.buffered_bodies || used == bytes) return;
+      if (used <= budget_->config_->limits.buffered_bodies / budget_->parts_ || used == bytes) return;
       budget_->used_ -= std::exchange(bytes_, 0);  // at once, or others would be refused for its sake
       throw Error(503, "out_of_buffers", "too many request bodies are in memory");
     }
@@ -63,6 +64,7 @@ class Budget {
 
  private:
   const Settings& config_;
+  std::uint64_t parts_;
   std::atomic<std::uint64_t> used_ = 0;
 };
 

@@ -120,6 +120,7 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
     if (inbox_.empty()) co_return std::nullopt;
     std::optional<Message> message = std::move(inbox_.front());
     inbox_.pop_front();
+    message->unread.shrink_to(0);
     co_return message;
   }
 
@@ -128,13 +129,17 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
     progress_.notify();
   }
 
-  void send(std::string text) override {
+  void send(std::vector<std::string> texts) override {
     if (unsent_bytes_ > config_->limits.unsent_stream) drop();
     if (is_gone_) return;
-    unsent_bytes_ += text.size();
-    outbox_.push_back(std::move(text));
+    for (std::string& text : texts) {
+      unsent_bytes_ += text.size();
+      outbox_.push_back(std::move(text));
+    }
     write();
   }
+
+  void limit_unread(Budget& budget) override { unread_budget_ = &budget; }
 
   [[nodiscard]] bool gone() const override { return is_gone_; }
   void on_gone(std::function<void()> callback) override { on_gone_ = std::move(callback); }
@@ -195,13 +200,18 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
       if (incoming_) {
         const std::size_t size = incoming_->bytes.size() + bytes.size();
         if (size > config_->limits.body) throw body_too_large(config_->limits.body);
+        if (unread_budget_ != nullptr) {
+          if (incoming_->bytes.empty()) unread_ = Budget::Share(*unread_budget_);
+          unread_.grow_to(size);
+        }
         incoming_->share.grow_to(size);
         if (is_whole) incoming_->bytes.reserve(size + json::padding);
         incoming_->bytes += bytes;
-        if (is_whole) deliver({.body = std::move(*incoming_)});
+        if (is_whole) deliver({.body = std::move(*incoming_), .unread = std::move(unread_)});
       }
     } catch (const Error& error) {
       incoming_.reset();
+      unread_.shrink_to(0);
       deliver({.refusal = error});
     }
     if (is_whole) incoming_.emplace(Body{.share = Budget::Share(budget_)});
@@ -248,6 +258,8 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
 
   std::array<char, 4 * config::kib> piece_{};
   std::optional<Body> incoming_ = Body{.share = Budget::Share(budget_)};  // nothing for the rest of a refused message
+  Budget* unread_budget_ = nullptr;
+  Budget::Share unread_;  // of the incoming message
   std::deque<Message> inbox_;
   std::deque<std::string> outbox_;
   std::string writing_;

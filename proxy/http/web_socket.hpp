@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "proxy/http/exchange.hpp"
 
@@ -18,6 +19,7 @@ class WebSocket {
   struct Message {
     Body body;
     std::optional<Error> refusal;  // in place of a body that was too large to keep
+    Budget::Share unread;          // until it is received
   };
 
   WebSocket() = default;
@@ -31,7 +33,9 @@ class WebSocket {
   virtual Task<std::optional<Message>> receive() = 0;
   // The messages that have come already are still given.
   virtual void stop_receiving() = 0;
-  virtual void send(std::string text) = 0;
+  virtual void send(std::vector<std::string> texts) = 0;
+  // Messages count against this budget too until they are received, since nothing has admitted them yet.
+  virtual void limit_unread(Budget& budget) = 0;
 
   [[nodiscard]] virtual bool gone() const = 0;
   virtual void on_gone(std::function<void()> callback) = 0;

@@ -1,5 +1,6 @@
 #include "proxy/request/prompt_settings.hpp"
 
+#include <algorithm>
 #include <array>
 #include <ranges>
 
@@ -15,6 +16,16 @@ constexpr auto prompt_members =
 constexpr std::size_t most_settings_lookups = 64;
 
 bool is_given(json::Value member) { return member && (!member.is_array() || !member.empty()); }
+
+// A hosted tool is in no prompt, and may hold the credentials for its server.
+std::string prompted_tools(json::Value tools) {
+  constexpr auto types = std::to_array<std::string_view>({"function", "custom", "namespace", "tool_search"});
+  json::Array prompted;
+  for (const json::Value tool : tools) {
+    if (std::ranges::count(types, tool["type"].escaped()) > 0) prompted.raw(tool.raw());
+  }
+  return prompted.str();
+}
 
 Key settings_text_key(const Hasher& hasher, Key hash) { return Digest(hasher).add("prompt settings").add(hash).key(); }
 
@@ -44,7 +55,8 @@ std::vector<Key> PromptSettings::question_keys(json::Value instructions) const {
 void PromptSettings::remember() {
   json::Object settings;
   for (const std::string_view name : prompt_members) {
-    if (is_given(request_[name])) settings.copy(name, request_[name]);
+    if (is_given(request_[name]))
+      settings.raw(name, name == "tools" ? prompted_tools(request_[name]) : std::string(request_[name].raw()));
   }
   if (request_["client_metadata"]) settings.raw("client_metadata", "{}");  // only its presence counts
   if (settings.members().empty()) return;

@@ -4,6 +4,7 @@
 #include "proxy/request/hosted_tools.hpp"
 #include "proxy/request/outline_cost.hpp"
 #include "proxy/request/prompt_settings.hpp"
+#include "transcript/dialects/responses/echo.hpp"
 #include "transcript/dialects/responses/writer.hpp"
 #include "transcript/json/writer.hpp"
 
@@ -56,6 +57,7 @@ void read_responses(const RequestParser& parser, SharedResponses* shared, Receiv
   }
   ResponsesRequest translated = translate_responses(sent, earlier, stored.outputs_of(referenced_responses(sent)),
                                                     parsed.model->abilities().options, way);
+  if (completed) translated.echo = translation::echoed_members(request.sent);
   stored.keep_fetched(*parsed.model);
   log_left_out(translated.left_out_tools);
   if (translated.store && form.route.generates()) stored.require_room();

@@ -26,19 +26,29 @@ void SocketResponses::read_event(json::Value event) {
 std::optional<std::string> SocketResponses::find(std::string_view id) const {
   const std::scoped_lock lock(mutex_);
   const auto found = held_.find(id);
-  return found == held_.end() ? std::nullopt : std::optional(found->second.text);
+  if (found == held_.end()) return std::nullopt;
+  std::string text = found->second.text;
+  // The text ends with the response's brace and its own.
+  if (!found->second.instructions.empty())
+    text.insert(text.size() - 2, R"(,"instructions":)" + found->second.instructions);
+  return text;
 }
 
 void SocketResponses::put(std::string_view id, std::string_view previous_id, std::string_view input_items,
                           std::string_view response) {
   const std::scoped_lock lock(mutex_);
   event_.is_answered = true;
-  // A response repeats its request's tools and instructions, which no later request takes from it.
+  if (const auto previous = held_.find(previous_id); previous != held_.end()) {
+    std::string().swap(previous->second.instructions);
+    previous->second.share.shrink_to(previous->second.text.size());
+  }
+  // A response repeats its request's tools, which no later request takes from it.
+  const json::Outline whole = json::Outline::lenient(response);
   json::Object kept;
-  kept.escaped("previous_response_id", previous_id).copy("output", json::Outline::lenient(response)["output"]);
+  kept.escaped("previous_response_id", previous_id).copy("output", whole["output"]);
   Held& held = held_[std::string(id)] = {std::string(previous_id),
                                          json::Object().raw("input", input_items).raw("response", kept.str()).str(),
-                                         http::Budget::Share(budget_)};
+                                         http::Budget::Share(budget_), std::string(whole["instructions"].raw())};
   std::erase_if(lanes_, [&](const Lane& lane) { return lane.name == event_.lane; });
   lanes_.push_front({event_.lane, std::string(id)});
   if (lanes_.size() > most_lanes) lanes_.pop_back();
@@ -47,7 +57,7 @@ void SocketResponses::put(std::string_view id, std::string_view previous_id, std
   while (drop_unreachable() > settings_->limits.body) lanes_.pop_back();
   if (!held_.contains(id)) return;
   try {
-    held.share.grow_to(held.text.size());
+    held.share.grow_to(held.text.size() + held.instructions.size());
   } catch (const Error&) {
     lanes_.pop_front();
     drop_unreachable();

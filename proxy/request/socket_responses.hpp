@@ -46,6 +46,7 @@ class SocketResponses {
     std::string previous_id;
     std::string text;
     http::Budget::Share share;
+    std::string instructions;  // in JSON, for a compaction, until another response continues it
   };
   struct Lane {
     std::string name;

@@ -120,6 +120,7 @@ void Relay::end_attempt() {
 }
 
 void Relay::discard_reply() {
+  discarded_tokens_ += reply().usage.completion.value_or(0);
   if (!cached_at_first_) cached_at_first_ = reply().usage.found();
   has_output_ = false;
   resumed_.reset();

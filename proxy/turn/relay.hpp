@@ -77,6 +77,8 @@ class Relay {
   void end_attempt();
   // Forgets a reply of which the writer has shown nothing. What it prefilled does not count as cached for the next.
   void discard_reply();
+  // The tokens of the replies that were discarded.
+  [[nodiscard]] std::size_t discarded_tokens() const { return discarded_tokens_; }
   // Takes a chat completion that no worker was asked for, in one chunk if the client wants a stream.
   void take_own(std::string completion);
   [[nodiscard]] bool is_resumed() const { return resumed_ != nullptr; }
@@ -107,6 +109,7 @@ class Relay {
   Headers headers_;
   std::function<void()> on_first_output_;
   ModelRenamer renamer_;
+  std::size_t discarded_tokens_ = 0;
   bool opened_ = false;
   bool sealed_ = false;
   std::string out_;

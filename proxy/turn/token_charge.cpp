@@ -83,7 +83,8 @@ void TokenCharge::charge_in_full(const Relay& relay, bool is_abandoned) {
     prefilled = *prompt - std::min(*prompt, usage.found().value_or(known));
   }
   const bool has_begun = report_.first_token_s || is_abandoned;
-  pass_.charge(has_begun ? prefilled + usage.completion.value_or(relay.gaps().count) : 0, steady_now());
+  const std::size_t sampled = usage.completion.value_or(relay.gaps().count) + relay.discarded_tokens();
+  pass_.charge(has_begun ? prefilled + sampled : 0, steady_now());
   release();
 }
 

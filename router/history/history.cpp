@@ -251,8 +251,8 @@ std::optional<std::string> History::other_options(const ServedLink& reply, Key t
   if (options == options_) return std::nullopt;
   if (options == 0) return "{}";
   const std::optional<Record> record = records_.find(options_key(options));
-  const auto text = record ? records_.checked_spelling(options_key(options), record->spelling, hasher_) : nullptr;
-  return text ? *text : "";
+  const auto stored = record ? records_.checked_spelling(options_key(options), record->spelling, hasher_) : nullptr;
+  return stored ? *stored : "";
 }
 
 void settle_options(Canonical& canonical, Key meaning, const Hasher& hasher, Records& records) {

@@ -86,3 +86,41 @@ def test_a_model_that_calls_or_only_thinks_is_asked_again(lab):
     worker.behave = lambda call: call.reply(content="")
     assert code(proxy.request("/v1/responses/compact", {"model": "m", "input": HELLO})) == (502, "compaction_failed")
     assert code(proxy.request("/v1/responses/compact", {"input": HELLO})) == (400, "invalid_request")
+
+
+def compacted(proxy, items, **fields):
+    return proxy.request("/v1/responses/compact", {"model": "m", "input": items} | fields).ok().json()["output"]
+
+
+def test_what_was_changed_or_taken_back_stays_so_after_a_compaction(lab):
+    worker = lab.adopt(StandIn())
+    proxy = lab.before([worker])
+    said = [{"role": "assistant", "content": filler(200, "reply")}]
+    removal = {"type": "configuration_update", "tools": {"remove": [{"type": "function", "name": "read"}]}}
+    later_tools = {"type": "additional_tools", "tools": [{"type": "apply_patch"}]}
+    items = [{"role": "user", "content": "Use port 80."}, *said, removal, later_tools]
+    items += [{"role": "user", "content": "No, use 443. " + filler(900, "why")}, *said]
+    output = compacted(proxy, items, tools=TOOLS)
+    assert [item["type"] for item in output] == ["configuration_update", "additional_tools", "compaction"]
+    proxy.request("/v1/responses", {"model": "m", "input": output[1:] + HELLO}).ok()
+
+
+def test_a_hosted_tools_credentials_are_neither_kept_nor_shown_to_a_compaction(lab):
+    worker = lab.adopt(StandIn())
+    proxy, secret = lab.before([worker]), filler(40, "secret")
+    tools = [*TOOLS, {"type": "mcp", "server_label": "a", "authorization": secret}]
+    proxy.request("/v1/responses", {"model": "m", "input": HELLO, "tools": tools, "store": False}).ok()
+    answer = proxy.request("/v1/responses", {"model": "m", "input": [*HELLO, TRIGGER], "store": False}).ok()
+    assert (answer.json()["tools"], len(worker.calls[-1].body["tools"])) == ([], 1)
+    proxy.stop()
+    stored = b"".join(file.read_bytes() for file in proxy.data_dir.rglob("*") if file.is_file())
+    assert secret.encode() not in stored
+
+
+def test_a_socket_compacts_by_the_previous_response_alone(lab):
+    worker = lab.adopt(StandIn())
+    with Socket(lab.before([worker])) as socket:
+        first = socket.create(input=HELLO, instructions="Be brief.", tools=TOOLS)
+        socket.create(input=[TRIGGER], previous_response_id=first["id"])
+    turn, summary = (call.body for call in worker.calls[-2:])
+    assert (summary["messages"][0], summary["tools"]) == (turn["messages"][0], turn["tools"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import threading
 
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -201,3 +202,25 @@ def test_a_warm_up_does_not_queue_behind_other_requests(lab):
     with Socket(proxy) as socket:
         assert socket.create(instructions="Be brief.", generate=False)["usage"]["input_tokens"] == 0
     assert [gate.finish(held).status, web.finish(queued).status, len(worker.calls)] == [200, 200, 2]
+
+
+def test_events_that_wait_on_one_tenants_sockets_leave_memory_to_the_others(lab):
+    released = threading.Event()
+    worker = lab.adopt(StandIn(lambda call: ("Wait." not in str(call.body) or released.wait(60)) and call.reply()))
+    proxy = lab.before([worker], tenants=[tenant("a"), tenant("b")], limits={"body": "2MiB", "buffered_bodies": "8MiB"})
+    with Socket(proxy, key("a")) as socket:
+        socket.send(input="Wait.")
+        for _ in range(10):
+            socket.send(input="x" * 900_000)
+        assert socket.link.ping().wait(60)  # so all of them have been read
+        proxy.request("/v1/responses", {"model": "m", "input": "y" * 900_000, "store": False}, key("b")).ok()
+        released.set()
+        ends = [socket.events()[-1] for _ in range(11)]
+    assert [end.get("status") for end in ends] == [None] * 3 + [503] * 8
+
+
+def test_an_unknown_item_with_a_text_reaches_the_model(lab):
+    worker = lab.adopt(StandIn())
+    with Socket(lab.before([worker])) as socket:
+        socket.create(input=[{"type": "input_text", "text": "What is 2+2?"}])
+    assert worker.calls[-1].body["messages"] == [{"role": "user", "content": "What is 2+2?"}]

@@ -1,11 +1,11 @@
 """Requests other than a growing chat cost no more prefill than on the engine alone, and get a cold engine's answer."""
 
 import json
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.differential.scripting import shared_length
 from tests.helpers import web
 from tests.helpers.agent import FRAMING, Agent, filler, is_same_state, signature
 from tests.helpers.cluster import start_fronts
@@ -206,7 +206,7 @@ def caching(call):
     """Reports what a prefix cache would have reused, at four bytes a token."""
     worker = call.server.worker
     texts = [json.dumps(one.body.get("prompt") or one.body["messages"]) for one in worker.calls]
-    cached = max((len(os.path.commonprefix([texts[-1], text])) for text in texts[:-1]), default=0)
+    cached = max((shared_length(texts[-1], text) for text in texts[:-1]), default=0)
     usage = {"prompt_tokens": len(texts[-1]) // 4, "completion_tokens": 1}
     Call.reply(call, usage | {"prompt_tokens_details": {"cached_tokens": cached // 4}})
 

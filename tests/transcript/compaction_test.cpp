@@ -1,5 +1,8 @@
 #include "transcript/dialects/responses/compaction.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include "tests/transcript/translation_support.hpp"
 #include "transcript/dialects/responses/summary_request.hpp"
 #include "transcript/dialects/responses/warm_up.hpp"

@@ -76,7 +76,7 @@ Scene draw_scene(unsigned seed) {
     return tokens;
   };
 
-  Scene scene{.rules = {chance(2), chance(4), chance(5), chance(3), chance(5), seed}};
+  Scene scene{.rules = {chance(2), chance(4), chance(5), chance(3), chance(5), false, seed}};
   const Tokens expected = going_on({}, 0, between(10, 30));
   const std::size_t held = between(5, expected.size());
   scene.slot = {going_on(expected, held, chance(2) ? 0 : between(1, 4)), earlier_tenant};

@@ -16,7 +16,8 @@ constexpr std::size_t kept_question_share = 4;
 
 bool is_standing_item(json::Value item) {
   const std::string_view role = item["role"].escaped();
-  return role == "system" || role == "developer" || item["type"].escaped() == "additional_tools";
+  const std::string_view type = item["type"].escaped();
+  return role == "system" || role == "developer" || type == "additional_tools" || type == "configuration_update";
 }
 
 }  // namespace
@@ -40,8 +41,10 @@ std::vector<json::Value> kept_by_compaction(std::span<const json::Value> items) 
   std::vector<json::Value> kept;
   for (const json::Value item : std::views::reverse(items)) {
     const std::size_t size = item["content"].raw().size();
-    const bool fits = item["role"].escaped() == "user" && size <= room;
-    if (fits) room -= size;
+    const bool is_question = item["role"].escaped() == "user";
+    const bool fits = is_question && size <= room;
+    // An older message must not outlast a newer one, which may have taken it back.
+    if (is_question) room = fits ? room - size : 0;
     if (fits || is_standing_item(item)) kept.push_back(item);
   }
   std::ranges::reverse(kept);

@@ -65,7 +65,9 @@ std::string_view item_type(const Field& item) {
 }
 
 ItemReader::ItemReader(const Field& request, History& history, ResponsesToolbox& tools)
-    : history_(history), tools_(tools), effort_(request["reasoning"]["effort"]), format_(request["text"]["format"]) {}
+    : history_(history), tools_(tools), effort_(request["reasoning"]["effort"]), format_(request["text"]["format"]) {
+  for (const json::Value item : *request["input"]) is_compacted_ = is_compacted_ || summary_in(item);
+}
 
 void ItemReader::read(const Field& item, Age age) {
   const std::string_view type = item_type(item);
@@ -88,7 +90,7 @@ void ItemReader::read(const Field& item, Age age) {
     const Content found = tools_.load(item["tools"]);
     history_.result(item["call_id"].string_or(), found.empty() ? Content("No tools were found.") : found);
   } else if (type == "additional_tools") {
-    history_.started() ? history_.system(tools_.load(item["tools"])) : tools_.show(item["tools"]);
+    history_.started() ? history_.system(tools_.load(item["tools"])) : tools_.show(item["tools"], is_compacted_);
   } else if (type == "agent_message") {
     const std::string heading = "Message from " + std::string(item["author"].string_or("another agent")) + ":";
     history_.user(content_of(item["content"], true, Age::old, Content(heading)));
@@ -110,9 +112,11 @@ void ItemReader::read_other(const Field& item) {
     history_.user(Content(std::string(summary_heading).append(*summary)));
     return history_.join_questions();
   }
-  const Content note(omission_note(item.type()));
-  // A user message would part the calls from their results.
-  history_.awaits_results() ? history_.system(note) : history_.user(note);
+  const bool has_text = item["text"]->is_string();
+  const Content said(has_text ? std::string(item["text"].string()) : omission_note(item.type()));
+  if (!history_.awaits_results()) return history_.user(said);
+  // A user message would part the calls from their results, and any message would part them from each other.
+  if (has_text) history_.system(said);
 }
 
 void ItemReader::end_reply() {

@@ -45,8 +45,9 @@ class ItemReader {
   Field format_;
   std::unordered_set<std::string_view> call_ids_;
   bool requires_calls_ = false;
-  bool after_text_ = false;  // the last item was an assistant message
-  bool after_note_ = false;  // or it stands for a hosted call, so its reply goes on
+  bool after_text_ = false;    // the last item was an assistant message
+  bool after_note_ = false;    // or it stands for a hosted call, so its reply goes on
+  bool is_compacted_ = false;  // so what opens the input may have come later
 };
 
 }  // namespace warmline::translation

@@ -49,8 +49,8 @@ std::string flat_name(std::string_view group, std::string_view name) {
   return std::string(group).append(group.ends_with("__") ? "" : "__").append(name);
 }
 
-void ResponsesToolbox::show(const Field& tools) {
-  std::ranges::for_each(tools.elements(), refuse_built_in);
+void ResponsesToolbox::show(const Field& tools, bool came_later) {
+  if (!came_later) std::ranges::for_each(tools.elements(), refuse_built_in);
   const std::vector<Entry> entries = flatten(tools);
   const auto search = origins_.find(search_tool_name);
   const bool defer = search != origins_.end() && search->second.kind == ResponsesTool::Kind::search;

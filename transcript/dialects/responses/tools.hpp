@@ -23,7 +23,7 @@ std::string flat_name(std::string_view group, std::string_view name);
 class ResponsesToolbox {
  public:
   // Tools for the top of the prompt. Deferred ones wait for the client's search, if it offers one.
-  void show(const Field& tools);
+  void show(const Field& tools, bool came_later = false);
   // Tools that arrive in the middle of the history. Gives the text that defines them.
   Content load(const Field& tools);
   // The `tools` of a configuration_update item. Gives the text that tells the model.
