@@ -56,14 +56,15 @@ std::string raw_text_of(std::span<const Message> messages) {
   return bytes;
 }
 
-// The key of a request that has only this member, which spares repeating here what counts in a key.
+// A key for a request that has only this member, which spares repeating here what counts as a tool or an option.
 Key key_with(std::string_view name, std::string_view value) {
   static const Hasher hasher("these keys are never stored");
   json::Object request;
   if (!value.empty()) request.raw(name, value);
   const std::string body = request.raw("messages", R"([{"role":"user","content":"x"}])").str();
   const json::Outline outline(body, 8 * json::default_depth);
-  return canonicalize(Transcript(outline.root(), 1), hasher, {}, "", "").root;
+  const Canonical keys = canonicalize(Transcript(outline.root(), 1), hasher, {}, "", "");
+  return chain(hasher, keys.root, keys.options);
 }
 
 // By name: its text in the earlier request and in the later one.

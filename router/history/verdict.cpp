@@ -45,7 +45,8 @@ Verdict judge(const Forecast& forecast, std::optional<std::size_t> reported) {
   const bool was_lost = forecast.loss == Reason::worker_lost || forecast.loss == Reason::evicted;
   verdict.miss = forecast.departure;
   // Most options change only the end of a prompt.
-  if (verdict.miss && verdict.miss->reason == Reason::options_changed && (continued || was_lost)) verdict.miss.reset();
+  if (verdict.miss && verdict.miss->reason == Reason::options_changed && ((continued && reported) || was_lost))
+    verdict.miss.reset();
   // A resent request, or the turn after a broken reply, would have found its prompt but for that loss.
   if (verdict.miss && !is_change(verdict.miss->reason) && was_lost && lost_most) verdict.miss = {*forecast.loss, 0};
   if (verdict.miss || continued) return verdict;

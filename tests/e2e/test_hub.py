@@ -42,7 +42,7 @@ def test_split_files_and_the_projector_come_over_a_bad_link_into_the_usual_cache
     hub = lab.adopt(Hub(files | {"tiny-Q4_K_M.gguf": b"no", "mmproj-F32.gguf": b"no"}, token="made-up"))
     hub.cuts_after = max(map(len, files.values())) // 3
     proxy = serving(lab, "--model", f"hf:{REPOSITORY}:q8_0", env=variables(lab, hub, "made-up"))
-    assert proxy.chat(ask([projector.image(1)])).ok().json()["model"] == "tiny-GGUF"
+    assert proxy.chat(ask([projector.image(1)])).ok().json()["model"] == "m"
     assert len(files) > 2 and "downloading Q8_0/tiny-Q8_0-00002" in proxy.log
 
     cache = lab.folder / "hf" / "hub" / "models--maker--tiny-GGUF"

@@ -162,10 +162,11 @@ def test_every_code_of_an_error_is_declared():
     }
     served = "".join(text for file, text in sources.items() if file.parent.name != "admin")
     only_admin = {"worker_exists", "worker_is_launched", "model_is_not_launched", "index_failed"}
+    never_counted = {"websocket_connection_limit_reached"}  # it ends a socket, and answers no request
     declared = re.search(
         r"Metric errors\{.*?code=(.*?)\}", (ROOT / "telemetry/metric_names.hpp").read_text(), re.DOTALL
     )[1]
-    assert set(re.findall(r'\b(?:[45]\d\d|status),\s*"([a-z_]+)"', served)) - only_admin == set(
+    assert set(re.findall(r'\b(?:[45]\d\d|status),\s*"([a-z_]+)"', served)) - only_admin - never_counted == set(
         re.findall(r"\w+", declared)
     )
 

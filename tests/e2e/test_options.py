@@ -72,7 +72,7 @@ def test_an_option_that_the_engine_ignores_causes_no_miss(lab, reference):
 
 def test_an_option_that_the_template_reads_reaches_the_model(lab):
     engine = with_template(lab, THINKING_SWITCH)
-    proxy, agent = lab.before([engine]), Agent("switch")
+    proxy, agent = lab.before([engine]), Agent("switch", replay=None)
     agent.turn(proxy)
     off = {"chat_template_kwargs": {"enable_thinking": False}}
     expected = agent.plain_state(with_template(lab, THINKING_SWITCH), **off)

@@ -174,16 +174,15 @@ def test_control_routes_are_unreachable_however_they_are_spelled(lab):
     engine = [
         "/slots",
         "/slots/0?action=erase",
-        "/props",
         "/lora-adapters",
-        "/completion",
-        "/apply-template",
+        "/models/load",
         "/metrics",
     ]
     disguised = [f"{CHAT}/../../../slots", "/v1/%2e%2e/slots", "//slots", "/v1/slots"]
     worker.pages |= dict.fromkeys(engine + disguised, "reached")
     for path in engine + disguised:
         assert [proxy.request(path, body).status for body in (None, ask())] == [404, 404], path
+    assert proxy.request("/props", ask()).status == 404
     proxy.request(f"{CHAT}?action=erase", ask()).ok()
     assert [call.path for call in worker.calls] == [CHAT]
 

@@ -43,7 +43,7 @@ class Drift : public testing::Test {
     const Served served = third_turn(changes);
     const std::string body = changed(request(history, fields), changes);
     const json::Outline sent(body);
-    EXPECT_NE(served.key, key);
+    EXPECT_EQ(served.key == key, miss.starts_with("options_changed"));  // options are in no key
     EXPECT_EQ(served.tools, sent["tools"].raw());
     EXPECT_EQ("[" + served.messages + "]", sent["messages"].raw());
     EXPECT_EQ(served.miss, miss);

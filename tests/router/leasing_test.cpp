@@ -293,7 +293,7 @@ TEST_F(Leasing, NoSlotIsEverLeasedTwiceAndEveryRequestIsServedInTheEnd) {
     for (const auto& [grant, request] : held) {
       if (!grant.slot || grant.epoch != router.workers()[grant.worker].epoch) continue;
       ASSERT_TRUE(leased.insert(place_of(grant)).second) << step;
-      ASSERT_EQ(router.workers()[grant.worker].unslotted, 0) << step;
+      ASSERT_EQ(router.workers()[grant.worker].unslotted, grant.is_whole ? 1 : 0) << step;
     }
   }
   EXPECT_TRUE(waiting.empty());

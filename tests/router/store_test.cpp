@@ -238,7 +238,7 @@ TEST_F(Store, FrontiersAndSnapshotsAreWrittenAsTheyWereReleased) {
   fleet.put_frontier(7, 1, {1, 2}, {{3, 4}, tokens, true, 11, 12, 13, 14, {15}, 2s, 16, "a", "[]"}, nullptr);
   EXPECT_EQ(database->get("f/0000000000000007/1"), words({1, 2, 2, 0x646b3f25416dee02, 0xfcd0b7830b0030bf, 12, 3, 4}) +
                                                        '\1' + words({11, 13, 14, 1, 15, real_two, 16, 1}) + "a" +
-                                                       words({2}) + "[]");
+                                                       words({2}) + "[]" + words({SIZE_MAX}));  // the field added since
   EXPECT_EQ(database->get("f/0000000000000007/1/0"), words({2, tokens_5_6}));
 
   fleet.put_snapshot({{1, 2}, {3, 4}, {5, 6}, "a", "m", tokens, 7, MarkKind::branch, 8, 9, 2s, 1, {3}});
