@@ -122,7 +122,7 @@ SharedRecent RecentConversations::departed_by(const workers::Conversation& conve
   const auto shares_start = [&](const SharedRecent& turn) {
     if (known <= history.head_size()) return true;
     const Key last_known = history.links()[known - 1].key;
-    return known <= turn->links.size() && turn->links[known - 1] == last_known;
+    return known <= turn->links.size() ? turn->links[known - 1] == last_known : turn->reply == last_known;
   };
   const std::scoped_lock lock(mutex_);
   const Entry* named = turns_.peek(history.departed_reply());

@@ -8,7 +8,7 @@ import yaml
 from tests.helpers import cli
 from tests.helpers.agent import Agent, filler, forgetful
 from tests.helpers.edge import ask, key, reload, tenant
-from tests.helpers.stand_in import StandIn
+from tests.helpers.stand_in import USAGE, StandIn
 
 KEPT = {"enabled": True}
 
@@ -150,7 +150,8 @@ def test_an_excerpt_is_bounded_and_shown_as_text_but_never_logged(lab):
 
 
 def test_an_excerpt_names_the_tool_or_the_option_that_changed(lab):
-    proxy = lab.before([lab.adopt(StandIn())], tenants=[tenant("a")], excerpts=KEPT)
+    reusing_nothing = StandIn(lambda call: call.reply(USAGE | {"prompt_tokens_details": {"cached_tokens": 0}}))
+    proxy = lab.before([lab.adopt(reusing_nothing)], tenants=[tenant("a")], excerpts=KEPT)
     tools = Agent("").tools
     chat(proxy, "a", "Hello", tools=tools)
     assert excerpt(proxy, chat(proxy, "a", "Hello", "More", tools=tools[:1]))["where"] == "the tool search"

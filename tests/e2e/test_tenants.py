@@ -175,7 +175,7 @@ def test_control_routes_are_unreachable_however_they_are_spelled(lab):
         "/slots",
         "/slots/0?action=erase",
         "/lora-adapters",
-        "/models/load",
+        "/reset_prefix_cache",
         "/metrics",
     ]
     disguised = [f"{CHAT}/../../../slots", "/v1/%2e%2e/slots", "//slots", "/v1/slots"]
