@@ -85,6 +85,14 @@ std::optional<bool> SpliceGuard::ends_alike(const Conversation& conversation, co
 }
 
 bool SpliceGuard::allows(const Conversation& conversation, const Splice& splice, const Cancelled& cancelled) const {
+  // Some templates have a system text of their own for as long as the conversation has none.
+  const std::vector<router::ServedLink>& links = conversation.history.value().links();
+  const auto first_system =
+      static_cast<std::size_t>(std::ranges::find(links, Role::system, &Link::role) - links.begin());
+  if (first_system > splice.reply && first_system < splice.end && differs(conversation, splice)) {
+    step_aside(conversation);
+    return false;
+  }
   if (!is_short(conversation.history.value())) return true;
   const std::optional<bool> is_alike = ends_alike(conversation, splice, cancelled);
   if (is_alike == false) step_aside(conversation);

@@ -61,6 +61,18 @@ def test_an_option_that_changes_earlier_messages_reaches_them_all(lab):
     assert agent.turn(proxy, **FINAL_ANSWER).is_warm
 
 
+def test_a_templates_own_system_text_goes_once_the_conversation_has_one(lab):
+    own = "{%- if not messages | selectattr('role', 'equalto', 'system') | list %}{{- 'Own text.' }}{%- endif %}"
+    engine = lab.engine(lab.models("attention", template=own + TEMPLATE))
+    proxy, agent = lab.before([engine]), Agent("late", tools=())
+    del agent.messages[0]
+    agent.turn(proxy, **FINAL_ANSWER)
+    assert "Own text." in engine.slots()[0]["prompt"]
+    agent.messages.insert(-1, {"role": "system", "content": "Be brief."})
+    agent.turn(proxy, **FINAL_ANSWER)
+    assert "Own text." not in engine.slots()[0]["prompt"]
+
+
 def test_a_twin_conversation_never_gets_the_text_that_other_options_rendered(lab):
     engine = lab.engine(lab.models("attention", template=SWITCH_IN_HISTORY))
     proxy = lab.before([engine])
