@@ -40,9 +40,6 @@ class Client {
   [[nodiscard]] json::Document get(std::string_view path, const CallOptions& options) const;
   [[nodiscard]] json::Document post(std::string_view path, std::string_view body, const CallOptions& options) const;
   // A name for the engine's process, or empty if its media marker is fixed.
-  [[nodiscard]] std::string instance(const CallOptions& options) const {
-    return instance_in(get("/props", options).root());
-  }
   [[nodiscard]] static std::string instance_in(json::Value props);
   // By slot, the id of its latest task. The engine counts this call as work, so it keeps an idle engine awake.
   [[nodiscard]] std::vector<std::optional<std::size_t>> tasks(std::size_t slots, const CallOptions& options) const;
