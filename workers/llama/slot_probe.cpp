@@ -119,14 +119,15 @@ class SlotProbe {
     return engine_.prefill(slot_, tokens, options_).cached == kept;
   }
 
-  // A run of the length that the engine's manual advises moves one token towards the start.
+  // A run of the length that the engine's manual advises moves one token towards the start. More than one token
+  // stays before it: build 9222 never erases a checkpoint of a single token, and would start later prompts from it.
   [[nodiscard]] bool shifts() {
     constexpr std::size_t advised_run = 256;
-    Tokens tokens(2 + std::min(advised_run + 1, known_.context / 2));
+    Tokens tokens(shared_tokens + 1 + std::min(advised_run + 1, known_.context / 2));
     std::ranges::generate(tokens, [this] { return draw(); });
-    tokens[1] = Client::scrub_token;
+    tokens[shared_tokens] = Client::scrub_token;
     engine_.prefill_afresh(slot_, tokens, options_);
-    tokens.erase(tokens.begin() + 1);
+    tokens.erase(tokens.begin() + shared_tokens);
     tokens.push_back(draw());
     return engine_.reuse_by_shifting(slot_, tokens, options_) > tokens.size() / 2;
   }
