@@ -55,11 +55,19 @@ void adopt_variables(std::vector<std::string>& words, std::vector<std::string>& 
   words.erase(words.begin(), first_other);
 }
 
+using FlagNames = std::initializer_list<std::string_view>;
+
+// The engine reads an underscore in a flag as a dash.
+bool is_flag(std::string word, FlagNames names) {
+  std::ranges::replace(word, '_', '-');
+  return std::ranges::count(names, word) > 0;
+}
+
 // Removes the flag wherever it stands, and returns its last value.
-std::optional<std::string> take_flag(std::vector<std::string>& args, std::initializer_list<std::string_view> names) {
+std::optional<std::string> take_flag(std::vector<std::string>& args, FlagNames names) {
   std::optional<std::string> value;
   for (auto at = args.begin(); args.end() - at > 1;) {
-    if (std::ranges::count(names, *at) == 0) {
+    if (!is_flag(*at, names)) {
       ++at;
       continue;
     }
@@ -67,6 +75,30 @@ std::optional<std::string> take_flag(std::vector<std::string>& args, std::initia
     at = args.erase(at, at + 2);
   }
   return value;
+}
+
+void adopt_files(Launch& launch) {
+  std::vector<std::string>& args = launch.args;
+  const auto file = take_flag(args, {"-m", "--model"});
+  const auto hub_file = take_flag(args, {"-hff", "--hf-file"});
+  auto repository = take_flag(args, {"-hf", "-hfr", "--hf-repo"});
+  if (repository && hub_file) repository = repository->substr(0, repository->find(':')) + ":" + *hub_file;
+  if (launch.model.empty() && file) launch.model = std::filesystem::absolute(*file);
+  if (launch.model.empty() && repository) launch.model = "hf:" + *repository;
+  const auto draft = take_flag(args, {"-hfd", "-hfrd", "--hf-repo-draft", "--spec-draft-hf"});
+  if (launch.draft.empty() && draft) launch.draft = "hf:" + *draft;
+}
+
+// The engine's slots share one context, unless it is told their number. Each of warmline's has a context of its own,
+// so one slot stands for those that share.
+void adopt_sizes(Launch& launch) {
+  std::vector<std::string>& args = launch.args;
+  const bool is_unified = std::erase_if(args, [](const std::string& w) { return is_flag(w, {"-kvu", "--kv-unified"}); }) > 0;
+  const std::string slots = take_flag(args, {"-np", "--parallel"}).value_or("-1");
+  const auto context = take_flag(args, {"-c", "--ctx-size"});
+  const std::size_t shares = is_unified || slots == "-1" ? 1 : parse_count(slots);
+  if (context || slots != "-1") launch.slots = shares;
+  if (context && shares > 0) launch.context = (parse_tokens(*context) + shares - 1) / shares;
 }
 
 }  // namespace
@@ -98,14 +130,8 @@ void adopt_command_line(Launch& launch) {
     launch.binary = fs::absolute(args.front());
   args.erase(args.begin());
   take_flag(args, {"--host", "--port"});
-  const auto file = take_flag(args, {"-m", "--model"});
-  const auto repository = take_flag(args, {"-hf", "-hfr", "--hf-repo"});
-  if (launch.model.empty() && file) launch.model = fs::absolute(*file);
-  if (launch.model.empty() && repository) launch.model = "hf:" + *repository;
-  const auto slots = take_flag(args, {"-np", "--parallel"});
-  const std::size_t context = parse_tokens(take_flag(args, {"-c", "--ctx-size"}).value_or("0"));
-  if (slots || context > 0) launch.slots = slots && *slots != "-1" ? parse_count(*slots) : 1;
-  if (context > 0 && launch.slots > 0) launch.context = context / launch.slots;
+  adopt_files(launch);
+  adopt_sizes(launch);
 }
 
 }  // namespace warmline::config

@@ -14,7 +14,7 @@ namespace warmline::config {
 [[nodiscard]] std::vector<std::string> split_words(std::string_view line, std::string_view home);
 
 // Moves what a whole command line says into the keys that own it: leading NAME=value words, and, if `args` starts
-// with the engine's name, its path, model, slots and context. Its address is dropped.
+// with the engine's name, its path, model, draft, slots and context. Its address is dropped.
 void adopt_command_line(Launch& launch);
 
 }  // namespace warmline::config

@@ -99,26 +99,48 @@ inline constexpr std::string_view port_placeholder = "{port}";
 // As `launch.projector`: a model from the hub goes without its own.
 inline constexpr std::string_view no_projector = "none";
 
+// As `launch.context`: all that the model was trained for.
+inline constexpr std::size_t trained_context = 0;
+
+// How long a launched model stays loaded. A change of these restarts no engine.
+struct Stay {
+  bool keep_loaded = false;
+  std::string group;                    // empty: none
+  std::optional<Duration> idle_unload;  // unset: loading.idle_unload
+  bool operator==(const Stay&) const = default;
+};
+
 // An engine that warmline starts. Exactly one of `model` and `command` is set.
 struct Launch {
   std::filesystem::path model;  // or "hf:OWNER/REPO:QUANT"
   std::size_t replicas = 1;
-  std::size_t slots = 2;
-  std::size_t context = 32768;  // tokens per slot
+  std::optional<std::size_t> slots;    // unset, like the context: chosen to fit the memory
+  std::optional<std::size_t> context;  // tokens per slot, or `trained_context`
   std::vector<std::string> args;
   std::filesystem::path projector;
+  std::filesystem::path draft;   // for speculative decoding; a file, or on the hub
   std::filesystem::path binary;  // empty: engine.binary
   std::vector<std::string> env;  // each as "NAME=value"
   std::vector<std::string> command;
   std::optional<std::uint64_t> memory;  // of a replica; unset: estimated
-  bool keep_loaded = false;
   std::optional<Duration> stop_timeout;  // from SIGTERM to SIGKILL; unset: what its engine needs
+  Stay stay;
   bool operator==(const Launch&) const = default;
 };
 
+// Models that take turns with each other.
+struct Group {
+  std::string name;
+  std::size_t max_models = 1;
+};
+
+// The group of the embedders and rerankers that name none. It exists whether the config has it or not.
+inline constexpr std::string_view helper_group = "helpers";
+
 // If this section is present, launched models load on demand.
 struct Loading {
-  std::size_t max_models = 3;
+  std::size_t max_models = 3;  // of the models in no group
+  std::vector<Group> groups;
   Duration idle_unload{};               // 0: never
   std::optional<std::uint64_t> memory;  // of each device; unset: what is free at the first load
   Duration max_wait = std::chrono::minutes(1);
@@ -127,6 +149,7 @@ struct Loading {
 
 // Opt-in rules that change what the model reads. Patterns are RE2.
 struct Drift {
+  std::vector<std::string> agents;  // each adds the ready rules of that name
   std::vector<std::string> volatile_system;
   bool date_lines = false;  // adds a ready pattern to volatile_system
   std::vector<std::string> moving_reminders;
@@ -165,8 +188,23 @@ struct Paging {
   Duration ttl = std::chrono::hours(72);
 };
 
+// What is done to a request's members before it is served. Each is the text of a JSON object, or empty.
+struct Fields {
+  std::string set;       // wins over the client's; a null removes the member
+  std::string defaults;  // yields to the client's
+  std::string caps;      // numbers that the client's may not exceed
+  bool operator==(const Fields&) const = default;
+};
+
+// A further name of a model, with the same engines and the same cache.
+struct Preset {
+  std::string name;
+  Fields fields;
+};
+
 struct Model {
   std::string name;
+  std::filesystem::path folder;  // in place of a name: it stands for each model in the folder, until those are listed
   Continuation continuation = Continuation::live;
   Drift drift;
   Resume resume;
@@ -175,11 +213,14 @@ struct Model {
   std::vector<WorkerConfig> workers;
   std::vector<Discovery> discovery;
   std::vector<std::string> aliases;
+  Fields fields;
+  std::vector<Preset> presets;
   std::string fallback;   // the model that answers while this one has no worker
   std::string listed_as;  // no key: the alias that /v1/models shows in place of its name
 
   [[nodiscard]] bool answers_to(std::string_view asked) const {
-    return name == asked || std::ranges::count(aliases, asked) > 0;
+    return name == asked || std::ranges::count(aliases, asked) > 0 ||
+           std::ranges::count(presets, asked, &Preset::name) > 0;
   }
 };
 

@@ -141,6 +141,7 @@ Table<Cors> cors_keys() {
 
 Table<Drift> drift_keys() {
   return {
+      key("agents", &Drift::agents, type::names),
       key("volatile_system", &Drift::volatile_system, type::texts),
       key("date_lines", &Drift::date_lines, type::flag),
       key("moving_reminders", &Drift::moving_reminders, type::texts),
@@ -183,26 +184,38 @@ Table<Paging> paging_keys() {
   };
 }
 
-Table<Launch> launch_keys() {
+Table<Stay> stay_keys() {
   return {
-      key("model", &Launch::model, type::model),
-      key("projector", &Launch::projector, type::projector),
-      key("replicas", &Launch::replicas, type::count),
-      key("slots", &Launch::slots, type::count),
-      key("context", &Launch::context, type::tokens),
-      key("args", &Launch::args, type::words),
-      key("binary", &Launch::binary, type::program),
-      key("env", &Launch::env, type::environment),
-      key("command", &Launch::command, type::command),
-      key("memory", &Launch::memory, type::size_or_zero),
-      key("keep_loaded", &Launch::keep_loaded, type::flag),
-      key("stop_timeout", &Launch::stop_timeout, type::duration),
+      key("keep_loaded", &Stay::keep_loaded, type::flag),
+      key("group", &Stay::group, type::text),
+      key("idle_unload", &Stay::idle_unload, type::duration_or_zero),
   };
 }
+
+Table<Launch> launch_keys() {
+  return with_keys_of(&Launch::stay, stay_keys(),
+                      {
+                          key("model", &Launch::model, type::model),
+                          key("projector", &Launch::projector, type::projector),
+                          key("draft", &Launch::draft, type::model),
+                          key("replicas", &Launch::replicas, type::count),
+                          key("slots", &Launch::slots, type::count),
+                          key("context", &Launch::context, type::tokens),
+                          key("args", &Launch::args, type::words),
+                          key("binary", &Launch::binary, type::program),
+                          key("env", &Launch::env, type::environment),
+                          key("command", &Launch::command, type::command),
+                          key("memory", &Launch::memory, type::size_or_zero),
+                          key("stop_timeout", &Launch::stop_timeout, type::duration),
+                      });
+}
+
+Table<Group> group_keys() { return {key("max_models", &Group::max_models, type::positive_count)}; }
 
 Table<Loading> loading_keys() {
   return {
       key("max_models", &Loading::max_models, type::positive_count),
+      named("groups", &Loading::groups, group_keys()),
       key("idle_unload", &Loading::idle_unload, type::duration_or_zero),
       key("memory", &Loading::memory, type::size_or_zero),
       key("max_wait", &Loading::max_wait, type::duration_or_zero),
@@ -255,19 +268,30 @@ Table<Discovery> discovery_keys() {
                       });
 }
 
-Table<Model> model_keys() {
+Table<Fields> field_keys() {
   return {
-      key("name", &Model::name, type::text),
-      key("aliases", &Model::aliases, type::names),
-      key("fallback", &Model::fallback, type::text),
-      key("continuation", &Model::continuation, type::continuation),
-      section("drift", &Model::drift, drift_keys()),
-      section("resume", &Model::resume, resume_keys()),
-      section("paging", &Model::paging, paging_keys()),
-      section("launch", &Model::launch, launch_keys()),
-      list("workers", &Model::workers, worker_keys(), Shorthand::first_key),
-      list("discovery", &Model::discovery, discovery_keys()),
+      key("set", &Fields::set, type::members),
+      key("default", &Fields::defaults, type::members),
+      key("cap", &Fields::caps, type::numbers),
   };
+}
+
+Table<Model> model_keys() {
+  return with_keys_of(&Model::fields, field_keys(),
+                      {
+                          key("name", &Model::name, type::text),
+                          key("folder", &Model::folder, type::path),
+                          key("aliases", &Model::aliases, type::names),
+                          named("presets", &Model::presets, with_keys_of(&Preset::fields, field_keys(), {})),
+                          key("fallback", &Model::fallback, type::text),
+                          key("continuation", &Model::continuation, type::continuation),
+                          section("drift", &Model::drift, drift_keys()),
+                          section("resume", &Model::resume, resume_keys()),
+                          section("paging", &Model::paging, paging_keys()),
+                          section("launch", &Model::launch, launch_keys()),
+                          list("workers", &Model::workers, worker_keys(), Shorthand::first_key),
+                          list("discovery", &Model::discovery, discovery_keys()),
+                      });
 }
 
 Table<Config> config_keys() {

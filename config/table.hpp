@@ -139,4 +139,27 @@ Key<Owner> list(std::string_view name, std::vector<T> Owner::* member, const Tab
           }};
 }
 
+// A section whose keys are the items' names.
+template <class Owner, class T>
+Key<Owner> named(std::string_view name, std::vector<T> Owner::* member, const Table<T>& table) {
+  return {name,
+          [=](const Value& value, Owner& owner) {
+            (owner.*member).clear();
+            for (const Value& item : value.members({})) {
+              std::erase_if(owner.*member, [&](const T& merged) { return merged.name == item.key(); });
+              T& element = (owner.*member).emplace_back(T{.name = item.key()});
+              item.attempt([&] { read_table(table, item, element); });
+            }
+          },
+          [=](const std::string& path, std::vector<KeyInfo>& out) { describe_table(table, path + ".NAME.", out); },
+          [=](const std::string& path, const Owner& a, const Owner& b, Paths& changed) {
+            if (!std::ranges::equal(a.*member, b.*member, {}, &T::name, &T::name)) {
+              changed.push_back(path);
+              return;
+            }
+            for (std::size_t i = 0; i < (a.*member).size(); ++i)
+              compare_table(table, path + "." + (a.*member)[i].name + ".", (a.*member)[i], (b.*member)[i], changed);
+          }};
+}
+
 }  // namespace warmline::config

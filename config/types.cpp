@@ -5,6 +5,7 @@
 
 #include "base/ascii.hpp"
 #include "config/hub_model.hpp"
+#include "config/json_object.hpp"
 #include "config/units.hpp"
 
 namespace warmline::config {
@@ -93,7 +94,7 @@ Path read_projector(const Value& value) {
   return parse_text(value.text()) == no_projector ? Path(no_projector) : value.path();
 }
 
-Texts read_words(const Value& value) { return value.is_scalar() ? value.words() : read_texts(value); }
+Texts read_words(const Value& value) { return value.words(); }
 
 Texts read_command(const Value& value) {
   Texts words = value.words();
@@ -140,6 +141,8 @@ const Type<std::uint64_t> size{positive<parse_size>, show_size};
 const Type<Duration> duration{positive<parse_duration>, show_duration};
 const Type<Duration> duration_or_zero{parsed<parse_duration>, show_duration};
 const Type<std::string> text{parsed<parse_text>, show_plain};
+const Type<std::string> members{json_object};
+const Type<std::string> numbers{json_numbers};
 const Type<Texts> texts{read_texts};
 const Type<Texts> names{read_names};
 const Type<Texts> words{read_words};

@@ -15,6 +15,7 @@ extern const Type<double> share, weight, share_or_zero;
 extern const Type<std::uint64_t> size, size_or_zero;
 extern const Type<Duration> duration, duration_or_zero;
 extern const Type<std::string> text, engine_kind;
+extern const Type<std::string> members, numbers;  // a section, as the text of a JSON object
 extern const Type<Texts> texts, names, words, command, environment, origins;
 extern const Type<Path> model, projector, path, program;
 extern const Type<Address> address;

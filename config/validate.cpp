@@ -49,15 +49,20 @@ class Validator {
     Seen names;
     for (std::size_t i = 0; i < config.models.size(); ++i)
       check_model(config.models[i], fmt::format("models[{}]", i), names);
-    require(config.default_model.empty() || names.contains(config.default_model), "default_model", no_such_model);
-    check_tenants(config.tenants, names);
-    check_fallbacks(config.models, names);
-    if (config.loading) check_places(config.models, config.loading->max_models);
+    // A folder's models have no names until it is listed. The config is validated again then.
+    const bool has_folders = std::ranges::any_of(config.models, [](const Model& m) { return !m.folder.empty(); });
+    if (has_folders && !config.loading) config.loading.emplace();
+    const IsModel is_model = [&](const std::string& name) { return has_folders || names.contains(name); };
+    require(config.default_model.empty() || is_model(config.default_model), "default_model", no_such_model);
+    check_tenants(config.tenants, is_model);
+    check_fallbacks(config.models, is_model);
+    check_groups(config);
     return std::move(findings_);
   }
 
  private:
   using Seen = std::map<std::string, std::string>;  // the first path of each value
+  using IsModel = std::function<bool(const std::string& name)>;
   static constexpr std::string_view no_such_model = "is not the name or alias of any model";
 
   void require(bool holds, const std::string& path, std::string_view cause) {
@@ -123,7 +128,7 @@ class Validator {
     }
   }
 
-  void check_tenants(const std::vector<Tenant>& tenants, const Seen& models) {
+  void check_tenants(const std::vector<Tenant>& tenants, const IsModel& is_model) {
     Seen names;
     Seen keys;
     for (std::size_t i = 0; i < tenants.size(); ++i) {
@@ -140,7 +145,7 @@ class Validator {
       for (std::size_t k = 0; k < tenants[i].api_keys.size(); ++k)
         check_key(tenants[i].api_keys[k], fmt::format("{}.api_keys[{}]", at, k));
       for (std::size_t m = 0; m < tenants[i].models.size(); ++m)
-        require(models.contains(tenants[i].models[m]), fmt::format("{}.models[{}]", at, m), no_such_model);
+        require(is_model(tenants[i].models[m]), fmt::format("{}.models[{}]", at, m), no_such_model);
       require(tenants[i].burst == 0 || tenants[i].requests_per_minute > 0, at + ".burst", "needs requests_per_minute");
       require_unique(names, tenants[i].name, at + ".name");
     }
@@ -181,19 +186,24 @@ class Validator {
                        .env = launch.env,
                        .command = launch.command,
                        .memory = launch.memory,
-                       .keep_loaded = launch.keep_loaded};
+                       .stop_timeout = launch.stop_timeout,
+.stay = launch.stay};
     require(launch == plain, at + ".command",
-            "is the whole command line, so model, projector, slots, context, args and binary must be left out");
+            "is the whole command line, so model, projector, draft, slots, context, args and binary must be left out");
   }
 
-  void check_launch(Launch& launch, const std::string& at) {
+  void check_launch(Launch& launch, const std::string& at, bool is_of_folder) {
     attempt(at + ".args", [&] { adopt_command_line(launch); });
     attempt(at + ".model", [&] { static_cast<void>(hub_model(launch.model)); });
-    require(!launch.model.empty() || !launch.command.empty(), at + ".model", "is required: the GGUF file to serve");
+    attempt(at + ".draft", [&] { static_cast<void>(hub_model(launch.draft)); });
+    const bool has_model = !launch.model.empty() || !launch.command.empty();
+    require(has_model || is_of_folder, at + ".model", "is required: the GGUF file to serve");
+    require(!has_model || !is_of_folder, at, "takes no model and no command, since the folder gives the models");
     if (!launch.command.empty()) check_command(launch, at);
     require_range(launch.replicas, 1, most_replicas, at + ".replicas");
-    require_range(launch.slots, 1, most_slots, at + ".slots");
-    require_range(launch.context, 1, most_tokens / std::max<std::size_t>(launch.slots, 1), at + ".context");
+    const std::size_t slots = launch.slots.value_or(2);
+    require_range(slots, 1, most_slots, at + ".slots");
+    require_range(launch.context.value_or(0), 0, most_tokens / std::max<std::size_t>(slots, 1), at + ".context");
     for (const std::string_view entry : launch.env) {
       require(entry.find('=') != std::string_view::npos && is_word(entry.substr(0, entry.find('=')), "_"), at + ".env",
               "takes NAME: value, with names of ASCII letters, digits and '_'");
@@ -231,17 +241,31 @@ class Validator {
     require_unique(names, name, at);
   }
 
-  void check_model(Model& model, const std::string& at, Seen& names) {
+  void check_folder(Model& model, const std::string& at) {
+    require(model.name.empty() && model.aliases.empty() && model.workers.empty() && model.discovery.empty(), at,
+            "stands for each model in its folder, so name, aliases, workers and discovery must be left out");
+    for (const Preset& preset : model.presets)
+      require(preset.name.starts_with(':'), at + ".presets." + preset.name,
+              "must start with ':' in a folder's entry, where it follows each model's name");
+    if (!model.launch) model.launch.emplace();
+  }
+
+  void check_names(const Model& model, const std::string& at, Seen& names) {
     check_name(model.name, at + ".name", names);
+    for (const Preset& preset : model.presets) check_name(preset.name, at + ".presets." + preset.name, names);
     for (std::size_t a = 0; a < model.aliases.size(); ++a)
       check_name(model.aliases[a], fmt::format("{}.aliases[{}]", at, a), names);
+  }
+
+  void check_model(Model& model, const std::string& at, Seen& names) {
+    model.folder.empty() ? check_names(model, at, names) : check_folder(model, at);
     require(model.launch || !model.workers.empty() || !model.discovery.empty(), at,
             "needs launch or workers, or discovery to find them");
     check_patterns(model.drift.volatile_system, at + ".drift.volatile_system");
     check_patterns(model.drift.moving_reminders, at + ".drift.moving_reminders");
     check_resume(model.resume, at + ".resume");
     check_paging(model.paging, at + ".paging");
-    if (model.launch) check_launch(*model.launch, at + ".launch");
+    if (model.launch) check_launch(*model.launch, at + ".launch", !model.folder.empty());
     Seen urls;
     for (std::size_t w = 0; w < model.workers.size(); ++w)
       check_worker(model.workers[w], fmt::format("{}.workers[{}]", at, w), urls);
@@ -249,25 +273,40 @@ class Validator {
       check_discovery(model.discovery[d], fmt::format("{}.discovery[{}]", at, d));
   }
 
-  void check_fallbacks(const std::vector<Model>& models, const Seen& names) {
+  void check_fallbacks(const std::vector<Model>& models, const IsModel& is_model) {
     for (std::size_t i = 0; i < models.size(); ++i) {
       if (models[i].fallback.empty()) continue;
       const auto at = fmt::format("models[{}].fallback", i);
       require(!models[i].answers_to(models[i].fallback), at, "must be another model");
-      require(names.contains(models[i].fallback), at, no_such_model);
+      require(is_model(models[i].fallback), at, no_such_model);
     }
   }
 
-  void check_places(const std::vector<Model>& models, std::size_t places) {
+  void check_places(const std::vector<Model>& models, const Group& group, const std::string& at) {
     std::size_t kept = 0;
     bool has_others = false;
     for (const Model& model : models) {
-      if (model.launch && model.launch->keep_loaded) ++kept;
-      has_others = has_others || (model.launch && !model.launch->keep_loaded);
+      if (!model.launch || model.launch->stay.group != group.name) continue;
+      if (model.launch->stay.keep_loaded) ++kept;
+      has_others = has_others || !model.launch->stay.keep_loaded;
     }
     const std::size_t needed = kept + (has_others ? 1 : 0);
-    require(needed <= places, "loading.max_models",
+    require(needed <= group.max_models, at + ".max_models",
             fmt::format("must be at least {}, since each model with keep_loaded takes a place for good", needed));
+  }
+
+  void check_groups(const Config& config) {
+    const std::vector<Group> groups = config.loading ? config.loading->groups : std::vector<Group>();
+    for (std::size_t i = 0; i < config.models.size(); ++i) {
+      const std::string group = config.models[i].launch.value_or(Launch()).stay.group;
+      require(group.empty() || group == helper_group || std::ranges::count(groups, group, &Group::name) > 0,
+              fmt::format("models[{}].launch.group", i), "is not among loading.groups");
+    }
+    if (config.loading) check_places(config.models, {"", config.loading->max_models}, "loading");
+    for (const Group& group : groups) {
+      require(!group.name.empty(), "loading.groups", "has a group without a name");
+      check_places(config.models, group, "loading.groups." + group.name);
+    }
   }
 
   std::vector<Finding> findings_;

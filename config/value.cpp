@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <re2/re2.h>
 #include <yaml-cpp/eventhandler.h>
 
 #include "base/ascii.hpp"
@@ -35,8 +36,10 @@ std::vector<YAML::Node> merged_maps(const YAML::Node& map, const Value& owner) {
   for (std::size_t i = 0; i < maps.size(); ++i) {
     const YAML::Node merged = std::as_const(maps[i])["<<"];
     if (!merged) continue;
-    if (!merged.IsMap() || maps.size() > most_merges) owner.fail("'<<' takes one alias of another section");
-    maps.push_back(merged);
+    for (const YAML::Node& each : merged.IsSequence() ? merged.as<std::vector<YAML::Node>>() : std::vector{merged}) {
+      if (!each.IsMap() || maps.size() > most_merges) owner.fail("'<<' takes an alias of another section, or a list of them");
+      maps.push_back(each);
+    }
   }
   return {maps.rbegin(), maps.rend()};
 }
@@ -190,14 +193,28 @@ std::string Value::expanded(bool has_port) const {
   return result;
 }
 
+// The bounds end a list that holds itself through an alias.
+void Value::add_words(std::size_t depth, std::vector<std::string>& words) const {
+  constexpr std::size_t deepest = 4;
+  constexpr std::size_t most_items = 4096;
+  static const RE2 flag_and_more(R"(^--?[a-zA-Z][\w-]*\s)");
+  if (is_list()) {
+    if (depth > deepest || node_.size() > most_items) fail("has over 4096 words, or lists over 4 deep");
+    if (depth > 0 && node_.size() == 0) fail("is an empty list");
+    for (const Value& item : items()) item.add_words(depth + 1, words);
+  } else if (const std::string text = expanded(true); depth > 0 && !RE2::PartialMatch(text, flag_and_more)) {
+    words.push_back(text);
+  } else {
+    const auto split = [&](std::string_view line) { return split_words(line, source_->env("HOME").value_or("")); };
+    std::ranges::move(parse(text, split), std::back_inserter(words));
+  }
+  if (words.size() > most_items) fail("has over 4096 words");
+}
+
 std::vector<std::string> Value::words() const {
   std::vector<std::string> result;
-  if (!is_scalar()) {
-    for (const Value& item : items()) result.push_back(item.expanded(true));
-    return result;
-  }
-  return parse(expanded(true),
-               [&](std::string_view line) { return split_words(line, source_->env("HOME").value_or("")); });
+  add_words(0, result);
+  return result;
 }
 
 std::filesystem::path Value::path() const {
@@ -240,7 +257,7 @@ std::vector<Value> Value::members(const std::vector<std::string_view>& known) co
       member.key_ = key;
       member.attempt([&] {
         if (!seen.insert(key).second) source_->fail(line, fmt::format("{}duplicate key '{}'", label, key));
-        if (key == "<<") return;
+        if (key == "<<" || (path_.empty() && key.starts_with("x-"))) return;
         if (!known.empty() && std::ranges::count(known, key) == 0) source_->fail(line, label + unknown_key(key, known));
         result.push_back(member);
       });

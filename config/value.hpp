@@ -46,16 +46,18 @@ class Value {
   [[nodiscard]] const std::string& key() const { return key_; }
   [[nodiscard]] bool is_null() const { return node_.IsNull(); }
   [[nodiscard]] bool is_scalar() const { return node_.IsScalar(); }
+  [[nodiscard]] bool is_quoted() const { return node_.Tag() != "?"; }  // or a block, or tagged
   [[nodiscard]] bool is_list() const { return node_.IsSequence(); }
   [[nodiscard]] bool is_empty_section() const { return node_.IsMap() && node_.size() == 0; }
 
   [[nodiscard]] std::string text() const { return expanded(false); }  // with ${ENV} expanded
-  // A list, or a command line. In these, ${PORT} is the placeholder for a port.
+  // A command line, or a list of words, lists and lines of flags. In these, ${PORT} is the placeholder for a port.
   [[nodiscard]] std::vector<std::string> words() const;
   [[nodiscard]] std::filesystem::path path() const;
   [[nodiscard]] std::vector<Value> items() const;
 
   // Leaves out duplicates and keys outside `known`, with an error each. With no `known`, any key passes.
+  // The top level may also have keys that start with "x-", to hold anchors. They are left out too.
   // Members merged in with "<<" come first, so that later ones win.
   [[nodiscard]] std::vector<Value> members(const std::vector<std::string_view>& known) const;
 
@@ -73,6 +75,7 @@ class Value {
 
  private:
   [[nodiscard]] std::string expanded(bool has_port) const;
+  void add_words(std::size_t depth, std::vector<std::string>& words) const;
   [[nodiscard]] Value child(const YAML::Node& node, std::string path, int line) const;
   [[nodiscard]] std::string variable(std::string_view reference) const;
 

@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 config::Launch launch_of(const ServeOptions& options) {
   config::Launch launch;
   launch.replicas = options.replicas.value_or(launch.replicas);
-  launch.slots = options.slots.value_or(launch.slots);
+  launch.slots = options.slots;
   try {
     if (!options.context.empty()) launch.context = config::parse_tokens(options.context);
   } catch (const config::ConfigError& error) {

@@ -61,7 +61,7 @@ ModelLoop::Facts ModelRuntime::gather_facts() const {
   const config::Config& settings_now = *services_.settings;
   const std::optional<config::Launch>& launch = launching_.launch;
   ModelLoop::Facts facts{.load = {.is_launched = launch && !is_gone(),
-                                  .is_kept = launch && (!settings_now.loading || launch->keep_loaded),
+                                  .is_kept = launch && (!settings_now.loading || launch->stay.keep_loaded),
                                   .demand = scheduler->demand(),
                                   .engines_are_drained = true}};
   LoadFacts& load = facts.load;
@@ -260,7 +260,7 @@ void ModelRuntime::reconfigure() {
   const std::filesystem::path& binary = services_.settings->engine.binary;
   const workers::ModelFacts facts = wanted ? workers::facts_of(*wanted) : workers::ModelFacts();
   change([&] {
-    if (wanted && launching_.launch) launching_.launch->keep_loaded = wanted->keep_loaded;
+    if (wanted && launching_.launch) launching_.launch->stay = wanted->stay;
     const bool has_new_engine =
         wanted && wanted->binary.empty() && wanted->command.empty() && launching_.binary != binary;
     if (launching_.launch == wanted && !has_new_engine) return;

@@ -56,7 +56,7 @@ ModelFacts facts_from(const config::Launch& launch, const ModelFile& file, bool 
   const bool stretches =
       find_flag(launch.args, "--rope-scaling --rope-scale --rope-freq-scale --override-kv").has_value();
   std::size_t context =
-      file.trained_context == 0 || stretches ? launch.context : std::min(launch.context, file.trained_context);
+      file.trained_context == 0 || stretches ? launch.context.value_or(32768) : std::min(launch.context.value_or(32768), file.trained_context);
   if (file.kind != FileKind::chat && !find_flag(launch.args, "-ub --ubatch-size"))
     context = std::min(context, longest_embedded);
   if (kind == FileKind::chat) return {has_projector ? "vision" : "chat", context};
@@ -137,7 +137,7 @@ ModelFacts facts_of(const config::Launch& launch) {
   try {
     const std::optional<config::HubModel> hub = config::hub_model(launch.model);
     const std::optional<ModelPaths> paths = hub ? cached_model(*hub) : ModelPaths{launch.model};
-    if (!paths) return {.context = launch.context};
+    if (!paths) return {.context = launch.context.value_or(32768)};
     const bool sees = !own_projector(launch).empty() || (wants_hub_projector(launch) && !paths->projector.empty());
     return facts_from(launch, inspect_model(paths->model), sees);
   } catch (const std::runtime_error&) {
@@ -153,8 +153,8 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
                            .log_dir = log_dir_of(config),
                            .name = name,
                            .replicas = launch.replicas,
-                           .slots = launch.slots,
-                           .context = launch.context,
+                           .slots = launch.slots.value_or(2),
+                           .context = launch.context.value_or(32768),
                            .args = launch.args,
                            .has_tenants = !config.tenants.empty(),
                            .env = launch.env,

@@ -1,0 +1,89 @@
+#include "tools/serve_command.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <memory>
+
+#include <CLI/CLI.hpp>
+
+#include "config/load.hpp"
+#include "config/secrets.hpp"
+#include "proxy/certificates.hpp"
+#include "proxy/serve.hpp"
+#include "tools/serve_options.hpp"
+#include "workers/engine_names.hpp"
+#include "workers/launch/child_process.hpp"
+#include "workers/launch/launcher.hpp"
+
+namespace warmline::cli {
+namespace {
+
+void add_serve_command(CLI::App& app) {
+  const auto options = std::make_shared<ServeOptions>();
+  CLI::App& serve = *app.add_subcommand("serve", "Serve the inference API");
+  CLI::Option* file = serve.add_option("--config", options->config, "A YAML config file")->type_name("FILE");
+  CLI::Option* model =
+      serve.add_option("--model", options->model, "Launch the engine on this GGUF file, or on hf:OWNER/REPO:QUANT")
+          ->type_name("FILE")
+          ->excludes(file);
+  CLI::Option* folder =
+      serve.add_option("--models-dir", options->models_dir, "Serve every GGUF model in a folder, on demand")
+          ->type_name("DIR")
+          ->excludes(file, model);
+  serve.add_option("--max-models", options->max_models, "Models that are loaded at once [3]")
+      ->type_name("N")
+      ->needs(folder);
+  serve.add_option("--worker", options->workers, "Use a running engine; may be repeated")
+      ->type_name("URL")
+      ->excludes(file, folder);
+  serve.add_option("--name", options->name, "The model's name, which workers are sent too")
+      ->type_name("NAME")
+      ->excludes(file, folder);
+  serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N");
+  serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N");
+  serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N");
+  serve.add_option("--engine", options->engine, "The engine to launch [the bundled one]")->type_name("FILE");
+  serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
+  serve
+      .add_option("--admin-listen", options->admin_listen, "Address of the metrics and the admin API [127.0.0.1:9464]")
+      ->type_name("ADDRESS");
+  serve.add_option("--data-dir", options->data_dir, "Folder for the index and snapshots [warmline-data]")
+      ->type_name("DIR");
+  serve.callback([options] {
+    WorkerModels listed(options->worker_urls());
+    proxy::ConfigSource source{.read = [&] {
+      config::Config settings = options->to_config(listed);
+      workers::withhold_secrets(config::secrets_of(settings));
+      return settings;
+    }};
+    if (options->follows_workers()) {
+      listed.refresh();
+      source.has_changed = [&] { return listed.refresh(); };
+    }
+    if (!options->model.empty() || !options->models_dir.empty()) options->install_missing_engine(source.read());
+    proxy::serve(source);
+  });
+}
+
+void add_check_command(CLI::App& app) {
+  const auto file = std::make_shared<std::string>();
+  CLI::App& check = *app.add_subcommand("check", "Find what serve would refuse in a config file");
+  check.add_option("FILE,--config", *file, "A YAML config file")->type_name("FILE")->required();
+  check.callback([file] {
+    std::ignore = config::load(*file, workers::engine_names(), [](const config::Config& settings) {
+      std::vector<config::Finding> findings = workers::inspect_launches(settings);
+      std::ranges::move(proxy::inspect_certificates(settings), std::back_inserter(findings));
+      return findings;
+    });
+    std::printf("%s is valid\n", file->c_str());
+  });
+}
+
+}  // namespace
+
+void add_serve_commands(CLI::App& app) {
+  add_serve_command(app);
+  add_check_command(app);
+}
+
+}  // namespace warmline::cli
