@@ -4,6 +4,7 @@ set(data ${CMAKE_INSTALL_DATADIR}/warmline)
 
 install(TARGETS warmline)
 install(FILES warmline.service DESTINATION lib/systemd/system)
+install(FILES warmline-user.service DESTINATION ${CMAKE_INSTALL_DATADIR}/systemd/user RENAME warmline.service)
 install(DIRECTORY ../config/examples ../dashboards/grafana ../dashboards/prometheus DESTINATION ${data})
 install(FILES warmline.yaml DESTINATION ${data}/examples RENAME service.yaml)
 install(DIRECTORY ../docs/ TYPE DOC)

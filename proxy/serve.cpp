@@ -10,6 +10,7 @@
 #endif
 
 #include "base/clock.hpp"
+#include "config/units.hpp"
 #include "proxy/application.hpp"
 #include "proxy/certificates.hpp"
 #include "proxy/signals.hpp"
@@ -55,9 +56,9 @@ void greet(const config::Config& config, const std::string& model, const std::st
   for (auto at = body.find('\''); at != std::string::npos; at = body.find('\'', at + 1)) body.replace(at, 1, "\\u0027");
   const char* key = config.tenants.empty() ? "" : " -H \"Authorization: Bearer YOUR_KEY\"";
   const std::string greeting = fmt::format(
-      "\nwarmline is ready.\n  API:    {0}/v1\n  Admin:  {1}/\n\n"
+      "\nwarmline is ready.\n  API:    {0}/v1\n  Admin:  {1}/\n  Data:   {4}\n\n"
       "  curl -i {0}/v1/chat/completions -H 'Content-Type: application/json'{2} -d '{3}'\n\n",
-      url, admin_url, key, body);
+      url, admin_url, key, body, config.data_dir.string());
   std::fputs(greeting.c_str(), stderr);
 }
 
@@ -94,7 +95,10 @@ bool try_reload(Application& app) {
 void drain(Application& app) {
   app.activity.draining = true;
   app.server.wind_down();
-  log::info("draining {} requests", app.activity.open_turns.load());
+  if (const std::size_t open = app.activity.open_turns; open > 0) {
+    log::info("draining: waiting up to {} for {} running request{}. Press Ctrl-C again to cut that short",
+              config::format_duration(app.settings->timeouts.drain), open, open == 1 ? "" : "s");
+  }
   const Stopwatch watch;
   const Seconds began = unix_now();
   while ((app.activity.open_turns > 0 || app.server.sending() || app.handover.is_handing_over(began)) &&
@@ -144,6 +148,8 @@ void serve(const ConfigSource& source) {
   }
   drain(app);
   server.stop();
+  end_on_interrupt();
+  log::info("saving conversations. Press Ctrl-C to stop at once, and lose what is not saved yet");
   app.leave();
   log::info("stopped");
 }

@@ -26,10 +26,12 @@ void add_serve_command(CLI::App& app) {
       serve.add_option("--model", options->model, "Launch the engine on this GGUF file, or on hf:OWNER/REPO:QUANT")
           ->type_name("FILE")
           ->excludes(file);
-  CLI::Option* folder =
-      serve.add_option("--models-dir", options->models_dir, "Serve every GGUF model in a folder, on demand")
-          ->type_name("DIR")
-          ->excludes(file, model);
+  CLI::Option* folder = serve
+                            .add_option("--models-dir", options->models_dirs,
+                                        "Serve every GGUF model in a folder, on demand; may be repeated")
+                            ->allow_extra_args(false)
+                            ->type_name("DIR")
+                            ->excludes(file, model);
   serve.add_option("--max-models", options->max_models, "Models that are loaded at once [3]")
       ->type_name("N")
       ->needs(folder);
@@ -40,15 +42,19 @@ void add_serve_command(CLI::App& app) {
       ->type_name("NAME")
       ->excludes(file, folder);
   serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N");
-  serve.add_option("--slots", options->slots, "Slots per engine [2]")->type_name("N");
-  serve.add_option("--context", options->context, "Tokens per slot [32k]")->type_name("N");
+  serve.add_option("--slots", options->slots, "Slots per engine [2, if they fit]")->type_name("N");
+  serve.add_option("--context", options->context, "Tokens per slot [as many as fit]")->type_name("N");
   serve.add_option("--engine", options->engine, "The engine to launch [the bundled one]")->type_name("FILE");
   serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
   serve
       .add_option("--admin-listen", options->admin_listen, "Address of the metrics and the admin API [127.0.0.1:9464]")
       ->type_name("ADDRESS");
-  serve.add_option("--data-dir", options->data_dir, "Folder for the index and snapshots [warmline-data]")
+  serve.add_option("--data-dir", options->data_dir, "Folder for the index and snapshots [~/.local/state/warmline]")
       ->type_name("DIR");
+  serve.add_option("--drift", options->drift, "Ignore what this agent rewrites in its prompts; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
+  serve.add_option("FLAGS", options->engine_flags, "After --: flags for the engine")->type_name("");
   serve.callback([options] {
     WorkerModels listed(options->worker_urls());
     proxy::ConfigSource source{.read = [&] {
@@ -60,7 +66,7 @@ void add_serve_command(CLI::App& app) {
       listed.refresh();
       source.has_changed = [&] { return listed.refresh(); };
     }
-    if (!options->model.empty() || !options->models_dir.empty()) options->install_missing_engine(source.read());
+    if (options->launches()) options->install_missing_engine(source.read());
     proxy::serve(source);
   });
 }

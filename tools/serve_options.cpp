@@ -1,5 +1,6 @@
 #include "tools/serve_options.hpp"
 
+#include "config/command_line.hpp"
 #include "config/hub_model.hpp"
 #include "config/load.hpp"
 #include "config/units.hpp"
@@ -23,32 +24,47 @@ config::Launch launch_of(const ServeOptions& options) {
   } catch (const config::ConfigError& error) {
     throw config::ConfigError(std::string("--context: ") + error.what());
   }
+  if (options.engine_flags.empty()) return launch;
+  if (!options.engine_flags.front().starts_with('-'))
+    throw config::ConfigError(
+        "a model goes with --model, a config file with --config, and the engine's flags after --");
+  launch.args = options.engine_flags;
+  launch.args.insert(launch.args.begin(), "llama-server");  // so they mean what they do in its own command line
+  const config::Launch flags_only = launch;
+  config::adopt_command_line(launch);
+  if (flags_only.slots && launch.slots != flags_only.slots)
+    throw config::ConfigError("give either --slots and --context, or the engine's -np and -c");
   return launch;
 }
 
 config::Model model_of(const ServeOptions& options) {
   config::Model model{.name = options.name};
-  if (!options.model.empty()) {
-    const std::optional<config::HubModel> hub = config::hub_model(options.model);
-    model.launch.emplace(launch_of(options)).model = hub ? fs::path(options.model) : fs::absolute(options.model);
-    if (model.name.empty()) model.name = hub ? fs::path(hub->repository).filename() : fs::path(options.model).stem();
+  if (options.launches()) {
+    fs::path& file = model.launch.emplace(launch_of(options)).model;
+    if (!options.model.empty()) file = options.model;
+    if (file.empty()) throw config::ConfigError("the engine's flags need --model or --models-dir");
+    const std::optional<config::HubModel> hub = config::hub_model(file);
+    if (model.name.empty()) model.name = hub ? fs::path(hub->repository).filename() : file.stem();
+    if (!hub) file = fs::absolute(file);
   }
   for (const config::Url& url : options.worker_urls()) model.workers.push_back({.url = url});
   return model;
 }
 
 config::Config models_of(const ServeOptions& options, const WorkerModels& listed) {
-  const bool launches = !options.model.empty() || !options.models_dir.empty();
-  if (!launches && (options.replicas || options.slots || !options.context.empty()))
+  if (!options.launches() && (options.replicas || options.slots || !options.context.empty()))
     throw config::ConfigError("--replicas, --slots and --context need --model or --models-dir");
+  if (!options.config.empty() && options.launches())
+    throw config::ConfigError("with --config, the engine's flags go in each model's launch.args");
   if (!options.config.empty()) return config::load(options.config, workers::engine_names());
-  config::Config out;
-  if (!options.models_dir.empty()) {
-    out.models = workers::models_in(fs::absolute(options.models_dir), launch_of(options));
+  config::Config out{.data_dir = default_data_dir()};
+  if (!options.models_dirs.empty()) {
+    for (const std::string& folder : options.models_dirs)
+      std::ranges::move(workers::models_in(fs::absolute(folder), launch_of(options)), std::back_inserter(out.models));
     out.loading = {.max_models = options.max_models.value_or(config::Loading().max_models)};
   } else if (options.follows_workers()) {
     listed.offer(out);
-  } else if (launches || !options.workers.empty()) {
+  } else if (options.launches() || !options.workers.empty()) {
     out.models = {model_of(options)};
   } else {
     throw config::ConfigError(
@@ -58,6 +74,14 @@ config::Config models_of(const ServeOptions& options, const WorkerModels& listed
 }
 
 }  // namespace
+
+fs::path default_data_dir() {
+  const fs::path here = config::Config().data_dir;
+  const fs::path state = workers::variable("XDG_STATE_HOME");
+  const fs::path home = workers::variable("HOME");
+  if (fs::exists(here) || !(state.is_absolute() || home.is_absolute())) return fs::absolute(here);
+  return (state.is_absolute() ? state : home / ".local" / "state") / "warmline";
+}
 
 std::vector<config::Url> ServeOptions::worker_urls() const {
   std::vector<config::Url> urls;
@@ -86,6 +110,7 @@ config::Config ServeOptions::to_config(const WorkerModels& listed) const {
     }
   }
   if (!engine.empty()) out.engine.binary = engine;
+  for (config::Model& each : out.models) each.drift.agents.insert(each.drift.agents.end(), drift.begin(), drift.end());
   if (!data_dir.empty()) {
     if (out.snapshots.dir == out.data_dir / "kv") out.snapshots.dir.clear();
     out.data_dir = data_dir;

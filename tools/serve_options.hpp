@@ -8,11 +8,14 @@
 
 namespace warmline::cli {
 
+// For a server without a config file: ./warmline-data if that exists, or else warmline in the user's state folder.
+[[nodiscard]] std::filesystem::path default_data_dir();
+
 // The flags of `warmline serve`. Those that a config file has too win over it.
 struct ServeOptions {
   std::string config;
   std::string model;
-  std::string models_dir;
+  std::vector<std::string> models_dirs;
   std::optional<std::size_t> max_models;
   std::vector<std::string> workers;
   std::string name;
@@ -20,12 +23,15 @@ struct ServeOptions {
   std::optional<std::size_t> slots;
   std::string context;
   std::string engine;
+  std::vector<std::string> engine_flags;
+  std::vector<std::string> drift;
   std::string listen;
   std::string admin_listen;
   std::string data_dir;
 
+  [[nodiscard]] bool launches() const { return !model.empty() || !models_dirs.empty() || !engine_flags.empty(); }
   // The models are whatever the workers list.
-  [[nodiscard]] bool follows_workers() const { return !workers.empty() && model.empty() && name.empty(); }
+  [[nodiscard]] bool follows_workers() const { return !workers.empty() && !launches() && name.empty(); }
   // These throw config::ConfigError. `listed` is for such workers.
   [[nodiscard]] std::vector<config::Url> worker_urls() const;
   [[nodiscard]] config::Config to_config(const WorkerModels& listed) const;

@@ -35,7 +35,8 @@ workers::host::ModelStatus status_of(const Model& model, const workers::ModelNam
         slots == 0 ? (limit == 0 ? router::assumed_capacity : limit) : std::min(limit == 0 ? slots : limit, slots);
   });
   if (const std::optional<config::Launch>& launch = model.config().launch; status.capacity == 0 && model.is_up())
-    status.capacity = launch && launch->command.empty() ? launch->replicas * launch->slots.value_or(1) : router::assumed_capacity;
+    status.capacity = launch && launch->command.empty() ? launch->replicas * std::max<std::size_t>(facts.slots, 1)
+                                                        : router::assumed_capacity;
   return status;
 }
 

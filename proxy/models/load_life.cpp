@@ -104,6 +104,8 @@ void LoadLife::step(const LoadFacts& facts, Seconds now, Effects& effects) {
   if (state_.phase == LoadPhase::unloading) step_unloading(effects);
 
   state_.is_kept = facts.is_launched && facts.is_kept;
+  state_.group = facts.group;
+  state_.idle_unload = facts.idle_unload;
   state_.turns = facts_.demand.turns;
   state_.last_used = std::max(state_.last_used, facts.demand.last_used);
   if (state_.phase == LoadPhase::loaded) ordered_.reset();

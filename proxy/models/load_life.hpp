@@ -13,6 +13,8 @@ enum class ModelState : std::uint8_t { loaded, unloaded, downloading, loading, u
 struct LoadFacts {
   bool is_launched = false;  // by the config, and the model is not gone
   bool is_kept = false;      // it is to be loaded whether requests come or not
+  std::string group;
+  Seconds idle_unload{};  // 0: never
   router::Demand demand;
   std::size_t engines = 0;
   bool some_engine_runs = false;    // its process answers

@@ -4,7 +4,10 @@
 #include <cmath>
 #include <map>
 #include <ranges>
+#include <set>
 #include <tuple>
+
+#include "workers/launch/fit/sizing.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -15,26 +18,33 @@ constexpr Seconds least_swap_cost{0.5};
 
 class LoadPlanner {
  public:
-  LoadPlanner(std::vector<LoadState> models, const config::Loading& limits, Seconds now)
-      : models_(std::move(models)), limits_(limits), now_(now) {}
+  LoadPlanner(std::vector<LoadState> models, const std::optional<config::Loading>& limits, Seconds now)
+      : models_(std::move(models)),
+        limits_(limits),
+        max_wait_(limits ? limits->max_wait : config::Loading().max_wait),
+        now_(now) {}
 
   LoadingPlan run() {
     for (const std::size_t model : those([&](const LoadState& state) { return has_idled(state); })) unload(model);
     // A reload may have lowered the limit.
     for (const std::size_t model : least_needed_first()) {
-      if (those(stays).size() > limits_.max_models) unload(model);
+      if (mates(model, those(stays)) > workers::places_in(models_[model].group, limits_)) unload(model);
     }
     Set queue = those([](const LoadState& state) {
       return state.phase == LoadPhase::unloaded && state.can_load && state.wanted_since;
     });
     std::ranges::sort(queue, {},
                       [&](std::size_t i) { return std::pair(!models_[i].is_kept, models_[i].wanted_since); });
+    // None passes a model that waits, or a large one might never get its turn. Helpers have a line of their own.
+    std::set<bool> held_lines;
     for (const std::size_t model : queue) {
+      if (held_lines.contains(is_helper(models_[model]))) continue;
       const auto device =
           place(model, those([](const LoadState& state) { return state.phase != LoadPhase::unloaded; }));
       if (!device) {
         make_room(model);
-        break;  // none passes it, or a large model might never get its turn
+        held_lines.insert(is_helper(models_[model]));
+        continue;
       }
       models_[model].phase = LoadPhase::loading;
       models_[model].footprint.first_device = *device;
@@ -60,6 +70,19 @@ class LoadPlanner {
     return state.phase == LoadPhase::loading || state.phase == LoadPhase::loaded;
   }
 
+  static bool is_helper(const LoadState& state) { return state.group == config::helper_group; }
+
+  // An agent calls a helper in the middle of its work, which must not cost it its chat model.
+  static bool can_push_out(const LoadState& waiter, const LoadState& holder) {
+    return !holder.is_kept && (!is_helper(waiter) || is_helper(holder));
+  }
+
+  // How many of these are in the model's group.
+  [[nodiscard]] std::size_t mates(std::size_t model, const Set& others) const {
+    return static_cast<std::size_t>(
+        std::ranges::count(others, models_[model].group, [&](std::size_t other) { return models_[other].group; }));
+  }
+
   [[nodiscard]] Set least_needed_first() const {
     Set order = those([](const LoadState& state) { return stays(state) && !state.is_kept; });
     std::ranges::sort(order, {}, [&](std::size_t i) {
@@ -69,8 +92,8 @@ class LoadPlanner {
   }
 
   [[nodiscard]] bool has_idled(const LoadState& state) const {
-    return limits_.idle_unload > Seconds() && state.phase == LoadPhase::loaded && !state.is_kept && state.turns == 0 &&
-           !state.wanted_since && now_ - state.last_used >= limits_.idle_unload;
+    return state.idle_unload > Seconds() && state.phase == LoadPhase::loaded && !state.is_kept && state.turns == 0 &&
+           !state.wanted_since && now_ - state.last_used >= state.idle_unload;
   }
 
   void unload(std::size_t model) {
@@ -78,55 +101,72 @@ class LoadPlanner {
     plan_.unload.push_back(model);
   }
 
+  // The engine divides a replica among its cards by their sizes.
   static void add(Usage& usage, const Footprint& footprint) {
-    const std::size_t count = footprint.devices.size();
-    const std::size_t parts = footprint.spreads ? count : footprint.replicas;
-    const double bytes = static_cast<double>(footprint.replica_bytes) * static_cast<double>(footprint.replicas);
-    for (std::size_t part = 0; part < parts && count > 0 && bytes > 0; ++part)
-      usage[footprint.devices[(footprint.first_device + part) % count].name] += bytes / static_cast<double>(parts);
+    const std::vector<workers::Gpu>& devices = footprint.devices;
+    if (devices.empty() || footprint.replica_bytes == 0) return;
+    for (std::size_t replica = 0; replica < footprint.replicas; ++replica) {
+      Usage sizes;
+      double all = 0;
+      for (std::size_t card = 0; card < footprint.cards; ++card) {
+        const workers::Gpu& device =
+            devices[(footprint.first_device + (replica * footprint.cards) + card) % devices.size()];
+        all += sizes[device.name] = static_cast<double>(device.free_bytes) + 1;
+      }
+      for (const auto& [name, size] : sizes) usage[name] += static_cast<double>(footprint.replica_bytes) * (size / all);
+    }
   }
 
-  // The first device at which it fits beside these models: the one that it had before, or else the roomiest. A device
-  // that only kept models use takes a model of any size, since the engine can leave layers on the CPU.
-  [[nodiscard]] std::optional<std::size_t> place(std::size_t model, const Set& others) const {
-    if (others.size() >= limits_.max_models) return std::nullopt;
-    Usage all;
-    Usage movable;
-    for (const std::size_t other : others) {
-      add(all, models_[other].footprint);
-      if (!models_[other].is_kept || models_[other].phase == LoadPhase::unloading)
-        add(movable, models_[other].footprint);
+  // What would be left on the fullest of its devices. Less than nothing if it does not fit.
+  [[nodiscard]] double room_after(const Footprint& footprint, Usage taken) const {
+    Usage own;
+    add(own, footprint);
+    double room = INFINITY;
+    for (const workers::Gpu& device : footprint.devices) {
+      const std::uint64_t memory = limits_ ? limits_->memory.value_or(device.free_bytes) : device.free_bytes;
+      if (own.contains(device.name))
+        room = std::min(room, static_cast<double>(memory) - taken[device.name] - own[device.name]);
     }
-    Footprint footprint = models_[model].footprint;
-    const std::size_t former = footprint.first_device;
-    std::optional<std::tuple<bool, bool, double, std::size_t>> best;
+    return room;
+  }
+
+  // The first device at which it fits beside these models: the one that it had before, or else the roomiest. If it
+  // would fit nowhere even after others had left, it goes where none can leave for it, and the engine keeps some of its
+  // layers on the CPU.
+  [[nodiscard]] std::optional<std::size_t> place(std::size_t model, const Set& others) const {
+    const LoadState& waiter = models_[model];
+    if (mates(model, others) >= workers::places_in(waiter.group, limits_)) return std::nullopt;
+    Usage all;
+    Usage lasting;
+    for (const std::size_t other : others) {
+      const LoadState& holder = models_[other];
+      add(all, holder.footprint);
+      if (!can_push_out(waiter, holder) && holder.phase != LoadPhase::unloading) add(lasting, holder.footprint);
+    }
+    std::optional<std::tuple<bool, double, std::size_t>> best;
+    double most_room = -INFINITY;  // once all that can leave have left
+    std::optional<std::size_t> roomiest;
+    Footprint footprint = waiter.footprint;
     for (std::size_t first = 0; first < std::max<std::size_t>(footprint.devices.size(), 1); ++first) {
       footprint.first_device = first;
-      Usage own;
-      add(own, footprint);
-      double room = INFINITY;
-      bool is_possible = true;
-      for (const workers::Gpu& device : footprint.devices) {
-        if (!own.contains(device.name)) continue;
-        const double left =
-            static_cast<double>(limits_.memory.value_or(device.free_bytes)) - all[device.name] - own[device.name];
-        room = std::min(room, left);
-        is_possible = is_possible && (left >= 0 || !movable.contains(device.name));
-      }
-      const bool returns = first == former && room >= 0 && models_[model].load_time > Seconds();
-      const std::tuple option(room < 0, !returns, -room, first);
-      if (is_possible && (!best || option < *best)) best = option;
+      const double room = room_after(footprint, all);
+      const bool returns = first == waiter.footprint.first_device && waiter.load_time > Seconds();
+      if (const std::tuple option(!returns, -room, first); room >= 0 && (!best || option < *best)) best = option;
+      const double later = room_after(footprint, lasting);
+      if (later > most_room) roomiest.reset();
+      most_room = std::max(most_room, later);
+      if (room >= most_room && !roomiest) roomiest = first;
     }
-    return best ? std::optional(std::get<3>(*best)) : std::nullopt;
+    return best ? std::optional(std::get<2>(*best)) : roomiest;
   }
 
   // An agent's next turn comes moments after its last, so a model that was in use while the other waited is given
   // those.
   [[nodiscard]] bool gives_way(const LoadState& holder, const LoadState& waiter) const {
     const Seconds since = waiter.wanted_since.value_or(now_);
-    if (holder.phase == LoadPhase::loading) return !holder.wanted_since && now_ - since >= limits_.max_wait;
+    if (holder.phase == LoadPhase::loading) return !holder.wanted_since && now_ - since >= max_wait_;
     const Seconds swap_cost = std::max(holder.load_time + waiter.load_time, least_swap_cost);
-    const Seconds stay = std::min<Seconds>(swaps_per_stay * swap_cost, limits_.max_wait);
+    const Seconds stay = std::min<Seconds>(swaps_per_stay * swap_cost, max_wait_);
     if (now_ - std::max(since, holder.loaded_at) >= stay) return true;
     return holder.turns == 0 && !holder.wanted_since &&
            (holder.last_used <= since || now_ - holder.last_used >= swap_cost);
@@ -137,6 +177,7 @@ class LoadPlanner {
     Set leaving;
     for (const std::size_t other : least_needed_first()) {
       if (place(model, staying)) break;
+      if (!can_push_out(models_[model], models_[other])) continue;
       std::erase(staying, other);
       leaving.push_back(other);
     }
@@ -150,7 +191,8 @@ class LoadPlanner {
   }
 
   std::vector<LoadState> models_;
-  const config::Loading& limits_;
+  const std::optional<config::Loading>& limits_;
+  Seconds max_wait_;
   Seconds now_;
   LoadingPlan plan_;
 };
@@ -158,13 +200,7 @@ class LoadPlanner {
 }  // namespace
 
 LoadingPlan plan_loading(std::vector<LoadState> models, const std::optional<config::Loading>& limits, Seconds now) {
-  if (limits) return LoadPlanner(std::move(models), *limits, now).run();
-  LoadingPlan plan;
-  for (std::size_t i = 0; i < models.size(); ++i) {
-    if (models[i].phase == LoadPhase::unloaded && models[i].can_load && models[i].wanted_since)
-      plan.load.push_back({i});
-  }
-  return plan;
+  return LoadPlanner(std::move(models), limits, now).run();
 }
 
 }  // namespace warmline::proxy

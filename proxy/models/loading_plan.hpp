@@ -24,13 +24,15 @@ struct Footprint {
   std::vector<workers::Gpu> devices;  // that it can use
   std::uint64_t replica_bytes = 0;
   std::size_t replicas = 1;
-  bool spreads = false;          // over all the devices. Otherwise its replicas take them in turn,
+  std::size_t cards = 1;         // of each replica. The replicas take the devices in turn,
   std::size_t first_device = 0;  // from this one
 };
 
 struct LoadState {
   LoadPhase phase = LoadPhase::unloaded;
   bool is_kept = false;  // it makes room for no other
+  std::string group;
+  Seconds idle_unload{};  // 0: never
   bool can_load = false;
   Footprint footprint;
   std::size_t turns = 0;                // under way
@@ -51,7 +53,7 @@ struct LoadingPlan {
   std::vector<std::size_t> unload;
 };
 
-// With no limits, every model that is wanted loads.
+// With no limits, any number of models may be loaded.
 [[nodiscard]] LoadingPlan plan_loading(std::vector<LoadState> models, const std::optional<config::Loading>& limits,
                                        Seconds now);
 

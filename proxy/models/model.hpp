@@ -34,6 +34,9 @@ struct Residence {
   workers::ModelFacts facts;
   std::string failure;  // of its latest load
   double progress = 1;  // of its download
+  std::string group;
+  std::vector<std::string> devices;  // the GPUs that warmline has given its engines
+  std::uint64_t spilled_bytes = 0;   // that did not fit on them
 };
 
 inline router::QueueLimit queue_limit(const config::Config& config) {

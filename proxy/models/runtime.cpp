@@ -5,6 +5,7 @@
 
 #include "telemetry/log.hpp"
 #include "workers/host/handover.hpp"
+#include "workers/launch/engine_command.hpp"
 
 namespace warmline::proxy {
 namespace {
@@ -61,10 +62,15 @@ ModelLoop::Facts ModelRuntime::gather_facts() const {
   const config::Config& settings_now = *services_.settings;
   const std::optional<config::Launch>& launch = launching_.launch;
   ModelLoop::Facts facts{.load = {.is_launched = launch && !is_gone(),
-                                  .is_kept = launch && (!settings_now.loading || launch->stay.keep_loaded),
+                                  .is_kept = launch && workers::is_kept(*launch, settings_now),
                                   .demand = scheduler->demand(),
                                   .engines_are_drained = true}};
   LoadFacts& load = facts.load;
+  if (launch) {
+    load.group = workers::group_of(*launch, launching_.facts.kind);
+    load.idle_unload = launch->stay.idle_unload.value_or(settings_now.loading ? settings_now.loading->idle_unload
+                                                                              : config::Duration());
+  }
   if (launching_.supervisor) load.failure = launching_.supervisor->failure();
   if (settings_now.loading) load.timeout = settings_now.loading->timeout;
   std::set<Key> identities;
@@ -97,12 +103,17 @@ void ModelRuntime::publish() {
   const LoadLife& load = loop_.load;
   const ModelState state = load.shown_state(now);
   scheduler->set_loaded(load.state().phase == LoadPhase::loaded);
+  std::uint64_t spilled_bytes = 0;
+  for (const SharedWorker& worker : *members) spilled_bytes += worker->endpoint->launched.status().spilled_bytes;
   set_residence({.state = state == ModelState::loading && progress_ < 1 ? ModelState::downloading : state,
                  .loads_on_demand = load.loads_on_demand(now),
                  .has_place = load.has_place(),
                  .facts = launching_.facts,
                  .failure = load.failure(),
-                 .progress = progress_});
+                 .progress = progress_,
+                 .group = load.state().group,
+                 .devices = launching_.supervisor ? workers::gpus_in_use(launching_.spec) : std::vector<std::string>(),
+                 .spilled_bytes = spilled_bytes});
 }
 
 void ModelRuntime::post(std::function<void()> job) {
@@ -258,7 +269,8 @@ void ModelRuntime::give_way() {
 void ModelRuntime::reconfigure() {
   const std::optional<config::Launch>& wanted = config().launch;
   const std::filesystem::path& binary = services_.settings->engine.binary;
-  const workers::ModelFacts facts = wanted ? workers::facts_of(*wanted) : workers::ModelFacts();
+  const workers::ModelFacts facts =
+      wanted ? workers::facts_of(*services_.settings, name(), *wanted) : workers::ModelFacts();
   change([&] {
     if (wanted && launching_.launch) launching_.launch->stay = wanted->stay;
     const bool has_new_engine =

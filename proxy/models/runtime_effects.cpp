@@ -9,8 +9,10 @@ namespace warmline::proxy {
 namespace {
 
 std::string files_of(const config::Launch& launch) {
-  return workers::strict_identity(
-      {.binary = launch.binary, .model = launch.model, .args = {launch.projector}, .command = launch.command});
+  return workers::strict_identity({.binary = launch.binary,
+                                   .model = launch.model,
+                                   .args = {launch.projector, launch.draft},
+                                   .command = launch.command});
 }
 
 // Empty unless `work` throws.
@@ -135,12 +137,13 @@ void ModelRuntime::plan_launch(const config::Launch& launch) {
   const std::string cause = failure_of(
       [&] { on_own_thread([&] { plan = commons_.launcher.plan(*services_.settings, name(), launch, goes_on); }); });
   std::string files = files_of(launch);
+  const Footprint footprint{plan.devices, plan.replica_bytes, launch.replicas, plan.spec.cards};
   progress_ = 1;
   change([&] {
     if (cause.empty() && launching_.launch == launch) launching_.facts = plan.facts;
     launching_.spec = std::move(plan.spec);
     launching_.files = std::move(files);
-    loop_.load.planned({plan.devices, plan.replica_bytes, launch.replicas, plan.picks_devices}, cause);
+    loop_.load.planned(footprint, cause);
   });
 }
 

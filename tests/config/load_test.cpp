@@ -116,6 +116,32 @@ models:
   EXPECT_EQ(launch.slots, 7U);
 }
 
+TEST(Config, FlagsAreSharedThroughAnchorsUnderKeysOfTheUsersOwn) {
+  const auto config = read(R"(
+x-list: &list [-fa, "on"]
+x-line: &line --temp 0.7 --alias 'a b'
+x-one: &one {slots: 1, replicas: 2}
+x-two: &two {slots: 5, context: 4k}
+models:
+  - {name: a, launch: {<<: [*one, *two], model: a.gguf, args: [*list, *line, -r, "two words"]}}
+)");
+  const auto launch = config.models.at(0).launch.value_or(Launch{});
+  EXPECT_THAT(launch.args, ElementsAre("-fa", "on", "--temp", "0.7", "--alias", "a b", "-r", "two words"));
+  EXPECT_EQ(std::tuple(launch.slots, launch.replicas, launch.context), std::tuple(1U, 2U, 4096U));
+  EXPECT_THAT(error_of(in_model("launch: {model: m, args: &a [*a, *a]}")), HasSubstr("lists over 4 deep"));
+  EXPECT_THAT(error_of(in_model("x-flags: 1")), HasSubstr("unknown key 'x-flags'"));
+}
+
+TEST(Config, RequestMembersBecomeJsonOfTheTypesThatYamlGivesThem) {
+  const auto config = read(in_model(R"(set: {a: True, b: "true", c: .5, d: +010, e: ~, f: [1e3, x, {g: "\""}], h: .})"));
+  EXPECT_EQ(config.models.at(0).fields.set,
+            R"({"a":true,"b":"true","c":0.5,"d":10,"e":null,"f":[1e3,"x",{"g":"\""}],"h":"."})");
+  EXPECT_THAT(error_of(in_model("cap: {max_tokens: many}")), HasSubstr("cap.max_tokens: expected a number"));
+  EXPECT_THAT(error_of(in_model("set: &a {x: *a, y: *a}")), HasSubstr("nested over 32 deep"));
+  EXPECT_THAT(error_of(in_model("presets: {m: {}}")), HasSubstr("presets.m: must be unique"));
+  EXPECT_THAT(error_of(in_model("launch: {model: m, group: g}")), HasSubstr("is not among loading.groups"));
+}
+
 TEST(Config, ErrorsGiveFileLineAndCause) {
   const Cases cases = {
       {"", "1: models: at least one model"},
@@ -130,7 +156,7 @@ TEST(Config, ErrorsGiveFileLineAndCause) {
       {"\ndata_dir: ${NOWHERE}", "2: data_dir: the environment variable NOWHERE is not set"},
       {"index:\n\tttl: 1h", "2: "},
       {"threads: 1\n---\nlisten: 1", "3: a second YAML document"},
-      {"index: &a {<<: *a}", "1: index: '<<' takes one alias"},
+      {"index: &a {<<: *a}", "1: index: '<<' takes an alias"},
       {"index:\n  ttl:\u00a01h", "2: replace the no-break space"},
       {",", "1: "},
       {with_model("listen: 1\nadmin_listen: 1"), "2: admin_listen: must differ"},

@@ -39,9 +39,10 @@ def test_actionlint_finds_no_fault_in_the_release_workflow():
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-def test_systemd_finds_no_fault_in_the_unit(prefix, tmp_path):
+@pytest.mark.parametrize("folder", ["lib/systemd/system", "share/systemd/user"])
+def test_systemd_finds_no_fault_in_the_units(prefix, tmp_path, folder):
     unit = tmp_path / "warmline.service"
-    text = (prefix / "lib/systemd/system" / unit.name).read_text()
-    unit.write_text(text.replace("ExecStart=", f"ExecStart={prefix}/bin/"))
+    text = (prefix / folder / unit.name).read_text()
+    unit.write_text(text.replace("ExecStart=warmline", f"ExecStart={prefix}/bin/warmline"))
     result = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True, timeout=60)
     assert (result.returncode, unit.name in result.stderr) == (0, False), result.stderr

@@ -166,3 +166,12 @@ def test_an_engine_that_reads_special_tokens_in_a_message_as_text_gets_no_splice
     agent.turn(proxy, **FINAL_ANSWER)
     expected = agent.plain_state(reference("hybrid"), **FINAL_ANSWER)
     assert is_same_state(agent.turn(proxy, **FINAL_ANSWER).state, expected)
+
+
+def test_no_probe_leaves_a_state_that_a_later_conversation_starts_from(lab):
+    """With 32-bit KV, the only difference that can remain is a wrong state."""
+    alone, worker = (lab.engine("sliding", args=["-ctk", "f32", "-ctv", "f32"]) for _ in range(2))
+    proxy = lab.before([worker])
+    for agent in (Agent("first", 1000), Agent("second", 1000)):
+        expected = agent.sampled_state(alone)
+        assert agent.turn(proxy).state == pytest.approx(expected, abs=1e-4)

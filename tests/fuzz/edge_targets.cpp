@@ -20,6 +20,7 @@
 #include "workers/host/protocol.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_rules.hpp"
+#include "workers/launch/fit/memory_report.hpp"
 #include "workers/llama/capabilities.hpp"
 
 namespace warmline::fuzz {
@@ -158,7 +159,7 @@ void trace_file(std::string_view input) {
   }
 }
 
-// A rendering of a template, a list of devices, or an engine's config file.
+// A rendering of a template, a list of devices, a log, or an engine's config file.
 void engine_text(std::string_view input) {
   try {
     workers::check_engine_config(input, "config.ini");
@@ -166,6 +167,9 @@ void engine_text(std::string_view input) {
     promise(std::string_view(error.what()).find("must not set") != std::string_view::npos, "a refusal names its key");
   }
   for (const workers::Gpu& gpu : workers::parse_gpus(input)) promise(!gpu.name.empty(), "a device has a name");
+  workers::MemoryReport report;
+  report.read(input);
+  promise(report.projected || report.shortfall(1) == 0, "only a projection can show a shortfall");
   const std::string text = json::escape(input);
   static_cast<void>(splice::looks_special(text));
   if (const auto frame = splice::Frame::of(text)) {

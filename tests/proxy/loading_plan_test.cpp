@@ -49,6 +49,43 @@ TEST(LoadingPlan, AModelInUseStaysUntilItPausesOrItsTimeIsUp) {
   EXPECT_THAT(plan({busy, wanted(5)}, 1, 25).unload, ElementsAre(0));
 }
 
+LoadState in(std::string group, LoadState state) {
+  state.group = std::move(group);
+  return state;
+}
+
+TEST(LoadingPlan, ModelsSwapWithinTheirGroupAndAcrossGroupsOnlyForMemory) {
+  const config::Loading limits{.max_models = 1, .groups = {{"g", 1}}};
+  const Seconds now{9};
+  EXPECT_THAT(plan_loading({loaded(1), in("g", wanted(9))}, limits, now).load, ElementsAre(Load{1}));
+  EXPECT_THAT(plan_loading({loaded(1), in("g", loaded(2)), in("g", wanted(9))}, limits, now).unload, ElementsAre(1));
+  EXPECT_THAT(plan_loading({loaded(1, 6), in("g", wanted(9, 6))}, limits, now).unload, ElementsAre(0));
+}
+
+TEST(LoadingPlan, AHelperNeitherPushesOutAChatModelNorWaitsForOne) {
+  const LoadingPlan crowded = plan({loaded(1, 9), in("helpers", wanted(9, 3))}, 1, 9);
+  EXPECT_THAT(crowded.unload, IsEmpty());
+  EXPECT_THAT(crowded.load, ElementsAre(Load{1}));
+  EXPECT_THAT(plan({loaded(9), wanted(8), in("helpers", wanted(9))}, 1, 9).load, ElementsAre(Load{2}));
+}
+
+TEST(LoadingPlan, AModelWaitsForTheCardThatHoldsItAndDoesNotSpillFromASmallOne) {
+  LoadState holder = loaded(1, 20);
+  LoadState waiter = wanted(9, 20);
+  holder.footprint.devices = waiter.footprint.devices = {{"large", 24}, {"small", 8}};
+  const LoadingPlan next = plan({holder, waiter}, 9, 9);
+  EXPECT_THAT(next.load, IsEmpty());
+  EXPECT_THAT(next.unload, ElementsAre(0));
+}
+
+TEST(LoadingPlan, ModelsThatAllStayAreSpreadOverTheCards) {
+  LoadState model = wanted(1, 6);
+  model.is_kept = true;
+  model.footprint.devices = {{"G0", 10}, {"G1", 10}};
+  EXPECT_THAT(plan_loading({model, model, model}, std::nullopt, Seconds(1)).load,
+              ElementsAre(Load{0, 0}, Load{1, 1}, Load{2, 0}));
+}
+
 TEST(LoadingPlan, ALowerLimitTakesEffectWithoutARequest) {
   EXPECT_THAT(plan({loaded(2), loaded(1), loaded(3)}, 2, 9).unload, ElementsAre(1));
 }

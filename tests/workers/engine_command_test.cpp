@@ -31,6 +31,15 @@ TEST(EngineCommand, ReplicasShareCoresAndTakeGpusInTurn) {
   EXPECT_THAT(command_line(spec, 2), ContainsRegex("-t 2 .*--device G0"));
 }
 
+TEST(EngineCommand, AReplicaGetsAllItsCardsAndALoneOneChoosesItsThreads) {
+  LaunchSpec spec{.replicas = 2, .gpus = {"G0", "G1", "G2", "G3"}, .cards = 2};
+  const Host host{.cores = 8, .has_all_cores = true};
+  EXPECT_THAT(engine_command(spec, host, 1, 9, "").argv, testing::IsSupersetOf({"G2,G3", "-t"}));
+  spec.replicas = 1;
+  EXPECT_THAT(engine_command(spec, host, 0, 9, "").argv, Not(testing::Contains("-t")));
+  EXPECT_THAT(engine_command(spec, {.cores = 2}, 0, 9, "").argv, testing::Contains("-t")) << "in a container";
+}
+
 TEST(EngineCommand, OnlyFlagsThatAreKnownToChangeNoKvAreLeftOutOfTheIdentity) {
   const std::vector<std::string> args{"--temp",  "0.7",  "--rope-scale", "2",         "--seed", "-1", "--top_k=4",
                                       "--mlock", "-ctk", "q8_0",         "--unheard", "-5",     "-t", "8"};
@@ -100,6 +109,16 @@ TEST(Devices, OnlyOneBackEndsDiscreteDevicesAreDealtOut) {
               ElementsAre("Vulkan1", "Vulkan2"));
   EXPECT_THAT(gpus({"Vulkan0: Novel", "Vulkan1: Card"},
                    "ggml_vulkan: 0 = Novel (x) | uma: 1 | fp16: 1\nggml_vulkan: 1 = Card (x) | uma: 0 | fp16: 1\n"),
+              ElementsAre("Vulkan1"));
+}
+
+TEST(Devices, TheLogTellsApartCardsOfOneName) {
+  EXPECT_THAT(gpus({"ROCm0: AMD Radeon Graphics", "ROCm1: AMD Radeon Graphics"},
+                   "  Device 0: AMD Radeon Graphics, gfx1036 (0x1036), VMM: no, Wave Size: 32\n"
+                   "  Device 1: AMD Radeon Graphics, gfx1201 (0x1201), VMM: no, Wave Size: 32\n"),
+              ElementsAre("ROCm1"));
+  EXPECT_THAT(gpus({"Vulkan0: AMD Radeon Graphics (RADV RAPHAEL)", "Vulkan1: AMD Radeon Graphics (RADV GFX1201)"},
+                   "ggml_vulkan: 0 = AMD (radv) | uma: 1 | fp16: 1\nggml_vulkan: 1 = AMD (radv) | uma: 0 | fp16: 1\n"),
               ElementsAre("Vulkan1"));
 }
 

@@ -85,6 +85,9 @@ pid_t spawn(Command command, pid_t group, const Descriptor& input, const Descrip
   posix_spawnattr_setpgroup(&attributes, group);
   sigset_t signals;
   sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
+    if (command.blocks_stop_signals) sigaddset(&signals, number);
+  }
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);

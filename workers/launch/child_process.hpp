@@ -15,6 +15,7 @@ namespace warmline::workers {
 struct Command {
   std::vector<std::string> argv;         // the first is the program's path
   std::vector<std::string> environment;  // "NAME=value"; nothing else is inherited
+  bool blocks_stop_signals = false;      // SIGTERM, SIGINT and SIGHUP then never reach it
 };
 
 // From now on, no child inherits a variable that reveals one of these. Thread-safe.

@@ -32,15 +32,20 @@ std::size_t physical_cores() {
     cores = static_cast<std::size_t>(fast_cores);
   }
 #elif defined(__linux__)
+  cores = static_cast<std::size_t>(::sysconf(_SC_NPROCESSORS_ONLN));
   int has_siblings = 0;
   std::ifstream("/sys/devices/system/cpu/smt/active") >> has_siblings;
   if (has_siblings == 1) cores /= 2;
-  cpu_set_t allowed;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-    cores = std::min(cores, static_cast<std::size_t>(CPU_COUNT(&allowed)));
-  }
 #endif
   return cores;
+}
+
+std::optional<std::size_t> allowed_cores() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) return static_cast<std::size_t>(CPU_COUNT(&allowed));
+#endif
+  return std::nullopt;
 }
 
 std::optional<std::size_t> quota_cores() {
@@ -61,7 +66,7 @@ struct Device {
   std::uint64_t free_mib = 0;
 };
 
-// The list does not tell, but Vulkan's log does. For other back ends there are only the makers' names.
+// The list does not tell. Vulkan's log does, and ROCm's names the chip. Otherwise there are only the makers' names.
 bool is_integrated(const std::string& listing, const std::string& name, const std::string& description) {
   static const RE2 intel_card(R"((?i)Arc.* [AB]\d\d|Data Center|DG[12]|BMG)");
   static const RE2 shares_memory(
@@ -69,8 +74,14 @@ bool is_integrated(const std::string& listing, const std::string& name, const st
   if (name.starts_with("Vulkan")) {
     const std::size_t line = listing.find("ggml_vulkan: " + name.substr(6) + " = ");
     const std::size_t flag = line == npos ? npos : listing.find("| uma: ", line);
-    if (flag != npos && listing.compare(flag + 7, 1, "1") == 0) return true;
+    const bool is_software = description.find("llvmpipe") != npos;
+    if (flag != npos) return is_software || listing.compare(flag + 7, 1, "1") == 0;
   }
+  static const RE2 integrated_chip(R"(gfx(90[29c]|1013|103[3567]|1103|115\w))");
+  if (std::string chip;
+      name.starts_with("ROCm") &&
+      RE2::PartialMatch(listing, RE2("Device " + name.substr(4) + R"(: [^\n]*?, (gfx\w+))", RE2::Latin1), &chip))
+    return RE2::FullMatch(chip, integrated_chip);
   return RE2::PartialMatch(description, shares_memory) && !RE2::PartialMatch(description, intel_card);
 }
 
@@ -103,6 +114,7 @@ std::vector<Gpu> parse_gpus(std::string_view listing) {
     if (device.back_end == best->back_end && device.integrated == best->integrated)
       gpus.push_back({device.name, device.free_mib << 20U});
   }
+  std::ranges::stable_sort(gpus, std::greater(), [](const Gpu& gpu) { return gpu.free_bytes >> 30U; });
   return gpus;
 }
 
@@ -110,15 +122,17 @@ std::vector<Gpu> list_gpus(const std::filesystem::path& binary, const std::vecto
                            const std::function<bool()>& cancelled) {
   RunOptions options{without_engine_settings(with_variables(current_environment(), env)), engine_start_timeout,
                      cancelled};
-  // For Vulkan's log. Build 9222 reads the first name, and current builds the second.
+  // For the back ends' logs. Build 9222 reads the first name, and current builds the second.
   options.environment.insert(options.environment.end(), {"LLAMA_LOG_VERBOSITY=5", "LLAMA_ARG_LOG_VERBOSITY=5"});
   return parse_gpus(run_program({binary.string(), "--list-devices"}, options).output);
 }
 
 std::size_t usable_cores() {
   const auto cores = physical_cores();
-  return std::max<std::size_t>(std::min(cores, quota_cores().value_or(cores)), 1);
+  return std::max<std::size_t>(std::min({cores, allowed_cores().value_or(cores), quota_cores().value_or(cores)}), 1);
 }
+
+bool has_all_cores() { return usable_cores() >= physical_cores(); }
 
 std::uint64_t usable_memory() {
   std::uint64_t bytes =

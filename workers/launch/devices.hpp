@@ -22,7 +22,7 @@ struct Gpu {
 
 // The GPUs to use among those of `llama-server --list-devices`, by the names that --device takes. A card is listed once
 // for each back end, so all are of one: its maker's own if there is one. Integrated GPUs count only if there is no
-// other.
+// other. Those with more whole GiB free come first.
 [[nodiscard]] std::vector<Gpu> parse_gpus(std::string_view listing);
 
 // Asks the engine, which can take seconds. Empty if the engine fails or `cancelled` turns true.
@@ -31,7 +31,9 @@ struct Gpu {
 
 // Physical cores that this process may use, within its affinity and its container's quota.
 [[nodiscard]] std::size_t usable_cores();
-// Likewise its memory, in bytes.
+// Whether those are all of the machine's.
+[[nodiscard]] bool has_all_cores();
+// The memory that this process may use, in bytes.
 [[nodiscard]] std::uint64_t usable_memory();
 
 }  // namespace warmline::workers

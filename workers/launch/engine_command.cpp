@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "config/config.hpp"
 #include "workers/launch/engine_rules.hpp"
@@ -32,6 +33,9 @@ std::vector<std::string> engine_environment(const LaunchSpec& spec, const Host& 
   // A full list loses the checkpoints that lie within this many tokens of an earlier one. At the default of 8,192, a
   // short list would keep none for a retry. It is a variable because build 9222 refuses the flag.
   if (kept_checkpoints(spec) < default_checkpoints) entries.emplace_back("LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT=512");
+  // Current builds tell of their memory only at this level. Older ones, for which it may mean logging prompts, read
+  // another variable.
+  if (!spec.gpus.empty()) entries.emplace_back("LLAMA_ARG_LOG_VERBOSITY=4");
   return entries;
 }
 
@@ -50,15 +54,27 @@ Command own_command(const LaunchSpec& spec, const Host& host, std::uint16_t port
 
 std::size_t kept_checkpoints(const LaunchSpec& spec) {
   std::size_t count = spec.snapshot_dir.empty() ? default_checkpoints : checkpoints_with_snapshots;
-  if (const auto at = find_flag(spec.args, checkpoint_flags); at && *at + 1 < spec.args.size()) {
-    const std::string& value = spec.args[*at + 1];
-    std::from_chars(value.data(), value.data() + value.size(), count);
-  }
+  if (const auto value = flag_value(spec.args, checkpoint_flags))
+    std::from_chars(value->data(), value->data() + value->size(), count);
   return count;
 }
 
 bool chooses_devices(const std::vector<std::string>& args) {
   return has_flag(args, "-dev --device -sm --split-mode -ts --tensor-split -mg --main-gpu");
+}
+
+std::vector<std::string> gpus_of(const LaunchSpec& spec, std::size_t replica) {
+  std::vector<std::string> names;
+  for (std::size_t card = 0; card < std::min(spec.cards, spec.gpus.size()); ++card)
+    names.push_back(spec.gpus[((replica * spec.cards) + card) % spec.gpus.size()]);
+  return names;
+}
+
+std::vector<std::string> gpus_in_use(const LaunchSpec& spec) {
+  std::vector<std::string> names = spec.gpus;
+  const bool chooses = !spec.command.empty() || chooses_devices(spec.args);
+  names.resize(chooses ? 0 : std::min(names.size(), spec.replicas * spec.cards));
+  return names;
 }
 
 Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t replica, std::uint16_t port,
@@ -77,7 +93,8 @@ Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t rep
   add("-np", std::to_string(spec.slots));
   add("-c", std::to_string(spec.slots * spec.context));
   add_default("--alias", "-a", spec.name);
-  add_default("-t", "--threads", std::to_string(thread_share(host.cores, spec.replicas, replica)));
+  if (spec.replicas > 1 || !host.has_all_cores)
+    add_default("-t", "--threads", std::to_string(thread_share(host.cores, spec.replicas, replica)));
   if (!spec.snapshot_dir.empty()) {
     add("--slot-save-path", spec.snapshot_dir.string());
     add_default("--ctx-checkpoints", checkpoint_flags, std::to_string(checkpoints_with_snapshots));
@@ -85,7 +102,8 @@ Command engine_command(const LaunchSpec& spec, const Host& host, std::size_t rep
   // Snapshots do the RAM cache's job, and it cannot be used for tenants.
   if (!spec.snapshot_dir.empty() || spec.has_tenants) add_default("--cache-ram", "-cram", "0");
   // With no count of layers, the engine fits them to the device's free memory.
-  if (!spec.gpus.empty() && !chooses_devices(spec.args)) add("--device", spec.gpus[replica % spec.gpus.size()]);
+  if (!spec.gpus.empty() && !chooses_devices(spec.args))
+    add("--device", fmt::to_string(fmt::join(gpus_of(spec, replica), ",")));
   argv.insert(argv.end(), spec.args.begin(), spec.args.end());
   return {std::move(argv), engine_environment(spec, host, api_key)};
 }

@@ -31,6 +31,7 @@ constexpr auto refusals = std::to_array<Refusal>({
     {"--kv-unified-per-slot", own_context},
     {"-m --model", own_model, true},
     {"-mu --model-url -hf -hfr --hf-repo -hff --hf-file -dr --docker-repo --models-dir --models-preset", own_model},
+    {"-hfd -hfrd --hf-repo-draft --spec-draft-hf", "set launch.draft instead, as in hf:OWNER/REPO:QUANT"},
     {"--slot-save-path", "set snapshots.dir instead", true},
     {"-kvu --kv-unified --cache-idle-slots", empties_slots, true},
     {"--sleep-idle-seconds", empties_slots},
@@ -116,6 +117,11 @@ std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::
     if (args[at].starts_with('-') && is_among(flag_of(args[at]), flags)) return at;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> flag_value(const std::vector<std::string>& args, std::string_view flags) {
+  const std::optional<std::size_t> at = find_flag(args, flags);
+  return at && *at + 1 < args.size() ? std::optional(args[*at + 1]) : std::nullopt;
 }
 
 std::vector<std::string> without_harmless_flags(std::span<const std::string> args) {

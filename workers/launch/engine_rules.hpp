@@ -11,6 +11,8 @@ namespace warmline::workers {
 
 // The place of the last argument that is one of the space-separated `flags`.
 [[nodiscard]] std::optional<std::size_t> find_flag(const std::vector<std::string>& args, std::string_view flags);
+// The argument after it.
+[[nodiscard]] std::optional<std::string> flag_value(const std::vector<std::string>& args, std::string_view flags);
 
 // These throw std::runtime_error for a setting that would break what the proxy relies on. `path` is for the message.
 void check_engine_args(const std::vector<std::string>& args);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -25,6 +26,8 @@ struct LaunchSpec {
   std::filesystem::path system_config = "/etc/llama.cpp/config.ini";  // which current builds read unasked
   std::vector<std::string> env;                                       // each as "NAME=value"
   std::vector<std::string> gpus;                                      // that the replicas take in turn
+  std::size_t cards = 1;                                              // of those, for each replica
+  std::uint64_t token_bytes = 0;     // that a shorter context saves for each token; 0: the context must stay as it is
   std::vector<std::string> command;  // of another engine, in place of the binary, the model and the arguments
   std::chrono::milliseconds patience = std::chrono::minutes(1);  // an engine that answers nothing for so long is killed
   std::optional<std::chrono::milliseconds> stop_timeout;  // from SIGTERM to SIGKILL; unset: what its engine needs

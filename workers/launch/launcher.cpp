@@ -12,73 +12,12 @@
 namespace warmline::workers {
 namespace {
 
-constexpr int checks_until_hung = 12;
-constexpr std::uint64_t working_memory = 512 * config::mib;  // of an engine, besides its weights and its KV cache
-// An embedder takes an input only if it fits one batch, whose memory grows with the square of its length.
-constexpr std::size_t longest_embedded = 8192;
-
-constexpr std::string_view projector_flags = "-mm --mmproj";
+constexpr std::size_t longest_measured = 131072;
 
 std::filesystem::path program_of(const config::Config& config, const config::Launch& launch) {
   if (launch.command.empty()) return find_engine(launch.binary.empty() ? config.engine.binary : launch.binary);
   if (auto found = find_program(launch.command.front())) return *found;
   throw std::runtime_error(fmt::format("{} is neither an executable file nor on PATH", launch.command.front()));
-}
-
-// The one that the config names, by its key or in its arguments.
-std::filesystem::path own_projector(const config::Launch& launch) {
-  if (const auto at = find_flag(launch.args, projector_flags); at && *at + 1 < launch.args.size())
-    return launch.args[*at + 1];
-  return launch.projector == config::no_projector ? std::filesystem::path() : launch.projector;
-}
-
-ModelFile inspect_weights(const std::filesystem::path& file) {
-  const ModelFile model = inspect_model(file);
-  if (model.kind == FileKind::projector || model.kind == FileKind::other) {
-    throw std::runtime_error(
-        fmt::format("the model {} is only {}", file.string(),
-                    model.kind == FileKind::projector ? "a projector" : "an adapter or an importance matrix"));
-  }
-  return model;
-}
-
-// The user's own flags come before what the file says.
-FileKind kind_served(const config::Launch& launch, const ModelFile& file) {
-  if (find_flag(launch.args, "--rerank --reranking")) return FileKind::reranking;
-  if (!find_flag(launch.args, "--embedding --embeddings")) return file.kind;
-  const auto pooling = find_flag(launch.args, "--pooling");
-  const bool ranks = pooling && *pooling + 1 < launch.args.size() && launch.args[*pooling + 1] == "rank";
-  return ranks ? FileKind::reranking : FileKind::embedding;
-}
-
-ModelFacts facts_from(const config::Launch& launch, const ModelFile& file, bool has_projector) {
-  const FileKind kind = kind_served(launch, file);
-  const bool stretches =
-      find_flag(launch.args, "--rope-scaling --rope-scale --rope-freq-scale --override-kv").has_value();
-  std::size_t context =
-      file.trained_context == 0 || stretches ? launch.context.value_or(32768) : std::min(launch.context.value_or(32768), file.trained_context);
-  if (file.kind != FileKind::chat && !find_flag(launch.args, "-ub --ubatch-size"))
-    context = std::min(context, longest_embedded);
-  if (kind == FileKind::chat) return {has_projector ? "vision" : "chat", context};
-  return {kind == FileKind::embedding ? "embedding" : "reranking", context};
-}
-
-void fit_to_embedder(LaunchSpec& spec, const ModelFile& file, std::size_t context) {
-  spec.context = context;
-  spec.snapshot_dir.clear();
-  std::vector<std::string> first;
-  if (!find_flag(spec.args, "--embedding --embeddings --rerank --reranking"))
-    first.emplace_back(file.kind == FileKind::reranking ? "--reranking" : "--embeddings");
-  // One that was converted without its pooling would give a vector for each token.
-  if (!file.pools && file.kind == FileKind::embedding && !find_flag(spec.args, "--pooling --rerank --reranking"))
-    first.insert(first.end(), {"--pooling", "mean"});
-  if (!find_flag(spec.args, "-b --batch-size")) first.insert(first.end(), {"-b", std::to_string(context)});
-  if (!find_flag(spec.args, "-ub --ubatch-size")) first.insert(first.end(), {"-ub", std::to_string(context)});
-  spec.args.insert(spec.args.begin(), first.begin(), first.end());
-}
-
-bool wants_hub_projector(const config::Launch& launch) {
-  return own_projector(launch).empty() && launch.projector.empty() && !find_flag(launch.args, "--no-mmproj");
 }
 
 // Under CUDA_VISIBLE_DEVICES and its like, one name can stand for different cards.
@@ -90,12 +29,46 @@ std::string card_of(const Gpu& gpu, const std::vector<std::string>& env) {
   return card;
 }
 
-ModelPaths obtain(const config::Launch& launch, const Progress& progress) {
-  const std::optional<config::HubModel> hub = config::hub_model(launch.model);
-  const std::filesystem::path own = own_projector(launch);
-  ModelPaths paths = hub ? fetch_model(*hub, wants_hub_projector(launch), progress) : ModelPaths{launch.model};
-  if (!own.empty()) paths.projector = own;
-  return paths;
+std::filesystem::path measured_dir(const config::Config& config) { return config.data_dir / "memory"; }
+
+// Whether the engine is asked what the model takes.
+bool is_measurable(const config::Launch& launch) { return launch.command.empty() && !launch.memory; }
+
+// What can be told without a download or an engine, with what was measured earlier. Its `spec.context` is the one that
+// the model had last, or else the usual one. Throws std::runtime_error.
+std::optional<LaunchOutline> outline_at_hand(const config::Config& config, const std::string& name,
+                                             const config::Launch& launch) {
+  const std::optional<LaunchFiles> files = files_at_hand(launch);
+  if (!files) return std::nullopt;
+  LaunchOutline outline = outline_launch(config, name, launch, *files);
+  outline.spec.binary = program_of(config, launch);
+  const auto measured = is_measurable(launch) ? recall_measured(measured_dir(config), outline.spec) : std::nullopt;
+  if (measured) outline.claim.use = measured->use;
+  const bool was_chosen = measured && !outline.claim.context;
+  outline.spec.context = was_chosen ? measured->context : outline.claim.usual_size().context;
+  return outline;
+}
+
+std::optional<MemoryUse> measured_use(const config::Config& config, const LaunchOutline& outline,
+                                      const Progress& progress) {
+  if (const auto known = recall_measured(measured_dir(config), outline.spec)) return known->use;
+  LaunchSpec spec = outline.spec;
+  spec.context = outline.claim.context.value_or(std::min(outline.claim.longest, longest_measured));
+  return measure_memory(std::move(spec), outline.accessories, [&] { return !progress(1); });
+}
+
+void tell_choice(const LaunchOutline& outline, const config::Launch& launch, const Size& size) {
+  const std::string& name = outline.spec.name;
+  const Claim& claim = outline.claim;
+  const double gib = static_cast<double>(claim.bytes(size)) / config::gib;
+  if (launch.context > size.context && (outline.kind == "chat" || outline.kind == "vision"))
+    log::info("model {} gets a context of {} tokens, which is all that it was trained for", name, size.context);
+  if (!claim.context && size.context < claim.longest) {
+    log::info(
+        "model {} gets a context of {} tokens, of the {} that it was trained for, and so takes about {:.1f} GiB. To "
+        "choose yourself, set its context and slots",
+        name, size.context, claim.longest, gib);
+  }
 }
 
 }  // namespace
@@ -118,9 +91,13 @@ std::vector<config::Finding> inspect_launches(const config::Config& config, cons
       check(at + "command", [&] { program_of(config, *launch); });
       continue;
     }
-    if (!config::names_hub_model(launch->model.native())) check(at + "model", [&] { inspect_weights(launch->model); });
-    if (const auto projector = own_projector(*launch); !projector.empty())
-      check(at + "projector", [&] { static_cast<void>(inspect_model(projector, "projector")); });
+    if (config.models[i].folder.empty() && !config::names_hub_model(launch->model.native()))
+      check(at + "model", [&] { check_weights(launch->model); });
+    const LaunchFiles files = named_files(*launch);
+    if (!files.projector.empty())
+      check(at + "projector", [&] { static_cast<void>(inspect_model(files.projector, "projector")); });
+    if (!files.draft.empty() && !config::names_hub_model(files.draft.native()))
+      check(at + "draft", [&] { static_cast<void>(inspect_model(files.draft, "draft")); });
     check(at + "args", [&] { check_engine_args(launch->args); });
     check(at + "env", [&] { check_engine_env(launch->env); });
     check(launch->binary.empty() ? "engine.binary" : at + "binary", [&] { program_of(config, *launch); });
@@ -132,67 +109,99 @@ std::vector<config::Finding> inspect_launches(const config::Config& config, cons
   return findings;
 }
 
-ModelFacts facts_of(const config::Launch& launch) {
+ModelFacts facts_of(const config::Config& config, const std::string& name, const config::Launch& launch) {
   if (!launch.command.empty()) return {};
   try {
-    const std::optional<config::HubModel> hub = config::hub_model(launch.model);
-    const std::optional<ModelPaths> paths = hub ? cached_model(*hub) : ModelPaths{launch.model};
-    if (!paths) return {.context = launch.context.value_or(32768)};
-    const bool sees = !own_projector(launch).empty() || (wants_hub_projector(launch) && !paths->projector.empty());
-    return facts_from(launch, inspect_model(paths->model), sees);
+    const std::optional<LaunchOutline> outline = outline_at_hand(config, name, launch);
+    if (!outline) return {.context = launch.context.value_or(usual_context)};
+    return {outline->kind, outline->spec.context, launch.slots.value_or(0)};
   } catch (const std::runtime_error&) {
     return {};  // its load will tell
   }
 }
 
-std::filesystem::path log_dir_of(const config::Config& config) { return config.data_dir / "logs"; }
-
 LaunchPlan Launcher::plan(const config::Config& config, const std::string& name, const config::Launch& launch,
                           const Progress& progress) {
-  LaunchPlan plan{.spec = {.binary = program_of(config, launch),
-                           .log_dir = log_dir_of(config),
-                           .name = name,
-                           .replicas = launch.replicas,
-                           .slots = launch.slots.value_or(2),
-                           .context = launch.context.value_or(32768),
-                           .args = launch.args,
-                           .has_tenants = !config.tenants.empty(),
-                           .env = launch.env,
-                           .command = launch.command,
-                           .stop_timeout = launch.stop_timeout},
-                  .replica_bytes = launch.memory.value_or(0),
-                  .picks_devices = !launch.command.empty() || chooses_devices(launch.args)};
-  LaunchSpec& spec = plan.spec;
-  // llama-server answers its health route while it computes. Another engine may not.
-  spec.patience =
-      launch.command.empty() ? checks_until_hung * config.timeouts.health_check : config.timeouts.worker_first_token;
-  if (launch.command.empty()) {
-    const ModelPaths paths = obtain(launch, progress);
-    const ModelFile file = inspect_weights(spec.model = paths.model);
-    const bool sees = !paths.projector.empty();
-    const std::uint64_t weights = file.bytes + (sees ? inspect_model(paths.projector, "projector").bytes : 0);
-    plan.facts = facts_from(launch, file, sees);
-    if (file.kind == FileKind::chat && plan.facts.context < launch.context)
-      log::info("model {} gets a context of {} tokens, which is all that it was trained for", name, plan.facts.context);
-    if (config.snapshots.enabled) spec.snapshot_dir = config.snapshots.dir;
-    if (sees && !find_flag(spec.args, projector_flags))
-      spec.args.insert(spec.args.end(), {"--mmproj", paths.projector});
-    if (file.kind != FileKind::chat) fit_to_embedder(spec, file, plan.facts.context);
-    plan.replica_bytes =
-        launch.memory.value_or(weights + (file.token_bytes * spec.slots * spec.context) + working_memory);
-    plan.devices = gpus_of(spec, progress);
-  } else if (launch.memory) {
-    // Only a llama-server can list the GPUs.
-    const std::filesystem::path lister = config.engine.binary.empty() ? bundled_engine() : config.engine.binary;
-    if (const auto found = find_program(lister)) plan.devices = gpus_of({.binary = *found}, progress);
+  const std::filesystem::path binary = program_of(config, launch);
+  LaunchOutline outline = outline_launch(config, name, launch, obtain_files(launch, progress));
+  LaunchSpec& spec = outline.spec;
+  spec.binary = binary;
+  Room room{.devices = devices_of(config, launch, spec, progress), .loading = config.loading};
+  for (Gpu& gpu : room.devices) {
+    spec.gpus.push_back(gpu.name);
+    gpu.name = card_of(gpu, launch.command.empty() ? spec.env : std::vector<std::string>());
   }
-  for (const Gpu& gpu : plan.picks_devices ? std::vector<Gpu>() : plan.devices) spec.gpus.push_back(gpu.name);
-  for (Gpu& gpu : plan.devices) gpu.name = card_of(gpu, launch.command.empty() ? spec.env : std::vector<std::string>());
-  if (plan.devices.empty()) plan.devices = {{"CPU", usable_memory()}};
+  room.is_host_memory = room.devices.empty();
+  if (room.is_host_memory) room.devices = {{"CPU", usable_memory()}};
+  const auto measured =
+      !room.is_host_memory && is_measurable(launch) ? measured_use(config, outline, progress) : std::nullopt;
+  if (!progress(1)) throw std::runtime_error("the load was stopped");
+  Claim& claim = outline.claim;
+  claim.use = measured.value_or(claim.use);
+  const Noted noted{launch, outline.kind, claim};
+  note_claim(name, noted);
+  claim = noted.within(config, launch, room.is_host_memory);
+
+  LaunchPlan plan{.devices = room.devices};
+  for (Gpu& gpu : room.devices)
+    gpu.free_bytes = config.loading ? config.loading->memory.value_or(gpu.free_bytes) : gpu.free_bytes;
+  if (!claim.slots || !claim.context) room.others = other_claims(config, name, room.is_host_memory);
+  const Size size = choose_size(claim, room);
+  tell_choice(outline, launch, size);
+  if (measured) remember_measured(measured_dir(config), spec, {*measured, size.context});
+  std::tie(spec.slots, spec.context, spec.cards) = std::tie(size.slots, size.context, size.cards);
+  spec.token_bytes = claim.context ? 0 : claim.use.per_token;
+  if (launch.command.empty()) plan.facts = {outline.kind, size.context, size.slots};
+  plan.replica_bytes = claim.is_known ? launch.memory.value_or(claim.bytes(size)) : 0;
+  plan.spec = std::move(spec);
   return plan;
 }
 
-std::vector<Gpu> Launcher::gpus_of(const LaunchSpec& spec, const Progress& progress) {
+Claim Launcher::Noted::within(const config::Config& config, const config::Launch& now, bool is_host_memory) const {
+  Claim current = claim;
+  current.group = group_of(now, kind);
+  current.is_kept = is_kept(now, config);
+  if (is_host_memory) current.margin = 0;
+  return current;
+}
+
+void Launcher::note_claim(const std::string& name, Noted noted) {
+  const std::scoped_lock lock(claims_mutex_);
+  claims_[name] = std::move(noted);
+}
+
+// Each model's header is read once, since a folder may hold hundreds.
+std::vector<Claim> Launcher::other_claims(const config::Config& config, const std::string& name, bool is_host_memory) {
+  const std::scoped_lock lock(claims_mutex_);
+  std::vector<Claim> claims;
+  for (const config::Model& model : config.models) {
+    if (!model.launch || model.name == name) continue;
+    Noted& noted = claims_[model.name];
+    try {
+      if (noted.launch != *model.launch || !noted.claim.is_known) {
+        const std::optional<LaunchOutline> outline = outline_at_hand(config, model.name, *model.launch);
+        noted = outline ? Noted{*model.launch, outline->kind, outline->claim} : Noted{.claim = {.is_known = false}};
+      }
+      claims.push_back(noted.within(config, *model.launch, is_host_memory));
+    } catch (const std::runtime_error&) {
+      claims_.erase(model.name);  // it cannot load, so it takes nothing
+    }
+  }
+  return claims;
+}
+
+std::vector<Gpu> Launcher::devices_of(const config::Config& config, const config::Launch& launch,
+                                      const LaunchSpec& spec, const Progress& progress) {
+  if (launch.command.empty()) {
+    const bool stays_on_cpu = flag_value(launch.args, "-dev --device") == "none";
+    return stays_on_cpu ? std::vector<Gpu>() : listed_gpus(spec, progress);
+  }
+  // Only a llama-server can list the GPUs.
+  const auto lister = find_program(config.engine.binary.empty() ? bundled_engine() : config.engine.binary);
+  return launch.memory && lister ? listed_gpus({.binary = *lister}, progress) : std::vector<Gpu>();
+}
+
+std::vector<Gpu> Launcher::listed_gpus(const LaunchSpec& spec, const Progress& progress) {
   const std::string key = launch_identity({.binary = spec.binary, .env = spec.env});
   const std::scoped_lock lock(mutex_);
   if (const auto known = listings_.find(key); known != listings_.end()) return known->second;

@@ -4,22 +4,26 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <fstream>
 #include <functional>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include <fmt/ranges.h>
 #include <spdlog/spdlog.h>
 
 #include "base/files.hpp"
 #include "base/private_dir.hpp"
 #include "base/random_hex.hpp"
-#include "workers/calls/http_client.hpp"
 #include "workers/launch/backoff.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/engine_command.hpp"
+#include "workers/launch/engine_health.hpp"
 #include "workers/launch/engine_log.hpp"
 #include "workers/launch/engine_rules.hpp"
+#include "workers/launch/fit/memory_report.hpp"
+#include "workers/launch/fit/sizing.hpp"
 #include "workers/launch/reserved_port.hpp"
 
 namespace warmline::workers {
@@ -39,16 +43,8 @@ constexpr auto stable_after = 10s;  // an engine that was healthy for this long 
 struct Run {
   std::string ending;
   std::optional<Clock::time_point> healthy_since;
+  std::optional<std::size_t> shorter_context;  // it was ended, to be started again with this
 };
-
-bool is_healthy(const HttpClient& client) {
-  try {
-    const int status = client.get("/health", {500ms, {}}).status;
-    return status == 200 || (status == 404 && client.get("/v1/models", {500ms, {}}).status < 500);
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 // Copies the engine's output to its log meanwhile, since an engine waits while its pipe is full. A pause of warmline's
 // own can make one call time out, so it takes two.
@@ -76,7 +72,7 @@ std::string checked_identity(const LaunchSpec& spec) {
 std::string probe_key(const LaunchSpec& spec, std::size_t replica) {
   if (!spec.command.empty()) return {};
   return fmt::format("{} {} {} {} {}", strict_identity(spec), checked_identity(spec), spec.has_tenants,
-                     spec.snapshot_dir.string(), spec.gpus.empty() ? "" : spec.gpus[replica % spec.gpus.size()]);
+                     spec.snapshot_dir.string(), fmt::join(gpus_of(spec, replica), ","));
 }
 
 // Bounded, since a grandchild may still be writing.
@@ -88,12 +84,17 @@ void drain(ChildProcess& child, EngineLog& log) {
   }
 }
 
+// A script may have to pass a signal on, as to a container.
+bool is_wrapper(const std::filesystem::path& binary) {
+  return binary.filename() != bundled_engine().filename() && std::ifstream(binary).get() == '#';
+}
+
 // llama-server has nothing to write out, and a request may be waiting for its memory. Another engine may save gigabytes
 // of its cache first: TensorFold allows itself 20 s for that, and ds4 and Lucebox set no limit.
 std::chrono::milliseconds stop_grace_of(const LaunchSpec& spec, bool has_served) {
   if (spec.stop_timeout) return *spec.stop_timeout;
   if (!spec.command.empty()) return has_served ? 90s : 15s;
-  return spec.binary.filename() == bundled_engine().filename() ? 0s : 3s;
+  return is_wrapper(spec.binary) ? 3s : 0s;
 }
 
 // A shell that wraps the engine ends at once, so the wait is for all that write to the log.
@@ -101,6 +102,34 @@ void stop_gently(ChildProcess& child, EngineLog& log, std::chrono::milliseconds 
   child.terminate();
   const auto deadline = Clock::now() + grace;
   while ((!child.ending() || child.may_write()) && Clock::now() < deadline) log.append(child.read(2ms));
+}
+
+std::string size_in_words(const LaunchSpec& spec, std::size_t replica) {
+  if (!spec.command.empty()) return {};
+  const bool names_gpus = !spec.gpus.empty() && !chooses_devices(spec.args);
+  return fmt::format(", with {} slot{} of {} tokens{}", spec.slots, spec.slots == 1 ? "" : "s", spec.context,
+                     names_gpus ? fmt::format(" on {}", fmt::join(gpus_of(spec, replica), " and ")) : "");
+}
+
+// Other programs may have taken memory since the context was chosen.
+std::optional<std::size_t> context_that_fits(const LaunchSpec& spec, const MemoryReport& report) {
+  const std::uint64_t shortfall = report.shortfall(spec.cards * engine_margin(spec.args));
+  return shortfall > 0 ? shortened({spec.slots, spec.context}, spec.token_bytes, shortfall) : std::nullopt;
+}
+
+// Returns the bytes that did not fit.
+std::uint64_t warn_of_spill(const LaunchSpec& spec, const MemoryReport& report, const std::string& replica) {
+  const bool is_placed = places_layers(spec.args);
+  const std::uint64_t shortfall = report.shortfall(is_placed ? 0 : spec.cards * engine_margin(spec.args));
+  if (shortfall == 0 && (is_placed || report.layers_on_cpu == 0)) return 0;
+  const std::string missing = shortfall > 0 ? fmt::format(" by {} MiB", shortfall / config::mib) : "";
+  const std::string part =
+      report.layers_on_cpu > 0 ? fmt::format("{} of its layers", report.layers_on_cpu) : "some of it";
+  spdlog::warn(
+      "engine {} DOES NOT FIT THE GPU{}, so it is slower, with {} in the host's memory. Give it a shorter context, "
+      "fewer slots or a smaller quantization, or free some of the GPU's memory",
+      replica, missing, part);
+  return std::max(shortfall, config::mib);
 }
 
 }  // namespace
@@ -146,10 +175,16 @@ class Supervisor::Fleet {
  private:
   void keep_running(std::size_t replica) {
     std::size_t failed_starts = 0;
+    LaunchSpec spec = spec_;
     for (std::size_t failures = 0; !stopping_;) {
       EngineLog log(log_of(replica));
-      const Run run = run_engine(replica, log);
+      const Run run = run_engine(replica, spec, log);
       if (stopping_) return;
+      spec.context = run.shorter_context.value_or(spec_.context);
+      if (run.shorter_context) {
+        spdlog::info("engine {} finds too little of the GPU free, and gets a shorter context", replicas_[replica].name);
+        continue;
+      }
       failures = run.healthy_since && Clock::now() - *run.healthy_since >= stable_after ? 1 : failures + 1;
       failed_starts = run.healthy_since ? 0 : failed_starts + 1;
       record_end(replica, run, log, failed_starts);
@@ -160,20 +195,36 @@ class Supervisor::Fleet {
 
   // An engine fits its layers to the memory that is free when it starts, so those that share a device load in turn.
   std::unique_lock<std::mutex> wait_for_device(std::size_t replica) {
-    return loading_.empty() ? std::unique_lock<std::mutex>() : std::unique_lock(loading_[replica % loading_.size()]);
+    if (loading_.empty()) return {};
+    return std::unique_lock(loading_[(replica * spec_.cards) % loading_.size()]);
   }
 
-  Run run_engine(std::size_t replica, EngineLog& log) {
+  Run run_engine(std::size_t replica, const LaunchSpec& spec, EngineLog& log) {
     const Replica& self = replicas_[replica];
     try {
       std::unique_lock loading = wait_for_device(replica);
       if (stopping_) return {};
-      auto identity = checked_identity(spec_);
+      auto identity = checked_identity(spec);
       update(replica, [&](Status& status) { status.identity = std::move(identity); });
-      const std::string key = probe_key(spec_, replica);
-      ChildProcess child(engine_command(spec_, {cores_, current_environment()}, replica, self.port, self.api_key));
-      spdlog::info("engine {} is starting on port {}; its log is {}", self.name, self.port, log_of(replica).string());
-      const auto healthy_since = wait_until_healthy(replica, child, log, key);
+      const std::string key = probe_key(spec, replica);
+      Command command = engine_command(spec, {usable_cores(), current_environment(), has_all_cores()}, replica,
+                                       self.port, self.api_key);
+      // A service manager may signal every process at once, but the engine must stay until its slots are saved.
+      command.blocks_stop_signals = stop_grace_of(spec, true) == 0s;
+      ChildProcess child(command);
+      spdlog::info("engine {} is starting on port {}{}; its log is {}", self.name, self.port,
+                   size_in_words(spec, replica), log_of(replica).string());
+      MemoryReport report;
+      const auto healthy_since = wait_until_healthy(replica, child, [&](std::string_view output) {
+        log.append(output);
+        report.read(output);
+        return !context_that_fits(spec, report);
+      });
+      if (const auto context = context_that_fits(spec, report)) {
+        stop_gently(child, log, stop_grace_of(spec, false));
+        return {.shorter_context = context};
+      }
+      if (healthy_since) record_start(replica, spec, key, report);
       loading = {};
       if (healthy_since && watch_for_hang(replica, child, log))
         return {"stopped answering, and was killed", healthy_since};
@@ -189,26 +240,15 @@ class Supervisor::Fleet {
     return {Peer({{"127.0.0.1", replicas_[replica].port}}, replicas_[replica].api_key), connect_timeout};
   }
 
-  // Returns the time at which it became healthy. Nothing if it has ended before that, or must stop.
-  std::optional<Clock::time_point> wait_until_healthy(std::size_t replica, ChildProcess& child, EngineLog& log,
-                                                      const std::string& key) {
+  // Returns the time at which it became healthy. Nothing if it has ended before that, if it must stop, or if
+  // `takes_output` returns false.
+  std::optional<Clock::time_point> wait_until_healthy(std::size_t replica, ChildProcess& child,
+                                                      const std::function<bool(std::string_view)>& takes_output) {
     const HttpClient client = client_of(replica, 500ms);
     const auto started = Clock::now();
-    for (auto next_probe = started; !stopping_ && !child.ending();) {
-      log.append(child.read(starting_tick));
+    for (auto next_probe = started; !stopping_ && !child.ending() && takes_output(child.read(starting_tick));) {
       if (Clock::now() < next_probe) continue;
-      if (is_healthy(client)) {
-        Weights weights = launched_weights(spec_);
-        weights.settings += read_file(spec_.system_config);
-        const bool has_same_files = probe_key(spec_, replica) == key;
-        update(replica, [&](Status& status) {
-          status.is_healthy = true;
-          status.probe_key = has_same_files ? key : "";
-          if (spec_.command.empty()) status.weights = std::make_shared<Weights>(has_same_files ? weights : Weights());
-          status.failure.reset();
-        });
-        return Clock::now();
-      }
+      if (is_healthy(client)) return Clock::now();
       next_probe = Clock::now() + std::clamp<Clock::duration>((Clock::now() - started) / 50, starting_tick, 10 * tick);
     }
     return std::nullopt;
@@ -229,6 +269,21 @@ class Supervisor::Fleet {
       next_check = Clock::now() + hang_check_interval;
     }
     return false;
+  }
+
+  // `key` is the probe key from before the start.
+  void record_start(std::size_t replica, const LaunchSpec& spec, const std::string& key, const MemoryReport& report) {
+    Weights weights = launched_weights(spec);
+    weights.settings += read_file(spec.system_config);
+    const bool has_same_files = probe_key(spec, replica) == key;
+    const std::uint64_t spilled = spec.command.empty() ? warn_of_spill(spec, report, replicas_[replica].name) : 0;
+    update(replica, [&](Status& status) {
+      status.is_healthy = true;
+      status.probe_key = has_same_files ? key : "";
+      status.spilled_bytes = spilled;
+      if (spec.command.empty()) status.weights = std::make_shared<Weights>(has_same_files ? weights : Weights());
+      status.failure.reset();
+    });
   }
 
   void record_end(std::size_t replica, const Run& run, const EngineLog& log, std::size_t failed_starts) {
@@ -256,7 +311,6 @@ class Supervisor::Fleet {
   LaunchSpec spec_;
   std::vector<ReservedPort> ports_;
   std::vector<Replica> replicas_;
-  const std::size_t cores_ = usable_cores();
   std::deque<std::mutex> loading_;  // by device
 
   mutable std::mutex mutex_;

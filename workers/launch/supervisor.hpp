@@ -30,6 +30,7 @@ class Supervisor {
     std::shared_ptr<const Weights> weights;  // that its engine loaded. Null for a command, and before it is healthy
     // Equal for launches in which a probe would find the same. Empty if that cannot be known.
     std::string probe_key;
+    std::uint64_t spilled_bytes = 0;  // that did not fit on its GPUs, by the engine's own report
   };
 
   // Returns at once, with the engines starting. Throws std::runtime_error.
