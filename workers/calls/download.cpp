@@ -7,7 +7,6 @@
 #include <fstream>
 #include <memory>
 #include <stdexcept>
-#include <thread>
 
 #include <curl/curl.h>
 #include <fmt/format.h>
@@ -17,13 +16,13 @@
 #include "base/descriptor.hpp"
 #include "base/files.hpp"
 #include "config/public_address.hpp"
+#include "workers/calls/retrier.hpp"
 
 namespace warmline::workers {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int most_fruitless_tries = 3;
 constexpr std::chrono::seconds progress_interval{5};
 
 struct Body {
@@ -53,17 +52,58 @@ curl_socket_t open_public_socket(void* /*unused*/, curlsocktype /*purpose*/, cur
   return ::socket(target->family, target->socktype, target->protocol);
 }
 
-Downloaded::End end_of(CURLcode code, long status) {
-  using enum Downloaded::End;
-  if (code == CURLE_OK) return whole;
-  if (code == CURLE_ABORTED_BY_CALLBACK) return cancelled;
-  if (code == CURLE_RANGE_ERROR) return cannot_resume;
-  if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST || code == CURLE_OPERATION_TIMEDOUT)
-    return broke_off;
-  return status >= 500 || status == 429 || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
+std::string last_header(CURL* easy, const char* name) {
+  curl_header* header = nullptr;
+  return curl_easy_header(easy, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
 }
 
-Downloaded append_rest(const RemoteFile& file, const FileOptions& options, const fs::path& partial) {
+Downloaded::End end_of(CURLcode code, const Downloaded& answer, bool was_redirected) {
+  using enum Downloaded::End;
+  switch (code) {
+    case CURLE_OK:
+      return whole;
+    case CURLE_ABORTED_BY_CALLBACK:
+      return cancelled;
+    case CURLE_RANGE_ERROR:
+      return cannot_resume;
+    case CURLE_COULDNT_RESOLVE_PROXY:
+    case CURLE_COULDNT_RESOLVE_HOST:
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_SSL_CONNECT_ERROR:
+    case CURLE_OPERATION_TIMEDOUT:
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+      return broke_off;
+    default:
+      break;
+  }
+  const long status = answer.status;
+  const bool is_busy = status >= 500 || status == 408 || status == 429 || answer.retry_after > Seconds();
+  // A redirect to a CDN is signed for a limited time, and the next request gets a new one.
+  const bool may_have_expired = status == 403 && was_redirected;
+  return is_busy || may_have_expired || (status / 100 == 2 && code != CURLE_WRITE_ERROR) ? broke_off : refused;
+}
+
+Downloaded outcome_of(CURL* easy, CURLcode code) {
+  Downloaded result{.link = last_header(easy, "Link")};
+  curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &result.status);
+  if (result.status >= 400) {
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(easy, CURLINFO_RETRY_AFTER, &seconds);
+    const Seconds reset = result.status == 429 ? rate_limit_reset(last_header(easy, "RateLimit")) : Seconds();
+    result.retry_after = std::max(Seconds(static_cast<double>(seconds)), reset);
+  }
+  long redirects = 0;
+  curl_easy_getinfo(easy, CURLINFO_REDIRECT_COUNT, &redirects);
+  result.end = end_of(code, result, redirects > 0);
+  return result;
+}
+
+Downloaded append_range(const RemoteFile& file, const FileOptions& options, const fs::path& partial,
+                        std::chrono::steady_clock::time_point& next_report) {
   std::ofstream out(partial, std::ios::binary | std::ios::app);
   if (!out) throw_errno("cannot write " + partial.string());
   const std::uint64_t offset = fs::file_size(partial);
@@ -73,7 +113,6 @@ Downloaded append_rest(const RemoteFile& file, const FileOptions& options, const
     throw std::runtime_error(fmt::format("{} needs {} MB more, and {} has no room for that", file.name,
                                          rest / 1'000'000, partial.parent_path().string()));
   }
-  auto next_report = std::chrono::steady_clock::now();
   const auto goes_on = [&](std::uint64_t received) {
     if (const auto now = std::chrono::steady_clock::now(); now >= next_report) {
       next_report = now + progress_interval;
@@ -82,23 +121,40 @@ Downloaded append_rest(const RemoteFile& file, const FileOptions& options, const
     }
     return !options.goes_on || options.goes_on(offset + received);
   };
-  Downloaded result =
-      download(file.url, {.max_bytes = rest, .offset = offset, .token = options.token, .goes_on = goes_on}, out);
+  // A server that knows no ranges sends the whole file.
+  Downloaded result = download(file.url,
+                               {.max_bytes = rest,
+                                .offset = offset,
+                                .length = std::min(rest, options.range_bytes),
+                                .token = options.token,
+                                .goes_on = goes_on},
+                               out);
   if (!out.flush()) throw_errno("cannot write " + partial.string());
   return result;
 }
 
 Downloaded append_with_retries(const RemoteFile& file, const FileOptions& options, const fs::path& partial) {
   using enum Downloaded::End;
-  std::uint64_t furthest = 0;
-  for (int fruitless = 0;;) {
-    Downloaded result = append_rest(file, options, partial);
-    const std::uint64_t size = fs::file_size(partial);
-    fruitless = size > furthest ? 0 : fruitless + 1;
-    furthest = std::max(furthest, size);
-    if ((result.end != broke_off && result.end != cannot_resume) || fruitless == most_fruitless_tries) return result;
+  const auto stored = [&] { return fs::exists(partial) ? fs::file_size(partial) : 0; };
+  Retrier retrier(file.name, options.report, [&] { return !options.goes_on || options.goes_on(stored()); });
+  std::uint64_t furthest = 0;  // a server that cannot resume makes progress only beyond this
+  auto next_report = std::chrono::steady_clock::now();
+  for (bool has_delivered = false;;) {
+    const std::uint64_t before = stored();
+    Downloaded result = append_range(file, options, partial, next_report);
+    const std::uint64_t size = stored();
+    if (size > before && size > furthest) {
+      retrier.note_progress();
+      has_delivered = true;
+      furthest = size;
+    }
+    if (result.end == whole) {
+      if (result.status != 206 || size == before || size >= file.size_bytes) return result;
+      continue;
+    }
     if (result.end == cannot_resume) fs::remove(partial);
-    std::this_thread::sleep_for(fruitless * std::chrono::milliseconds(500));
+    // A 403 before the first byte is more often a firewall's than a passing one.
+    if (!retrier.wait_after(result, has_delivered || (options.is_only_source && result.status != 403))) return result;
   }
 }
 
@@ -124,6 +180,11 @@ Downloaded download(const std::string& url, const DownloadOptions& options, std:
   curl_easy_setopt(easy, CURLOPT_WRITEDATA, &body);
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(easy, CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(options.offset));
+  // With CURLOPT_RANGE in place of this header, libcurl would not check where the answer starts.
+  const std::string range = fmt::format("Range: bytes={}-{}", options.offset, options.offset + options.length - 1);
+  const std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
+      options.length > 0 ? curl_slist_append(nullptr, range.c_str()) : nullptr, curl_slist_free_all);
+  curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(easy, CURLOPT_XFERINFOFUNCTION, report_progress);
   curl_easy_setopt(easy, CURLOPT_XFERINFODATA, &body);
@@ -140,12 +201,8 @@ Downloaded download(const std::string& url, const DownloadOptions& options, std:
       curl_easy_setopt(easy, CURLOPT_CAINFO, roots);
   }
   const CURLcode code = curl_easy_perform(easy);
-  Downloaded result;
-  curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &result.status);
+  Downloaded result = outcome_of(easy, code);
   curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, nullptr);
-  if (curl_header* link = nullptr; curl_easy_header(easy, "Link", 0, CURLH_HEADER, -1, &link) == CURLHE_OK)
-    result.link = link->value;
-  result.end = end_of(code, result.status);
   result.error = code == CURLE_WRITE_ERROR
                      ? fmt::format("it is larger than {} bytes", options.offset + options.max_bytes)
                      : std::string(error.data());
