@@ -1,5 +1,6 @@
 #include "workers/launch/gguf.hpp"
 
+#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -18,6 +19,16 @@ constexpr std::uint64_t most_keys = 1U << 16U;
 constexpr std::uint64_t most_items = 1U << 24U;
 constexpr std::uint64_t most_dimensions = 8;
 constexpr std::uint64_t largest_header = std::uint64_t{1} << 30U;
+constexpr std::size_t most_outer_dimensions = 256;
+constexpr std::uint64_t largest_tensor = std::uint64_t{1} << 48U;  // so that no sum or product overflows
+
+// Of 256 weights, by ggml's type number: floats, and the Q and K quantizations. 0 for the rest.
+std::uint64_t bytes_of_256_weights(std::uint64_t type) {
+  constexpr std::array<std::uint64_t, 15> sizes{1024, 512, 144, 160, 0, 0, 176, 192, 272, 0, 84, 110, 144, 176, 210};
+  constexpr std::uint64_t bfloat_type = 30;
+  if (type == bfloat_type) return 512;
+  return type < sizes.size() ? sizes.at(type) : 0;
+}
 
 class GgufReader {
  public:
@@ -29,12 +40,8 @@ class GgufReader {
       throw std::runtime_error("its GGUF version is neither 2 nor 3");
     const std::uint64_t tensors = count(8, most_items);
     for (std::uint64_t keys = count(8, most_keys); keys > 0; --keys) read_value(string());
-    for (std::uint64_t i = 0; i < tensors; ++i) {
-      const std::string name = string();
-      header_.has_classifier = header_.has_classifier || name == "cls.weight" || name == "cls.output.weight";
-      header_.has_long_rope = header_.has_long_rope || name.ends_with("rope_factors_long.weight");
-      skip((8 * count(4, most_dimensions)) + 4 + 8);
-    }
+    for (std::uint64_t i = 0; i < tensors; ++i) read_tensor(string());
+    header_.least_bytes += read_;
     return std::move(header_);
   }
 
@@ -98,6 +105,22 @@ class GgufReader {
       std::vector<std::uint64_t>& values = header_.numbers[key] = {};
       for (; items > 0; --items) values.push_back(integer(value_sizes.at(type)));
     }
+  }
+
+  void read_tensor(const std::string& name) {
+    header_.has_classifier = header_.has_classifier || name == "cls.weight" || name == "cls.output.weight";
+    header_.has_long_rope = header_.has_long_rope || name.ends_with("rope_factors_long.weight");
+    header_.has_mtp_head = header_.has_mtp_head || name.find("nextn.") != std::string::npos;
+    header_.has_first_block = header_.has_first_block || name.starts_with("blk.0.");
+    const bool is_outer = !name.starts_with("blk.") && !name.starts_with("v.blk.") && !name.starts_with("a.blk.");
+    std::uint64_t weights = 1;
+    for (std::uint64_t left = count(4, most_dimensions); left > 0; --left) {
+      const std::uint64_t size = integer(8);
+      if (is_outer && header_.outer_dimensions.size() < most_outer_dimensions) header_.outer_dimensions.insert(size);
+      weights = size > 0 && weights > largest_tensor / size ? largest_tensor : weights * size;
+    }
+    const std::uint64_t size = weights * bytes_of_256_weights(integer(4)) / 256;
+    header_.least_bytes = std::max(header_.least_bytes, std::min(integer(8), largest_tensor) + size);
   }
 
   std::istream& in_;

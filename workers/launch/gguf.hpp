@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <istream>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,10 @@ struct GgufHeader {
   std::map<std::string, std::vector<std::uint64_t>> numbers;  // integers and flags; a single one is a list of one
   bool has_classifier = false;
   bool has_long_rope = false;  // a second set of factors, for contexts past the original one
+  bool has_mtp_head = false;   // tensors that predict further tokens
+  bool has_first_block = false;
+  std::set<std::uint64_t> outer_dimensions;  // of the tensors outside the repeated blocks
+  std::uint64_t least_bytes = 0;             // a file that is shorter lacks some of its tensors
 
   [[nodiscard]] std::string text(const std::string& key) const;
   // Of a key that follows the architecture's name, such as "block_count". Empty if it is missing.
