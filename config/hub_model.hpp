@@ -11,11 +11,16 @@ namespace warmline::config {
 struct HubModel {
   std::string repository;  // OWNER/REPO
   std::string quant;       // or a file's name. Empty: a common quantization
+  std::string revision;    // a branch, a tag or a commit, and safe to join to a folder. Empty: main
+  std::string path;        // of a file, or of the folder to choose in. Empty: the whole repository
+  bool operator==(const HubModel&) const = default;
 };
 
-[[nodiscard]] inline bool names_hub_model(std::string_view text) { return text.starts_with("hf:"); }
+// By its start alone.
+[[nodiscard]] bool names_hub_model(std::string_view text);
 
-// Reads "hf:OWNER/REPO[:QUANT]". Nothing for the path of a file. Throws ConfigError.
+// Reads "hf:OWNER/REPO[@REVISION][/PATH][:QUANT]", the same after "hf://", or a link to the hub's page of a repository,
+// a folder or a file. Nothing for the path of a file. Throws ConfigError.
 [[nodiscard]] std::optional<HubModel> hub_model(const std::filesystem::path& model);
 
 }  // namespace warmline::config

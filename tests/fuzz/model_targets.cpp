@@ -4,6 +4,7 @@
 #include "config/command_line.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tools/worker_models.hpp"
+#include "workers/calls/retrier.hpp"
 #include "workers/install/hub.hpp"
 #include "workers/launch/engine_log.hpp"
 #include "workers/launch/listener.hpp"
@@ -26,6 +27,16 @@ void read_as_tree(const std::string& json) {
   }
   if (const auto model = workers::choose_model(paths, ""))
     promise(workers::parts_of(*model).front() == *model, "a model is its first part");
+  if (const auto draft = workers::choose_draft(paths, ""))
+    promise(!workers::is_projector_name(*draft), "a draft is no projector");
+}
+
+void read_as_hub_name(const std::string& text) {
+  const std::optional<config::HubModel> name = config::hub_model(text);
+  promise(name.has_value() == config::names_hub_model(text), "a name on the hub is read or refused");
+  if (!name) return;
+  for (const std::string& part : {name->repository, name->revision, name->path})
+    promise(!part.starts_with('/') && ("/" + part).find("/.") == std::string::npos, "a name stays in the cache");
 }
 
 void read_as_command_line(const std::string& line) {
@@ -42,9 +53,10 @@ void read_as_command_line(const std::string& line) {
 
 }  // namespace
 
-// A GGUF file, the hub's or a worker's list, a command line, an engine's log, or a file of /proc.
+// A GGUF file, the hub's or a worker's list, a name on the hub, a rate limit, a command line, an engine's log, or a
+// file of /proc.
 void model_text(std::string_view input) {
-  for (const auto read : {read_as_gguf, read_as_tree, read_as_command_line}) {
+  for (const auto read : {read_as_gguf, read_as_tree, read_as_hub_name, read_as_command_line}) {
     try {
       read(std::string(input));
     } catch (const std::runtime_error& error) {
@@ -55,6 +67,7 @@ void model_text(std::string_view input) {
   for (const std::string& inode : workers::listening_sockets(input, 8001))
     promise(inode.find_first_not_of("0123456789") == std::string::npos, "an inode is a number");
   promise(!workers::start_ticks(input) || input.find(')') != std::string_view::npos, "a process has a name");
+  promise(workers::rate_limit_reset(input) >= Seconds(), "a limit resets in the future");
   workers::LogTail tail(3);
   tail.append(input);
   promise(tail.complaint().find('\n') == std::string::npos, "a complaint is one line");

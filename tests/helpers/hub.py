@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -26,38 +27,53 @@ class HubCall(BaseHTTPRequestHandler):
         hub, url = self.server.hub, urlsplit(self.path)
         path, is_store = unquote(url.path), self.server is hub.store
         hub.calls.append((is_store, path, self.headers["Authorization"], self.headers["Range"]))
+        if troubles := hub.troubles["store" if is_store else "api"]:
+            status, headers = troubles.pop(0)
+            return status and self.send(status, **headers)
         if is_store:
             return self.send_file(hub, path[1:])
-        if REPOSITORY not in path or (hub.token and self.headers["Authorization"] != f"Bearer {hub.token}"):
+        token = (self.headers["Authorization"] or "").removeprefix("Bearer ")
+        if REPOSITORY not in path or token != (hub.token or ""):
             return self.send(401)
-        if path.endswith("/revision/main"):
-            return self.send(200, json.dumps({"sha": COMMIT}).encode())
-        if path.endswith(f"/tree/{COMMIT}"):
-            return self.send_page(hub, int(parse_qs(url.query).get("cursor", [0])[0]))
-        return self.send(302, Location=f"http://127.0.0.1:{hub.store.server_port}/{url.path.split(f'{COMMIT}/')[1]}")
+        if "/revision/" in path:
+            commit = hub.revisions.get(unquote(url.path.split("/")[-1]))
+            return self.send(200, json.dumps({"sha": commit}).encode()) if commit else self.send(404)
+        if "/tree/" in path:
+            return self.send_page(hub, path.split("/")[-1], int(parse_qs(url.query).get("cursor", [0])[0]))
+        return self.send(302, Location=f"http://127.0.0.1:{hub.store.server_port}/{url.path.split('/resolve/')[1]}")
 
-    def send_page(self, hub, first):
+    def send_page(self, hub, commit, first):
         entries = [
             {"type": "file", "path": name, "size": len(data), "lfs": {"oid": hashlib.sha256(data).hexdigest()}}
-            for name, data in hub.files.items()
+            for name, data in hub.commits[commit].items()
         ]
-        link = f'<{hub.url}/api/models/{REPOSITORY}/tree/{COMMIT}?recursive=true&cursor={first + PAGE}>; rel="next"'
+        link = f'<{hub.url}/api/models/{REPOSITORY}/tree/{commit}?recursive=true&cursor={first + PAGE}>; rel="next"'
         more = {"Link": link} if first + PAGE < len(entries) else {}
         self.send(200, json.dumps(entries[first : first + PAGE]).encode(), **more)
 
-    def send_file(self, hub, name):
-        data, start = hub.tamper(hub.files[name]), int((self.headers["Range"] or "bytes=0-")[6:-1])
-        part = {"Content_Range": f"bytes {start}-{len(data) - 1}/{len(data)}"} if start else {}
-        self.send(
-            206 if start else 200, data[start:][: hub.cuts_after], **part, **{"Content-Length": len(data) - start}
+    def send_file(self, hub, path):
+        """As the CDN does for a very large file, it refuses a request without a bounded range."""
+        commit, name = path.split("/", 1)
+        data, asked = (
+            hub.tamper(hub.commits[commit][name]),
+            re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or ""),
         )
+        if not asked:
+            return self.send(400)
+        start = int(asked[1])
+        part = data[start : int(asked[2]) + 1][: hub.longest_range]
+        headers = {"Content-Range": f"bytes {start}-{start + len(part) - 1}/{len(data)}", "Content-Length": len(part)}
+        return self.send(206, part[: hub.cuts_after], **headers)
 
 
 class Hub:
     """Files come from a second port, after a redirect, as they come from the hub's CDN."""
 
     def __init__(self, files, token=None):
-        self.files, self.token = files, token
+        self.commits, self.revisions, self.token = {COMMIT: files}, {"main": COMMIT}, token
+        # The status and headers of the next answers. With no status, the connection is dropped.
+        self.troubles = {"api": [], "store": []}
+        self.longest_range = None
         self.calls, self.cuts_after, self.tamper = [], None, lambda data: data
         self.api, self.store = (ThreadingHTTPServer(("127.0.0.1", 0), HubCall) for _ in range(2))
         self.url = f"http://127.0.0.1:{self.api.server_port}"

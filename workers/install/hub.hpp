@@ -27,8 +27,17 @@ using Progress = std::function<bool(double share)>;
 // The cache's copy of the model, if that has every part.
 [[nodiscard]] std::optional<ModelPaths> cached_model(const config::HubModel& model);
 
-// Downloads what the cache lacks. A cached model is never replaced by a newer version, since its snapshots would not
-// fit. Blocks, and throws std::runtime_error.
+// Returns once the hub has shown that it would give the model, and that the disk has room. It asks nothing if the cache
+// has the model. Blocks, and throws std::runtime_error.
+void check_available(const config::HubModel& model);
+
+// Downloads what the cache lacks, and waits out some minutes of an outage. A cached model is never replaced by a newer
+// version, since its snapshots would not fit. Blocks, and throws std::runtime_error.
 [[nodiscard]] ModelPaths fetch_model(const config::HubModel& model, bool wants_projector, const Progress& progress);
+
+// The same three for a draft: the repository's draft head, or its model if it has none.
+[[nodiscard]] std::optional<std::filesystem::path> cached_draft(const config::HubModel& draft);
+void check_draft_available(const config::HubModel& draft);
+[[nodiscard]] std::filesystem::path fetch_draft(const config::HubModel& draft, const Progress& progress);
 
 }  // namespace warmline::workers
