@@ -68,7 +68,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              .models = {config, fleet},
              .orders = orders_,
              .reload = [this] { return reload(); }},
-            activity, pool_) {
+            api, activity, pool_) {
   using namespace std::chrono_literals;
   if (snapshots_.store() != nullptr) migrate_snapshots(*snapshots_.store(), database_, hasher_);
   const auto stopping = [this] { return pool_.is_stopping(); };

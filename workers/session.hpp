@@ -11,6 +11,7 @@
 #include "transcript/worker_body.hpp"
 #include "workers/conversation.hpp"
 #include "workers/endpoint.hpp"
+#include "workers/prefill_progress.hpp"
 
 namespace warmline::workers {
 
@@ -48,7 +49,7 @@ class Session {
 
   [[nodiscard]] virtual bool needs_preparing() const { return false; }
   // Saves, restores and marks. Blocks, and throws Error.
-  virtual void prepare(const Cancelled& /*cancelled*/) {}
+  virtual void prepare(const Cancelled& /*cancelled*/, const OnPrefill& /*on_prefill*/) {}
   // From here on, the worker counts as holding the prompt, unless it refuses.
   [[nodiscard]] WorkerRequest request() {
     lease->untouched = false;

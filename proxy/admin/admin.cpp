@@ -15,6 +15,7 @@ http::Task<> Admin::handle(http::Exchange& exchange) {
   if (!response && (head.method == "GET" || head.method == "HEAD")) response = page_file(head.path());
   if (!response) {
     authorize_admin(head, token_);
+    if (head.path() == "/api/chat") co_return co_await chat(exchange);
     const http::Body body = co_await exchange.read_body();
     Waiting waiting(pool_, exchange);
     const auto job = [&] { response = routes_.answer(head, body.bytes); };
@@ -22,6 +23,14 @@ http::Task<> Admin::handle(http::Exchange& exchange) {
   }
   add_browser_policy(response->fields);
   exchange.respond(*response);
+}
+
+http::Task<> Admin::chat(http::Exchange& exchange) {
+  if (exchange.head().method != "POST") throw Error(405, "method_not_allowed", "this route takes POST");
+  http::Fields policy;
+  add_browser_policy(policy);
+  exchange.always_send(std::move(policy));
+  co_await api_.serve_admin_chat(exchange);
 }
 
 http::Response Admin::refuse(const http::Exchange& /*client*/, const Error& error) {

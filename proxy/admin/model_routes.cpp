@@ -35,18 +35,23 @@ SharedModel ModelRoutes::named(std::string_view encoded) const {
   throw no_such_model(name);
 }
 
-std::string ModelRoutes::logs(const Model& model, std::size_t lines) const {
+std::string ModelRoutes::logs(const Model& model, std::size_t lines, const std::optional<std::string>& after) const {
   const std::optional<config::Launch>& launch = model.config().launch;
   if (!launch) throw Error(409, "model_is_not_launched", "warmline does not launch this model, so it has no log of it");
+  auto positions = after ? workers::parse_log_cursor(*after) : std::vector<workers::LogPosition>();
+  if (!positions) throw bad_field("after", "must be the cursor of an earlier answer");
+  positions->resize(launch->replicas);  // which a reload may have changed
   json::Array logs;
   for (std::size_t i = 0; i < launch->replicas; ++i) {
     const std::string worker = workers::replica_name(model.name(), i);
+    const std::filesystem::path file = workers::log_file(workers::log_dir_of(config), worker);
+    const workers::LogLines read = after ? workers::follow_log(file, positions->at(i)) : workers::read_log(file, lines);
+    positions->at(i) = read.end;
     json::Array tail;
-    for (const std::string& line : workers::read_log(workers::log_file(workers::log_dir_of(config), worker), lines))
-      tail.raw(json::quote(line));
+    for (const std::string& line : read.lines) tail.raw(json::quote(line));
     logs.add(json::Object().text("worker", worker).raw("lines", tail.str()));
   }
-  return json::Object().raw("logs", logs.str()).str();
+  return json::Object().raw("logs", logs.str()).text("cursor", workers::log_cursor(*positions)).str();
 }
 
 }  // namespace warmline::proxy

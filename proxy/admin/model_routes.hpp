@@ -11,8 +11,8 @@ namespace warmline::proxy {
 // The admin API's routes for one model. They throw Error.
 struct ModelRoutes {
   [[nodiscard]] SharedModel named(std::string_view encoded) const;
-  // The last lines of each replica's log. It blocks on the disk.
-  [[nodiscard]] std::string logs(const Model& model, std::size_t lines) const;
+  // The last lines of each replica's log, or those after the cursor of an earlier answer. It blocks on the disk.
+  [[nodiscard]] std::string logs(const Model& model, std::size_t lines, const std::optional<std::string>& after) const;
 
   const config::Config& config;
   const Fleet& fleet;

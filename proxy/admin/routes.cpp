@@ -99,6 +99,18 @@ std::string recent_turns(RequestLog& requests, const Arguments& arguments) {
   return json::Object().raw("turns", list.str()).str();
 }
 
+std::string running_turns(const RunningTurns& running, const Arguments& arguments) {
+  json::Array list;
+  const std::size_t limit = arguments.parsed("limit", config::parse_count).value_or(default_turns);
+  for (const TurnProgress& turn : running.list(steady_now(), limit)) list.raw(turn.json());
+  return json::Object().raw("turns", list.str()).str();
+}
+
+std::string last_turn(RequestLog& requests) {
+  if (const std::optional<TurnReport> turn = requests.last_turn()) return turn->json();
+  throw Error(404, "turn_not_found", "no turn has ended yet");
+}
+
 std::string one_turn(RequestLog& requests, std::string_view id) {
   if (const std::optional<TurnReport> turn = requests.find(config::percent_decoded(id))) return turn->json();
   throw Error(404, "turn_not_found",
@@ -181,7 +193,7 @@ class Match {
   // A '*' in the pattern stands for one segment.
   bool operator()(std::string_view method, std::string_view pattern) {
     if (!fits(pattern)) return false;
-    allowed_.push_back(method);
+    if (std::ranges::count(allowed_, method) == 0) allowed_.push_back(method);
     return method == method_;
   }
 
@@ -236,6 +248,8 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
     return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   if (is("GET", "/api/status")) return {.body = status.json()};
   if (is("GET", "/api/turns")) return {.body = recent_turns(requests, {head, body, {"limit"}})};
+  if (is("GET", "/api/turns/running")) return {.body = running_turns(requests.running, {head, body, {"limit"}})};
+  if (is("GET", "/api/turns/last")) return {.body = last_turn(requests)};
   if (is("GET", "/api/turns/*")) return {.body = one_turn(requests, is.segment())};
   if (is("GET", "/api/workers")) return {.body = json::Object().raw("workers", status.workers_json()).str()};
   if (is("POST", "/api/workers")) return {.status = 202, .body = status.worker_json(*add_worker(fleet, head, body))};
@@ -249,8 +263,9 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("POST", "/api/models/*/load")) return change_model(&ModelRuntime::load);
   if (is("POST", "/api/models/*/unload")) return change_model(&ModelRuntime::unload);
   if (is("GET", "/api/models/*/logs")) {
-    const auto lines = Arguments(head, body, {"lines"}).parsed("lines", config::parse_count);
-    return {.body = models.logs(*models.named(is.segment()), lines.value_or(default_log_lines))};
+    const Arguments arguments(head, body, {"lines", "after"});
+    const std::size_t lines = arguments.parsed("lines", config::parse_count).value_or(default_log_lines);
+    return {.body = models.logs(*models.named(is.segment()), lines, arguments.text("after"))};
   }
   if (is("POST", "/api/reload")) {
     const Arguments none(head, body, {});

@@ -20,6 +20,7 @@ class Tally {
   void add(const TurnReport& turn) {
     ++requests_;
     if (!turn.error.empty()) ++errors_;
+    if (turn.is_cancelled()) ++cancelled_;
     if (turn.worker.empty() || !turn.first_token_s) return;
     FromSource& source = sources_.at(static_cast<std::size_t>(turn.source));
     source.first_token_s.push_back(*turn.first_token_s);
@@ -44,7 +45,8 @@ class Tally {
       saved += sources_[i].saved_tokens;
     }
     json::Object out;
-    out.number("requests", requests_).number("errors", errors_).number("prompt_tokens", prompt_tokens_);
+    out.number("requests", requests_).number("errors", errors_).number("cancelled", cancelled_);
+    out.number("prompt_tokens", prompt_tokens_);
     return out.number("saved_tokens", saved).real("saved_s", saved_s_).raw("sources", sources.str());
   }
 
@@ -67,6 +69,7 @@ class Tally {
 
   std::size_t requests_ = 0;
   std::size_t errors_ = 0;
+  std::size_t cancelled_ = 0;
   std::size_t prompt_tokens_ = 0;  // of turns whose worker reported its reuse
   double saved_s_ = 0;
   std::array<FromSource, router::source_names.size()> sources_;

@@ -42,6 +42,17 @@ std::string clean_path(std::string_view path) {
 
 bool is_read(const http::Head& head) { return head.method == "GET" || head.method == "HEAD"; }
 
+// Agents, chat UIs and browsers find out what a server is by asking for the routes of many, and expect most to be
+// missing. Some ask before they send their key. A wrong key is always a failure, or keys could be guessed uncounted.
+bool is_discovery_probe(const http::Head& head, const Error& error) {
+  const bool only_asks = is_read(head) || head.method == "OPTIONS" || clean_path(head.path()) == "/v1/api/show";
+  if (!only_asks) return false;
+  const std::string& code = error.code();
+  if (code == "invalid_api_key")
+    return bearer_token(head).empty() && head.field("x-api-key").empty() && !http::asks_for_web_socket(head);
+  return code == "no_such_route" || code == "method_not_allowed" || error.param() == "model";
+}
+
 bool asks_for_stream(const http::Head& head) {
   return std::ranges::count(config::query_of(head.target), config::QueryParameter{"stream", "true"}) > 0;
 }
@@ -115,13 +126,7 @@ http::Task<> Api::serve(http::Exchange& exchange, SocketResponses* socket) {
   if (tenant.name().empty()) check_api_host(*settings_, head);
   const std::string path = clean_path(head.path());
   const std::optional<Route> route = route_at(path);
-  if (route && head.method == "POST") {
-    auto admission = tenant.admit(http::Clock::now().time_since_epoch());
-    if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission)) {
-      co_return exchange.respond(refuse(exchange, refusal->error, tenant.name(), refusal->retry_after()));
-    }
-    co_return co_await pipeline_.serve(exchange, *route, std::get<Tenant::Pass>(std::move(admission)), socket);
-  }
+  if (route && head.method == "POST") co_return co_await admit(exchange, *route, tenant, socket);
   if (is_upgrade && route && route->name == "responses") co_return co_await open_socket(exchange, tenant.name());
   if (route) {
     const Error error(405, "method_not_allowed", fmt::format("{} takes POST", path));
@@ -140,6 +145,28 @@ http::Task<> Api::serve(http::Exchange& exchange, SocketResponses* socket) {
   }
   response.fields.add("X-Request-Id", new_request_id());
   exchange.respond(response);
+}
+
+http::Task<> Api::admit(http::Exchange& exchange, Route route, const Tenant& tenant, SocketResponses* socket) {
+  auto admission = tenant.admit(http::Clock::now().time_since_epoch());
+  if (const auto* refusal = std::get_if<Tenant::Refusal>(&admission))
+    co_return exchange.respond(refuse_on(route, exchange, refusal->error, tenant.name(), refusal->retry_after()));
+  co_await pipeline_.serve(exchange, route, std::get<Tenant::Pass>(std::move(admission)), socket);
+}
+
+http::Task<> Api::serve_admin_chat(http::Exchange& exchange) {
+  // Authorization has the admin token, which is no tenant's key.
+  const std::string_view key = exchange.head().field("x-api-key");
+  http::Head credentials;
+  credentials.fields.emplace_back("x-api-key", key);
+  const Tenant* tenant = nullptr;
+  try {
+    tenant = &tenants_.identify(credentials);
+  } catch (const Error& unknown) {
+    const Error missing(401, "invalid_api_key", "a tenant's API key is needed, in 'X-Api-Key'");
+    co_return exchange.respond(refuse_on(chat_route, exchange, key.empty() ? missing : unknown));
+  }
+  co_await admit(exchange, chat_route, *tenant, nullptr);
 }
 
 // A tenant's limits apply to an event only once it has been read, so they cannot keep it from filling the memory.
@@ -188,15 +215,17 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
   throw Error(404, "no_such_route", fmt::format("there is no route {} {}", head.method, head.path().substr(0, 200)));
 }
 
-http::Response Api::refuse(const http::Exchange& client, const Error& error) { return refuse(client, error, {}, {}); }
+http::Response Api::refuse(const http::Exchange& client, const Error& error) {
+  return refuse_on(route_at(clean_path(client.head().path())), client, error);
+}
 
-http::Response Api::refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
-                           std::string_view retry_after) {
+http::Response Api::refuse_on(std::optional<Route> route, const http::Exchange& client, const Error& error,
+                              std::string_view tenant, std::string_view retry_after) {
   const http::Head& head = client.head();
-  const std::optional<Route> route = route_at(clean_path(head.path()));
-  TurnReport report = begin_report(client, route ? route->name : "other", tenant, *settings_);
-  report.status = error.status();
-  report.error = error.code();
+  TurnReport report = begin_report(client, route ? route->name : no_route, tenant, *settings_);
+  note_failure(report, error, client);
+  report.is_probe = is_discovery_probe(head, error);
+  if (report.is_probe) report.error.clear();
   http::Fields fields;
   fields.add("X-Request-Id", report.id);
   const bool anthropic = route ? route->is_anthropic() : !head.field("anthropic-version").empty();

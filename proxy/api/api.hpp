@@ -24,14 +24,19 @@ class Api final : public http::Handler {
 
   http::Task<> handle(http::Exchange& exchange) override { return serve(exchange, nullptr); }
   http::Response refuse(const http::Exchange& client, const Error& error) override;
+  [[nodiscard]] std::string_view address_key() const override { return "listen"; }
+  // Answers a chat request that came to the admin listener, as a turn of the tenant whose key is in X-Api-Key.
+  http::Task<> serve_admin_chat(http::Exchange& exchange);
 
  private:
   // `socket` is set for an event that came over a WebSocket.
   http::Task<> serve(http::Exchange& exchange, SocketResponses* socket);
+  http::Task<> admit(http::Exchange& exchange, Route route, const Tenant& tenant, SocketResponses* socket);
   http::Task<> open_socket(http::Exchange& exchange, std::string tenant);
   http::Budget& unread_budget(const std::string& tenant);
-  http::Response refuse(const http::Exchange& client, const Error& error, const std::string& tenant,
-                        std::string_view retry_after);
+  // `tenant` must live as long as the request's report.
+  http::Response refuse_on(std::optional<Route> route, const http::Exchange& client, const Error& error,
+                           std::string_view tenant = {}, std::string_view retry_after = {});
   http::Task<> hand_over(http::Exchange& exchange, std::string verb, const config::Tenant& tenant);
   http::Response answer(const http::Head& head, std::string_view path, const config::Tenant& tenant);
 

@@ -89,6 +89,7 @@ class EventExchange final : public http::Exchange {
   }
 
   [[nodiscard]] bool gone() const override { return socket_.gone(); }
+  [[nodiscard]] bool was_dropped() const override { return socket_.was_dropped(); }
   void on_gone(std::function<void()> callback) override { socket_.on_gone(std::move(callback)); }
 
   void on_silence(http::Clock::duration interval, std::function<void()> callback) override {

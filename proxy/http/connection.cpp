@@ -24,8 +24,8 @@ Connection::Connection(Socket socket, const ConnectionContext& context)
     : stream_(std::move(socket)),
       context_(context),
       progress_(executor()),
-      read_deadline_(executor(), [this] { drop(); }),
-      write_deadline_(executor(), [this] { drop(); }),
+      read_deadline_(executor(), [this] { drop_as_too_slow(); }),
+      write_deadline_(executor(), [this] { drop_as_too_slow(); }),
       silence_(executor(), [this] { break_silence(); }) {
   ErrorCode ignored;
   stream_.socket().set_option(asio::ip::tcp::no_delay(true), ignored);
@@ -38,6 +38,11 @@ void Connection::drop() {
   stream_.close();
   progress_.notify();
   if (on_gone_) on_gone_();
+}
+
+void Connection::drop_as_too_slow() {
+  if (!gone_) was_dropped_ = true;
+  drop();
 }
 
 Task<> Connection::run() {
@@ -231,7 +236,7 @@ void Connection::append_chunk(std::string_view bytes) {
 }
 
 void Connection::send(std::string_view bytes) {
-  if (output_.size() > context_.config->limits.unsent_stream) drop();
+  if (output_.size() > context_.config->limits.unsent_stream) drop_as_too_slow();
   append_chunk(bytes);
   if (on_silence_) silence_.set(silence_interval_);
   flush();

@@ -40,8 +40,10 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   [[nodiscard]] bool gone() const override { return gone_; }
   void on_gone(std::function<void()> callback) override { on_gone_ = std::move(callback); }
   void on_silence(Clock::duration interval, std::function<void()> callback) override;
+  [[nodiscard]] bool was_dropped() const override { return was_dropped_; }
 
  private:
+  void drop_as_too_slow();
   Task<> serve_request();
   Task<> shake_hands();
   Task<> read_head();
@@ -81,6 +83,7 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   bool keep_alive_ = true;
   bool first_request_ = true;
   bool gone_ = false;
+  bool was_dropped_ = false;
 };
 
 }  // namespace warmline::http

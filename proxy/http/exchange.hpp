@@ -52,6 +52,8 @@ class Exchange {
   virtual void on_gone(std::function<void()> callback) = 0;
   // Called whenever nothing has been sent for `interval`.
   virtual void on_silence(Clock::duration interval, std::function<void()> callback) = 0;
+  // It is gone because it was too slow, and not by its own choice.
+  [[nodiscard]] virtual bool was_dropped() const = 0;
 };
 
 class Handler {
@@ -65,6 +67,8 @@ class Handler {
   virtual Task<> handle(Exchange& exchange) = 0;
   // The answer to a request whose head could not be read, or whose handling threw.
   virtual Response refuse(const Exchange& client, const Error& error) = 0;
+  // The config's key for the address that it serves.
+  [[nodiscard]] virtual std::string_view address_key() const = 0;
 };
 
 }  // namespace warmline::http

@@ -1,5 +1,6 @@
 #include "proxy/http/server.hpp"
 
+#include <algorithm>
 #include <future>
 #include <list>
 #include <thread>
@@ -46,6 +47,14 @@ Task<> serve(Loop& loop, Socket socket, ConnectionContext context, std::atomic<s
   --open;
 }
 
+std::string listen_failure(const config::Address& address, std::string_view key, const ErrorCode& error) {
+  std::string flag(key);
+  std::ranges::replace(flag, '_', '-');
+  return fmt::format("cannot listen on {}: {}. Choose another address with --{}, or with {} in the config",
+                     config::Url{address}.authority(),
+                     error == asio::error::address_in_use ? "the port is already in use" : error.message(), flag, key);
+}
+
 }  // namespace
 
 class Server::State {
@@ -65,8 +74,7 @@ class Server::State {
       accept(listener);
       return {address.host, listener.acceptor.local_endpoint().port()};
     } catch (const boost::system::system_error& error) {
-      throw std::runtime_error(
-          fmt::format("cannot listen on {}: {}", config::Url{address}.authority(), error.code().message()));
+      throw std::runtime_error(listen_failure(address, handler.address_key(), error.code()));
     }
   }
 

@@ -92,8 +92,8 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
         config_(config),
         frames_(std::move(stream)),
         progress_(frames_.get_executor()),
-        read_deadline_(frames_.get_executor(), [this] { drop(); }),
-        write_deadline_(frames_.get_executor(), [this] { drop(); }),
+        read_deadline_(frames_.get_executor(), [this] { drop_as_too_slow(); }),
+        write_deadline_(frames_.get_executor(), [this] { drop_as_too_slow(); }),
         close_deadline_(frames_.get_executor(), [this] { drop(); }) {
     // An agent may be silent for as long as its user is, so only a client that answers no ping counts as idle.
     frames_.set_option(websocket::stream_base::timeout{.handshake_timeout = config->timeouts.client_write,
@@ -130,7 +130,7 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
   }
 
   void send(std::vector<std::string> texts) override {
-    if (unsent_bytes_ > config_->limits.unsent_stream) drop();
+    if (unsent_bytes_ > config_->limits.unsent_stream) drop_as_too_slow();
     if (is_gone_) return;
     for (std::string& text : texts) {
       unsent_bytes_ += text.size();
@@ -143,6 +143,7 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
 
   [[nodiscard]] bool gone() const override { return is_gone_; }
   void on_gone(std::function<void()> callback) override { on_gone_ = std::move(callback); }
+  [[nodiscard]] bool was_dropped() const override { return was_dropped_; }
   [[nodiscard]] Budget& budget() override { return budget_; }
 
  private:
@@ -241,6 +242,11 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
     abandon();
   }
 
+  void drop_as_too_slow() {
+    if (!is_gone_) was_dropped_ = true;
+    drop();
+  }
+
   void drop() {
     beast_close_socket(frames_.next_layer());
     leave();
@@ -270,6 +276,7 @@ class BeastSocket final : public WebSocket, public std::enable_shared_from_this<
   bool takes_messages_ = true;
   bool has_closed_ = false;
   bool is_gone_ = false;
+  bool was_dropped_ = false;
 };
 
 }  // namespace

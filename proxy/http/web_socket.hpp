@@ -39,6 +39,7 @@ class WebSocket {
 
   [[nodiscard]] virtual bool gone() const = 0;
   virtual void on_gone(std::function<void()> callback) = 0;
+  [[nodiscard]] virtual bool was_dropped() const = 0;
   [[nodiscard]] virtual Budget& budget() = 0;
 };
 

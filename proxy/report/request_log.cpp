@@ -1,16 +1,19 @@
 #include "proxy/report/request_log.hpp"
 
 #include <algorithm>
-#include <cstdio>
 
 #include "base/clock.hpp"
+#include "base/readable.hpp"
+#include "proxy/report/terminal_lines.hpp"
 #include "telemetry/metric_names.hpp"
+#include "telemetry/output.hpp"
 
 namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t kept_reports = 10'000;
 constexpr std::size_t max_unwritten_bytes = std::size_t{16} << 20U;  // past it, a stalled log loses lines
+constexpr std::size_t turns_watched_for_prefill = 100;
 
 void count(Metrics& metrics, const TurnReport& turn) {
   const std::string_view model = turn.model;
@@ -46,6 +49,14 @@ void count(Metrics& metrics, const TurnReport& turn) {
   metrics.add(metric::seconds_saved, {model}, turn.saved_s);
 }
 
+void append_log_line(std::string& lines, const TurnReport& turn) {
+  if (!Output::standard_output().is_terminal()) {
+    lines.append(turn.logged().str()).push_back('\n');
+  } else if (const std::string line = terminal_line(turn); !line.empty()) {
+    lines += fmt::format("{} {}\n", local_time_of_day(turn.time + Seconds(turn.read_s + turn.total_s)), line);
+  }
+}
+
 }  // namespace
 
 void RequestLog::add(TurnReport&& report) {
@@ -67,11 +78,15 @@ void RequestLog::book() {
   }
   while (!batch.empty()) {
     TurnReport& report = batch.front();
+    if (unwritten_.size() < max_unwritten_bytes) append_log_line(unwritten_, report);
+    if (report.is_probe) {
+      batch.pop_front();
+      continue;
+    }
     count(metrics_, report);
     if (report.saved > 0 && report.usage.prompt) savings.add(report.model, {report.saved_s, report.saved});
     if (exporter_ != nullptr && report.trace && !report.trace->span_id.empty()) exporter_->add(report);
     if (!report.miss || report.time <= last_purge_) report.excerpt.reset();
-    if (unwritten_.size() < max_unwritten_bytes) unwritten_.append(report.logged().str()).push_back('\n');
     recent_.splice(recent_.begin(), batch, batch.begin());
     if (recent_.size() > kept_reports) recent_.pop_back();
   }
@@ -84,9 +99,9 @@ void RequestLog::flush() {
     const std::scoped_lock lock(booked_mutex_);
     lines.swap(unwritten_);
   }
-  if (lines.empty()) return;
-  std::fwrite(lines.data(), 1, lines.size(), stdout);
-  std::fflush(stdout);
+  Output& output = Output::standard_output();
+  output.write(lines);
+  if (output.is_terminal()) output.show_status(prefill_line(running.list(steady_now(), turns_watched_for_prefill)));
 }
 
 std::vector<TurnReport> RequestLog::recent(std::size_t count) {
@@ -100,6 +115,15 @@ std::optional<TurnReport> RequestLog::find(std::string_view id) {
   const std::scoped_lock lock(booked_mutex_);
   auto found = std::ranges::find(recent_, id, &TurnReport::id);
   if (found == recent_.end() && !id.empty()) found = std::ranges::find(recent_, id, &TurnReport::client_request_id);
+  return found == recent_.end() ? std::nullopt : std::optional(*found);
+}
+
+std::optional<TurnReport> RequestLog::last_turn() {
+  book();
+  const std::scoped_lock lock(booked_mutex_);
+  const auto found = std::ranges::find_if(recent_, [](const TurnReport& report) {
+    return !report.worker.empty() || (report.status != 200 && report.route != no_route);
+  });
   return found == recent_.end() ? std::nullopt : std::optional(*found);
 }
 

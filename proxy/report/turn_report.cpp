@@ -56,6 +56,8 @@ json::Object TurnReport::logged() const {
       .escaped("route", route)
       .number("status", status);
   text("error", error);
+  text("method", method);
+  text("path", path);
   text("tenant", tenant);
   text("model", model);
   text("client", client);

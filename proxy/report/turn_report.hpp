@@ -15,7 +15,10 @@
 
 namespace warmline::proxy {
 
-// What became of one request. Of the client's text, it holds only some headers and the excerpt.
+// The route of a request that has none of the inference routes' paths.
+inline constexpr std::string_view no_route = "other";
+
+// What became of one request. Of the client's text, it holds only the path, some headers and the excerpt.
 struct TurnReport {
   std::string id;
   Seconds time{};
@@ -24,7 +27,10 @@ struct TurnReport {
   std::string_view key_owner;  // the tenant as the config names it, whoever a front says it speaks for
   std::string model;
   int status = 200;
-  std::string error;   // the code of the Error that ended it
+  std::string error;      // the code of the Error that it failed with. A probe or a cancellation has none
+  bool is_probe = false;  // a client only asked whether this server has some route or model
+  std::string method;     // this and the path are empty if it went well
+  std::string path;
   std::string paging;  // as in the response header
 
   std::string client;  // its address
@@ -70,6 +76,8 @@ struct TurnReport {
   bool was_streamed = false;  // by the worker
   double total_s = 0;
 
+  // Its client left by its own choice.
+  [[nodiscard]] bool is_cancelled() const { return status == 499 && error.empty(); }
   // About how many of a prompt's `tokens` no request has brought before.
   [[nodiscard]] std::size_t new_part_of(std::size_t tokens) const {
     return static_cast<std::size_t>((1 - known_share) * static_cast<double>(tokens));

@@ -15,7 +15,11 @@ http::Task<> Attempt::open(router::SharedLease lease, workers::Submission submis
   const Stopwatch watch;
   std::unique_ptr<workers::Session> session = std::move(session_);
   const ScopeExit hand_back([&] { session_ = std::move(session); });
-  const auto job = [&] { session->prepare(channel.waiting.cancelled()); };
+  const workers::OnPrefill on_prefill = [&](std::size_t cached, std::size_t processed) {
+    channel.running.note_prefill(cached, processed, std::nullopt, steady_now());
+  };
+  const auto job = [&] { session->prepare(channel.waiting.cancelled(), on_prefill); };
+  channel.running.enter(TurnPhase::restoring, steady_now());
   co_await channel.waiting.offload(job);
   channel.report.prepare_s += watch.seconds();
 }
@@ -34,6 +38,7 @@ http::Task<> Attempt::forward(const Channel& channel) {
   workers::WorkerRequest request = session_->request();
   request.headers.add(conversation_->request->caller.trace_headers);
   channel.report.was_streamed = request.streams;
+  channel.running.enter(request.streams ? TurnPhase::prefill : TurnPhase::running, steady_now());
   const workers::Endpoint& endpoint = *worker->endpoint;
   const config::Timeouts& timeouts = channel.timeouts;
   http::WorkerCall call(

@@ -15,6 +15,7 @@ struct Channel {
   Waiting& waiting;
   Relay& relay;
   TurnReport& report;
+  RunningTurn& running;
   const config::Timeouts& timeouts;
   bool keeps_recent = false;
   bool ends_on_outage = false;                 // if its worker is found down while another could take over

@@ -49,7 +49,7 @@ http::Task<> Pipeline::serve(http::Exchange& client, Route route, Tenant::Pass p
     Turn turn({*this, client, pass, waiting, report, watch, bodies}, intake, std::move(form));
     co_await turn.run();
   } catch (const std::exception& thrown) {
-    const Error error = note_failure(report, thrown, client.gone());
+    const Error error = note_failure(report, thrown, client);
     pass.end();
     if (!client.gone()) client.respond(error_response(error, route.is_anthropic(), response_fields(report, route)));
   }

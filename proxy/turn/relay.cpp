@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/clock.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/messages_writer.hpp"
 #include "transcript/json/writer.hpp"
@@ -160,8 +161,10 @@ void Relay::follow_results(json::Value chunk) {
 void Relay::note_output() {
   const http::Clock::time_point now = http::Clock::now();
   const Seconds gap = now - std::exchange(last_output_, now);
-  if (!std::exchange(has_output_, true)) return on_first_output_();
-  if (reply_.finish_reason.empty()) gaps_.add(gap.count());
+  if (has_output_ && reply_.finish_reason.empty()) gaps_.add(gap.count());
+  // Until the worker tells its count, each piece of output is taken for one token.
+  running_.note_output(std::max(gaps_.count + 1, reply_.usage.completion.value_or(0)));
+  if (!std::exchange(has_output_, true)) on_first_output_();
 }
 
 void Relay::take_whole() {
@@ -203,6 +206,7 @@ void Relay::take(const Event& event) {
   if (const json::Value progress = chunk["prompt_progress"]) {
     cached_ = progress["cache"].count();
     prompt_tokens_ = progress["total"].count();
+    running_.note_prefill(cached_.value_or(0), progress["processed"].count().value_or(0), prompt_tokens_, steady_now());
     // Only warmline asked for it. But a template may open the reply with words, which come in such a chunk.
     if (!form.wants_progress && !Reply().absorb(chunk)) return;
     if (!form.wants_progress) return take_rewritten(json::Object(chunk, {"prompt_progress"}).str());

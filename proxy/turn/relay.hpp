@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "proxy/http/exchange.hpp"
+#include "proxy/report/running_turns.hpp"
 #include "proxy/request/parsing.hpp"
 #include "telemetry/metrics.hpp"
 #include "transcript/stream/chunk_pattern.hpp"
@@ -27,9 +28,11 @@ class Relay {
   // Gives the headers, from the engine's count of reused tokens if that is known yet.
   using Headers = std::function<http::Fields(std::optional<std::size_t> cached)>;
 
-  Relay(http::Exchange& client, ReplyForm wanted, Headers headers, std::function<void()> on_first_output)
+  Relay(http::Exchange& client, RunningTurn& running, ReplyForm wanted, Headers headers,
+        std::function<void()> on_first_output)
       : form(std::move(wanted)),
         client_(client),
+        running_(running),
         headers_(std::move(headers)),
         on_first_output_(std::move(on_first_output)),
         renamer_(form.model) {
@@ -106,6 +109,7 @@ class Relay {
   [[nodiscard]] bool has_all_results() const;
 
   http::Exchange& client_;
+  RunningTurn& running_;
   Headers headers_;
   std::function<void()> on_first_output_;
   ModelRenamer renamer_;

@@ -79,16 +79,28 @@ void note_outcome(TurnReport& report, const workers::Outcome& outcome) {
   if (outcome.paging) report.paging = *outcome.paging;
 }
 
-Error note_failure(TurnReport& report, const std::exception& thrown, bool client_is_gone) {
+Error note_failure(TurnReport& report, const std::exception& thrown, const http::Exchange& client) {
   const auto* known = dynamic_cast<const Error*>(&thrown);
   if (known == nullptr) log::error("request {} failed unexpectedly: {}", report.id, thrown.what());
   Error error = known != nullptr
                     ? *known
                     : Error(500, "internal_error", "warmline failed on this request; its log has the cause");
-  const Error cause = client_is_gone ? client_gone() : error;
+  const Error cause = client.gone() ? client_gone() : error;
   report.status = cause.status();
-  report.error = cause.code();
+  if (!client.gone() || client.was_dropped()) report.error = cause.code();
+  report.method = client.head().method.substr(0, longest_logged_header);
+  report.path = client.head().path().substr(0, longest_logged_header);  // the query may hold a key
   return error;
+}
+
+TurnProgress arrival_of(const TurnReport& report, Seconds elapsed) {
+  return {.id = report.id,
+          .route = report.route,
+          .tenant = report.tenant,
+          .client = report.client,
+          .user_agent = report.user_agent,
+          .model = report.model,
+          .elapsed = elapsed};
 }
 
 http::Fields response_fields(const TurnReport& report, Route route, bool knows_reuse,

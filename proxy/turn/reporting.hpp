@@ -2,6 +2,7 @@
 
 #include "proxy/hosts/recent_conversations.hpp"
 #include "proxy/http/exchange.hpp"
+#include "proxy/report/running_turns.hpp"
 #include "proxy/report/turn_report.hpp"
 #include "proxy/request/route.hpp"
 #include "workers/session.hpp"
@@ -20,7 +21,9 @@ http::Fields trace_headers(const TurnReport& report, const http::Head& head);
 void note_history(TurnReport& report, const router::History& history, const router::RouteRequest& route);
 void note_outcome(TurnReport& report, const workers::Outcome& outcome);
 // Returns the error to tell the client of. Anything but an Error is logged, and its text is kept from the client.
-Error note_failure(TurnReport& report, const std::exception& thrown, bool client_is_gone);
+Error note_failure(TurnReport& report, const std::exception& thrown, const http::Exchange& client);
+// What is known of a turn once it is parsed, `elapsed` after its body was read.
+TurnProgress arrival_of(const TurnReport& report, Seconds elapsed);
 
 // The headers of a turn's response. Until its session is open, what it will reuse is not known.
 http::Fields response_fields(const TurnReport& report, Route route, bool knows_reuse = true,

@@ -34,8 +34,9 @@ Turn::Turn(const Arrival& arrival, Intake& intake, ReplyForm form)
       bodies_(arrival.bodies),
       intake_(intake),
       choice_(intake.parsed().model, report_.tenant, pipeline_.settings),
+      running_(pipeline_.log.running, arrival_of(report_, Seconds(watch_.seconds())), steady_now()),
       relay_(
-          client_, std::move(form), [this](std::optional<std::size_t> cached) { return headers(cached); },
+          client_, running_, std::move(form), [this](std::optional<std::size_t> cached) { return headers(cached); },
           [this] { first_output(); }) {
   if (pipeline_.remote != nullptr) remote_.emplace(*pipeline_.remote, intake_, waiting_, report_);
   config::Duration silence = pipeline_.settings->timeouts.stream_silence;
@@ -94,6 +95,7 @@ Task<> Turn::make_change(Try& how) {
   if (how.broken_by && relay_.has_output()) attempt_->session()->cut_off();
   attempt_.reset();
   relay_.end_attempt();
+  running_.wait_for(model().name(), TurnPhase::queued, steady_now());
   if (!how.broken_by) report_.first_token_s.reset();
   if (how.change == Change::mend_culprit || how.change == Change::mend_all) {
     const Error refusal = std::exchange(how.cause, std::nullopt).value();
@@ -119,7 +121,9 @@ Task<> Turn::load() {
   if (model().config().launch && !model().scheduler->is_loaded() && transcript &&
       std::ranges::count(transcript->messages(), Role::assistant, &Message::role) > 0)
     read_ahead_ = pipeline_.snapshots.read_latest_ahead(report_.tenant, model().name());
+  running_.wait_for(model().name(), TurnPhase::loading, steady_now());
   co_await choice_.load(waiting_);
+  running_.enter(TurnPhase::queued, steady_now());
   report_.queue_s += watch.seconds();
 }
 
@@ -215,6 +219,7 @@ Task<> Turn::answer_without_slot() {
     if (!route.is_anthropic()) count.text("object", "response.input_tokens");
     body = count.number("input_tokens", count_tokens(model(), conversation, waiting_.cancelled())).str();
   };
+  running_.enter(TurnPhase::running, steady_now());
   co_await waiting_.offload(job);
   let_go();
   client_.respond({.body = std::move(body), .fields = headers(std::nullopt)});
@@ -287,6 +292,7 @@ Task<> Turn::fetch_from_home(workers::Submission& submission, router::SharedLeas
 
 // Begins an attempt, unless no worker is left.
 Task<> Turn::lease_and_prepare(const Try& how) {
+  running_.wait_for(model().name(), TurnPhase::queued, steady_now());
   workers::Submission submission = estimate_submission(intake_.conversation(), how.avoid);
   if (relay_.is_resumed() && submission.conversation->request->transcript) {
     submission.begun = std::make_shared<const Reply>(relay_.reply());
@@ -316,6 +322,7 @@ Task<> Turn::lease_and_prepare(const Try& how) {
   Attempt& attempt = attempt_.emplace(worker, worker->engine());
   ++worker->attempts;
   report_.worker = worker->name();
+  running_.begin_attempt(report_.worker, submission.route.counted_length());
   report_.granted_s = watch_.seconds();
   report_.prepare_s = 0;
   if (home_) home_->note(*attempt.engine);
@@ -335,6 +342,7 @@ Channel Turn::channel(const Try& how) {
           waiting_,
           relay_,
           report_,
+          running_,
           config.timeouts,
           config.excerpts.enabled || remote_ || (config.handover.enabled && can_move),
           how.attempts < config.limits.retries,
@@ -396,6 +404,7 @@ Task<Failure> Turn::diagnose(Error error) {
 
 void Turn::first_output() {
   if (!report_.first_token_s) report_.first_token_s = watch_.seconds();
+  running_.enter(TurnPhase::decoding, steady_now());
   relay_.prospect = prospect();
   const bool is_let_go = attempt_->first_output();
   if (relay_.form.purpose == Purpose::summary) return;  // which may have to be asked for again
@@ -458,7 +467,7 @@ Task<> Turn::deliver(std::uint64_t place) {
 }
 
 void Turn::fail(const std::exception& thrown) {
-  const Error error = note_failure(report_, thrown, client_.gone());
+  const Error error = note_failure(report_, thrown, client_);
   note_progress(relay_.reply().usage.cached);
   if (attempt_ && relay_.has_output()) attempt_->session()->cut_off();
   const bool was_broken = relay_.is_resumed() || (relay_.has_output() && relay_.form.streams && error.is_outage());

@@ -75,6 +75,7 @@ class Turn {
   Intake& intake_;
   TokenCharge charge_{pass_, report_};
   ModelChoice choice_;
+  RunningTurn running_;
   Relay relay_;
   Seconds next_look_{};  // for a worker that could take over a reply
   Standing standing_ = Standing::clear;

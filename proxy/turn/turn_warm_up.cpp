@@ -80,6 +80,8 @@ http::Task<Usage> Turn::prefill_sure_start(const Try& how) {
     prefilled = worker->engine()->prefill_ahead(lease, submission, report_.tenant, gives_way);
   };
   report_.first_token_s = watch_.seconds();  // from here on, the tenant is charged
+  running_.begin_attempt(report_.worker, sure.size());
+  running_.enter(TurnPhase::prefill, steady_now());
   co_await waiting_.offload(prefill);
   if (prefilled == 0) co_return Usage();
   usage.cached = std::min(resumed, sure.size());

@@ -86,8 +86,11 @@ std::unique_ptr<Families> open_or_set_aside(const fs::path& dir, std::string& se
   const std::string cause = status.ToString();
   const bool locked =
       cause.find("While lock file") != std::string::npos || cause.find("lock hold by") != std::string::npos;
-  throw std::runtime_error(
-      fmt::format("cannot open {}: {}", dir.string(), locked ? "another warmline is using this data_dir" : cause));
+  if (!locked) throw std::runtime_error(fmt::format("cannot open {}: {}", dir.string(), cause));
+  throw std::runtime_error(fmt::format(
+      "another warmline is using the data folder {}. Stop it, or choose another folder with --data-dir, or with "
+      "data_dir in the config",
+      dir.parent_path().string()));
 }
 
 }  // namespace

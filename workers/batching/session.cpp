@@ -88,7 +88,7 @@ class BatchingSession final : public Session {
     return prefiller_ != nullptr || engine_.offloading.is_prefetching(submission.route.conversation);
   }
 
-  void prepare(const Cancelled& cancelled) override {
+  void prepare(const Cancelled& cancelled, const OnPrefill& /*on_prefill*/) override {
     engine_.offloading.await_prefetch(submission.route.conversation);
     if (!prefiller_) return;
     const router::SharedLease prefill = std::exchange(lease->prefill, nullptr);

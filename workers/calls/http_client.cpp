@@ -45,6 +45,8 @@ class CallLoop {
 // One call, between the loop that makes it and the caller that waits for it.
 class PendingCall : public std::enable_shared_from_this<PendingCall> {
  public:
+  explicit PendingCall(OnBytes on_bytes) : on_bytes_(std::move(on_bytes)) {}
+
   // The arguments must stay until the call has ended.
   void start(const Peer& peer, const http::WorkerCall::Limits& limits, std::string_view method, std::string_view path,
              const http::Fields& headers, const Rope& body) {
@@ -86,7 +88,9 @@ class PendingCall : public std::enable_shared_from_this<PendingCall> {
       while (!call.done()) {
         if (std::max<std::uint64_t>(reply.body.size(), call.head().content_length.value_or(0)) > max_reply_bytes)
           throw worker_died("the reply is larger than 512 MiB");
+        const std::size_t before = reply.body.size();
         co_await call.read(reply.body);
+        if (on_bytes_) on_bytes_(std::string_view(reply.body).substr(before));
         reply_has_begun = true;
       }
     } catch (const Error& error) {
@@ -97,6 +101,7 @@ class PendingCall : public std::enable_shared_from_this<PendingCall> {
     call_.reset();
   }
 
+  OnBytes on_bytes_;
   http::Executor executor_ = CallLoop::executor();
   std::optional<http::WorkerCall> call_;
   bool is_cancelled_ = false;
@@ -109,6 +114,16 @@ class PendingCall : public std::enable_shared_from_this<PendingCall> {
 
 HttpReply HttpClient::request(std::string_view method, std::string_view path, std::string_view json,
                               const CallOptions& options) const {
+  return send(method, path, json, options, nullptr);
+}
+
+HttpReply HttpClient::post_streamed(std::string_view path, std::string_view json, const CallOptions& options,
+                                    const OnBytes& on_bytes) const {
+  return send("POST", path, json, options, on_bytes);
+}
+
+HttpReply HttpClient::send(std::string_view method, std::string_view path, std::string_view json,
+                           const CallOptions& options, const OnBytes& on_bytes) const {
   const auto is_cancelled = [&] { return options.cancelled && options.cancelled(); };
   if (is_cancelled()) throw client_gone();
   const http::WorkerCall::Limits limits{.connect = std::min(connect_timeout_, options.timeout),
@@ -117,7 +132,7 @@ HttpReply HttpClient::request(std::string_view method, std::string_view path, st
                                         .outages = outages_};
   Rope body;
   body.refer(json);
-  const auto call = std::make_shared<PendingCall>();
+  const auto call = std::make_shared<PendingCall>(on_bytes);
   call->start(peer_, limits, method, path, options.headers, body);
   const std::optional<Seconds> poll = options.cancelled ? std::optional(cancel_poll) : std::nullopt;
   for (const Stopwatch watch; !call->has_ended_within(poll);) {

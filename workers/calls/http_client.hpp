@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -28,6 +29,9 @@ struct CallOptions {
   bool keeps_order = false;
 };
 
+// Gets a reply's body as it arrives. It runs on the event loop of all calls, so it must not block. It may be empty.
+using OnBytes = std::function<void(std::string_view bytes)>;
+
 // Any HTTP status is a reply; everything else throws Error. A connect timeout counts as unreachable. Thread-safe.
 class HttpClient {
  public:
@@ -42,8 +46,13 @@ class HttpClient {
   }
   HttpReply request(std::string_view method, std::string_view path, std::string_view json,
                     const CallOptions& options) const;
+  HttpReply post_streamed(std::string_view path, std::string_view json, const CallOptions& options,
+                          const OnBytes& on_bytes) const;
 
  private:
+  HttpReply send(std::string_view method, std::string_view path, std::string_view json, const CallOptions& options,
+                 const OnBytes& on_bytes) const;
+
   Peer peer_;
   std::chrono::milliseconds connect_timeout_;
   const std::atomic<std::uint64_t>* outages_;

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/descriptor.hpp"
 
@@ -60,8 +62,31 @@ class EngineLog {
 
 [[nodiscard]] std::string replica_name(std::string_view model, std::size_t replica);
 [[nodiscard]] std::filesystem::path log_file(const std::filesystem::path& log_dir, std::string replica);
-// The last lines of a replica's log, as LogTail keeps them.
-[[nodiscard]] std::deque<std::string> read_log(const std::filesystem::path& file, std::size_t lines);
+
+// The end of a line in a replica's log. It stays valid when its file is rotated, and across restarts.
+struct LogPosition {
+  std::uint64_t inode = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t check = 0;  // of the bytes before it, since a file may be emptied and an inode used again
+
+  bool operator==(const LogPosition&) const = default;
+};
+
+// A cursor has a position for each replica, in a text that needs no escapes in a URL.
+[[nodiscard]] std::string log_cursor(const std::vector<LogPosition>& positions);
+[[nodiscard]] std::optional<std::vector<LogPosition>> parse_log_cursor(std::string_view cursor);
+
+// Whole lines of a replica's log, as LogTail keeps them.
+struct LogLines {
+  std::deque<std::string> lines;
+  LogPosition end;
+};
+
+// The last lines. It reads the whole log.
+[[nodiscard]] LogLines read_log(const std::filesystem::path& file, std::size_t lines);
+// The next lines after a position, from about `max_bytes` of the log. If the position is gone, the whole log is newer.
+[[nodiscard]] LogLines follow_log(const std::filesystem::path& file, LogPosition after,
+                                  std::size_t max_bytes = std::size_t{1} << 20);
 // Empties the logs of one model, or of all. An engine's error, or a verbose engine, may quote anything. Throws
 // std::system_error.
 void erase_logs(const std::filesystem::path& log_dir, const std::optional<std::string>& model);

@@ -38,11 +38,25 @@ double waited_s(std::chrono::steady_clock::time_point asked, json::Value own_ms)
   return own_ms.number() ? std::max(took.count() - (*own_ms.number() / 1000), 0.0) : 0;
 }
 
+OnBytes progress_reader(const OnPrefill& on_prefill) {
+  if (!on_prefill) return nullptr;
+  return [on_prefill, events = EventReader()](std::string_view bytes) mutable {
+    events.feed(bytes);
+    while (const auto event = events.next()) {
+      const json::Outline chunk = json::Outline::lenient(event->data);
+      if (const auto processed = chunk["prompt_progress"]["processed"].count())
+        on_prefill(chunk["prompt_progress"]["cache"].count().value_or(0), *processed);
+    }
+  };
+}
+
 }  // namespace
 
 // A router would load the model for any call, and might unload another for it.
-HttpReply Client::call(std::string_view path, std::string_view body, const CallOptions& options) const {
-  if (child_.empty()) return body.empty() ? http_.get(path, options) : http_.post(path, body, options);
+HttpReply Client::call(std::string_view path, std::string_view body, const CallOptions& options,
+                       const OnBytes& on_bytes) const {
+  if (child_.empty())
+    return body.empty() ? http_.get(path, options) : http_.post_streamed(path, body, options, on_bytes);
   const std::string target =
       fmt::format("{}{}autoload=false&model={}", path, path.find('?') == std::string_view::npos ? '?' : '&',
                   config::percent_encoded(child_));
@@ -51,7 +65,8 @@ HttpReply Client::call(std::string_view path, std::string_view body, const CallO
     reply = http_.get(target, options);
   } else {
     const json::Outline outline(body);
-    reply = http_.post(target, json::Object(outline.root(), {"model"}).text("model", child_).str(), options);
+    reply = http_.post_streamed(target, json::Object(outline.root(), {"model"}).text("model", child_).str(), options,
+                                on_bytes);
   }
   const auto says = [&](std::string_view words) { return reply.body.find(words) != std::string::npos; };
   if (reply.status == 503 ||
@@ -163,7 +178,8 @@ json::Object Client::completion_body(SlotRef slot, TokenSpan tokens) {
 }
 
 // Streamed with progress, because only then does the engine notice at once that a caller has left.
-Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const {
+Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options,
+                           const OnPrefill& on_prefill) const {
   json::Object body = completion_body(slot, tokens);
   body.number("n_predict", 0).flag("cache_prompt", reuses).flag("stream", true).flag("return_progress", true);
   body.number("n_cache_reuse", 0);
@@ -172,7 +188,7 @@ Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const Ca
   CallOptions in_order = options;
   in_order.keeps_order = true;
   EventReader events;
-  events.feed(body_of(call("/completion", body.str(), in_order), "/completion"));
+  events.feed(body_of(call("/completion", body.str(), in_order, progress_reader(on_prefill)), "/completion"));
   Prefilled result;
   std::optional<std::size_t> evaluated;
   while (const auto event = events.next()) {
@@ -187,12 +203,14 @@ Prefilled Client::evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const Ca
   return result;
 }
 
-Prefilled Client::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
-  return evaluate(slot, tokens, true, options);
+Prefilled Client::prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options,
+                          const OnPrefill& on_prefill) const {
+  return evaluate(slot, tokens, true, options, on_prefill);
 }
 
-Prefilled Client::prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {
-  return evaluate(slot, tokens, false, options);
+Prefilled Client::prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options,
+                                 const OnPrefill& on_prefill) const {
+  return evaluate(slot, tokens, false, options, on_prefill);
 }
 
 std::size_t Client::reuse_by_shifting(SlotRef slot, TokenSpan tokens, const CallOptions& options) const {

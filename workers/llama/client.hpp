@@ -13,6 +13,7 @@
 #include "transcript/stream/reply.hpp"
 #include "transcript/tokens.hpp"
 #include "workers/calls/http_client.hpp"
+#include "workers/prefill_progress.hpp"
 #include "workers/snapshots/moved.hpp"
 
 namespace warmline::workers::llama {
@@ -60,9 +61,10 @@ class Client {
   [[nodiscard]] splice::Seam seam(std::string_view text, const CallOptions& options) const;
 
   // Leaves exactly `tokens` in the slot.
-  Prefilled prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
+  Prefilled prefill(SlotRef slot, TokenSpan tokens, const CallOptions& options, const OnPrefill& on_prefill = {}) const;
   // The same, but nothing is reused. Unlike an erase or a restore, this also drops the slot's checkpoints.
-  Prefilled prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
+  Prefilled prefill_afresh(SlotRef slot, TokenSpan tokens, const CallOptions& options,
+                           const OnPrefill& on_prefill = {}) const;
   // How many of `tokens` the engine reuses if it may shift them as it was told at its start.
   [[nodiscard]] std::size_t reuse_by_shifting(SlotRef slot, TokenSpan tokens, const CallOptions& options) const;
   // Prefills what the engine makes of a chat request.
@@ -86,10 +88,12 @@ class Client {
  private:
   [[nodiscard]] json::Document post_chat(std::string_view path, std::string_view body,
                                          const CallOptions& options) const;
-  Prefilled evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options) const;
+  Prefilled evaluate(SlotRef slot, TokenSpan tokens, bool reuses, const CallOptions& options,
+                     const OnPrefill& on_prefill) const;
 
   // A GET if there is no body.
-  [[nodiscard]] HttpReply call(std::string_view path, std::string_view body, const CallOptions& options) const;
+  [[nodiscard]] HttpReply call(std::string_view path, std::string_view body, const CallOptions& options,
+                               const OnBytes& on_bytes = {}) const;
 
   HttpClient http_;
   std::string child_;

@@ -52,13 +52,13 @@ class LlamaSession final : public Session {
     return slot_ != nullptr ? llama::needs_preparing(*slot_, rules_, user_.prompt) : needs_guard();
   }
 
-  void prepare(const Cancelled& cancelled) override {
+  void prepare(const Cancelled& cancelled, const OnPrefill& on_prefill) override {
     try {
-      const Prepared prepared = prepare_slots(*engine_, *lease, user_, cancelled);
+      const Prepared prepared = prepare_slots(*engine_, *lease, user_, cancelled, on_prefill);
       reused_first = prepared.reused_first;
       ordered_s = prepared.prefill_seconds;
       if (prepared.failure) give_up_plan(*prepared.failure);
-      if (const auto guard = needs_guard() ? guard_any_slot(*engine_, user_, cancelled) : std::nullopt) {
+      if (const auto guard = needs_guard() ? guard_any_slot(*engine_, user_, cancelled, on_prefill) : std::nullopt) {
         guarded_ = true;
         reused_first = guard->cached;
         ordered = guard->evaluated;

@@ -27,13 +27,14 @@ class SlotRunner {
  public:
   // `user` is null for upkeep.
   SlotRunner(const LlamaEngine& engine, router::Lease& lease, router::SlotLease& slot, const SlotUser* user,
-             Cancelled cancelled)
+             Cancelled cancelled, OnPrefill on_prefill = {})
       : engine_(engine),
         snapshots_(engine.services.snapshots),
         lease_(lease),
         slot_(slot),
         user_(user),
         cancelled_(std::move(cancelled)),
+        on_prefill_(std::move(on_prefill)),
         options_{engine.services.settings->timeouts.worker_first_token} {
     // Saving the old frontier is not the new request's to cancel.
     if (user == nullptr) options_.cancelled = cancelled_;
@@ -104,8 +105,9 @@ class SlotRunner {
   SlotEvent prefill_slot(const SlotAction& action, const router::Frontier& frontier) {
     const SlotRef slot{slot_.index, frontier.adapters};
     const TokenSpan tokens = TokenSpan(*action.tokens).first(action.count);
-    const Prefilled result = action.reuses ? engine_.client.prefill(slot, tokens, options_)
-                                           : engine_.client.prefill_afresh(slot, tokens, options_);
+    const OnPrefill on_prefill = announced_ ? on_prefill_ : nullptr;
+    const Prefilled result = action.reuses ? engine_.client.prefill(slot, tokens, options_, on_prefill)
+                                           : engine_.client.prefill_afresh(slot, tokens, options_, on_prefill);
     count_ordered(engine_, action.purpose, result.evaluated);
     if (announced_) prefill_s_ += result.seconds;
     return {.cached = result.cached, .evaluated = result.evaluated};
@@ -179,6 +181,7 @@ class SlotRunner {
   router::SlotLease& slot_;
   const SlotUser* user_;
   Cancelled cancelled_;
+  OnPrefill on_prefill_;  // for the user's prompt
   CallOptions options_;
   SnapshotManager::SharedFetch fetch_;  // of the plan's snapshot
   double awaited_s_ = 0;
@@ -222,7 +225,7 @@ SlotRules slot_rules(const LlamaEngine& engine) {
 }
 
 Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user,
-                       const Cancelled& cancelled) {
+                       const Cancelled& cancelled, const OnPrefill& on_prefill) {
   for (router::SlotLease& evicted : lease.grant.evicted) save_frontier(engine, lease, evicted);
   if (!lease.grant.slot) return {};
   router::SlotLease& slot = *lease.grant.slot;
@@ -231,16 +234,18 @@ Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const Sl
   SlotMachine machine = user.refuses_cache ? SlotMachine::preparing(slot.frontier, slot_rules(engine), bare,
                                                                     {user.scope, user.tenant, user.adapters})
                                            : SlotMachine::preparing(slot.frontier, slot_rules(engine), slot.plan, user);
-  SlotRunner runner(engine, lease, slot, &user, cancelled);
+  SlotRunner runner(engine, lease, slot, &user, cancelled, on_prefill);
   runner.run(machine);
   return {machine.failure(), machine.reused_first(), runner.prefill_seconds()};
 }
 
-std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled) {
+std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled,
+                                        const OnPrefill& on_prefill) {
   const SharedTokens guard = guard_for(*user.prompt.tokens, slot_rules(engine).guard_variant);
   const CallOptions options{engine.services.settings->timeouts.worker_first_token, cancelled};
   Prefilled result;
-  if (if_declined([&] { result = engine.client.prefill({SlotRef::any, user.adapters}, *guard, options); })) {
+  if (if_declined(
+          [&] { result = engine.client.prefill({SlotRef::any, user.adapters}, *guard, options, on_prefill); })) {
     engine.services.metrics.add(metric::cache_failures, {"prepare"});
     return std::nullopt;
   }

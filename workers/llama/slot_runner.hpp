@@ -16,9 +16,10 @@ SlotRules slot_rules(const LlamaEngine& engine);
 
 // Saves the frontiers that the grant evicts, and carries out its plan. Throws Error if the engine does not answer.
 Prepared prepare_slots(const LlamaEngine& engine, router::Lease& lease, const SlotUser& user,
-                       const Cancelled& cancelled);
+                       const Cancelled& cancelled, const OnPrefill& on_prefill = {});
 // Has an engine that picks its own slots prefill the guard for a prompt. Nothing if it declines.
-std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled);
+std::optional<Prefilled> guard_any_slot(const LlamaEngine& engine, const SlotUser& user, const Cancelled& cancelled,
+                                        const OnPrefill& on_prefill);
 
 // These two throw nothing. Upkeep saves the frontier if the lease's plan says so, and settles it otherwise.
 void run_upkeep(const LlamaEngine& engine, router::Lease& lease);
