@@ -1,12 +1,12 @@
 // The two plots, drawn as SVG at the size of their box.
 
+import { draw, withAttributes } from "./dom.js";
 import { SOURCES, clock, count, counted, duration, percent } from "./text.js";
 
 const MARGIN = { left: 52, right: 4, top: 10, bottom: 22 };
 
 function shape(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  const node = withAttributes(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes);
   node.append(...children);
   return node;
 }
@@ -29,7 +29,6 @@ function frame(box, traffic, label, ticks) {
     const time = clock(traffic.start + index * traffic.step_s);
     svg.append(shape("text", { x: x(index), y: height - 4, "text-anchor": anchor }, time));
   }
-  box.replaceChildren(svg);
   return { svg, step, x, y };
 }
 
@@ -51,6 +50,7 @@ export function plotHitRate(box, traffic) {
     }
     svg.append(bar);
   });
+  draw(box, svg);
 }
 
 export function plotFirstToken(box, traffic) {
@@ -67,4 +67,5 @@ export function plotFirstToken(box, traffic) {
       svg.append(shape("circle", { class: name, r: 3.5, ...place }, shape("title", {}, tip)));
     }
   });
+  draw(box, svg);
 }

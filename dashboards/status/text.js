@@ -1,34 +1,20 @@
-// Elements and the wording of values. Strings only ever become text nodes, so no name can become markup.
+// The wording of values.
 
 export const SOURCES = ["live", "snapshot", "prefix", "cold"];
-
-export function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children.filter((child) => child != null));
-  return node;
-}
-
-export function titled(node, title) {
-  if (title) node.title = title;
-  return node;
-}
-
-// `parts` are pairs of a class and a share of the whole.
-export function meter(...parts) {
-  const fills = parts.map(([className, share]) => {
-    const fill = element("span", className);
-    fill.style.width = `${100 * Math.min(1, share || 0)}%`;
-    return fill;
-  });
-  return element("span", "meter", ...fills);
-}
 
 export const count = (n) => (n == null ? "–" : n.toLocaleString("en-US"));
 export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 export const compact = (n) => n.toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 1 });
 export const percent = (part, whole) => (whole ? `${((100 * part) / whole).toFixed(1)}%` : "–");
 export const clock = (unix) => new Date(unix * 1000).toLocaleTimeString("en-GB");
+
+export const speed = (rate) => (rate < 100 ? rate.toFixed(1) : count(Math.round(rate)));
+export const listed = (...facts) => facts.filter(Boolean).join(" · ");
+export const uncoloured = (text) => text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "");
+export const otherNames = (model) => [...new Set([...model.aliases, ...(model.presets ?? [])])];
+
+// "claude-cli/2.1.0 (external, cli)" gives "claude-cli", and every browser claims to be Mozilla.
+export const program = (userAgent = "") => userAgent.split(/[/ ]/)[0].replace(/^Mozilla$/, "browser");
 
 export function bytes(n) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];

@@ -1,6 +1,7 @@
 """Takes the status page's picture: `python -m tests.e2e.screenshot docs/status.png`.
 
-Agents hold tool loops through two real engines, which run a scripted model, and now and then edit their history.
+Agents hold conversations through two real engines, which run a scripted model, and now and then edit their history.
+The chat box holds two turns, and a long prompt is being prefilled.
 """
 
 import itertools
@@ -15,9 +16,11 @@ from tests.helpers.agent import Agent, filler, tool
 from tests.helpers.browser import Browser
 from tests.helpers.lab import ENGINE, Lab
 from tests.models import scripted
+from tests.models.script import CHATML_SPECIALS, THOUGHTS, Script
 
-SECONDS = 57  # just short of the plots' width
+SECONDS = 48  # with the long prompt, just short of the plots' width
 TENANTS = ("search", "support", "coding")
+SCRIPT = Script(("<think>", *THOUGHTS, "</think>", "\n\nNothing ", "to report."), specials=CHATML_SPECIALS)
 
 
 def converse(proxy, tenant, until):
@@ -34,9 +37,39 @@ def converse(proxy, tenant, until):
         for _ in range(rng.randrange(3, 6)):
             if time.monotonic() > until:
                 return
-            answer = proxy.chat(agent.body(), {"x-api-key": tenant}).ok()
+            answer = proxy.chat(agent.body(model="scripted"), {"x-api-key": tenant}).ok()
             agent.hear(answer.json()["choices"][0]["message"])
             time.sleep(rng.uniform(0.2, 0.8))  # the tool's own time
+
+
+def chat(browser):
+    browser.click("#chat-key")
+    browser.type(TENANTS[0])
+    for number, question in enumerate(("What do you have to report?", "And since then?"), 1):
+        browser.click("#chat-text")
+        browser.type(question)
+        browser.press("Enter")
+        browser.wait_for_text(f".reply:nth-of-type({number}) .result", "first token")
+    browser.run("document.activeElement.blur()")
+
+
+def start(lab):
+    def model(name, kind, **launch):
+        file = scripted.write(lab.folder / f"{kind}.gguf", kind, script=SCRIPT)
+        return {"name": name, "launch": {"model": file, "context": 16384, "args": ["--threads", "1"]} | launch}
+
+    config = {
+        "engine": {"binary": ENGINE},
+        "loading": {"max_models": 1},
+        "snapshots": {"max_size": "64MiB"},
+        "tenants": [{"name": name, "api_key": name} for name in TENANTS],
+        "models": [
+            model("scripted", "attention", replicas=2, slots=3),
+            model("scripted-hybrid", "hybrid"),
+            model("scripted-sliding", "sliding"),
+        ],
+    }
+    return lab.proxy(config)
 
 
 def main(picture):
@@ -44,25 +77,20 @@ def main(picture):
         lab = Lab(Path(scratch), None)
         try:
             browser = lab.adopt(Browser(lab.folder))
-            browser.call(
-                "Emulation.setDeviceMetricsOverride", width=1280, height=1020, deviceScaleFactor=1, mobile=False
-            )
-            browser.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": "dark"}])
-            launch = {"model": scripted.write(lab.folder / "scripted.gguf", "attention"), "replicas": 2, "slots": 3}
-            config = {
-                "engine": {"binary": ENGINE},
-                "snapshots": {"max_size": "64MiB"},
-                "tenants": [{"name": name, "api_key": name} for name in TENANTS],
-                "models": [{"name": "scripted", "launch": launch | {"context": 8192, "args": ["--threads", "1"]}}],
-            }
-            proxy = lab.proxy(config)
+            browser.emulate(1280, 1104, scheme="dark")
+            proxy = start(lab)
             browser.open(f"http://127.0.0.1:{proxy.admin_port}/")
+            chat(browser)
             with ThreadPoolExecutor() as pool:
-                clients = [pool.submit(converse, proxy, name, time.monotonic() + SECONDS) for name in TENANTS]
-                time.sleep(SECONDS - 1)
+                until = time.monotonic() + SECONDS
+                list(pool.map(lambda name: converse(proxy, name, until), TENANTS))
+                long = Agent("long", 15000, system=filler(400, TENANTS[-1]), tools=["read"])
+                headers = {"x-api-key": TENANTS[-1], "User-Agent": "test-agent"}
+                turn = pool.submit(proxy.chat, long.body(model="scripted", stream=True), headers)
+                browser.wait_for_text(".turn", "test-agent")
+                browser.wait_for("document.querySelector('.turn .meter')?.ariaValueNow >= 25")
                 picture.write_bytes(browser.screenshot())
-                for client in clients:
-                    client.result()
+                turn.result().ok()
         finally:
             lab.close()
 

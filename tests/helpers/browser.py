@@ -23,6 +23,7 @@ FLAGS = (
     "--hide-scrollbars",
     "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+KEY_CODES = {"Tab": 9, "Enter": 13, "Escape": 27}
 
 
 class Browser:
@@ -44,6 +45,7 @@ class Browser:
         self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)
         for domain in ("Runtime", "Log", "Network"):
             self.call(f"{domain}.enable")
+        self.call("Emulation.setFocusEmulationEnabled", enabled=True)
 
     def receive(self):
         while b"\0" not in self.unread:
@@ -78,6 +80,35 @@ class Browser:
 
     def texts(self, selector):
         return self.run(f"[...document.querySelectorAll({json.dumps(selector)})].map((node) => node.textContent)")
+
+    def wait_for_text(self, selector, part):
+        """Returns the whole text of the first element that has `part` in it."""
+        return web.until(lambda: [text for text in self.texts(selector) if part in text], f"{part} in {selector}")[0]
+
+    def click(self, selector, times=1):
+        """With the mouse, so the element must be visible and uncovered."""
+        place = self.wait_for(f"""(() => {{
+            const node = document.querySelector({json.dumps(selector)});
+            node?.scrollIntoView({{block: "nearest"}});
+            const box = node?.getBoundingClientRect();
+            return box?.width && {{x: box.x + box.width / 2, y: box.y + box.height / 2}};
+        }})()""")
+        for count in range(1, times + 1):
+            for kind in ("mousePressed", "mouseReleased"):
+                self.call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=count, **place)
+
+    def type(self, text):
+        self.call("Input.insertText", text=text)
+
+    def press(self, key, shift=False):
+        event = {"key": key, "code": key, "windowsVirtualKeyCode": KEY_CODES[key], "modifiers": 8 * shift}
+        self.call("Input.dispatchKeyEvent", type="keyDown", text="\r" if key == "Enter" else "", **event)
+        self.call("Input.dispatchKeyEvent", type="keyUp", **event)
+
+    def emulate(self, width, height, *, phone=False, scheme="light"):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=phone)
+        self.call("Emulation.setTouchEmulationEnabled", enabled=phone)
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
 
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
