@@ -32,24 +32,24 @@ AdminClient::Target AdminClient::target_of(const AdminOptions& options) {
 
 AdminClient::AdminClient(const AdminOptions& options) : AdminClient(target_of(options)) {}
 AdminClient::AdminClient(const Target& target)
-    : url_(target.url.text()), http_(workers::Peer(target.url, target.token), connect_timeout) {}
+    : url_(target.url), http_(workers::Peer(target.url, target.token), connect_timeout) {}
 
 std::string AdminClient::call(std::string_view method, std::string_view path, std::string_view json) const {
   workers::HttpReply reply;
   try {
     reply = http_.request(method, path, json, {.timeout = method == "GET" ? read_timeout : change_timeout});
   } catch (const Error& error) {
-    throw std::runtime_error(
+    throw NoAnswer(
         fmt::format("no answer from {}: is warmline running there? Name its admin address with "
                     "--admin or --config.\n{}",
-                    url_, error.what()));
+                    url_.text(), error.what()));
   }
   const json::Outline answer = json::Outline::lenient(reply.body);
   if (reply.status / 100 == 2 && answer.root()) return std::move(reply.body);
   const json::Value error = answer["error"];
   const std::string code = error["code"].text();
   if (code.empty() || code == "no_such_route" || code == "invalid_api_key")
-    throw std::runtime_error(fmt::format("{} is not warmline's admin address (HTTP {})", url_, reply.status));
+    throw std::runtime_error(fmt::format("{} is not warmline's admin address (HTTP {})", url_.text(), reply.status));
   if (reply.status == 401)
     throw Error(401, code, "the admin token is missing or wrong: set WARMLINE_ADMIN_TOKEN, or give --config");
   std::string message;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -14,12 +15,18 @@ struct AdminOptions {
   bool json = false;
 };
 
+struct NoAnswer : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 class AdminClient {
  public:
   // Throws config::ConfigError.
   explicit AdminClient(const AdminOptions& options);
 
-  // Returns the body. Throws Error for a refusal, and std::runtime_error if there is no answer.
+  [[nodiscard]] const config::Url& url() const { return url_; }
+
+  // Returns the body. Throws Error for a refusal, NoAnswer, or std::runtime_error if another program answers.
   [[nodiscard]] std::string call(std::string_view method, std::string_view path, std::string_view json = {}) const;
 
  private:
@@ -30,7 +37,7 @@ class AdminClient {
   static Target target_of(const AdminOptions& options);
   explicit AdminClient(const Target& target);
 
-  std::string url_;
+  config::Url url_;
   workers::HttpClient http_;
 };
 

@@ -103,10 +103,15 @@ std::string_view why_there(Value turn) {
   return turn["miss"] ? "next to nothing of it could be reused" : "no earlier turn of it was known";
 }
 
+std::string outcome_of(Value turn) {
+  if (turn["error"]) return " " + shown(turn["error"]);
+  return turn["status"].count() == 499U ? " cancelled by the client" : "";
+}
+
 void print_turn(Value turn) {
   std::vector<Row> rows{
       {"Request", fmt::format("{} ({})", shown(turn["id"]), shown(turn["route"]))},
-      {"Status", grouped(turn["status"]) + (turn["error"] ? " " + shown(turn["error"]) : "")},
+      {"Status", grouped(turn["status"]) + outcome_of(turn)},
   };
   const auto add = [&](const char* label, const char* member, const std::string& text) {
     if (turn[member]) rows.push_back({label, text});
