@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Usage: scripts/test-agents.sh [AGENT...] [--kind KIND] [--drift RULE] [--next-day] [--overflow] [--kill]
 #                               [--keep FOLDER]
-# Installs Claude Code, Codex, OpenCode and pi from npm (1.3 GB) and aider from PyPI, and runs them against
-# build/warmline and the engine.
+#        scripts/test-agents.sh --launch [AGENT...] [--keep FOLDER]
+# Installs Claude Code, Codex, OpenCode, Qwen Code and pi from npm (1.4 GB) and aider from PyPI, and runs them against
+# build/warmline and the engine. With --launch, `warmline launch` runs them.
 # Everything runs in a network namespace that has only loopback, so this needs Linux. See docs/clients.md.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
@@ -27,4 +28,6 @@ if ! cmp -s "$pin" "$CACHE/aider/.installed"; then
   cp "$pin" "$CACHE/aider/.installed"
 fi
 
-run_isolated LLAMA_SERVER="$LLAMA_SERVER" "$VENV/bin/python" -m tests.agents.run "$@"
+suite=run
+if [[ ${1:-} == --launch ]]; then suite=launch && shift; fi
+run_isolated LLAMA_SERVER="$LLAMA_SERVER" "$VENV/bin/python" -m "tests.agents.$suite" "$@"

@@ -12,9 +12,15 @@
 #include "tools/doctor/doctor.hpp"
 #include "tools/engine_command.hpp"
 #include "tools/explain/compare.hpp"
+#include "tools/format.hpp"
+#include "tools/import/llama_swap.hpp"
+#include "tools/launch/agents.hpp"
+#include "tools/launch/launch.hpp"
+#include "tools/launch/server_lease.hpp"
 #include "tools/model_commands.hpp"
 #include "tools/serve_command.hpp"
 #include "tools/simulate/simulate.hpp"
+#include "tools/suggestion.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -48,19 +54,19 @@ void add_doctor_command(CLI::App& app) {
 
 void add_explain_command(CLI::App& app) {
   const auto admin = std::make_shared<AdminOptions>();
-  const auto files = std::make_shared<CompareOptions>();
+  const auto files = std::make_shared<CompareOptions>(CompareOptions{.earlier = "last"});
   CLI::App& explain =
       add_admin_command(app, "explain", "Explain a recent request, or compare two request bodies", *admin);
-  explain.add_option("FIRST", files->earlier, "An X-Request-Id, or a file with a request's body")
-      ->type_name("")
-      ->required();
+  explain.add_option("FIRST", files->earlier, "An X-Request-Id, or a file with a request's body [the last turn]")
+      ->type_name("");
   CLI::Option* later = explain.add_option("SECOND", files->later, "A file with a later request's body")->type_name("");
   explain.add_option("--dialect", files->dialect, "The API of both files [told from their members]")
       ->type_name("NAME")
       ->check(CLI::IsMember({"chat", "messages", "responses"}))
       ->needs(later);
   explain.footer(
-      "  warmline explain REQUEST_ID       where a turn went, why, and where it left the cache\n"
+      "  warmline explain                  where the last turn went, why, and where it left the cache\n"
+      "  warmline explain REQUEST_ID       the same for another recent turn\n"
       "  warmline explain A.json B.json    whether B continues A; offline, with the drift rules of --config");
   explain.callback([admin, files] {
     files->config = admin->config;
@@ -122,28 +128,89 @@ void add_workers_commands(CLI::App& app) {
 void add_model_commands(CLI::App& app) {
   const auto admin = std::make_shared<AdminOptions>();
   const auto name = std::make_shared<std::string>();
-  const auto lines = std::make_shared<std::size_t>(100);
   CLI::App& models = *app.add_subcommand("models", "List, load or unload models")->require_subcommand(1);
   add_admin_command(models, "ls", "List the models", *admin).callback([admin] { list_models(*admin); });
   CLI::App& load = add_admin_command(models, "load", "Load a model, and wait until it is up", *admin);
-  CLI::App& unload = add_admin_command(models, "unload", "Save a model's conversations, and stop its engines", *admin);
-  CLI::App& logs = add_admin_command(app, "logs", "Show the end of a launched model's engine log", *admin);
-  for (CLI::App* command : {&load, &unload, &logs})
-    command->add_option("MODEL", *name, "Its name or an alias")->type_name("")->required();
-  logs.add_option("-n,--lines", *lines, "Lines for each replica [100]")->type_name("N");
+  load.add_option("MODEL", *name, "Its name or an alias")->type_name("")->required();
   load.callback([admin, name] { load_model(*admin, *name); });
-  unload.callback([admin, name] { unload_model(*admin, *name); });
-  logs.callback([admin, name, lines] { show_logs(*admin, *name, *lines); });
+
+  CLI::App& unload = add_admin_command(models, "unload", "Save a model's conversations, and stop its engines", *admin);
+  CLI::Option* one = unload.add_option("MODEL", *name, "Its name or an alias")->type_name("");
+  const CLI::Option* all = unload.add_flag("--all")->description("Every launched model")->excludes(one);
+  unload.callback([admin, name, all] {
+    if (name->empty() && all->empty()) throw config::ConfigError("say what to unload: a model's name, or --all");
+    name->empty() ? unload_all_models(*admin) : unload_model(*admin, *name);
+  });
+
+  const auto log = std::make_shared<LogOptions>();
+  CLI::App& logs = add_admin_command(app, "logs", "Show or follow the logs of launched engines", *admin);
+  logs.add_option("MODEL", log->model, "Its name or an alias [every launched model]")->type_name("");
+  logs.add_option("-n,--lines", log->lines, "Lines for each replica [100]")->type_name("N");
+  logs.add_flag("-f,--follow", log->follows, "Go on printing new lines, until Ctrl-C");
+  logs.callback([admin, log] { show_logs(*admin, *log); });
   add_admin_command(app, "reload", "Have the server read its config again", *admin).callback([admin] {
     reload_config(*admin);
   });
 }
 
+void add_import_command(CLI::App& app) {
+  const auto file = std::make_shared<std::string>();
+  CLI::App& command = *app.add_subcommand("import", "Turn a llama-swap config into warmline's");
+  command.add_option("FILE", *file, "llama-swap's YAML file")->type_name("")->required();
+  command.footer(
+      "  warmline import config.yaml > warmline.yaml\nWhat could not be carried over is named on standard error.");
+  command.callback([file] { run_import(*file); });
+}
+
+// `status` gets the agent's exit status.
+void add_launch_command(CLI::App& app, LaunchOptions& options, int& status) {
+  CLI::App& launch = *app.add_subcommand("launch", "Run a coding agent on a model, and start the server if need be");
+  launch.add_option("AGENT", options.agent, "The agent")
+      ->type_name("")
+      ->required()
+      ->check(CLI::IsMember(agent_names()));
+  launch
+      .add_option("--model", options.model,
+                  "A served name, a GGUF file or hf:OWNER/REPO:QUANT [the loaded one, or the first]")
+      ->type_name("MODEL");
+  CLI::Option* file =
+      launch.add_option("--config", options.admin.config, "The server's config file")->type_name("FILE");
+  launch.add_option("--admin", options.admin.address, "The admin address [$WARMLINE_ADMIN, or 127.0.0.1:9464]")
+      ->type_name("ADDRESS");
+  launch.add_option("--url", options.url, "The API's address, for the agent [the server is asked]")->type_name("URL");
+  launch.add_option("--context", options.context, "For a new server: tokens per slot")->type_name("N")->excludes(file);
+  launch.add_option("--listen", options.listen, "For a new server: the address of its API")->type_name("ADDRESS");
+  launch.footer(
+      "The agent's own arguments follow --, as in: warmline launch claude --model coder -- --continue\n"
+      "With tenants, the key comes from $WARMLINE_API_KEY, or from the only tenant in --config.");
+  launch.callback([&options, &status] { status = launch_agent(options); });
+  app.add_option_function<std::string>(until_unused_flag, stop_when_unused)->group("");
+}
+
+CommandNames names_of(const CLI::App& command) {
+  CommandNames names{.name = command.get_name()};
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& flag : option->get_lnames()) names.flags.push_back("--" + flag);
+  }
+  for (const CLI::App* inner : command.get_subcommands({})) names.commands.push_back(names_of(*inner));
+  return names;
+}
+
 int run(int argc, char** argv) {
+  std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  LaunchOptions launch{.program = argc > 0 ? argv[0] : ""};
+  // The parser would read an agent's argument such as "[a,b]" as a list, so it never sees those.
+  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end() && words.front() == "launch") {
+    launch.agent_arguments.assign(dashes + 1, words.end());
+    words.erase(dashes, words.end());
+  }
+  int status = 0;
   CLI::App app("A cache-aware reverse proxy and prompt router for LLM inference workers", "warmline");
   app.set_version_flag("--version", "warmline " WARMLINE_VERSION);
   app.require_subcommand(1);
   add_serve_commands(app);
+  add_launch_command(app, launch, status);
+  add_import_command(app);
   add_status_command(app);
   add_explain_command(app);
   add_doctor_command(app);
@@ -154,11 +221,14 @@ int run(int argc, char** argv) {
   add_simulate_command(app);
   add_bench_command(app);
   try {
-    app.parse(argc, argv);
-    return 0;
+    app.parse(std::vector(words.rbegin(), words.rend()));
+    return status;
   } catch (const CLI::ParseError& error) {
-    if (argc == 1) std::fputs(app.help().c_str(), stderr);
-    return app.exit(error) == 0 ? 0 : bad_usage;
+    if (words.empty()) std::fputs(app.help().c_str(), stderr);
+    const std::string hint = error.get_exit_code() == 0 ? "" : find_mistyped(names_of(app), words);
+    if (hint.empty()) return app.exit(error) == 0 ? 0 : bad_usage;
+    std::fprintf(stderr, "%s\n", printable(hint).c_str());
+    return bad_usage;
   }
 }
 
