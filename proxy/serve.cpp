@@ -1,7 +1,6 @@
 #include "proxy/serve.hpp"
 
 #include <algorithm>
-#include <cstdio>
 
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -15,6 +14,7 @@
 #include "proxy/certificates.hpp"
 #include "proxy/signals.hpp"
 #include "telemetry/log.hpp"
+#include "telemetry/output.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {
@@ -59,7 +59,7 @@ void greet(const config::Config& config, const std::string& model, const std::st
       "\nwarmline is ready.\n  API:    {0}/v1\n  Admin:  {1}/\n  Data:   {4}\n\n"
       "  curl -i {0}/v1/chat/completions -H 'Content-Type: application/json'{2} -d '{3}'\n\n",
       url, admin_url, key, body, config.data_dir.string());
-  std::fputs(greeting.c_str(), stderr);
+  Output::standard_error().write(greeting);
 }
 
 // Once each model is up or has failed to load: the first that is up.

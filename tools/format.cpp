@@ -14,34 +14,11 @@ std::size_t width_of(std::string_view text) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  std::string out;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const auto byte = [&](std::size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0U; };
-    const bool is_c1 = byte(at) == 0xc2 && byte(at + 1) >= 0x80 && byte(at + 1) < 0xa0;
-    if (is_c1) ++at;
-    if (text[at] == '\n') {
-      out += "\\n";
-    } else if (is_c1 || byte(at) < ' ' || byte(at) == 0x7f) {
-      out += fmt::format("\\u{:04x}", byte(at));
-    } else {
-      out += text[at];
-    }
-  }
-  return out;
-}
-
 std::string shown(json::Value string) { return string.escaped().empty() ? "-" : printable(string.text()); }
 
 std::string side_of(json::Value excerpt, std::string_view side) {
   return fmt::format("{}{}{}{}", excerpt["starts_earlier"].is_true() ? "…" : "", excerpt["before"].text(),
                      excerpt[side].text(), excerpt[std::string(side) + "_goes_on"].is_true() ? "…" : "");
-}
-
-std::string grouped(std::size_t count) {
-  std::string digits = std::to_string(count);
-  for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, 1, ',');
-  return digits;
 }
 
 std::string grouped(json::Value count) { return count.count() ? grouped(*count.count()) : "-"; }
@@ -55,13 +32,6 @@ std::string in_bytes(json::Value count) {
 }
 
 std::string in_milliseconds(json::Value ms) { return ms.number() ? in_seconds(*ms.number() / 1000) : "-"; }
-
-std::string in_seconds(double seconds) {
-  if (seconds < 1) return fmt::format("{:.{}f} ms", std::max(0.0, seconds) * 1000, seconds < 0.01 ? 1 : 0);
-  if (seconds < 120) return fmt::format("{:.1f} s", seconds);
-  if (seconds < 2 * 3600) return fmt::format("{:.0f} min", seconds / 60);
-  return seconds < 48 * 3600 ? fmt::format("{:.0f} h", seconds / 3600) : fmt::format("{:.0f} d", seconds / 86400);
-}
 
 std::string percent(json::Value part, json::Value whole) {
   const double total = whole.number().value_or(0);

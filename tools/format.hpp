@@ -4,19 +4,20 @@
 #include <string_view>
 #include <vector>
 
+#include "base/readable.hpp"
 #include "transcript/json/outline.hpp"
 
 // Values as people read them in a terminal. A missing one is "-".
 namespace warmline::cli {
 
-// Control characters are written as escapes, so that no text can drive the terminal.
-std::string printable(std::string_view text);
+using warmline::grouped;
+using warmline::in_seconds;
+using warmline::printable;
+
 std::string shown(json::Value string);
-std::string grouped(std::size_t count);  // 12,345
 std::string grouped(json::Value count);
 std::string in_bytes(json::Value count);
 std::string in_milliseconds(json::Value ms);
-std::string in_seconds(double seconds);
 std::string percent(json::Value part, json::Value whole);
 // The text of an excerpt as the "earlier" or the "later" request has it, with an ellipsis where it is cut off.
 std::string side_of(json::Value excerpt, std::string_view side);

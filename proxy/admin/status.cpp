@@ -98,6 +98,7 @@ std::string StatusReport::json() const {
   json::Object out;
   out.escaped("version", WARMLINE_VERSION).real("time", now.count()).real("uptime_s", uptime.seconds());
   out.escaped("state", activity.draining ? "draining" : fleet.ready() ? "ready" : "waiting");
+  out.text("api_url", config::Url{config.listen, "", !config.tls.certificate.empty()}.text());
   out.number("open_requests", activity.open_turns.load());
   out.number("queued", fleet.queued()).number("held", fleet.held());
   const workers::SnapshotStore::Usage stored = snapshots.usage();

@@ -26,8 +26,10 @@ Target chosen_target() {
       {"batching", batching_text},
       {"models", model_text},
       {"report", report_text},
+      {"terminal", terminal_text},
       {"snapshot", snapshot_bytes},
       {"remote", remote_bytes},
+      {"import", import_file},
   };
   const char* name = std::getenv("WARMLINE_FUZZ");
   promise(name != nullptr && targets.contains(name), "WARMLINE_FUZZ names a folder of tests/fuzz/seeds");

@@ -23,8 +23,10 @@ void install_text(std::string_view input);
 void batching_text(std::string_view input);
 void model_text(std::string_view input);
 void report_text(std::string_view input);
+void terminal_text(std::string_view input);
 void snapshot_bytes(std::string_view input);
 void remote_bytes(std::string_view input);
+void import_file(std::string_view input);
 
 inline void promise(bool holds, const char* what) {
   if (holds) return;

@@ -83,19 +83,6 @@ TEST(HubListing, NoPathLeavesItsFolder) {
     EXPECT_THAT(parse_hub_tree(fmt::format(R"([{{"type":"file","path":"{}"}}])", path)), testing::IsEmpty()) << path;
 }
 
-TEST(ModelFile, OnlyAttentionLayersCountForTheCache) {
-  GgufHeader header{{{"general.architecture", "a"}},
-                    {{"a.block_count", {8}},
-                     {"a.embedding_length", {512}},
-                     {"a.attention.head_count", {8}},
-                     {"a.attention.head_count_kv", {2}}}};
-  EXPECT_EQ(describe_model(header).token_bytes, 8 * 2 * 128 * 2);
-  header.numbers["a.full_attention_interval"] = {4};
-  EXPECT_EQ(describe_model(header).token_bytes, 2 * 2 * 128 * 2);
-  header.numbers["a.attention.head_count_kv"] = {0, 0, 0, 2, 0, 0, 0, 0};
-  EXPECT_EQ(describe_model(header).token_bytes, 2 * 128 * 2);
-}
-
 TEST(ModelFile, ASplitOneNeedsEveryPart) {
   const Scratch scratch;
   scratch.write("m-00001-of-00002.gguf", "GGUF");

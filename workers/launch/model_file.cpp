@@ -64,21 +64,6 @@ FileKind kind_of(const GgufHeader& header) {
   return (pooling > 0 && pooling < rank_pooling) || looks_both_ways ? FileKind::embedding : FileKind::chat;
 }
 
-// It errs on the high side: a sliding-window layer is counted as a full one.
-std::uint64_t token_bytes_of(const GgufHeader& header) {
-  constexpr std::uint64_t most = 1U << 14U;  // so that no product overflows
-  const auto number = [&](const char* key) { return std::min(header.own_number(key), most); };
-  std::vector<std::uint64_t> kv_heads = header.own("attention.head_count_kv");
-  if (kv_heads.empty()) kv_heads = header.own("attention.head_count");
-  std::uint64_t heads = 0;
-  for (const std::uint64_t of_layer : kv_heads) heads += std::min(of_layer, most);
-  if (kv_heads.size() == 1)
-    heads *= number("block_count") / std::max<std::uint64_t>(number("full_attention_interval"), 1);
-  const std::uint64_t usual = number("embedding_length") / std::max<std::uint64_t>(number("attention.head_count"), 1);
-  const auto length = [&](const char* key) { return number(key) > 0 ? number(key) : usual; };
-  return 2 * heads * (length("attention.key_length") + length("attention.value_length"));
-}
-
 GgufHeader header_or_blank(std::istream& file) {
   try {
     return read_gguf(file);
@@ -151,7 +136,6 @@ bool ModelFile::fits(const ModelFile& model) const {
 
 ModelFile describe_model(const GgufHeader& header) {
   ModelFile model{.kind = kind_of(header),
-                  .token_bytes = token_bytes_of(header),
                   .trained_context = header.own_number("context_length"),
                   .pools = header.own_number("pooling_type") > 0};
   if (model.kind == FileKind::projector) {

@@ -18,8 +18,7 @@ enum class FileKind : std::uint8_t { chat, embedding, reranking, projector, draf
 
 struct ModelFile {
   FileKind kind = FileKind::chat;
-  std::uint64_t bytes = 0;        // of all its parts
-  std::uint64_t token_bytes = 0;  // of KV cache, at 16 bits
+  std::uint64_t bytes = 0;  // of all its parts
   std::size_t trained_context = 0;
   bool pools = false;              // it says how its tokens make one vector
   bool is_cut_off = false;         // a part is shorter than its header says, as during a download

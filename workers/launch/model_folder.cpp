@@ -282,11 +282,4 @@ void list_folders(config::Config& config) {
   config.models = std::move(models);
 }
 
-std::vector<config::Model> models_in(const fs::path& folder, const config::Launch& base) {
-  config::Config config;
-  config.models = {{.folder = folder, .launch = base}};
-  list_folders(config);
-  return config.models;
-}
-
 }  // namespace warmline::workers
