@@ -11,7 +11,7 @@ case ${1:-} in -h | --help) usage && exit ;; esac
 prefix=$CACHE/current-libraries folder=$ROOT/build-current
 # Left to itself, the solver pairs the newest fmt with an spdlog so old that it brings its own.
 [[ -x $prefix/bin/c++ ]] || conda_create "$prefix" gxx cmake ninja pkg-config libboost-devel simdjson rocksdb libcurl \
-  prometheus-cpp zlib zstd yaml-cpp xxhash cli11 'spdlog>=1.15' fmt openssl re2 libhiredis cppzmq
+  prometheus-cpp zlib zstd bzip2 yaml-cpp xxhash cli11 'spdlog>=1.15' fmt openssl re2 libhiredis cppzmq
 # Apart from the rest, since its package would hold Boost at an older release. warmline uses it without Boost.
 msgpack=$prefix/opt/msgpack
 [[ -d $msgpack/include ]] || conda_create "$msgpack" --no-deps msgpack-cxx

@@ -44,13 +44,20 @@ install::InstallRequest install_request(const InstallOptions& options) {
   return request;
 }
 
+void add_engine_check(CLI::App& engine) {
+  const auto file = std::make_shared<std::string>();
+  CLI::App& command = *engine.add_subcommand("check", "Run an engine on a tiny made-up model, and probe it");
+  command.add_option("FILE", *file, "A llama-server [the one that serve would use]")->type_name("");
+  command.callback([file] { std::puts(install::check_engine(workers::find_engine(*file)).c_str()); });
+}
+
 }  // namespace
 
 std::optional<install::Backend> backend_from_environment() { return chosen_backend(std::nullopt); }
 
 void add_engine_commands(CLI::App& app) {
   const auto options = std::make_shared<InstallOptions>();
-  CLI::App& engine = *app.add_subcommand("engine", "Install the bundled engine")->require_subcommand(1);
+  CLI::App& engine = *app.add_subcommand("engine", "Install the bundled engine, or check one")->require_subcommand(1);
   CLI::App& command = *engine.add_subcommand("install", "Install the bundled engine, and print its path");
   const auto add_text = [&](const char* name, const char* type, std::optional<std::string>& text, const char* purpose) {
     const auto store = [&text](const std::string& given) { text = given; };
@@ -65,10 +72,13 @@ void add_engine_commands(CLI::App& app) {
   command.add_flag("--upgrade", options->upgrade, "Replace the installed engine with the newest release");
   command.add_flag("--retry", options->retry, "Try the GPU builds again, if the installed engine runs on the CPU");
   command.footer(
-      "An installed engine is replaced only if a flag asks for another, since its snapshots work only with it.\n"
+      "A build is accepted once it has passed the trial of `warmline engine check`. An installed engine is replaced\n"
+      "only if it cannot run or a flag asks for another, since its snapshots work only with it.\n"
       "It goes into $WARMLINE_CACHE, or warmline in the user's cache folder.");
   command.callback(
       [options] { std::puts(install::install_engine(install_request(*options), workers::cache_dir()).c_str()); });
+
+  add_engine_check(engine);
 
   // For the scripts, which take other programs from conda-forge too. The empty group keeps it out of the help.
   engine.add_subcommand("conda-tool", "Print the path of a conda tool, and fetch one if need be")

@@ -10,7 +10,8 @@ class App;
 
 namespace warmline::cli {
 
-// Adds `engine install`, which prints only the engine's path to stdout, and throws std::runtime_error if it fails.
+// Adds `engine install`, which prints only the engine's path to stdout, and `engine check`. Both throw
+// std::runtime_error if they fail.
 void add_engine_commands(CLI::App& app);
 
 // What WARMLINE_BACKEND asks for.

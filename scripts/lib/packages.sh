@@ -6,7 +6,8 @@ debian_packages() {
     build)
       echo g++ cmake ninja-build ccache pkg-config libsimdjson-dev librocksdb-dev libcurl4-openssl-dev \
         prometheus-cpp-dev zlib1g-dev libyaml-cpp-dev libxxhash-dev libcli11-dev libspdlog-dev libfmt-dev \
-        libssl-dev libre2-dev libhiredis-dev libzstd-dev cppzmq-dev curl ca-certificates boost boost-context boost-url
+        libssl-dev libre2-dev libhiredis-dev libzstd-dev libbz2-dev cppzmq-dev curl ca-certificates \
+        boost boost-context boost-url
       ;;
     test)
       echo libgtest-dev libgmock-dev libbenchmark-dev libnss-wrapper openssl procps zstd

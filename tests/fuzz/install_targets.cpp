@@ -4,6 +4,7 @@
 #include "tests/fuzz/targets.hpp"
 #include "workers/install/build.hpp"
 #include "workers/install/github.hpp"
+#include "workers/install/trial.hpp"
 
 namespace warmline::fuzz {
 namespace {
@@ -39,6 +40,12 @@ void read_as_record(const std::string& text) {
   }
 }
 
+void read_as_tags(std::string_view input) {
+  const std::vector<std::string> tags = install::earlier_releases(input, "v9.0.0");
+  promise(tags.size() <= 4, "few earlier releases are tried");
+  for (const std::string& tag : tags) promise(is_plain_name(tag), "an earlier release's tag is safe in a path");
+}
+
 template <typename Reader>
 void may_refuse(Reader reader) {
   try {
@@ -60,6 +67,9 @@ void install_text(std::string_view input) {
   promise(machine.has_gpu || machine.backend == install::Backend::cpu, "a GPU back end needs a GPU");
   read_as_record(text);
   may_refuse([&] { read_as_release(text); });
+  may_refuse([&] { read_as_tags(text); });
+  const install::Trial trial = install::judge_failure("ended", text, {{.name = "CUDA0"}});
+  promise(!trial.passed() && trial.finding.size() < 4096, "a failure is never a pass, and its account is short");
   may_refuse([&] { static_cast<void>(install::parse_traits(text, text)); });
 }
 

@@ -3,10 +3,13 @@
 import hashlib
 import io
 import json
+import shlex
+import sys
 import tarfile
 import threading
 from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 REPOSITORY = "/repos/ggml-org/llama.cpp"
 # Each kind of archive, and the device that its engine lists.
@@ -20,10 +23,11 @@ KINDS = {
     "macos-arm64": "MTL0",
 }
 CONDA_DEVICES = {"cpu": "Vulkan0", "cuda": "CUDA0"}
+SERVER = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("stand_in_engine.py"))])
 
 
 def engine(name, device="", *, old=False):
-    """A llama-server that says its `name` when asked, and lists `device` if the file HOME/DEVICE is there."""
+    """A llama-server that says its `name` when asked, lists `device` if the file HOME/DEVICE is there, and serves."""
     version = "1 (3c585b3)" if old else "1.0.0-dev (build 0, commit unknown)"
     features = "SSE3 = 1" if old else "SSE3 = 1 | AVX2 = 1"
     return f"""#!/usr/bin/env bash
@@ -35,7 +39,10 @@ case $1 in
     echo '  BLAS: MKL (0 MiB, 0 MiB free)'
     if [[ -f $HOME/{device} ]]; then echo '  {device}: Card (8000 MiB, 7000 MiB free)'; fi
     ;;
-  *) echo 'I system_info: n_threads = 2 / 2 | CPU : {features} | ' >&2; exit 1 ;;
+  *)
+    echo 'I system_info: n_threads = 2 / 2 | CPU : {features} | ' >&2
+    [[ $2 != /dev/null ]] && exec {SERVER} '{name}' "$@"
+    ;;
 esac
 """
 
@@ -95,7 +102,7 @@ class GitHub(ThreadingHTTPServer):
         self.before = lambda path: None
         threading.Thread(target=self.serve_forever, args=(0.01,)).start()
 
-    def release(self, tag, files, *, repository=REPOSITORY, latest=False):
+    def release(self, tag, files, *, latest=False):
         assets = [
             {
                 "name": name,
@@ -107,14 +114,16 @@ class GitHub(ThreadingHTTPServer):
         ]
         self.pages |= {f"/storage/{tag}/{name}": content for name, content in files.items()}
         release = {"tag_name": tag, "published_at": f"{datetime.now(UTC):%FT%TZ}", "assets": assets}
-        self.pages[f"{repository}/releases/tags/{tag}"] = release
+        self.pages[f"{REPOSITORY}/releases/tags/{tag}"] = release
         if latest:
-            self.pages[f"{repository}/releases/latest"] = release
+            self.pages[f"{REPOSITORY}/releases/latest"] = release
+        if tag.startswith("v"):
+            self.pages.setdefault(f"{REPOSITORY}/git/matching-refs/tags/v", []).append({"ref": f"refs/tags/{tag}"})
 
-    def publish(self, version, build, program=None):
+    def publish(self, version, build, program=None, kinds=KINDS):
         """The newest release, which names the build that has the archives. `program` replaces every engine."""
         files = {}
-        for kind, device in KINDS.items():
+        for kind, device in kinds.items():
             name = f"llama-{build}-bin-{kind}"
             server = program or engine(f"{build} {kind}", device)
             files[f"{name}.tar.gz"] = archive(f"llama-{build}", {"llama-server": server})
@@ -128,7 +137,7 @@ class GitHub(ThreadingHTTPServer):
 
 
 def offer_conda(machine, *, tool="micromamba", version="9222", variants=("cpu", "cuda"), program=None, time=0):
-    """A conda tool whose channel has this one version. As the real ones do, it refuses a folder that exists."""
+    """A conda tool whose channel gains this newest version. As the real ones do, it refuses a folder that exists."""
     for variant in variants:
         file = machine.root / f"conda-{version}-{variant}"
         file.write_text(program or engine(f"conda {version} {variant}", CONDA_DEVICES[variant], old=version == "9222"))
@@ -137,10 +146,11 @@ def offer_conda(machine, *, tool="micromamba", version="9222", variants=("cpu", 
         tool,
         f"""IFS== read -r _ wanted variant <<<"${{*: -1}}"
 variant=${{variant%[*]}} && variant=${{variant:-cpu}}
-file="{machine.root}/conda-{version}-$variant"
-[[ -f $file && ! -e $5 && ($wanted == '*' || $wanted == {version}) ]] || {{ echo 'nothing provides it'; exit 1; }}
+if [[ $wanted == '*' ]]; then wanted={version}; fi
+file="{machine.root}/conda-$wanted-$variant"
+[[ -f $file && ! -e $5 ]] || {{ echo 'nothing provides it'; exit 1; }}
 echo 'Transaction finished'
 mkdir -p "$5/bin" "$5/conda-meta" && cp "$file" "$5/bin/llama-server"
-echo '{{"version": "{version}", "timestamp": {time}}}' >"$5/conda-meta/llama.cpp-{version}-${{variant}}_0.json"
+echo '{{"version": "'$wanted'", "timestamp": {time}}}' >"$5/conda-meta/llama.cpp-$wanted-${{variant}}_0.json"
 """,
     )

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.helpers.lab import WARMLINE
+from tests.helpers.lab import ENGINE, WARMLINE
 from tests.scripts.engine_sources import REPOSITORY, GitHub, engine, offer_conda
 
 LOUD = "THIS MACHINE HAS A GPU"
@@ -23,7 +23,9 @@ def github(machine):
     with GitHub() as server:
         server.publish("v1.0.0", "b100")
         server.publish("v2.0.0", "b200")
-        machine.env |= {"WARMLINE": str(WARMLINE), "WARMLINE_GITHUB_API": server.url}
+        machine.env |= {"WARMLINE": str(WARMLINE), "WARMLINE_GITHUB_API": server.url, "CONDA_CHANNEL_ALIAS": server.url}
+        machine.env["TMPDIR"] = str(machine.cache.parent)
+        afflict(machine, {})
         yield server
         server.shutdown()
 
@@ -40,6 +42,7 @@ def install(machine, *arguments, status=0):
     result = machine.run(WARMLINE, "engine", "install", *arguments, status=status)
     assert result.stdout == ("" if status else f"{machine.cache}/engine/bin/llama-server\n")
     assert [*machine.cache.glob("engines/*.part"), *machine.cache.glob("engines/.work")] == []
+    assert list(machine.cache.parent.glob("warmline-trial-*")) == []
     return result.stderr
 
 
@@ -67,6 +70,11 @@ def specs(machine, tool="micromamba"):
 
 def plug_in(machine, device):
     (machine.cache.parent / device).touch()
+
+
+def afflict(machine, faults):
+    """Gives each engine whose name holds a key that fault of stand_in_engine.py."""
+    (machine.cache.parent / "faults.json").write_text(json.dumps(faults))
 
 
 def add_nvidia(machine, cuda="12.9", *, works=True):
@@ -172,6 +180,7 @@ def test_a_cuda_build_that_lacks_only_the_driver_is_taken_for_an_image(machine, 
     machine.stub("nvidia-smi", "exit 1")
     assert "no NVIDIA driver" in install(machine, "--backend=cuda")
     assert record(machine)["backend"] == "cuda"
+    assert install(machine, "--backend=cuda") == ""
 
 
 @pytest.mark.parametrize("tool", ["micromamba", "mamba", "conda"])
@@ -370,30 +379,155 @@ def test_what_a_killed_install_leaves_is_cleared_away(machine, github):
     assert (active(machine), len(folders(machine))) == ("b200 ubuntu-x64", 1)
 
 
-def offer_micromamba(machine, github):
-    offer_conda(machine, tool=machine.root / "download")
-    files = {"micromamba-linux-aarch64": (machine.root / "download").read_bytes()}
-    github.release("2.9.0-0", files, repository="/repos/mamba-org/micromamba-releases", latest=True)
-    machine.platform("Linux", "aarch64")
-
-
-def test_micromamba_is_fetched_and_verified_when_no_conda_tool_is_there(machine, github):
-    github.publish("v2.0.0", "b200", NEEDS_GLIBC)
-    offer_micromamba(machine, github)
-    github.pages["/storage/2.9.0-0/micromamba-linux-aarch64"] = b"#!/bin/sh\n"
-    assert "micromamba cannot be fetched" in install(machine, status=1)
+@pytest.mark.parametrize(
+    ("system", "processor", "folder"),
+    [
+        ("Linux", "x86_64", "linux-64"),
+        ("Linux", "aarch64", "linux-aarch64"),
+        ("Darwin", "x86_64", "osx-64"),
+        ("Darwin", "arm64", "osx-arm64"),
+    ],
+)
+def test_without_github_or_a_conda_tool_micromamba_is_asked_of_conda_forge_and_verified(
+    machine, github, go_offline, system, processor, folder
+):
+    go_offline()
+    machine.platform(system, processor)
+    github.before = lambda path: github.pages.update({path: b"#!/bin/sh\n"})
+    assert "micromamba cannot be fetched: wrong checksum" in install(machine, "--backend=cpu", status=1)
+    (asked,) = set(github.asked)
+    assert asked.startswith(f"/conda-forge/{folder}/micromamba-")
     assert not (machine.cache / "bin/micromamba").exists()
-    offer_micromamba(machine, github)
+
+
+def test_a_fetched_micromamba_is_used_again(machine, github, go_offline):
+    go_offline()
+    offer_conda(machine, tool=machine.cache / "bin/micromamba")
     install(machine)
-    assert active(machine) == "conda 9222 cpu"
+    assert (active(machine), github.asked) == ("conda 9222 cpu", [])
 
 
 def test_the_scripts_get_micromamba_for_other_packages_too(machine, github):
-    offer_micromamba(machine, github)
     uses_conda = 'source scripts/lib/common.sh && conda_create "$CACHE/other" "llama.cpp=9222=cpu*"'
     machine.stub(machine.root / "scripts/other.sh", uses_conda)
+    assert "micromamba cannot be fetched" in machine.run("other.sh", status=1).stderr
+    assert github.asked[0].startswith("/conda-forge/linux-64/micromamba-")
+    offer_conda(machine, tool=machine.cache / "bin/micromamba")
     machine.run("other.sh")
     assert (machine.cache / "other/conda-meta").is_dir()
+
+
+def test_the_real_engine_passes_the_trial(machine):
+    assert "generated the right tokens" in machine.run(WARMLINE, "engine", "check", ENGINE).stdout
+
+
+def test_the_trial_names_each_probe_that_a_real_engine_fails(machine):
+    altered = f'unset LLAMA_SERVER_SLOTS_DEBUG\nexec "{ENGINE}" "$@" --slot-save-path "{machine.bin}"'
+    machine.stub("llama-server", altered)
+    said = machine.run(WARMLINE, "engine", "check", status=1).stderr
+    assert said.endswith(": it cannot save and restore a slot, and it hides its slots' text\n")
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("old driver", "unsupported toolchain"), ("old card", "no kernel image")])
+def test_a_cuda_build_that_the_driver_cannot_run_gives_way_to_vulkan(machine, github, fault, cause):
+    add_nvidia(machine, "12.4")
+    plug_in(machine, "Vulkan0")
+    offer_conda(machine)
+    afflict(machine, {"cuda": fault})
+    said = install(machine)
+    assert ("the driver cannot run its code on CUDA0: CUDA error" in said, cause in said) == (True, True)
+    assert (active(machine), LOUD in said) == ("b200 ubuntu-vulkan-x64", False)
+    assert [name for name in github.downloads() if "b100" in name] == []
+    afflict(machine, {})
+    install(machine, "--backend=cuda")
+    assert (github.downloads()[-1], record(machine)["backend"]) == ("llama-b200-bin-ubuntu-vulkan-x64.tar.gz", "cuda")
+
+
+def test_an_earlier_release_with_an_older_toolkit_keeps_cuda(machine, github):
+    github.publish("v1.0.0", "b100", kinds={"ubuntu-cuda-12.4-x64": "CUDA0"})
+    add_nvidia(machine, "12.4")
+    afflict(machine, {"cuda-12.8": "old driver"})
+    install(machine)
+    assert active(machine) == "b100 ubuntu-cuda-12.4-x64"
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [("plain text", "special tokens in a message"), ("garbage", "wrong tokens on CUDA0"), ("crash", "illegal memory")],
+)
+def test_a_release_that_fails_its_trial_gives_way_to_an_earlier_one_unless_it_is_pinned(machine, fault, cause):
+    add_nvidia(machine)
+    afflict(machine, {"b200": fault})
+    assert cause in install(machine, "--version=v2.0.0", "--backend=cuda", status=1)
+    assert cause in install(machine)
+    assert (active(machine), record(machine)["pinned"]) == ("b100 ubuntu-cuda-12.8-x64", False)
+
+
+def test_a_conda_build_that_fails_the_probes_gives_way_to_the_tested_one(machine, go_offline):
+    go_offline()
+    offer_conda(machine)
+    offer_conda(machine, version="13000")
+    afflict(machine, {"13000": "plain text"})
+    install(machine)
+    assert (specs(machine), active(machine)) == (["llama.cpp=*=cpu*", "llama.cpp=9222=cpu*"], "conda 9222 cpu")
+
+
+@pytest.mark.parametrize("named", [[], ["--backend=cuda"]])
+def test_an_upgrade_never_replaces_a_working_engine_with_a_broken_or_an_older_one(machine, github, named):
+    add_nvidia(machine)
+    install(machine)
+    before = stamp(machine)
+    github.publish("v3.0.0", "b300")
+    afflict(machine, {"b300": "crash"})
+    assert "unchanged" in install(machine, "--upgrade", *named, status=1)
+    github.publish("v4.0.0", "b400", engine("finds no device"))
+    assert "unchanged" in install(machine, "--upgrade", *named, status=1)
+    assert stamp(machine) == before
+    assert [name for name in github.downloads() if "b100" in name] == []
+
+
+@pytest.mark.parametrize("again", [[], ["--upgrade"]])
+def test_an_installed_build_that_cannot_run_is_replaced(machine, again):
+    install(machine, "--backend=cuda")
+    add_nvidia(machine, "12.4")
+    afflict(machine, {"cuda": "old driver"})
+    said = install(machine, *again)
+    assert ("The installed engine is of no use here" in said, LOUD in said) == (True, True)
+    assert active(machine) == "b200 ubuntu-x64"
+    assert "unsupported toolchain" in install(machine)
+    afflict(machine, {})
+    assert LOUD not in install(machine, "--retry")
+    assert active(machine) == "b200 ubuntu-cuda-12.8-x64"
+
+
+def test_a_named_backend_that_cannot_run_here_is_an_error(machine):
+    install(machine, "--backend=cuda")
+    add_nvidia(machine, works=False)
+    assert "finds no device" in install(machine, "--backend=cuda", status=1)
+    plug_in(machine, "CUDA0")
+    afflict(machine, {"cuda": "old driver"})
+    assert "--backend auto" in install(machine, "--backend=cuda", status=1)
+
+
+def test_an_installed_build_that_only_fails_a_probe_stays_until_an_upgrade(machine):
+    install(machine)
+    afflict(machine, {"b200": "plain text"})
+    assert "--upgrade replaces it: it reads the special tokens" in install(machine)
+    assert active(machine) == "b200 ubuntu-x64"
+    install(machine, "--upgrade")
+    assert active(machine) == "b100 ubuntu-x64"
+
+
+def test_a_full_gpu_is_held_against_no_build(machine, github):
+    add_nvidia(machine)
+    afflict(machine, {"cuda": "full"})
+    assert "CUDA0 has no room for a trial" in install(machine, status=1)
+    afflict(machine, {})
+    install(machine)
+    before = stamp(machine)
+    afflict(machine, {"cuda": "full"})
+    assert "was not tried" in install(machine)
+    assert (stamp(machine), record(machine)["backend"], len(github.downloads())) == (before, "cuda", 2)
 
 
 @pytest.fixture

@@ -1,8 +1,15 @@
+#include <bzlib.h>
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
+#include "base/files.hpp"
+#include "base/random_hex.hpp"
+#include "base/scope_exit.hpp"
 #include "workers/install/github.hpp"
+#include "workers/install/micromamba.hpp"
 #include "workers/install/plan.hpp"
+#include "workers/install/trial.hpp"
+#include "workers/launch/programs.hpp"
 
 namespace warmline::workers::install {
 namespace {
@@ -134,6 +141,58 @@ TEST(InstallRelease, CudaComesWithItsLibrariesOrNotAtAll) {
   EXPECT_THAT([&] { return choose_archives(release, Backend::cuda, nvidia); }, refuses("lacks cudart-"));
 }
 
+TEST(InstallRelease, EarlierReleasesAreTakenInGrowingSteps) {
+  std::string tags = R"([{"ref":"refs/tags/v1.31.0-rc1"},{"ref":"refs/tags/v1/../x"},{"ref":"refs/tags/v2.0.0"})";
+  for (int minor = 0; minor < 40; ++minor) tags += fmt::format(R"(,{{"ref":"refs/tags/v1.{}.0"}})", minor);
+  tags += "]";
+  EXPECT_THAT(earlier_releases(tags, "v1.32.0"), ElementsAre("v1.31.0", "v1.29.0", "v1.23.0", "v1.5.0"));
+  EXPECT_THAT(earlier_releases(tags, "v1.2.0"), ElementsAre("v1.1.0", "v1.0.0"));
+  EXPECT_THAT(earlier_releases(tags, "v1.0.0"), IsEmpty());
+  EXPECT_THAT([] { return earlier_releases("<html>", "v1.0.0"); }, refuses("not a list of tags"));
+}
+
+TEST(InstallMicromamba, TheProgramIsTakenOutOfItsPackage) {
+  const auto folder = std::filesystem::temp_directory_path() / ("warmline-test-" + random_hex(8));
+  const ScopeExit clean_up([&] { std::filesystem::remove_all(folder); });
+  std::filesystem::create_directories(folder / "made/bin");
+  replace_file(folder / "made/bin/micromamba", "#!/bin/sh\necho unpacked\n");
+  std::filesystem::permissions(folder / "made/bin/micromamba", std::filesystem::perms::owner_all);
+  run_checked({"tar", "-cf", folder / "plain", "-C", folder / "made", "bin/micromamba"});
+  std::string tar = read_file(folder / "plain");
+  std::string packed(tar.size(), '\0');
+  auto size = static_cast<unsigned>(tar.size());
+  ASSERT_EQ(BZ2_bzBuffToBuffCompress(packed.data(), &size, tar.data(), size, 9, 0, 0), BZ_OK);
+
+  replace_file(folder / "package", packed.substr(0, size / 2));
+  EXPECT_THAT([&] { return unpack_micromamba(folder / "package"); }, refuses("cannot be unpacked"));
+  replace_file(folder / "package", packed.substr(0, size));
+  EXPECT_EQ(run_checked({unpack_micromamba(folder / "package")}), "unpacked\n");
+}
+
+TEST(InstallTrial, AFailureIsJudgedByTheEnginesOwnWords) {
+  const std::vector<Gpu> roomy{{.name = "CUDA0", .free_bytes = 8ULL << 30U}};
+  const auto verdict = [](const char* log, const std::vector<Gpu>& gpus) {
+    return judge_failure("ended", log, gpus).verdict;
+  };
+  EXPECT_EQ(judge_failure("ended", "a\n0.00.412.120 E ROCm error: invalid device function\nb\n", roomy).finding,
+            "the driver cannot run its code on CUDA0: ROCm error: invalid device function");
+  EXPECT_EQ(verdict("vk::Device::allocateMemory: ErrorOutOfDeviceMemory\n", roomy), Verdict::undecided);
+  EXPECT_EQ(verdict("CUDA error: CUDA-capable device(s) is/are busy or unavailable\n", roomy), Verdict::undecided);
+  EXPECT_EQ(verdict("ggml-cuda.cu:119: CUDA error\n", roomy), Verdict::broken);
+  EXPECT_EQ(verdict("ggml-cuda.cu:119: CUDA error\n", {{.name = "CUDA0", .free_bytes = 1}}), Verdict::undecided);
+  EXPECT_EQ(verdict("failed to initialize CUDA: CUDA driver version is insufficient\n", {}), Verdict::broken);
+}
+
+TEST(InstallTrial, AFullCardSitsOutUnlessAllAreFull) {
+  const auto named = [](const char* name) { return testing::Field(&Gpu::name, name); };
+  const Gpu full{.name = "full", .free_bytes = 1};
+  const Gpu tight{.name = "tight", .free_bytes = 2};
+  const Gpu roomy{.name = "roomy", .free_bytes = 8ULL << 30U};
+  const Gpu enough{.name = "enough", .free_bytes = 2ULL << 30U};
+  EXPECT_THAT(gpus_for_trial({enough, full, roomy}), ElementsAre(named("enough"), named("roomy")));
+  EXPECT_THAT(gpus_for_trial({full, tight}), ElementsAre(named("tight")));
+}
+
 TEST(InstallBuild, AnEnginesOwnWordsTellItsAgeAndItsVectorCode) {
   const auto on = [](const char* features) {
     return fmt::format("I system_info: n_threads = 2 / 2 | {} | \n", features);
@@ -189,7 +248,7 @@ TEST(InstallPlan, AnInstalledEngineStaysUnlessAnotherIsAskedFor) {
     EXPECT_THAT(plan_install(request, plain, cpu).attempts, IsEmpty());
   }
   EXPECT_THAT(plan_install({}, nvidia, cpu).attempts, IsEmpty());
-  EXPECT_THAT(plan_install({}, nvidia, Current{.starts = false}).attempts, IsEmpty());
+  EXPECT_THAT(plan_install({}, nvidia, Current{.generates = false}).attempts, IsEmpty());
   for (const InstallRequest& request :
        {InstallRequest{.upgrade = true}, {.backend = Backend::cuda}, {.version = "b8"}, {.source = "b7"}}) {
     const Plan plan = plan_install(request, plain, cpu);
@@ -203,11 +262,28 @@ TEST(InstallPlan, AnUpgradeNeverGivesUpTheGpuOrABetterBuild) {
               ElementsAre("makers cuda!"));
   Current current = installed(Origin::source, Backend::cpu);
   EXPECT_THAT(steps(plan_install(upgrade, plain, current)), ElementsAre("makers cpu"));
-  current.starts = false;
+  current.generates = false;
   EXPECT_THAT(steps(plan_install(upgrade, plain, current)), ElementsAre("makers cpu", "conda-forge cpu"));
   Current through_vulkan = installed(Origin::conda_forge, Backend::cpu);
   through_vulkan.uses_gpu = true;
   EXPECT_THAT(steps(plan_install(upgrade, amd, through_vulkan)), testing::Each(testing::EndsWith("!")));
+}
+
+TEST(InstallPlan, ABrokenBuildIsReplacedAsInAFirstInstall) {
+  Current current = installed(Origin::makers, Backend::cuda);
+  current.generates = current.uses_gpu = false;
+  const Plan plan = plan_install({}, nvidia, current);
+  EXPECT_EQ(plan.attempts, plan_install({}, nvidia, {}).attempts);
+  EXPECT_FALSE(plan.may_fail);
+  EXPECT_TRUE(plan.may_go_back_to("b1"));
+}
+
+TEST(InstallPlan, NeitherAPinNorAnUpgradeGoesBackTooFar) {
+  EXPECT_FALSE(plan_install({.version = "b9"}, plain, {}).may_go_back_to("b8"));
+  const Plan upgrade = plan_install({.upgrade = true}, plain, installed(Origin::makers, Backend::cpu));
+  EXPECT_TRUE(upgrade.may_go_back_to("b10"));
+  EXPECT_FALSE(upgrade.may_go_back_to("b7"));
+  EXPECT_FALSE(plan_install({.upgrade = true}, plain, Current{}).may_go_back_to("b10"));
 }
 
 TEST(InstallPlan, ARetryTriesOnlyGpuBuildsAndKeepsThePin) {

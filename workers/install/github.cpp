@@ -1,6 +1,7 @@
 #include "workers/install/github.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <sstream>
 #include <stdexcept>
@@ -61,6 +62,16 @@ const RemoteFile* engine_archive(const Release& release, Backend backend, const 
   return nullptr;
 }
 
+using ReleaseNumber = std::array<int, 3>;
+
+std::optional<ReleaseNumber> release_number(const std::string& tag) {
+  int major = 0;
+  int minor = 0;
+  int patch = 0;
+  if (!RE2::FullMatch(tag, R"(v(\d{1,9})\.(\d{1,9})\.(\d{1,9}))", &major, &minor, &patch)) return std::nullopt;
+  return ReleaseNumber{major, minor, patch};
+}
+
 }  // namespace
 
 const RemoteFile* Release::find(std::string_view name) const {
@@ -102,6 +113,31 @@ std::vector<RemoteFile> choose_archives(const Release& release, Backend backend,
   return {*engine, *libraries};
 }
 
+std::optional<Toolkit> toolkit_in(const std::string& name) {
+  Toolkit kit;
+  if (!RE2::PartialMatch(name, R"(-(?:cuda|rocm)-(\d+)\.(\d+))", &kit.major, &kit.minor)) return std::nullopt;
+  return kit;
+}
+
+std::vector<std::string> earlier_releases(std::string_view tags, const std::string& newest) {
+  const auto limit = release_number(newest);
+  const auto listed = json::Outline::lenient(tags);
+  if (!listed.root().is_array()) throw std::runtime_error("the API's answer is not a list of tags");
+  std::map<ReleaseNumber, std::string, std::greater<>> earlier;
+  for (const json::Value entry : listed.root()) {
+    std::string tag;
+    RE2::FullMatch(entry["ref"].text(), "refs/tags/(.*)", &tag);
+    if (const auto number = release_number(tag); number && (!limit || *number < *limit)) earlier[*number] = tag;
+  }
+  std::vector<std::string> chosen;
+  for (const std::ptrdiff_t back : {1, 3, 9, 27}) {
+    if (earlier.empty()) break;
+    const std::string& tag = std::next(earlier.begin(), std::min(back, std::ssize(earlier)) - 1)->second;
+    if (chosen.empty() || chosen.back() != tag) chosen.push_back(tag);
+  }
+  return chosen;
+}
+
 std::string ask_github(std::string_view path) {
   std::string api = variable("WARMLINE_GITHUB_API");
   if (api.empty()) api = "https://api.github.com";
@@ -127,6 +163,11 @@ Release fetch_release(std::string_view repository, const std::string& tag) {
     throw std::runtime_error(fmt::format("the release API gave {} when asked for {}", release.tag, tag));
   }
   return release;
+}
+
+// The list of releases would not do: it has dozens of nightly builds for each numbered release.
+std::vector<std::string> fetch_earlier_releases(const std::string& newest) {
+  return earlier_releases(ask_github(fmt::format("{}/git/matching-refs/tags/v", engine_repository)), newest);
 }
 
 }  // namespace warmline::workers::install

@@ -31,10 +31,20 @@ struct Release {
 // Throws std::runtime_error if the release has none for this machine.
 [[nodiscard]] std::vector<RemoteFile> choose_archives(const Release& release, Backend backend, const Machine& machine);
 
+// The version of CUDA or ROCm in an archive's name, if it has one.
+[[nodiscard]] std::optional<Toolkit> toolkit_in(const std::string& name);
+
+// Which releases to fall back on, of those in the API's list of tags: the 1st, 3rd, 9th and 27th before `newest`, or
+// the oldest. The steps grow, since a change that warmline cannot work with is in every release after it.
+[[nodiscard]] std::vector<std::string> earlier_releases(std::string_view tags, const std::string& newest);
+
 // The answer to GET /repos/`path`. Throws std::runtime_error, within seconds if the API is out of reach.
 [[nodiscard]] std::string ask_github(std::string_view path);
 
 // With an empty tag, the newest that is no prerelease. Throws std::runtime_error.
 [[nodiscard]] Release fetch_release(std::string_view repository, const std::string& tag);
+
+// As earlier_releases, of the engine's tags. Throws std::runtime_error.
+[[nodiscard]] std::vector<std::string> fetch_earlier_releases(const std::string& newest);
 
 }  // namespace warmline::workers::install

@@ -7,6 +7,7 @@
 
 #include "base/files.hpp"
 #include "transcript/json/outline.hpp"
+#include "workers/install/micromamba.hpp"
 #include "workers/launch/devices.hpp"
 #include "workers/launch/launch_spec.hpp"
 #include "workers/launch/programs.hpp"
@@ -34,19 +35,6 @@ RunOptions echoing_with(const std::vector<std::string>& variables) {
 }
 
 fs::path own_micromamba(const CacheWriter& writer) { return writer.root() / "bin" / "micromamba"; }
-
-RemoteFile micromamba_for(const Machine& machine) {
-  if (machine.system == System::other || machine.processor == Processor::other) {
-    throw std::runtime_error("there is none for this system");
-  }
-  const bool is_mac = machine.system == System::macos;
-  const char* arm = is_mac ? "arm64" : "aarch64";
-  const auto name =
-      fmt::format("micromamba-{}-{}", is_mac ? "osx" : "linux", machine.processor == Processor::x64 ? "64" : arm);
-  const Release release = fetch_release("mamba-org/micromamba-releases", "");
-  if (const RemoteFile* asset = release.find(name)) return *asset;
-  throw std::runtime_error(fmt::format("its release {} has no {}", release.tag, name));
-}
 
 // A package's version is the build's number. On Linux the CPU build has Vulkan, and Apple silicon has only one build.
 std::string package_spec(const std::string& tag, Backend backend) {
@@ -153,7 +141,7 @@ MakersRelease resolve_release(const std::string& version, const fs::path& work) 
   const Release release = fetch_release(engine_repository, version);
   const RemoteFile* pointer = release.find("nightly-tag.txt");
   if (pointer == nullptr) return {.archives = release};
-  const auto file = work / "nightly-tag";
+  const auto file = work / (release.tag + "-nightly-tag");
   download_asset(*pointer, file);
   const auto tag = parse_tag(read_file(file));
   if (!tag) throw std::runtime_error("the nightly-tag.txt of " + release.tag + " names no build");
@@ -189,16 +177,18 @@ fs::path conda_tool(const Machine& machine, const CacheWriter& writer) {
   for (const fs::path& name : {fs::path("micromamba"), fs::path("mamba"), fs::path("conda"), own}) {
     if (auto found = find_program(name)) return *found;
   }
-  const fs::path file = writer.work() / "micromamba";
   try {
-    download_asset(micromamba_for(machine), file);
+    const fs::path package = writer.work() / "micromamba.tar.bz2";
+    download_asset(micromamba_package(machine), package);
+    fs::create_directories(own.parent_path());
+    // In two steps, since engines/ may be on another disk.
+    const fs::path draft = own.string() + ".new";
+    fs::copy_file(unpack_micromamba(package), draft, fs::copy_options::overwrite_existing);
+    fs::rename(draft, own);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(
         fmt::format("micromamba, mamba or conda must be on PATH, as micromamba cannot be fetched: {}", error.what()));
   }
-  fs::permissions(file, fs::perms::owner_exec | fs::perms::group_exec | fs::perms::others_exec, fs::perm_options::add);
-  fs::create_directories(own.parent_path());
-  fs::rename(file, own);
   return own;
 }
 

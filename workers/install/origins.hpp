@@ -24,7 +24,7 @@ struct MakersRelease {
 void unpack_archives(const std::vector<RemoteFile>& archives, const std::filesystem::path& folder,
                      const std::filesystem::path& work);
 
-// micromamba, mamba or conda. If the machine has none, micromamba is fetched into the cache.
+// micromamba, mamba or conda. If the machine has none, micromamba is fetched from conda-forge into the cache.
 [[nodiscard]] std::filesystem::path conda_tool(const Machine& machine, const CacheWriter& writer);
 
 // Installs the build of this tag, or without a tag the newest, in a new folder. The tool verifies each package.

@@ -20,7 +20,8 @@ struct InstallRequest {
 // The engine in use.
 struct Current {
   std::optional<Build> build;  // empty for one that warmline did not install
-  bool starts = true;
+  bool generates = true;
+  bool passes_probes = true;
   bool uses_gpu = false;
 };
 
@@ -35,7 +36,14 @@ struct Plan {
   std::vector<Attempt> attempts;  // the first that works is taken; with none, the current engine stays
   std::string version;            // every attempt must give this one, unless it is empty
   bool may_fail = false;          // if none works, the current engine stays and that is no error
+  // If the newest build fails its trial, earlier ones with a higher number than this are tried. Empty: none is.
+  std::optional<unsigned> goes_back_to;
+
+  [[nodiscard]] bool may_go_back_to(const std::string& tag) const;
 };
+
+// Whether CUDA is asked for where there is no driver, as while an image is built.
+[[nodiscard]] bool is_for_another_host(const InstallRequest& request, const Machine& machine);
 
 // Throws std::runtime_error for a back end that this system cannot have.
 [[nodiscard]] Plan plan_install(const InstallRequest& request, const Machine& machine,
