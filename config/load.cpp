@@ -8,9 +8,9 @@
 #include <fmt/ranges.h>
 
 #include "base/files.hpp"
+#include "config/file/value.hpp"
 #include "config/schema.hpp"
 #include "config/validate.hpp"
-#include "config/value.hpp"
 
 namespace warmline::config {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/scope_exit.hpp"
-#include "config/types.hpp"
+#include "config/file/types.hpp"
 
 // To add a key: a field in config.hpp, a line in a table here, and a row in docs/configuration.md.
 namespace warmline::config {

@@ -196,19 +196,24 @@ CommandNames names_of(const CLI::App& command) {
   return names;
 }
 
+// Those after "--", if this is the command. They are another program's, and the parser would read "[a,b]" as a list.
+std::vector<std::string> take_foreign_arguments(std::vector<std::string>& words, std::string_view command) {
+  const auto dashes = std::ranges::find(words, "--");
+  if (dashes == words.end() || words.front() != command) return {};
+  std::vector<std::string> taken(dashes + 1, words.end());
+  words.erase(dashes, words.end());
+  return taken;
+}
+
 int run(int argc, char** argv) {
   std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
   LaunchOptions launch{.program = argc > 0 ? argv[0] : ""};
-  // The parser would read an agent's argument such as "[a,b]" as a list, so it never sees those.
-  if (const auto dashes = std::ranges::find(words, "--"); dashes != words.end() && words.front() == "launch") {
-    launch.agent_arguments.assign(dashes + 1, words.end());
-    words.erase(dashes, words.end());
-  }
+  launch.agent_arguments = take_foreign_arguments(words, "launch");
   int status = 0;
   CLI::App app("A cache-aware reverse proxy and prompt router for LLM inference workers", "warmline");
   app.set_version_flag("--version", "warmline " WARMLINE_VERSION);
   app.require_subcommand(1);
-  add_serve_commands(app);
+  add_serve_commands(app, take_foreign_arguments(words, "serve"));
   add_launch_command(app, launch, status);
   add_import_command(app);
   add_status_command(app);

@@ -11,15 +11,15 @@
 #include "proxy/certificates.hpp"
 #include "proxy/serve.hpp"
 #include "tools/serve_options.hpp"
-#include "workers/engine_names.hpp"
 #include "workers/launch/child_process.hpp"
 #include "workers/launch/launcher.hpp"
+#include "workers/launch/model_folder.hpp"
 
 namespace warmline::cli {
 namespace {
 
-void add_serve_command(CLI::App& app) {
-  const auto options = std::make_shared<ServeOptions>();
+void add_serve_command(CLI::App& app, std::vector<std::string> engine_flags) {
+  const auto options = std::make_shared<ServeOptions>(ServeOptions{.engine_flags = std::move(engine_flags)});
   CLI::App& serve = *app.add_subcommand("serve", "Serve the inference API");
   CLI::Option* file = serve.add_option("--config", options->config, "A YAML config file")->type_name("FILE");
   CLI::Option* model =
@@ -54,7 +54,7 @@ void add_serve_command(CLI::App& app) {
   serve.add_option("--drift", options->drift, "Ignore what this agent rewrites in its prompts; may be repeated")
       ->type_name("NAME")
       ->allow_extra_args(false);
-  serve.add_option("FLAGS", options->engine_flags, "After --: flags for the engine")->type_name("");
+  serve.footer("The engine's own flags follow --, as in: warmline serve --model m.gguf -- -c 65536 --temp 0.7");
   serve.callback([options] {
     WorkerModels listed(options->worker_urls());
     proxy::ConfigSource source{.read = [&] {
@@ -76,19 +76,24 @@ void add_check_command(CLI::App& app) {
   CLI::App& check = *app.add_subcommand("check", "Find what serve would refuse in a config file");
   check.add_option("FILE,--config", *file, "A YAML config file")->type_name("FILE")->required();
   check.callback([file] {
-    std::ignore = config::load(*file, workers::engine_names(), [](const config::Config& settings) {
+    config::Config loaded = load_config(*file, [](const config::Config& settings) {
       std::vector<config::Finding> findings = workers::inspect_launches(settings);
       std::ranges::move(proxy::inspect_certificates(settings), std::back_inserter(findings));
       return findings;
     });
+    const config::Config unlisted = loaded;
+    workers::list_folders(loaded);
+    config::finish(loaded);
+    if (const auto findings = workers::inspect_launches(loaded, unlisted); !findings.empty())
+      throw config::ConfigError(config::describe(findings));
     std::printf("%s is valid\n", file->c_str());
   });
 }
 
 }  // namespace
 
-void add_serve_commands(CLI::App& app) {
-  add_serve_command(app);
+void add_serve_commands(CLI::App& app, std::vector<std::string> engine_flags) {
+  add_serve_command(app, std::move(engine_flags));
   add_check_command(app);
 }
 

@@ -5,6 +5,7 @@
 #include "config/load.hpp"
 #include "config/units.hpp"
 #include "tools/engine_command.hpp"
+#include "tools/import/llama_swap.hpp"
 #include "workers/engine_names.hpp"
 #include "workers/install/install.hpp"
 #include "workers/launch/launcher.hpp"
@@ -25,9 +26,6 @@ config::Launch launch_of(const ServeOptions& options) {
     throw config::ConfigError(std::string("--context: ") + error.what());
   }
   if (options.engine_flags.empty()) return launch;
-  if (!options.engine_flags.front().starts_with('-'))
-    throw config::ConfigError(
-        "a model goes with --model, a config file with --config, and the engine's flags after --");
   launch.args = options.engine_flags;
   launch.args.insert(launch.args.begin(), "llama-server");  // so they mean what they do in its own command line
   const config::Launch flags_only = launch;
@@ -56,11 +54,11 @@ config::Config models_of(const ServeOptions& options, const WorkerModels& listed
     throw config::ConfigError("--replicas, --slots and --context need --model or --models-dir");
   if (!options.config.empty() && options.launches())
     throw config::ConfigError("with --config, the engine's flags go in each model's launch.args");
-  if (!options.config.empty()) return config::load(options.config, workers::engine_names());
+  if (!options.config.empty()) return load_config(options.config);
   config::Config out{.data_dir = default_data_dir()};
   if (!options.models_dirs.empty()) {
     for (const std::string& folder : options.models_dirs)
-      std::ranges::move(workers::models_in(fs::absolute(folder), launch_of(options)), std::back_inserter(out.models));
+      out.models.push_back({.folder = fs::absolute(folder), .launch = launch_of(options)});
     out.loading = {.max_models = options.max_models.value_or(config::Loading().max_models)};
   } else if (options.follows_workers()) {
     listed.offer(out);
@@ -74,6 +72,16 @@ config::Config models_of(const ServeOptions& options, const WorkerModels& listed
 }
 
 }  // namespace
+
+config::Config load_config(const std::string& file, const config::Inspector& inspect) {
+  try {
+    return config::load(file, workers::engine_names(), inspect);
+  } catch (const config::ConfigError&) {
+    if (!is_llama_swap_config(file)) throw;
+  }
+  throw config::ConfigError(file + " is a llama-swap config. Convert it with: warmline import " + file +
+                            " > warmline.yaml");
+}
 
 fs::path default_data_dir() {
   const fs::path here = config::Config().data_dir;
@@ -95,6 +103,11 @@ void ServeOptions::install_missing_engine(const config::Config& made) const {
   if (!engine.empty()) return;
   const std::vector<config::Finding> findings = workers::inspect_launches(made);
   if (findings.size() != 1 || findings.front().path != "engine.binary") return;
+  for (const config::Model& each : made.models) {
+    const config::Launch launch = each.launch.value_or(config::Launch());
+    if (const auto hub = config::hub_model(launch.model)) workers::check_available(*hub);
+    if (const auto hub = config::hub_model(launch.draft)) workers::check_draft_available(*hub);
+  }
   std::ignore = workers::install::install_engine({.backend = backend_from_environment()}, workers::cache_dir());
 }
 
@@ -116,6 +129,8 @@ config::Config ServeOptions::to_config(const WorkerModels& listed) const {
     out.data_dir = data_dir;
   }
   out.data_dir = fs::absolute(out.data_dir);
+  config::finish(out);
+  workers::list_folders(out);
   config::finish(out);
   return out;
 }

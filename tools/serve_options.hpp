@@ -4,12 +4,16 @@
 #include <string>
 #include <vector>
 
+#include "config/load.hpp"
 #include "tools/worker_models.hpp"
 
 namespace warmline::cli {
 
 // For a server without a config file: ./warmline-data if that exists, or else warmline in the user's state folder.
 [[nodiscard]] std::filesystem::path default_data_dir();
+
+// As config::load, but it tells a llama-swap config for what it is.
+[[nodiscard]] config::Config load_config(const std::string& file, const config::Inspector& inspect = {});
 
 // The flags of `warmline serve`. Those that a config file has too win over it.
 struct ServeOptions {

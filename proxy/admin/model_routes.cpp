@@ -7,6 +7,15 @@
 #include "workers/launch/engine_log.hpp"
 
 namespace warmline::proxy {
+namespace {
+
+std::string quoted_list(const auto& items, auto name_of) {
+  json::Array list;
+  for (const auto& item : items) list.raw(json::quote(std::invoke(name_of, item)));
+  return list.str();
+}
+
+}  // namespace
 
 std::string model_json(const Model& model, const Savings& savings) {
   const Residence residence = model.residence();
@@ -18,6 +27,11 @@ std::string model_json(const Model& model, const Savings& savings) {
   out.real("saved_s", saved.seconds).number("saved_tokens", saved.tokens);
   if (!residence.facts.kind.empty()) out.text("kind", residence.facts.kind);
   if (residence.facts.context != 0) out.number("context", residence.facts.context);
+  if (residence.facts.slots != 0) out.number("slots", residence.facts.slots);
+  if (!residence.group.empty()) out.text("group", residence.group);
+  if (!residence.devices.empty()) out.raw("devices", quoted_list(residence.devices, std::identity()));
+  if (residence.spilled_bytes != 0) out.number("spilled_bytes", residence.spilled_bytes);
+  out.raw("presets", quoted_list(model.config().presets, &config::Preset::name));
   if (residence.state == ModelState::downloading) out.real("progress", residence.progress);
   if (!residence.failure.empty()) out.text("cause", residence.failure);
   return out.str();

@@ -90,3 +90,25 @@ def test_helpers_leave_the_chat_model_loaded_and_have_their_own_idle_time(lab):
         proxy.chat(ask(model=name)).ok()
     proxy.wait_for(lambda: "r" not in loaded(proxy), "the idle reranker to go")
     assert loaded(proxy) == {"m", "e", "y"} and proxy.metric("model_loads_total") == 5
+
+
+def test_folders_in_the_config_are_served_with_their_settings(lab):
+    for name in ("near/a", "near/own", "far/b"):
+        (lab.folder / name).parent.mkdir(exist_ok=True)
+        (lab.folder / f"{name}.gguf").write_bytes(lab.models("attention").read_bytes())
+    near = {"folder": "near", "launch": {"context": "2k"}, "presets": {":brief": {"cap": {"max_tokens": 2}}}}
+    models = [near, {"folder": "unplugged"}, {"folder": "far", "launch": {"context": "4k"}}]
+    proxy = launching(lab, [*models, launched("mine", "near/own.gguf")], default_model="b")
+    listed = {model["id"]: model["max_model_len"] for model in proxy.request("/v1/models").json()["data"]}
+    assert listed == {"a": 2048, "a:brief": 2048, "b": 4096, "mine": 8192} and engines_of(proxy) == {}
+    assert proxy.chat(ask(model="a:brief")).ok().json()["usage"]["completion_tokens"] == 2
+    assert "is valid" in cli.run("check", proxy.file)
+    proxy.file.write_text(proxy.file.read_text().replace('"b"', '"absent"'))
+    assert "default_model: is not the name" in cli.run("check", proxy.file, status=2)
+
+
+def test_serve_and_check_point_a_llama_swap_config_to_import(tmp_path):
+    file = tmp_path / "config.yaml"
+    file.write_text("models:\n  m:\n    cmd: llama-server --port ${PORT} -m m.gguf\n")
+    for command in ("serve", "check"):
+        assert f"warmline import {file} >" in cli.run(command, "--config", file, status=2)

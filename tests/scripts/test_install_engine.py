@@ -618,13 +618,15 @@ def test_bad_arguments_are_refused_with_their_cause(machine, github, arguments, 
 
 
 def test_serve_fetches_a_missing_engine_but_not_for_a_model_that_it_would_refuse(machine, tmp_path):
-    def serve(model):
-        command = [WARMLINE, "serve", "--model", model, "--listen", "0", "--admin-listen", "0"]
+    def serve(model, *flags):
+        command = [WARMLINE, "serve", "--model", model, *flags, "--listen", "0", "--admin-listen", "0"]
         env = machine.env | {"HF_HUB_OFFLINE": "1"}
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=60).stderr
 
     assert "missing.gguf" in serve("missing.gguf")
+    assert "maker/absent" in serve("hf:maker/absent")
     assert not machine.cache.exists()
-    assert "Installed" in serve("hf:maker/absent")
+    (tmp_path / "m.gguf").write_text("GGUF")
+    assert "Installed" in serve("m.gguf", "--data-dir", "/dev/null/data")
     assert active(machine)
-    assert "==>" not in serve("hf:maker/absent")
+    assert "==>" not in serve("m.gguf", "--data-dir", "/dev/null/data")

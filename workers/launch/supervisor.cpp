@@ -289,6 +289,8 @@ class Supervisor::Fleet {
   void record_end(std::size_t replica, const Run& run, const EngineLog& log, std::size_t failed_starts) {
     spdlog::error("engine {} {}: it {}. The end of {}:\n{}", replicas_[replica].name,
                   run.healthy_since ? "died" : "cannot start", run.ending, log_of(replica).string(), log.tail());
+    if (!run.healthy_since && failed_starts == start_tries && spec_.binary == bundled_engine())
+      spdlog::info("if no model starts, run warmline engine install: it replaces an engine that cannot run here");
     const std::string complaint = log.complaint();
     update(replica, [&](Status& status) {
       ++status.restarts;

@@ -117,7 +117,11 @@ LaunchFiles obtain_files(const config::Launch& launch, const Progress& progress)
   const bool sees = wants_hub_projector(launch);
   if (const auto hub = config::hub_model(files.model))
     files = with_hub_files(files, fetch_model(*hub, sees, progress), sees);
-  // DRAFT if (const auto hub = config::hub_model(files.draft)) files.draft = fetch_draft(*hub, progress);
+  if (const auto hub = config::hub_model(files.draft)) {
+    files.draft = fetch_draft(*hub, progress);
+    if (files.draft == files.model)
+      throw std::runtime_error(hub->repository + " has no draft besides the model itself");
+  }
   check_weights(files.model);
   return files;
 }
@@ -129,7 +133,11 @@ std::optional<LaunchFiles> files_at_hand(const config::Launch& launch) {
     if (!paths) return std::nullopt;
     files = with_hub_files(files, *paths, wants_hub_projector(launch));
   }
-  // DRAFT2
+  if (const auto hub = config::hub_model(files.draft)) {
+    const std::optional<std::filesystem::path> draft = cached_draft(*hub);
+    if (!draft) return std::nullopt;
+    files.draft = *draft;
+  }
   return files;
 }
 
@@ -139,8 +147,7 @@ void check_weights(const std::filesystem::path& file) {
     throw std::runtime_error(fmt::format("the model {} is only {}", file.string(), what));
   };
   if (kind == FileKind::projector) refuse("a projector");
-  // DRAFT if (kind == FileKind::draft) refuse("a draft head; name it as launch.draft, beside the model that it drafts
-  // for");
+  if (kind == FileKind::draft) refuse("a draft head; name it as launch.draft of the model that it drafts for");
   if (kind == FileKind::other) refuse("an adapter or an importance matrix");
 }
 

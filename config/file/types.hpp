@@ -1,6 +1,6 @@
 #pragma once
 
-#include "config/table.hpp"
+#include "config/file/table.hpp"
 
 // The kinds of value that keys take.
 namespace warmline::config {

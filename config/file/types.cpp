@@ -1,11 +1,11 @@
-#include "config/types.hpp"
+#include "config/file/types.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "base/ascii.hpp"
+#include "config/file/json_object.hpp"
 #include "config/hub_model.hpp"
-#include "config/json_object.hpp"
 #include "config/units.hpp"
 
 namespace warmline::config {

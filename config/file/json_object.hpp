@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "config/value.hpp"
+#include "config/file/value.hpp"
 
 // A section of a config file as the text of a JSON object. Both functions throw ConfigError.
 namespace warmline::config {

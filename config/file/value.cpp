@@ -1,4 +1,4 @@
-#include "config/value.hpp"
+#include "config/file/value.hpp"
 
 #include <algorithm>
 #include <set>
@@ -37,7 +37,8 @@ std::vector<YAML::Node> merged_maps(const YAML::Node& map, const Value& owner) {
     const YAML::Node merged = std::as_const(maps[i])["<<"];
     if (!merged) continue;
     for (const YAML::Node& each : merged.IsSequence() ? merged.as<std::vector<YAML::Node>>() : std::vector{merged}) {
-      if (!each.IsMap() || maps.size() > most_merges) owner.fail("'<<' takes an alias of another section, or a list of them");
+      if (!each.IsMap() || maps.size() > most_merges)
+        owner.fail("'<<' takes an alias of another section, or a list of them");
       maps.push_back(each);
     }
   }

@@ -1,4 +1,4 @@
-#include "config/json_object.hpp"
+#include "config/file/json_object.hpp"
 
 #include <map>
 
@@ -45,7 +45,8 @@ void write_members(const Value& section, std::size_t depth, std::string& out) {
 }
 
 void write_json(const Value& value, std::size_t depth, std::string& out) {
-  if (depth > deepest_json || out.size() > longest_json) value.fail("is nested over 32 deep, or is over 256KiB as JSON");
+  if (depth > deepest_json || out.size() > longest_json)
+    value.fail("is nested over 32 deep, or is over 256KiB as JSON");
   if (value.is_null()) {
     out += "null";
   } else if (value.is_scalar()) {

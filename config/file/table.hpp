@@ -8,8 +8,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "config/file/value.hpp"
 #include "config/schema.hpp"
-#include "config/value.hpp"
 
 // The building blocks of the key tables in schema.cpp.
 namespace warmline::config {
