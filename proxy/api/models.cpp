@@ -4,6 +4,7 @@
 
 #include "base/ascii.hpp"
 #include "config/percent.hpp"
+#include "proxy/request/presets.hpp"
 #include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 
@@ -20,16 +21,16 @@ json::Document told_by_engine(const Model& model, std::string workers::Profile::
   return json::Document("{}");
 }
 
-// It has the members of OpenAI's, Anthropic's and the engine's own model objects.
-json::Object model_entry(const Model& model) {
-  const std::string& id = model.settings->listed_name();
+// It has the members of OpenAI's, Anthropic's and the engine's own model objects. All names of a model share a `root`.
+json::Object model_entry(const Model& model, std::string_view id) {
+  const std::string& root = model.settings->listed_name();
   const Residence residence = model.residence();
   json::Object entry;
   entry.text("id", id).text("object", "model").number("created", 0).text("owned_by", "warmline");
   entry.text("type", "model").text("display_name", id).text("created_at", "1970-01-01T00:00:00Z");
   entry.text("lifecycle", "active").text("state", name(residence.state));
-  entry.text("kind", residence.facts.kind.empty() ? "unknown" : residence.facts.kind)
-      .raw("aliases", model.aliases_json());
+  entry.text("kind", residence.facts.kind.empty() ? "unknown" : residence.facts.kind);
+  entry.text("root", root).raw("aliases", id == root ? model.aliases_json() : "[]");
   if (const std::size_t context = residence.facts.context; context != 0) {
     json::Object meta(told_by_engine(model, &workers::Profile::meta).root(), {});
     entry.number("max_model_len", context).number("max_input_tokens", context - 1);
@@ -61,16 +62,25 @@ Error no_such_model(std::string_view name) {
 
 http::Response list_models(const Fleet& fleet, const config::Tenant& tenant) {
   json::Array list;
+  json::Array other_names;  // they come last, since some clients read only the start of the list
   for (const SharedModel& model : fleet.models()) {
-    if (tenant.may_use(model->config())) list.add(model_entry(*model));
+    const std::string& root = model->settings->listed_name();
+    for (const std::string_view name : names_for(tenant, model->config())) {
+      // A name without its usual tag is no further choice.
+      if (root != fmt::format("{}:latest", name)) (name == root ? list : other_names).add(model_entry(*model, name));
+    }
   }
+  if (!other_names.empty()) list.raw(other_names.elements());
   return {.body = json::Object().text("object", "list").raw("data", list.str()).flag("has_more", false).str()};
 }
 
 http::Response show_model(const Fleet& fleet, const config::Tenant& tenant, std::string_view name) {
   const SharedModel model = fleet.find_model(name);
-  if (!model || !tenant.may_use(model->config())) throw no_such_model(name);
-  return {.body = model_entry(*model).str()};
+  if (!model) throw no_such_model(name);
+  const std::vector<std::string_view> names = names_for(tenant, model->config());
+  const bool is_listed = std::ranges::count(names, name) > 0;
+  if (!is_listed && !may_ask_for(tenant, model->config(), model->name())) throw no_such_model(name);
+  return {.body = model_entry(*model, is_listed ? name : model->settings->listed_name()).str()};
 }
 
 http::Response show_props(const Fleet& fleet, const config::Tenant& tenant, const http::Head& head) {

@@ -3,6 +3,7 @@
 #include "base/clock.hpp"
 #include "proxy/http/spare_bodies.hpp"
 #include "proxy/request/hosted_tools.hpp"
+#include "proxy/request/presets.hpp"
 #include "proxy/request/responses.hpp"
 #include "transcript/dialects/chat_writer.hpp"
 #include "transcript/dialects/messages_writer.hpp"
@@ -11,46 +12,90 @@
 #include "transcript/json/text.hpp"
 #include "transcript/mending.hpp"
 #include "transcript/raw_prompt.hpp"
+#include "transcript/request_fields.hpp"
 
 namespace warmline::proxy {
 namespace {
 
 constexpr std::size_t max_quoted = 80;
 
+const config::Tenant& tenant_of(const workers::Caller& caller) {
+  static const config::Tenant anyone;
+  return caller.key != nullptr ? *caller.key : anyone;
+}
+
 // A model that the caller may not use looks like one that does not exist.
-SharedModel find_model(const Fleet& fleet, const workers::Caller& caller, json::Value name) {
+SharedModel find_model(const RequestParser& parser, const workers::Caller& caller, json::Value name) {
   if (name && !name.is_string()) throw bad_field("model", "must be a string");
-  if (SharedModel model = fleet.find_model(name.text()); model && caller.may_use(model->config())) return model;
+  const config::Tenant& tenant = tenant_of(caller);
+  const std::string asked = name.text();
+  if (SharedModel model = parser.fleet.find_model(asked);
+      model && may_ask_for(tenant, model->config(), serving_name(*parser.settings, model->config(), asked)))
+    return model;
   std::string known;
-  for (const SharedModel& model : fleet.models()) {
-    if (caller.may_use(model->config())) known.append(known.empty() ? "" : ", ").append(model->settings->listed_name());
+  for (const SharedModel& model : parser.fleet.models()) {
+    for (const std::string_view each : names_for(tenant, model->config())) {
+      if (each == model->settings->listed_name() || preset_named(model->config(), each) != nullptr)
+        known.append(known.empty() ? "" : ", ").append(each);
+    }
   }
   if (!name) throw bad_field("model", "is required: one of " + known);
   throw Error(404, "model_not_found",
-              fmt::format("there is no model '{}'; the models are {}", name.text().substr(0, max_quoted), known),
-              "model");
+              fmt::format("there is no model '{}'; the models are {}", asked.substr(0, max_quoted), known), "model");
 }
 
-std::string asked_name(const Model& model, json::Value name) {
+std::string asked_name(const Parsed& parsed, json::Value name) {
   constexpr std::size_t longest = 256;  // it is repeated in every event
-  return name.escaped().empty() || name.escaped().size() > longest ? model.settings->listed_name() : name.text();
+  if (!name.escaped().empty() && name.escaped().size() <= longest) return name.text();
+  return parsed.preset != nullptr ? parsed.preset->name : parsed.model->settings->listed_name();
 }
 
-void read_messages(Parsed& parsed, ReplyForm& form) {
+// For a body of warmline's own making, which may nest deeper than the client's did.
+void read_own_text(const RequestParser& parser, Parsed& parsed, std::string text) {
+  const std::size_t depth = parser.settings->limits.json_depth + json::default_depth;
+  parsed.own.reset();
+  parsed.own_text = std::move(text);
+  parsed.request.body =
+      parsed.own.emplace(parser.recognizer, parsed.own_text, "messages", depth, parsed.request.caller.tenant)
+          .outline()
+          .root();
+}
+
+FieldRules rules_in(const config::Fields& fields) { return {fields.set, fields.defaults, fields.caps}; }
+
+// The request's body with the fields of its model and its preset. Nothing if they change nothing.
+std::optional<std::string> body_with_fields(Parsed& parsed) {
+  const FieldRules of_model = rules_in(parsed.tuning->source.fields);
+  const FieldRules of_preset = parsed.preset != nullptr ? rules_in(parsed.preset->fields) : FieldRules();
+  if (of_model.empty() && of_preset.empty()) return std::nullopt;
+  workers::Request& request = parsed.request;
+  // A front's budget is in its body, where the sessions look for it.
+  return with_fields(request.body, of_model, of_preset, request.caller.is_front ? nullptr : &request.thinking_budget);
+}
+
+void read_messages(const RequestParser& parser, Parsed& parsed, ReplyForm& form) {
   workers::Request& request = parsed.request;
   MessagesRequest translated = translate_messages(request.sent, parsed.model->abilities().options);
   log_left_out(translated.left_out_tools);
   form.writer = messages_writer(translated, request.caller.id);
-  parsed.own_text = std::move(translated.chat_body);
   request.loaded_tools = std::move(translated.loaded_tools);
   request.names_stop = !request.sent["stop_sequences"].empty();
   // Engines read it as a 32-bit number.
   if (translated.thinking_budget && !request.sent[workers::thinking_budget_field])
     request.thinking_budget = std::min<std::size_t>(*translated.thinking_budget, INT32_MAX);
+  parser.take_translation(parsed, std::move(translated.chat_body));
 }
 
-void read_plainly(Route route, workers::Request& request, ReplyForm& form) {
-  const json::Value body = request.body = request.sent;
+void read_plainly(const RequestParser& parser, Parsed& parsed, ReplyForm& form) {
+  const Route route = form.route;
+  workers::Request& request = parsed.request;
+  request.body = request.sent;
+  const bool takes_fields = route.job != Job::lookup || request.body["messages"];
+  if (std::optional<std::string> text = takes_fields ? body_with_fields(parsed) : std::nullopt) {
+    parsed.as_sent.value().remember();
+    read_own_text(parser, parsed, std::move(*text));
+  }
+  const json::Value body = request.body;
   request.has_raw_prompt = route.job == Job::completion;
   request.is_infill = route.job == Job::infill;
   if (request.has_raw_prompt && !body["prompt"]) throw bad_field("prompt", "is required");
@@ -75,15 +120,6 @@ void read_plainly(Route route, workers::Request& request, ReplyForm& form) {
 std::string_view history_member(Route route) {
   if (route.dialect == Dialect::responses) return "input";
   return route.has_transcript() ? "messages" : "";
-}
-
-// For a chat body of warmline's own making, which may nest deeper than the client's did.
-void read_own_text(const RequestParser& parser, Parsed& parsed) {
-  const std::size_t depth = parser.settings->limits.json_depth + json::default_depth;
-  parsed.request.body =
-      parsed.own.emplace(parser.recognizer, parsed.own_text, "messages", depth, parsed.request.caller.tenant)
-          .outline()
-          .root();
 }
 
 bool asks_for_several(const workers::Request& request, Job job) {
@@ -114,32 +150,34 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> RequestParser::parse(const std::sh
   workers::Request& request = parsed->request;
   request.caller = received->caller;
   request.path = route.worker_path;
-  Recognizer::Reading& reading = parsed->as_sent.emplace(recognizer, received->body, history_member(route),
-                                                         settings->limits.json_depth, request.caller.tenant);
+  const Recognizer::Reading& reading = parsed->as_sent.emplace(recognizer, received->body, history_member(route),
+                                                               settings->limits.json_depth, request.caller.tenant);
   const json::Value sent = request.sent = reading.outline().root();
   if (!sent.is_object()) throw Error(400, "invalid_request", "the body must be a JSON object");
   if (received->socket != nullptr) received->socket->read_event(sent);
   // Which other names a sole model answers to shows only once its engine has started.
-  if (model && fleet.models() == std::vector{model}) find_model(fleet, request.caller, sent["model"]);
-  parsed->model = model ? std::move(model) : find_model(fleet, request.caller, sent["model"]);
+  if (model && fleet.models() == std::vector{model}) find_model(*this, request.caller, sent["model"]);
+  parsed->model = model ? std::move(model) : find_model(*this, request.caller, sent["model"]);
   model_name = parsed->model->name();
   parsed->tuning = &*parsed->model->settings->tuning;
+  if (const config::Model& source = parsed->tuning->source; !source.presets.empty())
+    parsed->preset = preset_named(source, serving_name(*settings, source, sent["model"].text()));
   if (sent["stream"] && sent["stream"].kind() != json::Kind::boolean)
     throw bad_field("stream", "must be true or false");
 
   ReplyForm form{.route = route};
-  if (route.is_anthropic() || route.dialect == Dialect::responses) {
-    route.is_anthropic() ? read_messages(*parsed, form) : read_responses(*this, shared, *received, *parsed, form);
-    reading.remember();
-    read_own_text(*this, *parsed);
+  if (route.is_anthropic()) {
+    read_messages(*this, *parsed, form);
+  } else if (route.dialect == Dialect::responses) {
+    read_responses(*this, shared, *received, *parsed, form);
   } else {
-    read_plainly(route, request, form);
+    read_plainly(*this, *parsed, form);
   }
   if (route.job == Job::chat && request.body[warm_up_field].is_true()) form.purpose = Purpose::warm_up;
   form.streams = request.streams = request.body["stream"].is_true() && route.generates();
   form.wants_several = request.wants_several = asks_for_several(request, route.job);
   form.wants_progress = request.body["return_progress"].is_true();
-  form.model = asked_name(*parsed->model, sent["model"]);
+  form.model = asked_name(*parsed, sent["model"]);
   if (route.has_transcript()) request.transcript.emplace(request.body, settings->limits.messages);
   if (route.is_anthropic()) {
     const Message& last = request.transcript->messages().back();
@@ -148,19 +186,27 @@ std::pair<std::shared_ptr<Parsed>, ReplyForm> RequestParser::parse(const std::sh
   return {std::move(parsed), std::move(form)};
 }
 
+bool RequestParser::take_translation(Parsed& parsed, std::string chat_body) const {
+  parsed.as_sent.value().remember();
+  read_own_text(*this, parsed, std::move(chat_body));
+  std::optional<std::string> text = body_with_fields(parsed);
+  if (!text) return false;
+  read_own_text(*this, parsed, std::move(*text));
+  return true;
+}
+
 std::shared_ptr<Parsed> RequestParser::view(const std::shared_ptr<Parsed>& parsed, std::string chat_body) const {
   auto view = std::make_shared<Parsed>();
   view->source = parsed;
   view->model = parsed->model;
   view->tuning = parsed->tuning;
-  view->own_text = std::move(chat_body);
   const workers::Request& from = parsed->request;
   workers::Request& request = view->request;
   std::tie(request.caller, request.path, request.sent, request.loaded_tools, request.thinking_budget, request.streams,
            request.wants_several, request.names_stop) =
       std::tie(from.caller, from.path, from.sent, from.loaded_tools, from.thinking_budget, from.streams,
                from.wants_several, from.names_stop);
-  read_own_text(*this, *view);
+  read_own_text(*this, *view, std::move(chat_body));
   request.transcript.emplace(request.body, settings->limits.messages);
   return view;
 }

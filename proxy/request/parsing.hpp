@@ -36,8 +36,9 @@ struct Parsed {
   std::shared_ptr<const void> source;  // keeps the earlier stage alive
   SharedModel model;
   const workers::Tuning* tuning = nullptr;
+  const config::Preset* preset = nullptr;      // in `tuning`; none for a view, whose body has the fields already
   std::optional<Recognizer::Reading> as_sent;  // none for a view
-  std::string own_text;                        // a translation or a view
+  std::string own_text;                        // a translation, a view, or a body with its model's fields
   std::optional<Recognizer::Reading> own;
   workers::Request request;
 };
@@ -67,6 +68,8 @@ struct RequestParser {
   [[nodiscard]] std::pair<std::shared_ptr<Parsed>, ReplyForm> parse(const std::shared_ptr<Received>& received,
                                                                     SharedResponses* shared, std::string& model_name,
                                                                     SharedModel model = nullptr) const;
+  // Makes a translation the request's body, with the fields of its model and its preset. True if those changed it.
+  bool take_translation(Parsed& parsed, std::string chat_body) const;
   // The same request with another chat body in place of its own.
   [[nodiscard]] std::shared_ptr<Parsed> view(const std::shared_ptr<Parsed>& parsed, std::string chat_body) const;
   // A refused chat, without the old items that may be the cause. Null if it has none.

@@ -66,6 +66,9 @@ void read_responses(const RequestParser& parser, SharedResponses* shared, Receiv
     translated.input_items = with_earlier_items(earlier, translated.input_items);
     previous_id.clear();
   }
+  request.thinking_budget = translated.thinking_budget;
+  if (parser.take_translation(parsed, std::move(translated.chat_body)) && translated.purpose == Purpose::reply)
+    translated.echo = translation::with_served_sampling(translated.echo, request.body);
 
   form.size_bytes = translated.echo.size() + (translated.store || way.over_socket ? translated.input_items.size() : 0);
   form.is_stored = translated.store;
@@ -73,9 +76,7 @@ void read_responses(const RequestParser& parser, SharedResponses* shared, Receiv
   ResponseDone keep = keeping(parser.responses, shared, received.socket, parsed, translated.store,
                               std::move(previous_id), std::move(translated.input_items));
   form.writer = responses_writer(translated, request.caller.id, unix_seconds(), std::move(keep), unix_seconds);
-  parsed.own_text = std::move(translated.chat_body);
   request.loaded_tools = std::move(translated.loaded_tools);
-  request.thinking_budget = translated.thinking_budget;
 }
 
 }  // namespace warmline::proxy

@@ -98,7 +98,7 @@ def test_a_worker_given_by_its_url_offers_all_its_models(lab):
 def test_a_worker_with_one_model_and_its_adapters_still_answers_to_any_name(lab):
     worker = listing(lab, {"id": "base", "root": "w"}, {"id": "again", "root": "w"}, {"id": "lora", "parent": "base"})
     proxy = serving(lab, "--worker", worker.url)
-    assert list(states(proxy)) == ["base", "lora"]
+    assert list(states(proxy)) == ["base", "lora", "again"]
     assert [sent_as(proxy, worker, name) for name in ("lora", "again", "default", "gpt-4")] == ["lora"] + 3 * ["base"]
     assert proxy.metric("requests_total", model="default") == 3
 

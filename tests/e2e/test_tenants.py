@@ -205,7 +205,7 @@ def test_a_tenant_sees_and_reaches_only_its_models(lab):
         {"models": models, "default_model": "large", "tenants": [tenant("a", models="small", front=True), tenant("b")]}
     )
     listed = [[m["id"] for m in proxy.request("/v1/models", None, key(name)).json()["data"]] for name in "ab"]
-    assert listed == [["m"], ["m", "large"]]
+    assert listed == [["m", "small"], ["m", "large", "small", "big"]]
     assert proxy.request("/v1/models/large", None, key("a")).status == 404
     assert "large" not in proxy.request("/v1/warmline/host", None, key("a")).ok().text
     as_front = key("a") | {"X-Warmline-Keys": "1" * 96}

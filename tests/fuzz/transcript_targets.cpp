@@ -16,6 +16,7 @@
 #include "transcript/dialects/responses/writer.hpp"
 #include "transcript/json/digest.hpp"
 #include "transcript/mending.hpp"
+#include "transcript/request_fields.hpp"
 #include "transcript/stream/model_renamer.hpp"
 #include "transcript/stream/resumed_reply.hpp"
 #include "transcript/stream/sse.hpp"
@@ -55,6 +56,11 @@ void serve(std::string_view input, const std::function<Translated(json::Value)>&
   promise(is_json(request.chat_body), "a translation is JSON");
   const json::Outline chat(request.chat_body);
   if (!accepts([&] { canonicalize(Transcript(chat.root(), 1000), gateway.hasher, rules, "t", "m"); })) return;
+  std::optional<std::size_t> budget = 9;
+  const FieldRules model{R"({"chat_template_kwargs":{"enable_thinking":false},"stop":null})", R"({"a":{"b":1}})"};
+  const std::string with_preset =
+      with_fields(chat.root(), model, {.caps = R"({"n_predict":7})"}, &budget).value_or(request.chat_body);
+  promise(json::Outline(with_preset)["max_tokens"].number().value_or(8) <= 7, "no request gets round a cap");
 
   const router::Served first = gateway.send(request.chat_body, Reply{.content = "Yes.", .finish_reason = "stop"});
   const router::Served again = gateway.send(request.chat_body);

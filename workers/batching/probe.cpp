@@ -25,7 +25,13 @@ json::Value served_model(json::Value listed, const EngineTraits& traits, const E
     const std::string id = entry["id"].text();
     if (id == endpoint.model_name() || id == endpoint.model_name() + std::string(traits.default_tag)) return entry;
   }
-  const bool plain = listed.size() == 1 || traits.naming != Naming::sole;
+  // Further names of one model have its root.
+  std::size_t models = 0;
+  for (const json::Value entry : listed) {
+    const bool is_alias = entry["root"] && entry["root"].raw() == listed.first()["root"].raw() && !entry["parent"];
+    if (models == 0 || !is_alias) ++models;
+  }
+  const bool plain = models == 1 || traits.naming != Naming::sole;
   return plain && (endpoint.config.model.empty() || traits.naming == Naming::any) ? listed.first() : json::Value();
 }
 

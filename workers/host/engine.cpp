@@ -14,13 +14,16 @@
 namespace warmline::workers::host {
 namespace {
 
+bool has_name(const ModelStatus& model, std::string_view name) {
+  return model.id == name || std::ranges::count(model.aliases, name) > 0;
+}
+
 // What a host says of itself, and of the model that a worker is for.
 struct Answer {
   Answer(HttpReply reply, const std::string& model_name)
       : host(HostStatus::decode(body_of(std::move(reply), status_route))) {
-    const auto found = std::ranges::find_if(host.models, [&](const ModelStatus& each) {
-      return each.id == model_name || std::ranges::count(each.aliases, model_name) > 0 || host.models.size() == 1;
-    });
+    const auto found = std::ranges::find_if(
+        host.models, [&](const ModelStatus& each) { return has_name(each, model_name) || host.models.size() == 1; });
     if (found == host.models.end())
       throw declined(fmt::format("it has no model {}: set the worker's `model`", json::quote(model_name)));
     model = *found;
@@ -49,11 +52,13 @@ void keep_salt(BodyEdits& edits, json::Value request) {
 
 class HostSession final : public Session {
  public:
-  HostSession(const Engine& engine, router::SharedLease granted, Submission described)
-      : Session(std::move(granted), std::move(described), *engine.endpoint), engine_(engine) {}
+  HostSession(const Engine& engine, router::SharedLease granted, Submission described, std::string model)
+      : Session(std::move(granted), std::move(described), *engine.endpoint),
+        engine_(engine),
+        model_(std::move(model)) {}
 
   [[nodiscard]] WorkerRequest write_request() override {
-    BodyEdits edits = common_edits(engine_.profile().model, client_streams);
+    BodyEdits edits = common_edits(model_, client_streams);
     keep_salt(edits, asked().body);
     if (!asked().loaded_tools.empty()) edits.set(loaded_tools_field, asked().loaded_tools);
     if (asked().thinking_budget) edits.set(thinking_budget_field, std::to_string(*asked().thinking_budget));
@@ -104,6 +109,7 @@ class HostSession final : public Session {
 
  private:
   const Engine& engine_;
+  std::string model_;
   http::Head head_;
   std::optional<TurnHeaders> report_;  // with views of the head
 };
@@ -136,33 +142,42 @@ class HostEngine final : public Engine {
     if (answer.host.process != profile().process) return Status::replaced;
     // A reload of the host, or its first load of the model, can change these.
     const bool has_same_context = answer.model.context == 0 || answer.model.context == profile().context;
-    return has_same_context && answer.model.names == profile().names ? Status::serving : Status::outdated;
+    const bool has_same_names = answer.model.names == profile().names && answer.model.aliases == first_status_.aliases;
+    return has_same_context && has_same_names ? Status::serving : Status::outdated;
   }
 
   [[nodiscard]] bool is_leaving() const override { return is_leaving_; }
 
   [[nodiscard]] std::unique_ptr<Session> open(router::SharedLease lease, Submission submission) const override {
-    return std::make_unique<HostSession>(*this, std::move(lease), std::move(submission));
+    std::string model = name_to_send(*submission.conversation->request);
+    return std::make_unique<HostSession>(*this, std::move(lease), std::move(submission), std::move(model));
   }
 
   [[nodiscard]] std::optional<std::size_t> count_tokens(const Conversation& conversation,
                                                         const Cancelled& cancelled) const override {
-    BodyEdits edits;
-    edits.set("model", json::quote(profile().model));
-    keep_salt(edits, conversation.request->sent);
-    const CallOptions options{services.settings->timeouts.worker_first_token, cancelled,
-                              headers_for(*services.settings, conversation.request->caller)};
-    // The host has none of this front's stored responses, so it gets the chat that they make.
+    // The host has neither this front's stored responses nor its presets, so it gets the chat that they make.
     const Request& request = *conversation.request;
-    const bool is_responses = request.path.starts_with("/v1/responses");
-    const HttpReply reply = http_.post(is_responses ? "/v1/chat/completions/input_tokens" : request.path,
-                                       worker_body(is_responses ? request.body : request.sent, edits).str(), options);
+    BodyEdits edits;
+    edits.set("model", json::quote(name_to_send(request)));
+    keep_salt(edits, request.body);
+    if (!request.loaded_tools.empty()) edits.set(loaded_tools_field, request.loaded_tools);
+    const CallOptions options{services.settings->timeouts.worker_first_token, cancelled,
+                              headers_for(*services.settings, request.caller)};
+    const HttpReply reply =
+        http_.post("/v1/chat/completions/input_tokens", worker_body(request.body, edits).str(), options);
     const std::optional<std::size_t> tokens = json::Outline::lenient(reply.body)["input_tokens"].count();
     if (!tokens) throw worker_error(reply.status, reply.body);
     return tokens;
   }
 
  private:
+  // The name that a client asks for may be a preset of the host. A worker's own `model` goes before it.
+  [[nodiscard]] std::string name_to_send(const Request& request) const {
+    const std::string asked = request.body["model"].text();
+    const bool is_pinned = !endpoint->config.model.empty() && profile().model != first_status_.id;
+    return !is_pinned && has_name(first_status_, asked) ? asked : profile().model;
+  }
+
   void learn_load(const ModelStatus& status) const {
     report([&](router::Scheduler& scheduler) {
       scheduler.observe_fleet_load(endpoint->index, status.load, status.capacity);
@@ -186,9 +201,11 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   if (!answer.takes_turns()) throw declined("it is shutting down, or none of its workers is up");
   if (!answer.host.takes_tenants && !services.settings->tenants.empty())
     throw declined("it would take all tenants for one: give this key's tenant `front: true` there");
+  const std::string& wanted = endpoint->model_name();
+  const std::string model = has_name(answer.model, wanted) ? wanted : answer.model.id;
   Profile profile{.engine = std::string(name),
-                  .summary = "with a cache of its own, serving " + json::quote(answer.model.id),
-                  .model = answer.model.id,
+                  .summary = "with a cache of its own, serving " + json::quote(model),
+                  .model = model,
                   .names = answer.model.names,
                   .context = answer.model.context,
                   .process = answer.host.process,

@@ -1,10 +1,12 @@
 #include "transcript/dialects/responses/echo.hpp"
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <string_view>
 #include <utility>
 
+#include "transcript/json/document.hpp"
 #include "transcript/json/writer.hpp"
 
 namespace warmline::translation {
@@ -75,6 +77,25 @@ std::string echoed_members(json::Value request) {
   out.raw("text", echoed_text(request["text"])).raw("tool_choice", echoed_choice(request["tool_choice"]));
   out.raw("tools", echoed_tools(request["tools"]));
   return out.flag("background", false).escaped("service_tier", "default").escaped("truncation", "disabled").members();
+}
+
+std::string with_served_sampling(std::string_view echo, json::Value chat_body) {
+  constexpr auto sampling =
+      std::to_array<std::string_view>({"frequency_penalty", "presence_penalty", "temperature", "top_p"});
+  const json::Document members("{" + std::string(echo) + "}");
+  json::Object out;
+  for (const json::Value member : members.root()) {
+    const std::string_view name = member.name();
+    std::string_view served = member.raw();
+    if (name == "max_output_tokens") {
+      served = chat_body["max_tokens"].count() ? chat_body["max_tokens"].raw() : "null";
+    } else if (std::ranges::count(sampling, name) > 0) {
+      served = chat_body[name] ? chat_body[name].raw()
+                               : std::ranges::find(request_fallbacks, name, &Fallback::first)->second;
+    }
+    out.raw(name, served);
+  }
+  return members.root() ? out.members() : std::string(echo);
 }
 
 }  // namespace warmline::translation
