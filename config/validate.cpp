@@ -3,14 +3,19 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <re2/re2.h>
 
 #include "base/ascii.hpp"
 #include "config/command_line.hpp"
 #include "config/hub_model.hpp"
 #include "config/remote.hpp"
+#include "transcript/json/document.hpp"
+#include "transcript/keys/ready_rules.hpp"
+#include "transcript/request_fields.hpp"
 
 namespace warmline::config {
 namespace {
@@ -22,6 +27,29 @@ constexpr std::uint64_t longest_excerpt = 2 * kib;
 constexpr std::size_t shortest_remote_secret = 16;
 constexpr std::size_t most_slots = 256;
 constexpr std::size_t most_tokens = std::numeric_limits<std::int32_t>::max();  // engines count them in 32 bits
+
+// Why `set`, `default` and `cap` do not take a member. Empty if they do.
+std::string objection_to_field(json::Value member) {
+  static const std::set<std::string_view> of_client{"model",  "messages",   "prompt",   "input",
+                                                    "stream", "cache_salt", "extra_key"};
+  static const std::set<std::string_view> without_effect{"stream_options", "id_slot", "store", "previous_response_id"};
+  static const std::map<std::string_view, std::string_view> chat_names{
+      {"stop_sequences", "stop"},
+      {"output_config", "reasoning_effort or response_format"},
+      {"text", "response_format"}};
+  const std::string_view name = member.name();
+  if (of_client.contains(name)) return "is the client's to give";
+  if (name.starts_with("warmline_")) return "is warmline's to give";
+  if (!member) return "";
+  if (without_effect.contains(name)) return "cannot be given here";
+  if (name == "system" || name == "instructions") return "cannot be given here: the client's messages stay as they are";
+  if (const auto found = chat_names.find(name); found != chat_names.end())
+    return fmt::format("is no member of a chat completion: write {}, which holds for every API", found->second);
+  if (name == "chat_template_kwargs" && !member.is_object())
+    return "must be a section, such as {enable_thinking: false}";
+  if (takes_whole_number(name) && !member.count() && member.raw() != "-1") return "must be a whole number";
+  return "";
+}
 
 class Validator {
  public:
@@ -160,6 +188,33 @@ class Validator {
     }
   }
 
+  void check_drift(const Drift& drift, const std::string& at) {
+    std::set<std::string_view> names;
+    for (const ReadyRules& ready : ready_rules()) names.insert(ready.name);
+    for (std::size_t i = 0; i < drift.agents.size(); ++i) {
+      require(names.contains(drift.agents[i]), fmt::format("{}.agents[{}]", at, i),
+              fmt::format("expected one of {}", fmt::join(names, ", ")));
+    }
+    check_patterns(drift.volatile_system, at + ".volatile_system");
+    check_patterns(drift.moving_reminders, at + ".moving_reminders");
+  }
+
+  void check_fields(const Fields& fields, const std::string& at) {
+    for (const auto& [key, text] :
+         {std::pair(std::string_view("set"), fields.set), {"default", fields.defaults}, {"cap", fields.caps}}) {
+      const json::Document members(text.empty() ? "{}" : text);
+      require(members.root().is_object(), fmt::format("{}.{}", at, key), "cannot be written as JSON");
+      for (const json::Value member : members.root()) {
+        const std::string path = fmt::format("{}.{}.{}", at, key, member.name());
+        const std::string objection = objection_to_field(member);
+        require(objection.empty(), path, objection);
+        require(member || key == "set", path, "needs a value; only under set does a null remove the member");
+        require(key != "cap" || !takes_whole_number(member.name()) || member.raw() != "-1", path,
+                "must not be negative");
+      }
+    }
+  }
+
   void check_resume(const Resume& resume, const std::string& at) {
     require(resume.page > 0, at + ".page", "must not be zero");
     if (!resume.grid) return;
@@ -187,7 +242,7 @@ class Validator {
                        .command = launch.command,
                        .memory = launch.memory,
                        .stop_timeout = launch.stop_timeout,
-.stay = launch.stay};
+                       .stay = launch.stay};
     require(launch == plain, at + ".command",
             "is the whole command line, so model, projector, draft, slots, context, args and binary must be left out");
   }
@@ -261,8 +316,9 @@ class Validator {
     model.folder.empty() ? check_names(model, at, names) : check_folder(model, at);
     require(model.launch || !model.workers.empty() || !model.discovery.empty(), at,
             "needs launch or workers, or discovery to find them");
-    check_patterns(model.drift.volatile_system, at + ".drift.volatile_system");
-    check_patterns(model.drift.moving_reminders, at + ".drift.moving_reminders");
+    check_fields(model.fields, at);
+    for (const Preset& preset : model.presets) check_fields(preset.fields, at + ".presets." + preset.name);
+    check_drift(model.drift, at + ".drift");
     check_resume(model.resume, at + ".resume");
     check_paging(model.paging, at + ".paging");
     if (model.launch) check_launch(*model.launch, at + ".launch", !model.folder.empty());

@@ -1,6 +1,7 @@
 """How each agent is pointed at warmline, and a harmless call that it can be scripted with. docs/clients.md agrees."""
 
 import json
+import subprocess
 
 from tests.helpers.agent import filler
 from tests.helpers.lab import CACHE
@@ -29,6 +30,9 @@ class Setup:
 
     def names_overflow(self, output):
         return False
+
+    def pause(self):
+        """What happens to the project before the agent resumes."""
 
     def write(self, name, text):
         path = self.home / name
@@ -176,6 +180,28 @@ class PiResponses(Pi):
     api = "openai-responses"
 
 
+class QwenCode(Setup):
+    """It resumes with a new git status and a new list of files, so it needs `--drift qwen-code`."""
+
+    def call(self):
+        return "run_shell_command", {"command": READ_NOTE}
+
+    def configure(self, url):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+        for words in (["init", "--quiet"], [*identity, "commit", "--quiet", "--allow-empty", "--message", "Begin"]):
+            subprocess.run(["git", *words], cwd=self.project, check=True)
+        off = {"privacy": "usageStatisticsEnabled", "telemetry": "enabled", "memory": "enableManagedAutoMemory"}
+        self.write(".qwen/settings.json", json.dumps({section: {key: False} for section, key in off.items()}))
+        return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": "m"}
+
+    def pause(self):
+        (self.project / "added.txt").touch()
+
+    def command(self, prompt, resume):
+        flags = ["--auth-type", "openai", "--yolo", *(["--continue"] if resume else [])]
+        return [MODULES / ".bin" / "qwen", *flags, "--prompt", prompt]
+
+
 USUAL = {"claude": ClaudeCode, "codex": Codex, "opencode": OpenCode, "pi": Pi}
 AGENTS = USUAL | {
     "claude-tidying": ClaudeCodeTidying,
@@ -185,4 +211,5 @@ AGENTS = USUAL | {
     "codex-socket-default": CodexBuiltInDefaultModel,
     "pi-messages": PiMessages,
     "pi-responses": PiResponses,
+    "qwen": QwenCode,
 }

@@ -40,6 +40,8 @@ def converse(agent, proxy, prompter, options):
     env = environment(agent, proxy)
     for resume, (prompt, calls) in enumerate(ROUNDS):
         prompter.calls_left = calls
+        if resume:
+            agent.pause()
         done = subprocess.run(
             agent.command(prompt, resume),
             cwd=agent.project,
@@ -121,7 +123,7 @@ def run(name, folder, options):
     with contextlib.closing(Lab(folder, None)) as lab:
         engine = lab.engine(model, slots=2, context=CONTEXT, args=["--flash-attn", "on"])
         prompter = lab.adopt(killing(lab, engine) if options.kill else Prompter(engine))
-        drift = dict.fromkeys(options.drift, True)
+        drift = {"agents": options.drift}
         proxy = lab.before([prompter], {"drift": drift}, tenants=[{"name": "agent", "api_key": KEY}])
         proxy.settle()
         prompter.ordered.clear()  # the probe's
@@ -147,7 +149,7 @@ def main():
     parser = argparse.ArgumentParser(prog="scripts/test-agents.sh", description=__doc__.partition("\n")[0])
     parser.add_argument("agents", nargs="*", metavar="AGENT", help=f"of {', '.join(NAMES)}; default: the first five")
     parser.add_argument("--kind", choices=scripted.KINDS, default="hybrid", help="the kind of scripted model")
-    parser.add_argument("--drift", choices=("date_lines", "tidied_calls"), action="append", default=[])
+    parser.add_argument("--drift", metavar="RULE", action="append", default=[], help="the name of a ready drift rule")
     parser.add_argument("--next-day", action="store_true", help="resume on a later date")
     parser.add_argument("--overflow", action="store_true", help="refuse one turn as too long for the context")
     parser.add_argument("--kill", action="store_true", help="kill the engine in the middle of three replies")
