@@ -8,7 +8,20 @@ from pathlib import Path
 
 # Each may include those before it.
 FOLDERS = ("base", "transcript", "config", "telemetry", "router", "workers", "proxy", "tools")
-PROXY_FOLDERS = ("http", "report", "access", "models", "replicas", "request", "hosts", "turn", "api", "admin", "")
+PROXY_FOLDERS = (
+    "http",
+    "report",
+    "doctor",
+    "access",
+    "models",
+    "replicas",
+    "request",
+    "hosts",
+    "turn",
+    "api",
+    "admin",
+    "",
+)
 # Any other folder of workers/ is an engine's, and only the list of engines may look into it.
 SHARED_BY_ENGINES = ("", "calls", "install", "launch", "remote", "snapshots")
 ENGINE_LIST = Path("workers/engine_kinds.cpp")

@@ -8,6 +8,8 @@ import yaml
 from tests.helpers import cli
 from tests.helpers.agent import Agent, filler, forgetful
 from tests.helpers.edge import ask, key, reload, tenant
+from tests.helpers.lab import ENGINE
+from tests.helpers.launching import serving
 from tests.helpers.stand_in import USAGE, StandIn
 
 KEPT = {"enabled": True}
@@ -41,9 +43,8 @@ def follow(proxy, cause):
     for name, value in yaml.safe_load(cause["config"]).items():
         if name == "models":
             (model,) = (each for each in proxy.config["models"] if each["name"] == value[0]["name"])
-            for rule, setting in value[0]["drift"].items():
-                drift = model.setdefault("drift", {})
-                drift[rule] = setting if setting is True else drift.get(rule, []) + setting
+            for section in value[0].keys() - {"name"}:
+                model[section] = model.get(section, {}) | value[0][section]
         else:
             proxy.config[name] = proxy.config.get(name, {}) | value
 
@@ -58,6 +59,8 @@ def misses(proxy, agent, turns=3):
         (in_system("Current time: 10:4{n}"), "system_changed", "date_lines: true"),
         (in_system("Session id: 7f{n}c-ab"), "system_changed", r"volatile_system: ['Session id: \S+']"),
         (in_system("You have used {n}1 of $5 (plan 'a')."), "system_changed", r"['You have used \d+"),
+        (in_system("<files>\n{n}.py\n</files>"), "system_changed", "'(?s)<files[ >].*?</files>'"),
+        (in_system("git: Current branch: main\ngit: ?? {n}.py"), "system_changed", "agents: [qwen-code]"),
         (in_newest("\n\n<system-reminder>Use tools.</system-reminder>"), "message_edited", "<system-reminder"),
         (in_newest("\n\nRemember (always) to answer in blocks."), "message_edited", r"Remember \(always\)"),
         (tidying, "reply_edited", "tidied_calls: true"),
@@ -72,12 +75,13 @@ def test_its_drift_rule_ends_the_misses(lab, replay, reason, rule):
     assert f"\n{cause['config']}\n" in cli.tell(proxy, "doctor")
     follow(proxy, cause)
     reload(proxy)
+    assert "config" not in cli.ask(proxy, "doctor")["causes"][0], "the rule is there already"
     agent = Agent("cured", replay=replay)
     assert misses(proxy, agent, 2)[1:] == [None]
     assert [(turn.miss, turn.cache) for turn in (agent.turn(proxy), agent.turn(proxy))] == [(None, "live")] * 2
 
 
-def test_its_advice_leads_from_no_excerpts_to_the_second_changing_line(lab):
+def test_its_advice_leads_from_no_excerpts_to_a_rule_for_each_changing_line(lab):
     proxy, rounds = lab.fleet(), []
     replay = in_system("Build: b{n}\nFree memory: {n}0 MB")
     while any(misses(proxy, Agent(f"round {len(rounds)}", replay=replay), 4)[1:]):
@@ -86,7 +90,26 @@ def test_its_advice_leads_from_no_excerpts_to_the_second_changing_line(lab):
         rounds.append(cause["config"])
         follow(proxy, cause)
         reload(proxy)
-    assert ["excerpts" in rounds[0], "Build" in rounds[1], "Free memory" in rounds[2], len(rounds)] == [1, 1, 1, 3]
+    assert ["excerpts" in rounds[0], "Build" in rounds[1], "Free memory" in rounds[1], len(rounds)] == [1, 1, 1, 2]
+
+
+def test_without_a_config_file_its_cures_are_flags_or_a_whole_file(lab):
+    proxy = serving(lab, "--model", lab.models("attention"), "--name", "m", "--slots", 1, "--context", 4096)
+    git, build = in_system("git: Current branch: main\ngit: ?? {n}.py"), in_system("Build: b{n}")
+    for agent in (Agent("git", 600, replay=git), Agent("build", 50, replay=build)):
+        assert misses(proxy, agent, 2) == [None, "system_changed"]
+    first, second = Agent("first", 30, tools=()), Agent("second", 30, tools=())
+    assert [agent.turn(proxy).miss for agent in (first, second, first)][-1] == "evicted"
+    diagnosis = proxy.admin("/api/doctor").ok().json()
+    assert diagnosis == cli.ask(proxy, "doctor")
+    named, unknown, evicted = diagnosis["causes"]
+    assert (named["flags"], evicted["flags"]) == ("--drift qwen-code", "--slots 2")
+    assert "config" not in named | evicted and ".py" not in json.dumps(diagnosis)
+    assert "\n--drift qwen-code\n" in cli.tell(proxy, "doctor")
+    proxy.stop()
+    configured = lab.proxy(yaml.safe_load(unknown["config"]) | {"engine": {"binary": ENGINE}})
+    misses(configured, Agent("again", 50, replay=build))
+    assert "Build" in cli.ask(configured, "doctor")["causes"][0]["config"]
 
 
 def test_it_ranks_by_tokens_lost_and_its_engine_flag_ends_evictions(lab):
