@@ -29,7 +29,7 @@ bool take_clean_stop(router::Database& database) {
 
 }  // namespace
 
-Application::Application(config::Config first, std::function<config::Config()> read_config)
+Application::Application(config::Config first, std::function<config::Config()> read_config, bool has_config_file)
     : config(std::move(first)),
       database_(index_dir(config)),
       index_(migrated(database_, config), config.index.max_size, config.index.ttl),
@@ -63,7 +63,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              .requests = requests_,
              .scraper = {settings, metrics_, requests_, fleet, snapshots_, database_, response_index_, cluster_,
                          remote_.get()},
-             .status = {settings, fleet, snapshots_, database_, response_index_, requests_, activity},
+             .status = {settings, fleet, snapshots_, database_, response_index_, requests_, activity, has_config_file},
              .cache = cache_,
              .models = {config, fleet},
              .orders = orders_,

@@ -15,7 +15,7 @@ namespace warmline::proxy {
 class Application {
  public:
   // Opens the store. Models start with the first tick. Throws std::runtime_error.
-  Application(config::Config first, std::function<config::Config()> read_config);
+  Application(config::Config first, std::function<config::Config()> read_config, bool has_config_file);
 
   Application(const Application&) = delete;
   Application& operator=(const Application&) = delete;

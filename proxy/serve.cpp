@@ -116,7 +116,7 @@ void serve(const ConfigSource& source) {
   tune_process();
   catch_signals();
   const auto tls = load_certificates(config);
-  Application app(std::move(config), source.read);
+  Application app(std::move(config), source.read, source.is_file);
   http::Server& server = app.server;
   const config::Url api{server.listen(app.config.listen, app.api, tls), "", tls != nullptr};
   const config::Url admin{server.listen(app.config.admin_listen, app.admin)};

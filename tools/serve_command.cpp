@@ -62,6 +62,7 @@ void add_serve_command(CLI::App& app, std::vector<std::string> engine_flags) {
       workers::withhold_secrets(config::secrets_of(settings));
       return settings;
     }};
+    source.is_file = !options->config.empty();
     if (options->follows_workers()) {
       listed.refresh();
       source.has_changed = [&] { return listed.refresh(); };

@@ -12,6 +12,7 @@
 #include "config/schema.hpp"
 #include "config/units.hpp"
 #include "proxy/api/models.hpp"
+#include "proxy/doctor/diagnosis.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/text.hpp"
 #include "transcript/json/writer.hpp"
@@ -247,6 +248,8 @@ http::Response AdminRoutes::answer(const http::Head& head, std::string_view body
   if (is("GET", "/metrics"))
     return {.body = scraper.exposition(), .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   if (is("GET", "/api/status")) return {.body = status.json()};
+  if (is("GET", "/api/doctor"))
+    return {.body = doctor_json(*status.settings, status.json(), requests.recent(SIZE_MAX))};
   if (is("GET", "/api/turns")) return {.body = recent_turns(requests, {head, body, {"limit"}})};
   if (is("GET", "/api/turns/running")) return {.body = running_turns(requests.running, {head, body, {"limit"}})};
   if (is("GET", "/api/turns/last")) return {.body = last_turn(requests)};

@@ -108,6 +108,7 @@ std::string StatusReport::json() const {
   saved.number("writes_left_bytes", stored.writes_left);
   saved.text("dir", config.snapshots.dir.string()).number("min_tokens", config.snapshots.min_tokens);
   out.flag("keeps_excerpts", settings->excerpts.enabled).flag("has_tenants", !config.tenants.empty());
+  out.flag("has_config_file", has_config_file);
   out.raw("snapshots", saved.flag("enabled", config.snapshots.enabled).str());
   json::Object index;
   index.number("bytes", database.size_bytes()).number("max_bytes", config.index.max_size);

@@ -23,6 +23,7 @@ struct StatusReport {
   const router::ResponseIndex& responses;
   RequestLog& requests;
   const Activity& activity;
+  bool has_config_file = false;
   Stopwatch uptime;
 };
 

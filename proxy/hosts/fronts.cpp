@@ -27,6 +27,7 @@ workers::host::ModelStatus status_of(const Model& model, const workers::ModelNam
                                     .load = model.scheduler->queued(),
                                     .context = facts.context,
                                     .kind = facts.kind};
+  for (const config::Preset& preset : model.config().presets) status.aliases.push_back(preset.name);
   model.scheduler->visit_workers([&](const router::WorkerState& worker) {
     const std::size_t limit = worker.settings.max_concurrent;
     const std::size_t slots = worker.shape.slots;

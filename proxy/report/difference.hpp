@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 
+#include "config/config.hpp"
 #include "transcript/keys/drift_rules.hpp"
 
 // Finds the first place at which a later request says something else than an earlier one. No I/O.
@@ -20,6 +21,7 @@ struct Difference {
   bool earlier_goes_on = false;
   bool later_goes_on = false;
   bool is_in_call = false;  // of a reply
+  config::Drift rules;      // that would hide it, where those were sought
 };
 
 Difference text_difference(std::string where, std::string_view earlier, std::string_view later, std::size_t size);

@@ -46,6 +46,7 @@ struct TurnReport {
   double known_share = 0;       // that was served before
   std::size_t held_tokens = 0;  // by its conversation, after the turn before
   std::shared_ptr<const Difference> excerpt;
+  std::vector<std::string> ready_rules;  // that would have kept it cached. Names quote nothing, so they need no excerpt
 
   std::string worker;
   std::string served_by;   // the worker's own worker, if it has such

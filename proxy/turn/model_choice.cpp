@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/request/presets.hpp"
+
 namespace warmline::proxy {
 
 // An attached worker stands in for engines that do not serve.
@@ -24,7 +26,8 @@ http::Task<> ModelChoice::load(Waiting& waiting) {
 
 SharedModel ModelChoice::fallback(const Fleet& fleet, const config::Tenant& tenant) const {
   SharedModel next = fleet.model_named(model_->config().fallback);
-  return next && tenant.may_use(next->config()) && std::ranges::count(left_, next.get()) == 0 ? next : nullptr;
+  const bool is_allowed = next && may_ask_for(tenant, next->config(), model_->config().fallback);
+  return is_allowed && std::ranges::count(left_, next.get()) == 0 ? next : nullptr;
 }
 
 void ModelChoice::take(SharedModel next) {

@@ -2,6 +2,7 @@
 
 #include "base/clock.hpp"
 #include "base/random_hex.hpp"
+#include "proxy/doctor/drift_advice.hpp"
 #include "proxy/turn/relay.hpp"
 #include "telemetry/log.hpp"
 #include "transcript/json/document.hpp"
@@ -117,17 +118,17 @@ http::Fields response_fields(const TurnReport& report, Route route, bool knows_r
   return fields;
 }
 
-std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,
-                                               const RecentConversations& recent, const Hasher& hasher,
-                                               std::size_t size) {
+void note_departure(TurnReport& report, const workers::Conversation& conversation, const RecentConversations& recent,
+                    const Hasher& hasher, const config::Drift& in_force, const config::Excerpts& excerpts) {
+  const std::size_t size = excerpts.size;
   const router::History& history = conversation.history.value();
   const router::Reason reason = history.departure().value().reason;
   const SharedRecent earlier = recent.departed_by(conversation);
-  if (!earlier) return nullptr;
+  if (!earlier) return;
   const Transcript& later = conversation.request->transcript.value();
-  const auto kept = [](Difference found) { return std::make_shared<const Difference>(std::move(found)); };
+  const auto keep = [&](Difference found) { report.excerpt = std::make_shared<const Difference>(std::move(found)); };
   if (reason == router::Reason::options_changed)
-    return kept(options_difference(json::Document("{" + earlier->options + "}").root(), later.request(), size));
+    return keep(options_difference(json::Document("{" + earlier->options + "}").root(), later.request(), size));
 
   // The index may know a link from another conversation, so the first new one need not be the first that differs.
   const std::vector<router::ServedLink>& links = history.links();
@@ -135,16 +136,26 @@ std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conv
   while (at < std::min(history.known(), earlier->links.size()) && links[at].key == earlier->links[at]) ++at;
   const bool of_tools = reason == router::Reason::tools_changed;
   const auto text = conversation.records->spelling(of_tools ? earlier->root : earlier->text_key(hasher, at));
-  if (!text) return nullptr;
-  if (of_tools) return kept(tools_difference(json::Document(*text).root(), later.tools(), size));
+  if (!text) return;
+  if (of_tools) return keep(tools_difference(json::Document(*text).root(), later.tools(), size));
   const json::Document list("[" + *text + "]");
   std::vector<Message> messages;
   for (const json::Value message : list.root()) messages.push_back(read_message(message));
-  if (messages.empty()) return nullptr;
+  if (messages.empty()) return;
   const router::ServedLink& link = links[at];
+  const auto sent = std::span(later.messages()).subspan(link.first, link.count);
+  // A user who edits a message drops those after it, and such an edit is meant.
+  const bool may_be_drift = at + 1 < links.size();
+  config::Drift rules;
+  if (may_be_drift)
+    rules = advise_on_drift({messages, sent, report.user_agent}, in_force, excerpts.enabled).value_or(rules);
+  if (rules.volatile_system.empty() && rules.moving_reminders.empty()) report.ready_rules = rules.agents;
+  if (!excerpts.enabled) return;
   const DriftRules none;
-  return kept(message_difference(messages, std::span(later.messages()).subspan(link.first, link.count), link.first,
-                                 conversation.policy.rules != nullptr ? *conversation.policy.rules : none, size));
+  Difference found = message_difference(messages, sent, link.first,
+                                        conversation.policy.rules != nullptr ? *conversation.policy.rules : none, size);
+  found.rules = std::move(rules);
+  keep(std::move(found));
 }
 
 }  // namespace warmline::proxy

@@ -29,9 +29,9 @@ TurnProgress arrival_of(const TurnReport& report, Seconds elapsed);
 http::Fields response_fields(const TurnReport& report, Route route, bool knows_reuse = true,
                              std::optional<std::size_t> prompt_tokens = std::nullopt);
 
-// Where the request departs from its conversation. Null if the earlier text is gone. It blocks on the disk.
-std::shared_ptr<const Difference> find_excerpt(const workers::Conversation& conversation,
-                                               const RecentConversations& recent, const Hasher& hasher,
-                                               std::size_t size);
+// Notes where the request departs from its conversation, and the drift rules that would hide that, unless the earlier
+// text is gone. It blocks on the disk.
+void note_departure(TurnReport& report, const workers::Conversation& conversation, const RecentConversations& recent,
+                    const Hasher& hasher, const config::Drift& in_force, const config::Excerpts& excerpts);
 
 }  // namespace warmline::proxy

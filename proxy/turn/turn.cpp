@@ -242,10 +242,11 @@ Task<> Turn::plan(const Try& how, workers::Submission& submission) {
       report_.queue_s += watch.seconds();
     }
   }
-  if (config.excerpts.enabled && how.attempts == 0 && history && history->departure() &&
-      router::is_change(history->departure()->reason)) {
+  const auto is_of_interest = config.excerpts.enabled ? router::is_change : router::is_edit;
+  if (how.attempts == 0 && history && history->departure() && is_of_interest(history->departure()->reason)) {
     const auto job = [&] {
-      report_.excerpt = find_excerpt(conversation, pipeline_.recent, pipeline_.hasher, config.excerpts.size);
+      note_departure(report_, conversation, pipeline_.recent, pipeline_.hasher, model().config().drift,
+                     config.excerpts);
     };
     co_await waiting_.offload(job);
   }
