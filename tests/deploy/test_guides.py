@@ -17,8 +17,13 @@ from tests.helpers.hub import REPOSITORY, Hub
 from tests.helpers.lab import ENGINE, ROOT, WARMLINE, Service
 
 MODEL = "hf:Qwen/Qwen2.5-1.5B-Instruct-GGUF:Q4_K_M"
-# These need another machine, or build and install. scripts/check-packages.sh runs the latter.
-NOT_RUN = ("vllm serve", "scripts/", "uv tool install")
+# These need another machine or a service manager, or build and install. scripts/check-packages.sh runs the last.
+NOT_RUN = ("vllm serve", "systemctl", "scripts/", "uv tool install")
+# It holds one conversation with each model, through the settings that it is launched with.
+CLAUDE = """#!/bin/sh
+curl -si "$ANTHROPIC_BASE_URL/v1/messages" -H 'Content-Type: application/json' -d "$(
+  sed "s/{/{\\"model\\": \\"$ANTHROPIC_MODEL\\", /" long.json)" | grep X-Warmline-Cache
+"""
 
 
 class Reader:
@@ -83,11 +88,15 @@ def test_the_readme_shows_a_hit(lab):
 
 
 def test_the_workstation_guide(lab):
-    asked, status, first, again = Reader(lab).follow("docs/workstation.md")
-    assert "X-Warmline-Cache: cold" in asked
-    assert re.search(r"^live +2 ", status, re.MULTILINE)
-    assert "X-Warmline-Cache: cold" in first
-    assert "X-Warmline-Cache: snapshot" in again and "tiny-GGUF" in again
+    reader = Reader(lab)
+    (lab.folder / "bin/claude").write_text(CLAUDE)
+    (lab.folder / "bin/claude").chmod(0o700)
+    line = f"llama-server --port ${{PORT}} -m {lab.models('attention')} -c 32768"
+    (lab.folder / "config.yaml").write_text(json.dumps({"models": {name: {"cmd": line} for name in ("coder", "small")}}))
+    first, again, checked, coder, swapped, shown = reader.follow("docs/workstation.md")
+    caches = re.findall(r"X-Warmline-Cache: (\w+)", first + again + coder + swapped)
+    assert caches == ["cold", "snapshot", "cold", "cold", "snapshot"] and "is valid" in checked
+    assert re.search(r"(?m)^coder +loaded", shown) and re.search(r"(?m)^small +unloaded", shown)
 
 
 def test_the_life_of_a_conversation_goes_as_it_is_told(lab):
