@@ -104,7 +104,7 @@ class Comparison {
 DriftRules rules_for(const config::Config& settings, const std::string& name) {
   if (settings.models.empty()) return {};
   for (const config::Model& model : settings.models) {
-    if (settings.models.size() == 1 || model.name == name) return workers::Tuning(model).drift;
+    if (settings.models.size() == 1 || model.answers_to(name)) return workers::Tuning(model).drift;
   }
   throw config::ConfigError(fmt::format("the config has no model '{}'", printable(name)));
 }
