@@ -19,7 +19,7 @@ esac
 if $runs; then
   install_python_packages test
   LLAMA_SERVER=${LLAMA_SERVER:-$(run_warmline engine install)}
-  export LLAMA_SERVER
+  export LLAMA_SERVER WARMLINE_TEST_KV=${WARMLINE_TEST_KV:-f32}
 fi
 cd "$ROOT"
 

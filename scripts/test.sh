@@ -17,6 +17,8 @@ install_python_packages test
 configure WARMLINE_TESTS=ON WARMLINE_WERROR=ON
 compile --target all
 
+# The engine that is installed without GitHub is slow with 16-bit KV. An engine that is named keeps that usual type.
+[[ ${LLAMA_SERVER:-} ]] || export WARMLINE_TEST_KV=${WARMLINE_TEST_KV:-f32}
 LLAMA_SERVER=${LLAMA_SERVER:-$("$BUILD/warmline" engine install)}
 export LLAMA_SERVER
 install_node_packages sdks

@@ -97,7 +97,7 @@ def test_folders_in_the_config_are_served_with_their_settings(lab):
         (lab.folder / name).parent.mkdir(exist_ok=True)
         (lab.folder / f"{name}.gguf").write_bytes(lab.models("attention").read_bytes())
     near = {"folder": "near", "launch": {"context": "2k"}, "presets": {":brief": {"cap": {"max_tokens": 2}}}}
-    models = [near, {"folder": "unplugged"}, {"folder": "far", "launch": {"context": "4k"}}]
+    models = [near, {"folder": "far", "launch": {"context": "4k"}}, {"folder": "unplugged"}]
     proxy = launching(lab, [*models, launched("mine", "near/own.gguf")], default_model="b")
     listed = {model["id"]: model["max_model_len"] for model in proxy.request("/v1/models").json()["data"]}
     assert listed == {"a": 2048, "a:brief": 2048, "b": 4096, "mine": 8192} and engines_of(proxy) == {}

@@ -183,7 +183,7 @@ def test_nothing_is_restored_into_another_model(lab, reference, change):
     if change == "weights":
         shutil.copy(lab.models("hybrid", seed=1), path)
     else:
-        engine.args += ["--cache-type-k", "f32"]
+        engine.args += ["--cache-type-k", "bf16"]
     engine.start()
     web.until(lambda: proxy.chat(agent.body(max_tokens=1)).status == 200, "the new engine to serve")
     assert proxy.metric("snapshot_operations_total", operation="restore") == 0

@@ -13,6 +13,8 @@ ROOT = Path(__file__).parents[2]
 WARMLINE = Path(os.environ.get("WARMLINE") or ROOT / "build" / "warmline")
 CACHE = Path(os.environ.get("WARMLINE_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "warmline")
 ENGINE = Path(os.environ.get("LLAMA_SERVER") or CACHE / "engine" / "bin" / "llama-server").expanduser()
+# An engine without vector instructions reads 32-bit KV about three times as fast as its usual 16-bit KV.
+KV_FLAGS = [word for half in "kv" for word in (f"--cache-type-{half}", os.environ.get("WARMLINE_TEST_KV", "f16"))]
 
 
 class Service:
@@ -63,7 +65,7 @@ class Engine(Service):
         self.args += ["--parallel", slots, "--no-kv-unified", "--cache-ram", 0] if slots else []
         self.args += ["--threads", 1, "--metrics", "--offline", "--no-warmup"]
         # Flash attention rounds differently for each batch size, which would blur the comparison of states.
-        self.args += ["--flash-attn", "off", *(["--slot-save-path", snapshots] if snapshots else []), *args]
+        self.args += ["--flash-attn", "off", *KV_FLAGS, *(["--slot-save-path", snapshots] if snapshots else []), *args]
 
     def start(self):
         self.spawn([ENGINE, "--model", self.model, *self.args], self.env)

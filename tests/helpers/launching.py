@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 
 from tests.helpers.agent import FRAMING, Turn, is_same_state
-from tests.helpers.lab import ENGINE, WARMLINE, Proxy
+from tests.helpers.lab import ENGINE, KV_FLAGS, WARMLINE, Proxy
 from tests.stress.process import family
 
-EXACT = ["--flash-attn", "off", "--threads", "1", "--no-warmup"]
+EXACT = ["--flash-attn", "off", "--threads", "1", "--no-warmup", *KV_FLAGS]
 
 
 def launched(name, file, **launch):
