@@ -60,6 +60,14 @@ def test_a_size_that_the_user_set_stays_and_its_spill_is_told(lab):
     assert cli.ask(proxy, "models", "ls")["models"][0]["spilled_bytes"] == 2 << 30
 
 
+def test_a_model_that_is_pinned_to_a_card_is_sized_for_that_card(lab):
+    gpu = GpuEngine(lab.folder, [12 * GIB] * 2, weights=5 * GIB)
+    other = launched("other", lab.models("attention"), group="helpers")
+    other["launch"]["args"] = ["--device", "CUDA0"]
+    on_gpus(lab, gpu, [other], args=["--device", "CUDA1"]).chat(ask(model="m")).ok()
+    assert gpu.starts()[3:] == [(1, 49152, "CUDA1")]
+
+
 def test_no_kv_is_allocated_past_the_trained_context(lab):
     proxy = launching(lab, [launched("m", lab.models("attention"), context="1024k")])
     (words,) = engines_of(proxy).values()

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "workers/launch/fit/memory_report.hpp"
+#include "workers/launch/fit/pinning.hpp"
 
 namespace warmline::workers {
 namespace {
@@ -87,6 +88,26 @@ TEST(Sizing, AModelThatCanFitAlwaysDoes) {
       ASSERT_LE(claim.bytes(size), size.cards * sizes[0] * gib) << round;
     }
   }
+}
+
+TEST(Pinning, FlagsConfineAModelToSomeCards) {
+  EXPECT_TRUE(allows_gpu({}, "CUDA1"));
+  EXPECT_TRUE(allows_gpu({"--device", "CUDA0,CUDA1"}, "CUDA1"));
+  EXPECT_FALSE(allows_gpu({"--device", "CUDA0,CUDA11"}, "CUDA1"));
+  EXPECT_FALSE(allows_gpu({"-sm", "none"}, "CUDA1"));
+  EXPECT_TRUE(allows_gpu({"-sm", "none", "-mg", "1"}, "CUDA1"));
+  EXPECT_TRUE(allows_gpu({"-sm", "none", "-dev", "CUDA1,CUDA0"}, "CUDA1"));
+}
+
+TEST(Pinning, ModelsOnOtherCardsOrOnTheCpuShareNoMemory) {
+  const std::vector<std::string> gpus{"CUDA0"};
+  const std::vector<std::string> first{"CUDA_VISIBLE_DEVICES=0"};
+  EXPECT_TRUE(may_share_gpus(gpus, {}, {}));
+  EXPECT_TRUE(may_share_gpus(gpus, first, {}));
+  EXPECT_TRUE(may_share_gpus(gpus, first, {.env = {"CUDA_VISIBLE_DEVICES=1,0"}}));
+  EXPECT_FALSE(may_share_gpus(gpus, first, {.env = {"CUDA_VISIBLE_DEVICES=1"}}));
+  EXPECT_FALSE(may_share_gpus(gpus, {}, {.args = {"--device", "CUDA1"}}));
+  EXPECT_FALSE(may_share_gpus(gpus, first, {.args = {"--device", "none"}}));
 }
 
 GgufHeader eight_layers() {

@@ -7,6 +7,7 @@
 #include "workers/install/machine.hpp"
 #include "workers/launch/engine_command.hpp"
 #include "workers/launch/engine_rules.hpp"
+#include "workers/launch/fit/pinning.hpp"
 #include "workers/launch/model_file.hpp"
 
 namespace warmline::workers {
@@ -145,7 +146,7 @@ LaunchPlan Launcher::plan(const config::Config& config, const std::string& name,
   LaunchPlan plan{.devices = room.devices};
   for (Gpu& gpu : room.devices)
     gpu.free_bytes = config.loading ? config.loading->memory.value_or(gpu.free_bytes) : gpu.free_bytes;
-  if (!claim.slots || !claim.context) room.others = other_claims(config, name, room.is_host_memory);
+  if (!claim.slots || !claim.context) room.others = other_claims(config, spec);
   const Size size = choose_size(claim, room);
   tell_choice(outline, launch, size);
   if (measured) remember_measured(measured_dir(config), spec, {*measured, size.context});
@@ -171,11 +172,13 @@ void Launcher::note_claim(const std::string& name, Noted noted) {
 }
 
 // Each model's header is read once, since a folder may hold hundreds.
-std::vector<Claim> Launcher::other_claims(const config::Config& config, const std::string& name, bool is_host_memory) {
+std::vector<Claim> Launcher::other_claims(const config::Config& config, const LaunchSpec& spec) {
+  const bool is_host_memory = spec.gpus.empty();
   const std::scoped_lock lock(claims_mutex_);
   std::vector<Claim> claims;
   for (const config::Model& model : config.models) {
-    if (!model.launch || model.name == name) continue;
+    if (!model.launch || model.name == spec.name) continue;
+    if (!is_host_memory && !may_share_gpus(spec.gpus, spec.env, *model.launch)) continue;
     Noted& noted = claims_[model.name];
     try {
       if (noted.launch != *model.launch || !noted.claim.is_known) {
@@ -194,7 +197,11 @@ std::vector<Gpu> Launcher::devices_of(const config::Config& config, const config
                                       const LaunchSpec& spec, const Progress& progress) {
   if (launch.command.empty()) {
     const bool stays_on_cpu = flag_value(launch.args, "-dev --device") == "none";
-    return stays_on_cpu ? std::vector<Gpu>() : listed_gpus(spec, progress);
+    std::vector<Gpu> gpus = stays_on_cpu ? std::vector<Gpu>() : listed_gpus(spec, progress);
+    // The arguments may name only devices that warmline would not choose, such as those of another back end.
+    const auto is_barred = [&](const Gpu& gpu) { return !allows_gpu(launch.args, gpu.name); };
+    if (!std::ranges::all_of(gpus, is_barred)) std::erase_if(gpus, is_barred);
+    return gpus;
   }
   // Only a llama-server can list the GPUs.
   const auto lister = find_program(config.engine.binary.empty() ? bundled_engine() : config.engine.binary);

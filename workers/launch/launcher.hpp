@@ -51,7 +51,7 @@ class Launcher {
   };
 
   void note_claim(const std::string& name, Noted noted);
-  std::vector<Claim> other_claims(const config::Config& config, const std::string& name, bool is_host_memory);
+  std::vector<Claim> other_claims(const config::Config& config, const LaunchSpec& spec);
   // None for a model that runs on the CPU.
   std::vector<Gpu> devices_of(const config::Config& config, const config::Launch& launch, const LaunchSpec& spec,
                               const Progress& progress);
