@@ -68,6 +68,18 @@ def test_a_model_that_is_pinned_to_a_card_is_sized_for_that_card(lab):
     assert gpu.starts()[3:] == [(1, 49152, "CUDA1")]
 
 
+def test_an_engine_that_the_user_silenced_is_measured_all_the_same(lab):
+    gpu = GpuEngine(lab.folder, [12 * GIB], weights=5 * GIB)
+    on_gpus(lab, gpu, args=["--log-disable", "-lv", "1"]).chat(ask()).ok()
+    assert gpu.starts()[3:] == [(1, 49152, "CUDA0")]
+
+
+def test_no_measure_is_taken_at_less_than_one_batch(lab):
+    gpu = GpuEngine(lab.folder, [12 * GIB], weights=GIB)
+    on_gpus(lab, gpu, context=2048, args=["-ub", "2048"]).chat(ask()).ok()
+    assert min(context for _, context, _ in gpu.starts()) == 2048
+
+
 def test_no_kv_is_allocated_past_the_trained_context(lab):
     proxy = launching(lab, [launched("m", lab.models("attention"), context="1024k")])
     (words,) = engines_of(proxy).values()

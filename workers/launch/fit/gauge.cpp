@@ -1,6 +1,7 @@
 #include "workers/launch/fit/gauge.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -13,6 +14,7 @@
 #include "workers/launch/engine_command.hpp"
 #include "workers/launch/engine_health.hpp"
 #include "workers/launch/engine_log.hpp"
+#include "workers/launch/engine_rules.hpp"
 #include "workers/launch/fit/memory_report.hpp"
 #include "workers/launch/reserved_port.hpp"
 
@@ -54,9 +56,15 @@ std::string measured_key(LaunchSpec spec) {
 std::optional<MemoryUse> measure_memory(LaunchSpec spec, const Accessories& accessories,
                                         const std::function<bool()>& cancelled) {
   constexpr std::size_t padding = 256;  // the engine rounds a context up to a multiple of this
-  const std::size_t shorter = std::max<std::size_t>(spec.context / 4 / padding, 1) * padding;
+  // Working buffers grow with the context only up to one batch, which is all of an embedder's context.
+  const std::size_t batch = std::strtoul(flag_value(spec.args, "-ub --ubatch-size").value_or("").c_str(), nullptr, 10);
+  const std::size_t least = std::max({spec.context / 4, std::min(batch, spec.context), padding});
+  const std::size_t shorter = (least + padding - 1) / padding * padding;
   const std::size_t longer = std::max(spec.context, 2 * shorter);
   spec.snapshot_dir.clear();
+  // The user's flags must not keep the engine from telling.
+  std::erase(spec.args, "--log-disable");
+  if (find_flag(spec.args, "-lv --verbosity --log-verbosity")) spec.args.insert(spec.args.end(), {"-lv", "4"});
   spec.args.insert(spec.args.end(), {"--fit", "on"});
   MemoryReport report;
   const auto projected = [&](std::size_t slots, std::size_t context) {

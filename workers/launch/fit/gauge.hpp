@@ -16,7 +16,7 @@ struct Accessories {
   MemoryUse draft;
 };
 
-// Starts the engine at three sizes up to the spec's context, and ends it each time before it reads any weights.
+// Starts the engine at three sizes around the spec's context, and ends it each time before it reads any weights.
 // Nothing if it does not tell, or if `cancelled` turns true. Blocks.
 [[nodiscard]] std::optional<MemoryUse> measure_memory(LaunchSpec spec, const Accessories& accessories,
                                                       const std::function<bool()>& cancelled);
