@@ -80,6 +80,16 @@ def test_no_measure_is_taken_at_less_than_one_batch(lab):
     assert min(context for _, context, _ in gpu.starts()) == 2048
 
 
+def test_a_context_that_has_grown_goes_back_when_nothing_fits_any_more(lab):
+    gpu = GpuEngine(lab.folder, [12 * GIB], weights=5 * GIB)
+    proxy = on_gpus(lab, gpu)
+    proxy.chat(ask()).ok()
+    cli.tell(proxy, "models", "unload", "m")
+    gpu.set_free([4 * GIB])
+    proxy.chat(ask()).ok()
+    assert gpu.starts()[-1] == (1, 32768, "CUDA0") and "DOES NOT FIT" in proxy.log
+
+
 def test_no_kv_is_allocated_past_the_trained_context(lab):
     proxy = launching(lab, [launched("m", lab.models("attention"), context="1024k")])
     (words,) = engines_of(proxy).values()

@@ -111,10 +111,13 @@ std::string size_in_words(const LaunchSpec& spec, std::size_t replica) {
                      names_gpus ? fmt::format(" on {}", fmt::join(gpus_of(spec, replica), " and ")) : "");
 }
 
-// Other programs may have taken memory since the context was chosen.
-std::optional<std::size_t> context_that_fits(const LaunchSpec& spec, const MemoryReport& report) {
+// Other programs may have taken memory since the context was chosen. If no context fits any more, one that has grown
+// goes back to the usual length, since its KV would push more layers off the GPU.
+std::optional<std::size_t> shorter_context_for(const LaunchSpec& spec, const MemoryReport& report) {
   const std::uint64_t shortfall = report.shortfall(spec.cards * engine_margin(spec.args));
-  return shortfall > 0 ? shortened({spec.slots, spec.context}, spec.token_bytes, shortfall) : std::nullopt;
+  if (shortfall == 0 || spec.token_bytes == 0) return std::nullopt;
+  if (const auto context = shortened({spec.slots, spec.context}, spec.token_bytes, shortfall)) return context;
+  return spec.context > usual_context ? std::optional(usual_context) : std::nullopt;
 }
 
 // Returns the bytes that did not fit.
@@ -218,9 +221,9 @@ class Supervisor::Fleet {
       const auto healthy_since = wait_until_healthy(replica, child, [&](std::string_view output) {
         log.append(output);
         report.read(output);
-        return !context_that_fits(spec, report);
+        return !shorter_context_for(spec, report);
       });
-      if (const auto context = context_that_fits(spec, report)) {
+      if (const auto context = shorter_context_for(spec, report)) {
         stop_gently(child, log, stop_grace_of(spec, false));
         return {.shorter_context = context};
       }
