@@ -151,5 +151,12 @@ TEST(MemoryReport, TheShortfallCountsTheMarginAndTheProjector) {
   EXPECT_EQ(report.layers_on_cpu, 3U);
 }
 
+TEST(MemoryReport, AProjectorOnTheCpuTakesNothingOfTheGpu) {
+  MemoryReport report(std::vector<std::string>{"--no-mmproj-offload"});
+  report.read("estimated worst-case memory usage of mmproj is 900.50 MiB\n");
+  report.read("projected to use 10900 MiB of device memory vs. 12000 MiB of free device memory\n");
+  EXPECT_EQ(report.shortfall(gib), 0U);
+}
+
 }  // namespace
 }  // namespace warmline::workers

@@ -217,7 +217,7 @@ class Supervisor::Fleet {
       ChildProcess child(command);
       spdlog::info("engine {} is starting on port {}{}; its log is {}", self.name, self.port,
                    size_in_words(spec, replica), log_of(replica).string());
-      MemoryReport report;
+      MemoryReport report(spec.args);
       const auto healthy_since = wait_until_healthy(replica, child, [&](std::string_view output) {
         log.append(output);
         report.read(output);

@@ -30,7 +30,7 @@ MemoryReport report_of(const LaunchSpec& spec, const std::function<bool()>& canc
   const HttpClient client(Peer({{"127.0.0.1", port.number()}}, key), pause);
   ChildProcess child(engine_command(spec, {.environment = current_environment()}, 0, port.number(), key));
   const auto deadline = std::chrono::steady_clock::now() + engine_start_timeout;
-  MemoryReport report;
+  MemoryReport report(spec.args);
   while (!report.projected && !report.has_given_up && !cancelled() && std::chrono::steady_clock::now() < deadline) {
     const bool has_ended = child.ending().has_value();
     const std::string output = child.read(pause);

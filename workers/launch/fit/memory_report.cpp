@@ -5,8 +5,12 @@
 #include <re2/re2.h>
 
 #include "config/config.hpp"
+#include "workers/launch/engine_rules.hpp"
 
 namespace warmline::workers {
+
+MemoryReport::MemoryReport(const std::vector<std::string>& args)
+    : has_projector_on_host_(find_flag(args, "--no-mmproj-offload").has_value()) {}
 
 void MemoryReport::read(std::string_view output) {
   constexpr std::size_t longest_read = 512;
@@ -30,7 +34,7 @@ void MemoryReport::read_line() {
     projected = first * config::mib;
     free = second * config::mib;
   } else if (RE2::PartialMatch(line_, of_projector, &first)) {
-    projector = (first + 1) * config::mib;
+    projector = has_projector_on_host_ ? 0 : (first + 1) * config::mib;
   } else if (RE2::PartialMatch(line_, offloaded, &first, &second)) {
     layers_on_cpu += second - std::min(first, second);
   }

@@ -5,12 +5,16 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace warmline::workers {
 
 // What a starting llama-server says of its GPUs' memory. It says most of it before it reads any weights. No I/O.
 class MemoryReport {
  public:
+  // Of an engine with these arguments.
+  explicit MemoryReport(const std::vector<std::string>& args = {});
+
   // Takes the engine's output, in pieces of any size.
   void read(std::string_view output);
 
@@ -29,6 +33,7 @@ class MemoryReport {
  private:
   void read_line();
 
+  bool has_projector_on_host_;
   std::string line_;
 };
 

@@ -94,6 +94,7 @@ void outline_files(LaunchOutline& outline, const config::Launch& launch, const L
   bound_context(claim, launch, file);
   if (file.kind != FileKind::chat) fit_to_embedder(spec, file, claim);
   outline.accessories = {{estimate_file(files.projector, "projector").fixed}, estimate_file(files.draft, "draft")};
+  if (find_flag(launch.args, "--no-mmproj-offload")) outline.accessories.projector = {};
   const GgufHeader header = header_or_none(files.model);
   // The GPU's memory then sets the context no bound.
   if (keeps_kv_on_host(header, launch.args)) claim.longest = std::min(claim.longest, usual_context);
