@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 #include <ranges>
-#include <set>
 #include <tuple>
 
 #include "workers/launch/fit/sizing.hpp"
@@ -28,22 +27,20 @@ class LoadPlanner {
     for (const std::size_t model : those([&](const LoadState& state) { return has_idled(state); })) unload(model);
     // A reload may have lowered the limit.
     for (const std::size_t model : least_needed_first()) {
-      if (mates(model, those(stays)) > workers::places_in(models_[model].group, limits_)) unload(model);
+      if (mates(model, those(stays)) > places_for(model)) unload(model);
     }
     Set queue = those([](const LoadState& state) {
       return state.phase == LoadPhase::unloaded && state.can_load && state.wanted_since;
     });
     std::ranges::sort(queue, {},
                       [&](std::size_t i) { return std::pair(!models_[i].is_kept, models_[i].wanted_since); });
-    // None passes a model that waits, or a large one might never get its turn. Helpers have a line of their own.
-    std::set<bool> held_lines;
+    Set waiting;
     for (const std::size_t model : queue) {
-      if (held_lines.contains(is_helper(models_[model]))) continue;
-      const auto device =
-          place(model, those([](const LoadState& state) { return state.phase != LoadPhase::unloaded; }));
+      if (std::ranges::any_of(waiting, [&](std::size_t waiter) { return holds_back(waiter, model); })) continue;
+      const auto device = place(model, those(has_place));
       if (!device) {
         make_room(model);
-        held_lines.insert(is_helper(models_[model]));
+        waiting.push_back(model);
         continue;
       }
       models_[model].phase = LoadPhase::loading;
@@ -70,6 +67,8 @@ class LoadPlanner {
     return state.phase == LoadPhase::loading || state.phase == LoadPhase::loaded;
   }
 
+  static bool has_place(const LoadState& state) { return state.phase != LoadPhase::unloaded; }
+
   static bool is_helper(const LoadState& state) { return state.group == config::helper_group; }
 
   // An agent calls a helper in the middle of its work, which must not cost it its chat model.
@@ -81,6 +80,25 @@ class LoadPlanner {
   [[nodiscard]] std::size_t mates(std::size_t model, const Set& others) const {
     return static_cast<std::size_t>(
         std::ranges::count(others, models_[model].group, [&](std::size_t other) { return models_[other].group; }));
+  }
+
+  // Only its file tells that a model is a helper, so the config's check cannot see that kept ones fill their group.
+  [[nodiscard]] std::size_t places_for(std::size_t model) const {
+    const std::size_t places = workers::places_in(models_[model].group, limits_);
+    if (!is_helper(models_[model])) return places;
+    return std::max(places, mates(model, those([](const LoadState& state) { return state.is_kept; })) + 1);
+  }
+
+  // A model passes one that waits only while it takes nothing that the waiter lacks, or a large model might never get
+  // its turn. A helper passes until helpers alone are in the waiter's way.
+  [[nodiscard]] bool holds_back(std::size_t waiter, std::size_t model) const {
+    if (models_[waiter].group == models_[model].group) return true;
+    if (is_helper(models_[waiter])) return false;
+    if (!is_helper(models_[model])) return mates(waiter, those(has_place)) < places_for(waiter);
+    const auto outlasts = [](const LoadState& state) {
+      return has_place(state) && (state.is_kept || !is_helper(state));
+    };
+    return place(waiter, those(outlasts)).has_value();
   }
 
   [[nodiscard]] Set least_needed_first() const {
@@ -135,7 +153,7 @@ class LoadPlanner {
   // layers on the CPU.
   [[nodiscard]] std::optional<std::size_t> place(std::size_t model, const Set& others) const {
     const LoadState& waiter = models_[model];
-    if (mates(model, others) >= workers::places_in(waiter.group, limits_)) return std::nullopt;
+    if (mates(model, others) >= places_for(model)) return std::nullopt;
     Usage all;
     Usage lasting;
     for (const std::size_t other : others) {

@@ -69,6 +69,24 @@ TEST(LoadingPlan, AHelperNeitherPushesOutAChatModelNorWaitsForOne) {
   EXPECT_THAT(plan({loaded(9), wanted(8), in("helpers", wanted(9))}, 1, 9).load, ElementsAre(Load{2}));
 }
 
+TEST(LoadingPlan, HelpersStopPassingAModelThatWaitsOnlyForTheirMemory) {
+  EXPECT_THAT(plan({in("helpers", loaded(9)), wanted(8, 10), in("helpers", wanted(9))}, 1, 9).load, IsEmpty());
+}
+
+TEST(LoadingPlan, ASwapInOneGroupHoldsUpAnotherOnlyForMemory) {
+  const config::Loading limits{.max_models = 1, .groups = {{"g", 1}, {"h", 1}}};
+  const Seconds now{9};
+  EXPECT_THAT(plan_loading({loaded(9), wanted(8), in("g", wanted(9))}, limits, now).load, ElementsAre(Load{2}));
+  EXPECT_THAT(plan_loading({in("h", loaded(9)), wanted(8, 10), in("g", wanted(9))}, limits, now).load, IsEmpty());
+}
+
+TEST(LoadingPlan, KeptHelpersLeaveAPlaceForTheOthers) {
+  LoadState kept = in("helpers", loaded(1));
+  kept.is_kept = true;
+  EXPECT_THAT(plan({kept, kept, in("helpers", wanted(9))}, 1, 9).load, ElementsAre(Load{2}));
+  EXPECT_THAT(plan({kept, kept, in("helpers", loaded(1))}, 1, 9).unload, IsEmpty());
+}
+
 TEST(LoadingPlan, AModelWaitsForTheCardThatHoldsItAndDoesNotSpillFromASmallOne) {
   LoadState holder = loaded(1, 20);
   LoadState waiter = wanted(9, 20);

@@ -67,7 +67,7 @@ Company company_of(const Claim& claim, const Room& room) {
     return std::tuple(other.is_kept, is_pinned(other), !other.is_known, usual_bytes(other, room));
   });
   for (const Claim& other : others) {
-    const bool has_place = members[other.group] < places_in(other.group, room.loading);
+    const bool has_place = other.is_kept || members[other.group] < places_in(other.group, room.loading);
     if (has_place && (is_pinned(claim) || is_pinned(other) || usual_bytes(other, room) <= company.spare)) add(other);
   }
   return company;
