@@ -30,7 +30,8 @@ config::Launch launch_of(const ServeOptions& options) {
   launch.args.insert(launch.args.begin(), "llama-server");  // so they mean what they do in its own command line
   const config::Launch flags_only = launch;
   config::adopt_command_line(launch);
-  if (flags_only.slots && launch.slots != flags_only.slots)
+  if ((flags_only.slots && launch.slots != flags_only.slots) ||
+      (flags_only.context && launch.context != flags_only.context))
     throw config::ConfigError("give either --slots and --context, or the engine's -np and -c");
   return launch;
 }

@@ -106,6 +106,11 @@ def test_the_engines_flags_mean_what_they_do_in_a_terminal(lab, flags, slots, co
     assert (words[words.index("-np") + 1], context_of(proxy)) == (str(slots), context) and "0.25" in words
 
 
+def test_two_flags_that_disagree_on_the_context_are_refused(tmp_path):
+    flags = ["--model", tmp_path / "m.gguf", "--context", "8k", "--", "-c", "4096"]
+    assert "give either --slots and --context" in cli.run("serve", *flags, status=2)
+
+
 def test_helpers_leave_the_chat_model_loaded_and_have_their_own_idle_time(lab):
     encoder.write(lab.folder / "e.gguf")
     encoder.write(lab.folder / "r.gguf", reranks=True)
