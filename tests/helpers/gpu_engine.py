@@ -1,5 +1,6 @@
 """A real engine on the CPU that lists GPUs, and tells of their memory in the words of a CUDA build."""
 
+import itertools
 import json
 import os
 import sys
@@ -38,7 +39,7 @@ def main(folder, args):
     with (folder / "starts").open("a") as starts:
         print(json.dumps([int(slots), int(tokens) // int(slots), devices]), file=starts)
     used, free = machine["weights"] + int(tokens) // 8, sum(cards[name] for name in devices.split(","))
-    level = dict(zip(args, args[1:], strict=False)).get("-lv", os.environ.pop("LLAMA_ARG_LOG_VERBOSITY", None))
+    level = dict(itertools.pairwise(args)).get("-lv", os.environ.pop("LLAMA_ARG_LOG_VERBOSITY", None))
     if level == "4" and "--log-disable" not in args:
         line = f"projected to use {used} MiB of device memory vs. {free} MiB of free device memory"
         print(f"0.00.249.125 I common_params_fit_impl: {line}", flush=True)
