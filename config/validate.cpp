@@ -348,7 +348,8 @@ class Validator {
     }
     const std::size_t needed = kept + (has_others ? 1 : 0);
     require(needed <= group.max_models, at + ".max_models",
-            fmt::format("must be at least {}, since each model with keep_loaded takes a place for good", needed));
+            fmt::format("must be at least {}, since each model with keep_loaded takes a place for good{}", needed,
+                        group.name.empty() ? ". For an embedder or a reranker, set group: helpers instead" : ""));
   }
 
   void check_groups(const Config& config) {
