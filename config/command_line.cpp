@@ -93,7 +93,8 @@ void adopt_files(Launch& launch) {
 // so one slot stands for those that share.
 void adopt_sizes(Launch& launch) {
   std::vector<std::string>& args = launch.args;
-  const bool is_unified = std::erase_if(args, [](const std::string& w) { return is_flag(w, {"-kvu", "--kv-unified"}); }) > 0;
+  const bool is_unified =
+      std::erase_if(args, [](const std::string& w) { return is_flag(w, {"-kvu", "--kv-unified"}); }) > 0;
   const std::string slots = take_flag(args, {"-np", "--parallel"}).value_or("-1");
   const auto context = take_flag(args, {"-c", "--ctx-size"});
   const std::size_t shares = is_unified || slots == "-1" ? 1 : parse_count(slots);
