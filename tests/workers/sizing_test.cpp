@@ -64,6 +64,7 @@ TEST(Sizing, RoomIsLeftForModelsThatMayBeLoadedBeside) {
   EXPECT_EQ(choose_size(weighing(5), cards({32}, {weighing(25)}, 2)), (Size{2, 106496})) << "they cannot share it";
   EXPECT_EQ(choose_size(weighing(5), cards({32, 32}, {weighing(5)}, 2)), (Size{2, 106496}));
   EXPECT_EQ(choose_size(weighing(5), cards({32}, {{.is_known = false}}, 2)), (Size{2, 32768}));
+  EXPECT_EQ(choose_size(weighing(6), cards({12}, {embedder()})), (Size{1, 32768})) << "and not 24k";
   EXPECT_EQ(choose_size(weighing(10), cards({12}, {embedder()})), (Size{1, 8192})) << "the embedder has to spill";
 }
 

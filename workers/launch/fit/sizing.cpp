@@ -106,6 +106,12 @@ std::optional<Size> size_within(const Claim& claim, const Size& usual, double al
   return size.context > 0 ? std::optional(size) : std::nullopt;
 }
 
+Size size_beside_others(const Claim& claim, const Size& usual, const Room& room) {
+  if (const auto size = size_within(claim, usual, allowance_of(claim, usual, room))) return *size;
+  const double alone = std::min(replica_room(claim, usual.cards, room), static_cast<double>(claim.bytes(usual)));
+  return size_within(claim, usual, alone).value_or(Size{claim.slots.value_or(1), usual.context, usual.cards});
+}
+
 }  // namespace
 
 Size Claim::usual_size() const { return {slots.value_or(2), context.value_or(std::min(longest, usual_context))}; }
@@ -119,9 +125,13 @@ std::size_t places_in(const std::string& group, const std::optional<config::Load
 
 Size choose_size(const Claim& claim, const Room& room) {
   const Size usual = usual_size_in(claim, room);
-  if (const auto size = size_within(claim, usual, allowance_of(claim, usual, room))) return *size;
-  const double alone = std::min(replica_room(claim, usual.cards, room), static_cast<double>(claim.bytes(usual)));
-  return size_within(claim, usual, alone).value_or(Size{claim.slots.value_or(1), usual.context, usual.cards});
+  const Size size = size_beside_others(claim, usual, room);
+  if (size.context >= usual.context) return size;
+  // An agent cannot work with a short context, while a helper is small enough to run on the CPU.
+  Room without_helpers = room;
+  std::erase_if(without_helpers.others, [](const Claim& c) { return c.group == config::helper_group && !c.is_kept; });
+  const std::size_t context = std::min(size_beside_others(claim, usual, without_helpers).context, usual.context);
+  return {size.slots, std::max(size.context, context), size.cards};
 }
 
 std::optional<std::size_t> shortened(const Size& size, std::uint64_t per_token, std::uint64_t shortfall) {

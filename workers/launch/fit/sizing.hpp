@@ -43,7 +43,8 @@ struct Room {
 [[nodiscard]] std::size_t places_in(const std::string& group, const std::optional<config::Loading>& loading);
 
 // The context grows into the memory that no model needs which may be loaded beside this one, and shrinks to leave
-// room for helpers and kept models. A model that cannot fit gets one slot of the usual context.
+// room for kept models. For helpers it shrinks no further than the usual context. A model that cannot fit gets one slot
+// of the usual context.
 [[nodiscard]] Size choose_size(const Claim& claim, const Room& room);
 
 // The longest context that takes `shortfall` fewer bytes. Nothing if that would be too short to be of use.
