@@ -185,7 +185,8 @@ class FieldEditor {
   void cap(const FieldRule& rule) {
     json::Value given = at(rule.path);
     for (const Synonym& other : synonyms()) {
-      if (is_count(rule.meaning) && rule.shares_meaning(other) && at(other.path)) given = at(other.path);
+      if (is_count(rule.meaning) && rule.shares_meaning(other) && at(other.path).kind() > json::Kind::boolean)
+        given = at(other.path);
     }
     // These ask for extra results, so a request without them is within any cap.
     constexpr std::array<std::string_view, 5> extras{"n", "best_of", "logprobs", "top_logprobs", "n_probs"};

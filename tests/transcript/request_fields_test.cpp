@@ -65,6 +65,7 @@ TEST(RequestFields, NoOtherNameOrValueGetsRoundALimit) {
 TEST(RequestFields, ACapAddsNoResultsAndKnowsWhatMeansNoLimit) {
   expect_served({.caps = R"({"n":2,"top_k":40,"presence_penalty":1})"},
                 {{"{}", R"({"top_k":40,"presence_penalty":1})"},
+                 {R"({"n":9,"n_cmpl":false})", R"({"n":2,"top_k":40,"presence_penalty":1})"},
                  {R"({"n_cmpl":9,"top_k":0,"presence_penalty":-1})", R"({"n":2,"top_k":40,"presence_penalty":-1})"}});
 }
 
