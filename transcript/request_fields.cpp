@@ -112,6 +112,12 @@ class RuleList {
   std::optional<json::Document> document_;
 };
 
+bool rules_on_budget(std::span<const RuleList> lists) {
+  return std::ranges::any_of(lists, [](const RuleList& list) {
+    return std::ranges::count(list.rules, Meaning::thinking_budget, &FieldRule::meaning) > 0;
+  });
+}
+
 // A value that is being edited. Only the objects on the way to an edit are taken apart.
 class EditedValue {
  public:
@@ -255,10 +261,11 @@ std::optional<std::string> with_fields(json::Value body, FieldRules model, Field
   if (thinking_budget != nullptr) {
     const json::Value now = editor.at(budget_name);
     thinking_budget->reset();
-    if (now.count() && now.raw() != body[budget_name.front()].raw()) {
+    const bool is_as_sent = now.raw() == body[budget_name.front()].raw();
+    // Only a budget beside the body reaches an engine that has another name for it.
+    if (now.count() && (!is_as_sent || rules_on_budget(sets) || rules_on_budget(caps)))
       *thinking_budget = std::min<std::size_t>(*now.count(), INT32_MAX);  // as engines read it
-      editor.put(budget_name, {});
-    }
+    if (now.count() && !is_as_sent) editor.put(budget_name, {});
   }
   return editor.finish();
 }

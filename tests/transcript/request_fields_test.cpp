@@ -109,6 +109,18 @@ TEST(RequestFields, ABudgetBesideTheBodyFollowsTheRules) {
   EXPECT_EQ(served(R"({"reasoning_budget_tokens":99})", capped), R"({"thinking_budget_tokens":10})");
 }
 
+TEST(RequestFields, ABudgetThatAgreesWithItsRuleStillHoldsOnEveryEngine) {
+  const std::string body = R"({"thinking_budget_tokens":10})";
+  const auto beside = [&](FieldRules rules) {
+    Budget budget;
+    EXPECT_EQ(served(body, rules, {}, &budget), body);
+    return budget;
+  };
+  EXPECT_EQ(beside({.set = body}), 10U);
+  EXPECT_EQ(beside({.caps = R"({"thinking_budget_tokens":50})"}), 10U);
+  EXPECT_FALSE(beside({.set = R"({"seed":null})"}));
+}
+
 TEST(RequestFields, AWarmUpSamplesOneToken) {
   EXPECT_EQ(served(R"({"warmline_warm_up":true,"n_predict":99})", {.set = R"({"max_tokens":10})"}),
             R"({"max_tokens":1,"warmline_warm_up":true})");
