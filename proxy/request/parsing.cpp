@@ -69,8 +69,11 @@ std::optional<std::string> body_with_fields(Parsed& parsed) {
   const FieldRules of_preset = parsed.preset != nullptr ? rules_in(parsed.preset->fields) : FieldRules();
   if (of_model.empty() && of_preset.empty()) return std::nullopt;
   workers::Request& request = parsed.request;
-  // A front's budget is in its body, where the sessions look for it.
-  return with_fields(request.body, of_model, of_preset, request.caller.is_front ? nullptr : &request.thinking_budget);
+  if (!request.caller.is_front) return with_fields(request.body, of_model, of_preset, &request.thinking_budget);
+  // A front's budget is in its body, where the sessions look for it. Any client can call itself a front, so a budget
+  // beside the body must not get past the rules.
+  request.thinking_budget.reset();
+  return with_fields(request.body, of_model, of_preset);
 }
 
 void read_messages(const RequestParser& parser, Parsed& parsed, ReplyForm& form) {

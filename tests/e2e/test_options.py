@@ -104,3 +104,12 @@ def test_a_thinking_budget_goes_only_to_llama_server_and_gives_way_to_its_own_fi
         lab.before([worker]).request("/v1/messages", body).ok()
     sent = [call.body for call in tap.calls if call.path == "/v1/chat/completions"][-1]
     assert (sent["thinking_budget_tokens"], other.calls[-1].body.get("thinking_budget_tokens")) == (own or 1024, own)
+
+
+def test_a_client_that_calls_itself_a_front_cannot_get_round_a_cap_on_thinking(lab):
+    tap = lab.adopt(Tap(lab.engine()))
+    proxy = lab.before([tap], {"cap": {"thinking_budget_tokens": 7}})
+    for headers in (None, {"X-Warmline-Front": "anyone"}):
+        proxy.request("/v1/messages", thinking(1024), headers).ok()
+        sent = [call.body for call in tap.calls if call.path == "/v1/chat/completions"][-1]
+        assert sent["thinking_budget_tokens"] == 7
