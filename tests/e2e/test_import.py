@@ -183,6 +183,16 @@ def test_filters_become_fields_and_presets(imported):
     assert "stop.0 is left out" in result.notes
 
 
+def test_a_preset_holds_all_of_an_object_that_does_not_merge(imported):
+    own = {"thinking": {"type": "enabled", "budget_tokens": 1024}, "tool_choice": {"type": "tool", "name": "a"}}
+    deep = {"thinking": {"type": "enabled", "budget_tokens": 8192}}
+    off = {"thinking": {"type": "disabled"}}
+    filters = {"setParams": own, "setParamsByID": {"m:deep": deep, "m:off": off}}
+    model = imported({"models": engines("m", m={"filters": filters, "aliases": ["same"]})}).models["m"]
+    assert model["presets"] == {"m:deep": {"set": deep}, "m:off": {"set": off}}
+    assert (model["set"], model["aliases"]) == (own, ["same"])
+
+
 @pytest.mark.parametrize("is_routed", [False, True])
 def test_groups_keep_their_places(imported, is_routed):
     groups = {

@@ -1,6 +1,7 @@
 #include "tools/import/filters.hpp"
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -127,6 +128,20 @@ class Changes {
   Notes* notes_;
 };
 
+// warmline does not merge these objects, so a preset that changes a part of one must hold all of it.
+void complete_unmerged_objects(const Changes& wanted, Tree& preset) {
+  static const std::set<std::string_view> unmerged{"response_format", "json_schema", "structured_outputs",
+                                                   "tool_choice", "thinking"};
+  Tree all = Tree::map();
+  for (const Change& change : wanted.all()) write_change(change, all);
+  for (Tree& section : preset.children) {
+    for (Tree& member : section.children) {
+      const Tree& whole = all[section.key][member.key];
+      if (unmerged.contains(member.key) && whole.is_map()) member = whole;
+    }
+  }
+}
+
 // A preset's changes come on top of the model's. `stuck` gets those of the model's that it cannot undo.
 Tree preset_between(const Changes& model, const Changes& wanted, std::vector<std::string>& stuck) {
   Tree preset = Tree::map();
@@ -146,6 +161,7 @@ Tree preset_between(const Changes& model, const Changes& wanted, std::vector<std
     if (inherited == nullptr || inherited->is_forced != change.is_forced || !inherited->value.equals(change.value))
       write_change(change, preset);
   }
+  complete_unmerged_objects(wanted, preset);
   return preset;
 }
 
