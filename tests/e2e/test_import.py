@@ -151,6 +151,13 @@ def test_what_is_not_carried_over_is_named_and_no_key_is_shown(imported):
         assert named in result.notes and named in comments
 
 
+def test_the_hubs_token_stays_off_the_engines_command_line(imported):
+    source = {"macros": {"s": f"{SERVER} --hf-token sesame --jinja"}, "models": {"m": {"cmd": "${s} -hf a/b"}}}
+    result = imported(source)
+    assert result.config["x-s"] == ["--jinja"] and "sesame" not in result.text + result.notes
+    assert "--hf-token is left out" in result.notes and "set HF_TOKEN" in result.notes
+
+
 def test_filters_become_fields_and_presets(imported):
     result = imported(f"""
         macros: {{warm: 0.7, code: "007"}}

@@ -18,6 +18,7 @@ namespace warmline::cli::importing {
 namespace {
 
 constexpr std::string_view hub_flags = "-hf -hfr --hf-repo -hff --hf-file -hfd -hfrd --hf-repo-draft --spec-draft-hf";
+constexpr std::string_view token_flags = "-hft --hf-token";
 constexpr std::string_view size_flags = "-c --ctx-size -np --parallel";
 
 bool mentions_port(const std::string& text) { return text.find(port_macro) != std::string::npos; }
@@ -37,6 +38,7 @@ struct SortedFlags {
 // Why a launched engine must not get this flag, if it must not.
 std::optional<std::string> objection_to(const Words& entry) {
   if (std::ranges::any_of(entry, mentions_port)) return "the port is not known before the engine starts";
+  if (workers::find_flag({entry.front()}, token_flags)) return "other users could read it, and the engine runs offline";
   try {
     workers::check_engine_args({entry.front()});
     return std::nullopt;
@@ -185,7 +187,7 @@ std::optional<Tree> engine_launch(Words words, Words env, Notes& notes) {
   notes.insert(notes.end(), own_notes.begin(), own_notes.end());
   notes.insert(notes.end(), sorted.notes.begin(), sorted.notes.end());
   const auto is_for_hub = [](const std::string& e) { return e.starts_with("HF_") || e.starts_with("LLAMA_CACHE="); };
-  if (!sorted.hub.empty() && (std::ranges::any_of(env, is_for_hub) || workers::find_flag(flags, "-hft --hf-token")))
+  if (!sorted.hub.empty() && (std::ranges::any_of(env, is_for_hub) || workers::find_flag(flags, token_flags)))
     notes.emplace_back("warmline downloads the model itself, so set HF_TOKEN or HF_HUB_CACHE in its own environment.");
   return launch;
 }
