@@ -1,6 +1,7 @@
 """`warmline import` turns a llama-swap config into one that runs its models as they ran."""
 
 import json
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -104,6 +105,16 @@ def test_another_server_gets_its_words_its_port_and_its_stop_command(lab, import
     assert given == ["a b", "", "c;d", "${X:-1}", "#", ">", "x\n  y", "8999x"] and port != "8999"
     cli.tell(proxy, "models", "unload", "m")
     web.until(stopped.exists, "the stop command")
+
+
+@pytest.mark.parametrize("stop", ["kill ${PID}", 'sh -c "kill ${PID}"'])
+def test_a_stop_command_gets_the_process_id_even_within_quotes(imported, stop):
+    model = {"cmd": "sh -c 'echo up; exec sleep 60' ${PORT}", "cmdStop": stop}
+    words = shlex.split(imported({"models": {"m": model}}).launch()["command"])
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as shell:
+        assert shell.stdout.readline() == "up\n"
+        shell.terminate()
+        assert "kill" not in shell.communicate(timeout=30)[1]
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,12 @@ bool free_port(Words& words, Words& env, const std::string& port) {
 
 // warmline stops a command with SIGTERM, on which this shell runs the command that stops it.
 Words with_stop_command(const Words& words, const Words& stop) {
-  const std::string stop_line = replaced(joined_words(stop), "${PID}", "$!");
+  std::string stop_line;
+  for (const std::string& word : stop) {
+    const std::string quoted = joined_words({word});
+    stop_line.append(stop_line.empty() ? "" : " ")
+        .append(replaced(quoted, "${PID}", quoted.starts_with('\'') ? "'$!'" : "$!"));
+  }
   Words all{"sh", "-c", fmt::format(R"(stop() {{ {}; wait; }}; trap stop TERM; "$@" & wait $!)", stop_line), "sh"};
   all.insert(all.end(), words.begin(), words.end());
   return all;
