@@ -183,6 +183,8 @@ def test_qwen_keeps_an_administrators_settings(desk):
 def test_a_launch_that_cannot_work_says_why_and_leaves_no_server(desk):
     assert "claude is not on PATH" in desk.refused("claude", PATH="/nowhere")
     assert "there is no file coder" in desk.refused("claude", "--model", "coder", status=2)
+    (desk.folder / "swap.yaml").write_text("models: {m: {cmd: llama-server}}")
+    assert "warmline import" in desk.refused("claude", "--config", desk.folder / "swap.yaml", status=2)
     assert "missing.gguf" in desk.refused("claude", *desk.config(launched("m", "missing.gguf")))
     broken = launched("m", desk.lab.models("attention"), args="--tempurature 1")
     for loading in ({}, {"loading": {}}):

@@ -21,6 +21,7 @@
 #include "tools/launch/processes.hpp"
 #include "tools/launch/server_start.hpp"
 #include "tools/model_commands.hpp"
+#include "tools/serve_options.hpp"
 #include "transcript/json/document.hpp"
 #include "workers/launch/launch_spec.hpp"
 
@@ -140,8 +141,8 @@ int run_agent(const std::filesystem::path& program, const std::string& agent, Ag
   return run_in_foreground({std::move(run.arguments), std::move(run.environment)});
 }
 
-AgentSession prepare_session(const LaunchOptions& options, const AdminClient& admin, const FoundServer& server) {
-  const config::Config settings = options.admin.config.empty() ? config::Config() : config::load(options.admin.config);
+AgentSession prepare_session(const LaunchOptions& options, const config::Config& settings, const AdminClient& admin,
+                             const FoundServer& server) {
   const config::Url api = api_to_call(options, server, admin);
   const bool has_one_model = server.is_new() && options.admin.config.empty();
   const std::string asked = options.model.empty() ? settings.default_model : options.model;
@@ -165,6 +166,7 @@ std::string last_line_of(const std::filesystem::path& log) {
 int launch_agent(const LaunchOptions& options) {
   const std::optional<std::filesystem::path> program = workers::find_program(options.agent);
   if (!program) throw std::runtime_error(fmt::format("{} is not on PATH; install it first", options.agent));
+  const config::Config settings = options.admin.config.empty() ? config::Config() : load_config(options.admin.config);
   const AdminClient admin(options.admin);
   const ServerLease lease(admin.url().address.port);
   const ScopeExit give_up([&] { lease.give_up(); });
@@ -173,7 +175,7 @@ int launch_agent(const LaunchOptions& options) {
   if (!server.is_new() && !(options.context.empty() && options.listen.empty()))
     fmt::print(stderr, "A server is running already, so --context and --listen have no effect.\n");
   try {
-    return run_agent(*program, options.agent, prepare_session(options, admin, server));
+    return run_agent(*program, options.agent, prepare_session(options, settings, admin, server));
   } catch (const NoAnswer&) {
     if (!server.is_new() || !options.url.empty()) throw;
     lease.give_up();  // a server whose only model fails to load exits, and then writes why
