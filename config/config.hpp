@@ -122,7 +122,7 @@ struct Launch {
   std::filesystem::path binary;  // empty: engine.binary
   std::vector<std::string> env;  // each as "NAME=value"
   std::vector<std::string> command;
-  std::optional<std::uint64_t> memory;  // of a replica; unset: estimated
+  std::optional<std::uint64_t> memory;   // of a replica; unset: estimated
   std::optional<Duration> stop_timeout;  // from SIGTERM to SIGKILL; unset: what its engine needs
   Stay stay;
   bool operator==(const Launch&) const = default;

@@ -128,6 +128,7 @@ config::Reload Application::reload() {
 }
 
 void Application::leave() {
+  requests_.flush();  // the saves may be cut short
   database_.stop_compacting();
   fleet.leave();
   snapshots_.await_writes();

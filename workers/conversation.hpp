@@ -41,8 +41,6 @@ struct Caller {
   const config::Tenant* key = nullptr;  // the entry of its API key, which lives as long as the process
   config::Priority priority = config::Priority::normal;
   http::Fields trace_headers;  // for every worker that serves it
-
-  [[nodiscard]] bool may_use(const config::Model& model) const { return key == nullptr || key->may_use(model); }
 };
 
 // A parsed request, in the form that a worker takes. It holds views of its text.

@@ -133,7 +133,8 @@ models:
 }
 
 TEST(Config, RequestMembersBecomeJsonOfTheTypesThatYamlGivesThem) {
-  const auto config = read(in_model(R"(set: {a: True, b: "true", c: .5, d: +010, e: ~, f: [1e3, x, {g: "\""}], h: .})"));
+  const auto config =
+      read(in_model(R"(set: {a: True, b: "true", c: .5, d: +010, e: ~, f: [1e3, x, {g: "\""}], h: .})"));
   EXPECT_EQ(config.models.at(0).fields.set,
             R"({"a":true,"b":"true","c":0.5,"d":10,"e":null,"f":[1e3,"x",{"g":"\""}],"h":"."})");
   EXPECT_THAT(error_of(in_model("cap: {max_tokens: many}")), HasSubstr("cap.max_tokens: expected a number"));

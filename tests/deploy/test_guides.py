@@ -92,7 +92,9 @@ def test_the_workstation_guide(lab):
     (lab.folder / "bin/claude").write_text(CLAUDE)
     (lab.folder / "bin/claude").chmod(0o700)
     line = f"{ENGINE} --port ${{PORT}} -m {lab.models('attention')} -c 32768"
-    (lab.folder / "config.yaml").write_text(json.dumps({"models": {name: {"cmd": line} for name in ("coder", "small")}}))
+    (lab.folder / "config.yaml").write_text(
+        json.dumps({"models": {name: {"cmd": line} for name in ("coder", "small")}})
+    )
     first, again, checked, coder, swapped, shown = reader.follow("docs/workstation.md")
     caches = re.findall(r"X-Warmline-Cache: (\w+)", first + again + coder + swapped)
     assert caches == ["cold", "snapshot", "cold", "cold", "snapshot"] and "is valid" in checked

@@ -22,7 +22,9 @@ def serving(lab, *flags, env=None, ready=True, engine=ENGINE, engine_flags=()):
     """A proxy without a config file."""
     proxy = lab.adopt(Proxy(lab.folder, f"proxy-{len(lab.services)}", {}))
     places = ["--listen", 0, "--admin-listen", 0, "--data-dir", proxy.data_dir, "--engine", engine]
-    return proxy.start(ready, [WARMLINE, "serve", *flags, *places, *(["--", *engine_flags] if engine_flags else [])], env)
+    return proxy.start(
+        ready, [WARMLINE, "serve", *flags, *places, *(["--", *engine_flags] if engine_flags else [])], env
+    )
 
 
 def engines_of(proxy):

@@ -9,7 +9,8 @@ namespace warmline::workers::llama {
 namespace {
 
 std::string_view why_not_live(const SlotProfile& slot) {
-  if (slot.shifts) return "--cache-reuse can shift a reply only if the slot has it as the client sends it";
+  if (slot.shifts)
+    return "it has --cache-reuse, which helps only clients that drop old messages. For agents, remove that flag";
   if (!slot.exposes_text) return "it hides its slots' text (set LLAMA_SERVER_SLOTS_DEBUG=1, on a recent build)";
   if (!slot.reads_carrier) return "it reads the special tokens in a message as plain text, so no splice works";
   return "its template could not be made to take replies exactly as they were sampled";

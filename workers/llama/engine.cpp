@@ -188,8 +188,8 @@ std::shared_ptr<Engine> probe(const Services& services, std::shared_ptr<Endpoint
   }
 
   Profile profile{.engine = std::string(name),
-                  .summary = fmt::format("{} slots of {} tokens, rewinds {}", can.slots, can.context,
-                                         slot.rewinds_freely ? "freely" : "to checkpoints"),
+                  .summary = fmt::format("{} slot{} of {} tokens, rewinds {}", can.slots, can.slots == 1 ? "" : "s",
+                                         can.context, slot.rewinds_freely ? "freely" : "to checkpoints"),
                   .model = can.child.empty() ? endpoint->model_name() : can.child,
                   .names = can.child.empty() ? ModelNames() : ModelNames{OtherNames::refused, {can.child}},
                   .context = can.context,
