@@ -212,7 +212,7 @@ http::Response Api::answer(const http::Head& head, std::string_view path, const 
     handover_.note_front();
     return {.body = host_status_.json(tenant, head)};
   }
-  const bool wants_page = path == "/" || path.starts_with("/ui");
+  const bool wants_page = head.path() == "/" || head.path().starts_with("/ui");
   throw Error(404, "no_such_route",
               fmt::format("there is no route {} {}{}", head.method, head.path().substr(0, 200),
                           wants_page ? "; the status page is at the admin address, usually port 9464" : ""));

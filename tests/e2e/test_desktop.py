@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -44,7 +45,7 @@ def test_a_closed_terminal_stops_it_but_a_signal_alone_is_a_reload(lab):
     (engine,) = engines_of(proxy)
     os.close(window)
     assert proxy.process.wait(60) == 0 and "saving conversations" in proxy.log
-    assert not os.path.exists(f"/proc/{engine}")
+    assert not Path(f"/proc/{engine}").exists()
 
 
 def test_under_nohup_it_outlives_its_terminal(lab):
