@@ -169,11 +169,11 @@ def test_a_draft_head_under_a_models_name_is_passed_over(lab):
     assert "is only a draft head" in refusal(lab, f"hf:{REPOSITORY}:Q4_K_M", variables(lab, hub))
 
 
-def test_a_draft_that_a_pasted_command_asks_for_is_fetched(lab):
+def test_a_draft_that_a_pasted_command_asks_for_is_fetched_and_used(lab):
     model = lab.models("attention").read_bytes()
     hub = lab.adopt(Hub({"tiny-Q8_0.gguf": model, "tiny-Q2_K.gguf": lab.models("attention", seed=1).read_bytes()}))
     flags = ["-hf", f"{REPOSITORY}:Q8_0", "-hfd", f"{REPOSITORY}:Q2_K", "-c", 4096]
     proxy = serving(lab, engine_flags=flags, env=variables(lab, hub))
     (words,) = engines_of(proxy).values()
     assert words[words.index("-md") + 1].endswith("/tiny-Q2_K.gguf")
-    proxy.chat(ask()).ok()
+    assert proxy.chat(ask(max_tokens=30, temperature=0)).ok().json()["timings"]["draft_n"] > 0

@@ -82,6 +82,15 @@ void fit_to_embedder(LaunchSpec& spec, const ModelFile& file, Claim& claim) {
   spec.args.insert(spec.args.begin(), first.begin(), first.end());
 }
 
+// Current builds leave a draft unused unless they know its type, and they tell only some heads' from their files.
+void add_draft(std::vector<std::string>& args, const std::filesystem::path& file) {
+  args.insert(args.end(), {"-md", file});
+  if (find_flag(args, "--spec-type")) return;
+  const GgufHeader header = header_or_none(file);
+  if (describe_model(header).kind == FileKind::chat) args.insert(args.end(), {"--spec-type", "draft-simple"});
+  if (header.text("general.architecture") == "eagle3") args.insert(args.end(), {"--spec-type", "draft-eagle3"});
+}
+
 void outline_files(LaunchOutline& outline, const config::Launch& launch, const LaunchFiles& files) {
   LaunchSpec& spec = outline.spec;
   Claim& claim = outline.claim;
@@ -89,8 +98,7 @@ void outline_files(LaunchOutline& outline, const config::Launch& launch, const L
   outline.kind = kind_served(launch.args, file.kind, !files.projector.empty());
   if (!files.projector.empty() && !find_flag(spec.args, projector_flags))
     spec.args.insert(spec.args.end(), {"--mmproj", files.projector});
-  if (!files.draft.empty() && !find_flag(spec.args, draft_flags))
-    spec.args.insert(spec.args.end(), {"-md", files.draft});
+  if (!files.draft.empty() && !find_flag(spec.args, draft_flags)) add_draft(spec.args, files.draft);
   bound_context(claim, launch, file);
   if (file.kind != FileKind::chat) fit_to_embedder(spec, file, claim);
   outline.accessories = {{estimate_file(files.projector, "projector").fixed}, estimate_file(files.draft, "draft")};
