@@ -37,7 +37,7 @@ for kind in "${kinds[@]}"; do
     end_to_end+=(tests/e2e/test_{batching,handover,http,long_histories,tls}.py)
     units+=(transcript_test config_test router_test tools_test)
   else
-    end_to_end+=(tests/e2e/test_{admin,handover,purge,tiers}.py)
+    end_to_end+=(tests/e2e/test_{admin,handover,purge,running_turns,tiers}.py)
   fi
   if (($#)); then end_to_end=("$@"); fi
 

@@ -253,6 +253,11 @@ def test_keys_peers_and_selectors_are_carried_over(imported):
     assert "aliases" not in result.models["box/m"]
 
 
+@pytest.mark.parametrize(("ttl", "idle"), [(300, "5m"), ("5m", "5m"), (1.5, "1.5s")])
+def test_an_idle_time_is_in_seconds_unless_it_has_a_unit(imported, ttl, idle):
+    assert imported({"models": {"m": {"cmd": f"{SERVER} -m m.gguf", "ttl": ttl}}}).launch()["idle_unload"] == idle
+
+
 def test_names_stay_text(imported):
     names = ["1.0", "no", "a: b #c", "*x", 'it\'s "so"', "模型", "[x]", "- y", "~"]
     models = {name: {"cmd": f"{SERVER} -m /m", "name": "a\nlisten: 0.0.0.0:80 \x1b[2J"} for name in names}
