@@ -81,10 +81,22 @@ struct WorkerConfig {
   bool operator==(const WorkerConfig&) const = default;
 };
 
-// A changing list of workers, which all get the same settings. Exactly one of `dns` and `file` is set.
+// A Service, whose pods are the workers.
+struct Kubernetes {
+  std::string service;
+  std::string in_namespace;  // empty: that of the account
+  std::string port;          // the name of one of the Service's ports, or a pod's port number; empty: the only one
+  bool https = false;        // of the pods
+  std::optional<Url> api;    // none: that of the cluster in which warmline runs
+  std::filesystem::path account = "/var/run/secrets/kubernetes.io/serviceaccount";  // has token, ca.crt and namespace
+  bool operator==(const Kubernetes&) const = default;
+};
+
+// A changing list of workers, which all get the same settings. Exactly one of `dns`, `file` and `kubernetes` is set.
 struct Discovery {
   Url dns;
   std::filesystem::path file;
+  std::optional<Kubernetes> kubernetes;
   Duration interval = std::chrono::seconds(2);
   std::string engine = detect_engine;
   std::string api_key;
@@ -215,8 +227,9 @@ struct Model {
   std::vector<std::string> aliases;
   Fields fields;
   std::vector<Preset> presets;
-  std::string fallback;   // the model that answers while this one has no worker
-  std::string listed_as;  // no key: the alias that /v1/models shows in place of its name
+  std::string fallback;                    // the model that answers while this one has no worker
+  std::optional<Duration> fallback_after;  // or once a turn would wait longer than this
+  std::string listed_as;                   // no key: the alias that /v1/models shows in place of its name
 
   [[nodiscard]] bool answers_to(std::string_view asked) const {
     return name == asked || std::ranges::count(aliases, asked) > 0 ||
@@ -274,6 +287,12 @@ struct Tenant {
   [[nodiscard]] bool may_use(const Model& model) const {
     return models.empty() || std::ranges::any_of(models, [&](const std::string& m) { return model.answers_to(m); });
   }
+};
+
+// A person or a program that may use the admin API, and that the log names.
+struct Admin {
+  std::string name;
+  std::string token;
 };
 
 struct Valkey {
@@ -357,7 +376,8 @@ struct Timeouts {
 struct Config {
   Address listen{"127.0.0.1", 8080};
   Address admin_listen{"127.0.0.1", 9464};
-  std::string admin_token;                 // empty: none is asked for, which only loopback allows
+  std::string admin_token;  // empty, like `admins`: none is asked for, which only loopback allows
+  std::vector<Admin> admins;
   std::vector<std::string> allowed_hosts;  // further names that a request's Host may have
   std::filesystem::path data_dir = "warmline-data";
   std::size_t threads = 0;  // 0: one per core

@@ -57,7 +57,7 @@ inline constexpr Metric index_waits{counter, "index_waits_total", "Requests that
 inline constexpr Metric reloads{counter, "config_reloads_total", "Reloads of the config, by outcome: ok, partial or failed.", {"outcome=ok|partial|failed"}};
 inline constexpr Metric model_loads{counter, "model_loads_total", "Loads of a launched model, by outcome: ok or failed.", {"model", "outcome=ok|failed"}};
 inline constexpr Metric model_load_seconds{histogram, "model_load_seconds", "From an engine's launch to the end of its probe.", {"model"}};
-inline constexpr Metric fallbacks{counter, "fallbacks_total", "Requests that went to a model's fallback, since it had no worker.", {"model"}};
+inline constexpr Metric fallbacks{counter, "fallbacks_total", "Requests that went to a model's fallback, since it had no worker or was too slow.", {"model"}};
 
 inline constexpr Metric placements{counter, "placements_total", "Requests of a front or a replica, by what named their worker: valkey, index or hash.", {"model", "basis=valkey|index|hash"}};
 inline constexpr Metric moves{counter, "moves_total", "Conversations that a front moved between hosts, by reason and by what arrived.", {"model", "reason=drain|busy|join|crash|balance", "outcome=snapshot|transcript|failed"}};
@@ -88,8 +88,8 @@ inline constexpr Metric worker_errors{counter, "worker_errors_total", "Those of 
 inline constexpr Metric worker_weight{gauge, "worker_weight", "The weight of a worker that takes new conversations, and 0 for any other.", {"model", "worker"}};
 inline constexpr Metric lifetime_saved{gauge, "lifetime_saved_seconds", "Prefill time saved since the data folder was made.", {"model"}};
 inline constexpr Metric slots{gauge, "slots", "Slots by state: empty, warm, serving or tending.", {"model", "worker", "state"}};
-inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot, or for their model to load."};
-inline constexpr Metric held{gauge, "held_requests", "Waiting requests that are held back, so that other conversations stay cached."};
+inline constexpr Metric queue_depth{gauge, "queue_depth", "Requests that wait for a slot, or for their model to load.", {"model"}};
+inline constexpr Metric held{gauge, "held_requests", "Waiting requests that are held back, so that other conversations stay cached.", {"model"}};
 inline constexpr Metric engine_running{gauge, "engine_running_requests", "Requests in an engine's batch, by its own count.", {"model", "worker", "rank"}};
 inline constexpr Metric engine_waiting{gauge, "engine_waiting_requests", "Requests in an engine's queue, by its own count.", {"model", "worker", "rank"}};
 inline constexpr Metric engine_kv_used{gauge, "engine_kv_used_ratio", "The share of an engine's KV cache that its running requests hold.", {"model", "worker", "rank"}};

@@ -79,8 +79,10 @@ std::string Scraper::exposition() const {
       gauges.add(metric::model_state, {model->name(), state}, state == current ? 1 : 0);
     gauges.add(metric::lifetime_saved, {model->name()}, requests.savings.of(model->name()).seconds);
   }
-  gauges.add(metric::queue_depth, {}, static_cast<double>(fleet.queued()));
-  gauges.add(metric::held, {}, static_cast<double>(fleet.held()));
+  for (const SharedModel& model : fleet.all_models()) {  // requests may still wait for a model that was removed
+    gauges.add(metric::queue_depth, {model->name()}, static_cast<double>(model->scheduler->queued()));
+    gauges.add(metric::held, {model->name()}, static_cast<double>(model->scheduler->held()));
+  }
   const workers::SnapshotStore::Usage stored = snapshots.usage();
   gauges.add(metric::snapshots, {}, static_cast<double>(stored.snapshots));
   gauges.add(metric::snapshot_bytes, {}, static_cast<double>(stored.bytes));
