@@ -37,7 +37,8 @@ def proxy(workers: Sequence[str], hash_header: str | None = None, pooled: bool =
         pool = "keepalive 512; keepalive_requests 1000000000; keepalive_timeout 4s;" if pooled else ""
         blocks = f"""upstream workers {{ {policy} {servers} {pool} }}
             server {{ listen 127.0.0.1:{daemon.port}; location / {{ proxy_pass http://workers; proxy_http_version 1.1;
-                proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout 900s; }} }}"""
+                proxy_set_header Connection ""; proxy_buffering off; proxy_read_timeout 900s;
+                proxy_next_upstream error non_idempotent; }} }}"""
         start(daemon, blocks)
         yield daemon
 
