@@ -18,6 +18,8 @@ debian_packages() {
     deb) echo dpkg-dev file ;;
     portable) echo ca-certificates patchelf ;;
     chroot) echo debootstrap git ;;
+    containers) echo binutils debootstrap dpkg-dev git iproute2 iptables libdevmapper1.02.1 libseccomp2 patchelf ;;
+    kubernetes) echo conntrack containernetworking-plugins ;;
     python) echo python3 python3-venv ;;
     sanitize) echo clang-19 libclang-rt-19-dev llvm-19 ;;
     lint) echo clang-format-19 clang-tidy-19 shellcheck ;;
@@ -33,7 +35,7 @@ homebrew_packages() {
     test) echo googletest google-benchmark ;;
     bench) echo nginx wrk ;;
     portable) echo dylibbundler ;;
-    tools) echo actionlint prometheus docker-compose kustomize seaweedfs valkey ;;
+    tools) echo actionlint prometheus docker-compose helm kustomize seaweedfs valkey ;;
     python) echo python@3.13 ;;
     lint) echo llvm@19 shellcheck ;;
   esac
