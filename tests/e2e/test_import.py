@@ -136,6 +136,7 @@ def test_a_stop_command_gets_the_process_id_even_within_quotes(imported, stop):
             {"cmd": "docker run -p 80:80 image --port 80", "proxy": "http://localhost:80", "unloadTimeout": 30},
             {"command": "docker run -p ${PORT}:80 image --port 80", "stop_timeout": "30s"},
         ),
+        ({"cmd": "vllm serve m --port ${PORT}", "unloadTimeout": "5m"}, {"stop_timeout": "5m"}),
         (
             {"cmd": "vllm serve m --port 8000 --max-model-len 8000", "proxy": "http://127.0.0.1:8000/"},
             {"command": "vllm serve m --port ${PORT} --max-model-len 8000"},

@@ -11,6 +11,7 @@
 #include "base/ascii.hpp"
 #include "config/command_line.hpp"
 #include "config/load.hpp"
+#include "config/units.hpp"
 #include "tools/import/macros.hpp"
 #include "workers/launch/engine_rules.hpp"
 
@@ -262,7 +263,7 @@ Tree command_launch(const Tree& model, Words words, Words env, Notes& notes) {
   launch.set("command", Tree::string(wrapped_command(stop.empty() ? words : with_stop_command(words, stop))));
   launch.set_unless_empty("env", environment_of(env));
   if (const std::string& seconds = model["unloadTimeout"].text; !seconds.empty() && seconds != "0")
-    launch.set("stop_timeout", Tree::bare(seconds + "s"));
+    launch.set("stop_timeout", duration_of(seconds));
   return launch;
 }
 
@@ -321,5 +322,10 @@ Tree translate_command(const Tree& model, Notes& notes) {
 }
 
 Tree engine_args_in(const Words& words) { return sort_flags({std::ranges::find_if(words, is_flag), words.end()}).args; }
+
+Tree duration_of(const std::string& value) {
+  if (is_digits(value)) return Tree::bare(config::format_duration(config::parse_duration(value + "s")));
+  return Tree::bare(value.ends_with('}') || is_digits(value.substr(value.size() - 1)) ? value + "s" : value);
+}
 
 }  // namespace warmline::cli::importing

@@ -18,4 +18,7 @@ using Notes = std::vector<std::string>;
 // What a part of a llama-server's command line adds to `launch.args`.
 [[nodiscard]] Tree engine_args_in(const Words& words);
 
+// llama-swap counts in seconds. A value that has a unit nonetheless keeps it. `value` must not be empty.
+[[nodiscard]] Tree duration_of(const std::string& value);
+
 }  // namespace warmline::cli::importing

@@ -50,13 +50,6 @@ void note_undefined(const Macros& macros, Notes& notes) {
   }
 }
 
-// llama-swap counts in seconds.
-// llama-swap counts in seconds. A value that has a unit nonetheless keeps it.
-Tree duration_of(const std::string& value) {
-  if (is_digits(value)) return Tree::bare(config::format_duration(config::parse_duration(value + "s")));
-  return Tree::bare(value.ends_with('}') || is_digits(value.substr(value.size() - 1)) ? value + "s" : value);
-}
-
 // One model of the new config.
 struct Entry {
   std::string id;

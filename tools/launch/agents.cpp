@@ -37,11 +37,6 @@ std::string value_in(const Strings& environment, std::string_view name) {
 
 std::string assignment(std::string_view name, const auto& value) { return fmt::format("{}={}", name, value); }
 
-std::string json_name(const std::string& name) {
-  const std::string quoted = json::quote(name);
-  return quoted.substr(1, quoted.size() - 2);
-}
-
 // `own` comes before the user's arguments, so that those win.
 AgentRun run_with(const AgentSession& session, Strings own, const Strings& variables) {
   own.insert(own.end(), session.arguments.begin(), session.arguments.end());
@@ -106,7 +101,7 @@ AgentRun opencode_run(const AgentSession& session) {
   options.text("baseURL", session.url + "/v1").text("apiKey", fmt::format("{{env:{}}}", key_variable));
   json::Object provider;
   provider.text("npm", "@ai-sdk/openai-compatible").raw("options", options.str());
-  provider.raw("models", json::Object().raw(json_name(session.model), entry.str()).str());
+  provider.raw("models", json::Object().raw(json::escape(session.model), entry.str()).str());
   json::Object agents;  // each may have a model of its own in the user's config
   for (const char* name : {"build", "plan", "general", "explore", "title", "summary", "compaction"})
     agents.raw(name, json::Object().text("model", model).str());
@@ -167,7 +162,7 @@ AgentRun aider_run(const AgentSession& session) {
   facts.text("litellm_provider", "openai").text("mode", "chat");
   if (session.context)
     facts.number("max_input_tokens", *session.context).number("max_output_tokens", output_limit(*session.context));
-  run.files[metadata] = json::Object().raw(json_name(model), facts.str()).str();
+  run.files[metadata] = json::Object().raw(json::escape(model), facts.str()).str();
   return run;
 }
 
