@@ -4,6 +4,7 @@
 
 #include "config/load.hpp"
 #include "config/schema.hpp"
+#include "config/secrets.hpp"
 
 namespace warmline::config {
 
@@ -13,6 +14,10 @@ Reload plan_reload(const Config& running, const Config& wanted) {
     throw ConfigError(
         "tenants: none is left, which would open the API to everyone; if you mean that, restart warmline");
   Reload plan{.next = running};
+  if (!admins_of(wanted).empty()) {  // only a restart opens the admin API
+    plan.next.admin_token = wanted.admin_token;
+    plan.next.admins = wanted.admins;
+  }
   plan.next.allowed_hosts = wanted.allowed_hosts;
   plan.next.limits = wanted.limits;
   plan.next.timeouts = wanted.timeouts;

@@ -97,6 +97,8 @@ Table<Tenant> tenant_keys() {
   };
 }
 
+Table<Admin> admin_keys() { return {key("name", &Admin::name, type::text), key("token", &Admin::token, type::text)}; }
+
 Table<Cluster> cluster_keys() {
   return {
       key("valkey", &Cluster::valkey, type::valkey),
@@ -255,11 +257,20 @@ Table<WorkerConfig> worker_keys() {
                       });
 }
 
+Table<Kubernetes> kubernetes_keys() {
+  return {
+      key("service", &Kubernetes::service, type::text), key("namespace", &Kubernetes::in_namespace, type::text),
+      key("port", &Kubernetes::port, type::text),       key("https", &Kubernetes::https, type::flag),
+      key("api", &Kubernetes::api, type::url),          key("account", &Kubernetes::account, type::path),
+  };
+}
+
 Table<Discovery> discovery_keys() {
   return with_keys_of(&Discovery::duties, duty_keys(),
                       {
                           key("dns", &Discovery::dns, type::url),
                           key("file", &Discovery::file, type::path),
+                          section("kubernetes", &Discovery::kubernetes, kubernetes_keys()),
                           key("interval", &Discovery::interval, type::duration),
                           key("engine", &Discovery::engine, type::engine_kind),
                           key("api_key", &Discovery::api_key, type::text),
@@ -284,6 +295,7 @@ Table<Model> model_keys() {
                           key("aliases", &Model::aliases, type::names),
                           named("presets", &Model::presets, with_keys_of(&Preset::fields, field_keys(), {})),
                           key("fallback", &Model::fallback, type::text),
+                          key("fallback_after", &Model::fallback_after, type::duration),
                           key("continuation", &Model::continuation, type::continuation),
                           section("drift", &Model::drift, drift_keys()),
                           section("resume", &Model::resume, resume_keys()),
@@ -299,6 +311,7 @@ Table<Config> config_keys() {
       key("listen", &Config::listen, type::address),
       key("admin_listen", &Config::admin_listen, type::address),
       key("admin_token", &Config::admin_token, type::text),
+      list("admins", &Config::admins, admin_keys()),
       key("allowed_hosts", &Config::allowed_hosts, type::names),
       key("data_dir", &Config::data_dir, type::path),
       key("threads", &Config::threads, type::count),

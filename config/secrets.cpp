@@ -1,7 +1,10 @@
 #include "config/secrets.hpp"
 
 #include <algorithm>
-#include <array>
+#include <stdexcept>
+
+#include <openssl/crypto.h>
+#include <openssl/evp.h>
 
 #include "base/ascii.hpp"
 #include "config/load.hpp"
@@ -32,8 +35,35 @@ bool is_part_of_secret(std::string_view value, std::string_view secret) {
 
 }  // namespace
 
+Secret::Secret(std::string_view text) {
+  if (EVP_Digest(text.data(), text.size(), digest_.data(), nullptr, EVP_sha256(), nullptr) != 1)
+    throw std::runtime_error("SHA-256 failed");
+}
+
+Secret Secret::of_setting(std::string_view written) {
+  Secret secret(written);
+  if (!is_digest(written)) return secret;
+  const std::string hex = lowercase(written.substr(digest_prefix.size()));
+  if (hex.size() != 2 * secret.digest_.size() || hex.find_first_not_of("0123456789abcdef") != std::string::npos)
+    throw ConfigError("needs exactly 64 hexadecimal digits after 'sha256:'");
+  OPENSSL_hexstr2buf_ex(secret.digest_.data(), secret.digest_.size(), nullptr, hex.c_str(), '\0');
+  if (secret == Secret("") || secret == Secret("\n")) throw ConfigError("is the hash of an empty key");
+  return secret;
+}
+
+bool Secret::operator==(const Secret& other) const {
+  return CRYPTO_memcmp(digest_.data(), other.digest_.data(), digest_.size()) == 0;
+}
+
+std::vector<Admin> admins_of(const Config& config) {
+  std::vector<Admin> all = config.admins;
+  if (!config.admin_token.empty()) all.push_back({"admin_token", config.admin_token});
+  return all;
+}
+
 std::set<std::string> secrets_of(const Config& config) {
-  std::set<std::string> secrets{config.admin_token, config.cluster.secret};
+  std::set<std::string> secrets{config.cluster.secret};
+  for (const Admin& admin : admins_of(config)) secrets.insert(admin.token);
   if (config.cluster.valkey) secrets.insert(config.cluster.valkey->password);
   if (config.snapshots.remote.starts_with("s3:")) {
     for (const char* name : {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"})

@@ -13,6 +13,7 @@
 #include "config/command_line.hpp"
 #include "config/hub_model.hpp"
 #include "config/remote.hpp"
+#include "config/secrets.hpp"
 #include "transcript/json/document.hpp"
 #include "transcript/keys/ready_rules.hpp"
 #include "transcript/request_fields.hpp"
@@ -58,9 +59,9 @@ class Validator {
     if (config.snapshots.dir.empty()) config.snapshots.dir = config.data_dir / "kv";
 
     require(config.listen.port == 0 || config.listen != config.admin_listen, "admin_listen", "must differ from listen");
-    require(config.admin_listen.is_loopback() || !config.admin_token.empty(), "admin_listen",
+    require(config.admin_listen.is_loopback() || !admins_of(config).empty(), "admin_listen",
             "is not a loopback address, so admin_token must be set: the admin API can add workers and erase the cache");
-    check_api_key(config.admin_token, "admin_token");
+    check_admins(config);
     check_hosts(config.allowed_hosts);
     require(config.tls.certificate.empty() == config.tls.key.empty(), "tls", "needs both certificate and key");
     require_range(config.threads, 0, most_threads, "threads");
@@ -121,6 +122,26 @@ class Validator {
             "must be printable ASCII, since it travels in an HTTP header");
   }
 
+  // For a key that callers show to warmline, which may be given as its hash.
+  void check_accepted_key(const std::string& key, const std::string& path, Seen& keys) {
+    require(!key.empty(), path, "is required and must not be empty");
+    check_api_key(key, path);
+    attempt(path, [&] { require_unique(keys, Secret::of_setting(key).bytes(), path); });
+  }
+
+  void check_plain_name(std::string_view name, const std::string& path) {
+    require(is_word(name, "_.-"), path, "needs a name of ASCII letters, digits, '_', '.' and '-'");
+  }
+
+  void check_admins(const Config& config) {
+    Seen tokens;
+    if (!config.admin_token.empty()) check_accepted_key(config.admin_token, "admin_token", tokens);
+    for (std::size_t i = 0; i < config.admins.size(); ++i) {
+      check_plain_name(config.admins[i].name, fmt::format("admins[{}].name", i));
+      check_accepted_key(config.admins[i].token, fmt::format("admins[{}].token", i), tokens);
+    }
+  }
+
   // Also puts the host names in the form in which they are compared.
   void check_hosts(std::vector<std::string>& hosts) {
     for (std::size_t i = 0; i < hosts.size(); ++i) {
@@ -161,17 +182,12 @@ class Validator {
     Seen keys;
     for (std::size_t i = 0; i < tenants.size(); ++i) {
       const auto at = fmt::format("tenants[{}]", i);
-      require(is_word(tenants[i].name, "_.-"), at + ".name", "needs a name of ASCII letters, digits, '_', '.' and '-'");
-      const auto check_key = [&](const std::string& key, const std::string& path) {
-        require(!key.empty(), path, "is required and must not be empty");
-        check_api_key(key, path);
-        require_unique(keys, key, path);
-      };
-      require(tenants[i].cache_group.empty() || is_word(tenants[i].cache_group, "_.-"), at + ".cache_group",
-              "needs a name of ASCII letters, digits, '_', '.' and '-'");
-      if (!tenants[i].api_key.empty() || tenants[i].api_keys.empty()) check_key(tenants[i].api_key, at + ".api_key");
+      check_plain_name(tenants[i].name, at + ".name");
+      if (!tenants[i].cache_group.empty()) check_plain_name(tenants[i].cache_group, at + ".cache_group");
+      if (!tenants[i].api_key.empty() || tenants[i].api_keys.empty())
+        check_accepted_key(tenants[i].api_key, at + ".api_key", keys);
       for (std::size_t k = 0; k < tenants[i].api_keys.size(); ++k)
-        check_key(tenants[i].api_keys[k], fmt::format("{}.api_keys[{}]", at, k));
+        check_accepted_key(tenants[i].api_keys[k], fmt::format("{}.api_keys[{}]", at, k), keys);
       for (std::size_t m = 0; m < tenants[i].models.size(); ++m)
         require(is_model(tenants[i].models[m]), fmt::format("{}.models[{}]", at, m), no_such_model);
       require(tenants[i].burst == 0 || tenants[i].requests_per_minute > 0, at + ".burst", "needs requests_per_minute");
@@ -279,14 +295,29 @@ class Validator {
     require_unique(urls, worker.url.authority() + worker.url.base_path, at + ".url");
   }
 
+  void check_kubernetes(const Kubernetes& source, const std::filesystem::path& ca_file, const std::string& at) {
+    const auto is_label = [](std::string_view name) { return is_word(name, "-") && lowercase(name) == name; };
+    require(is_label(source.service), at + ".kubernetes.service",
+            "needs the name of a Service, such as vllm; its namespace and port are keys of their own");
+    require(source.in_namespace.empty() || is_label(source.in_namespace), at + ".kubernetes.namespace",
+            "needs a name of small letters, digits and '-'");
+    require(source.port.empty() || is_label(source.port), at + ".kubernetes.port", "needs a port's name or number");
+    if (is_digits(source.port))
+      attempt(at + ".kubernetes.port", [&] { static_cast<void>(parse_address(source.port)); });
+    require(ca_file.empty() || source.https, at + ".ca_file", "has no effect unless kubernetes.https is true");
+  }
+
   void check_discovery(const Discovery& source, const std::string& at) {
-    require(source.dns.address.host.empty() != source.file.empty(), at, "needs either dns or file");
+    const bool has_dns = !source.dns.address.host.empty();
+    require(std::ranges::count(std::array{has_dns, !source.file.empty(), source.kubernetes.has_value()}, true) == 1, at,
+            "needs exactly one of dns, file and kubernetes");
+    if (source.kubernetes) check_kubernetes(*source.kubernetes, source.ca_file, at);
     check_api_key(source.api_key, at + ".api_key");
     check_cache(source.duties.cache, at + ".cache");
     const std::optional<Address>& publisher = source.duties.kv_events.address;
     require(!publisher || publisher->is_wildcard(), at + ".kv_events",
             "cannot name one host for all the workers found; write auto, or the port alone as in tcp://*:5557");
-    if (source.file.empty()) check_ca_file(source.dns, source.ca_file, at);
+    if (has_dns) check_ca_file(source.dns, source.ca_file, at);
   }
 
   void check_name(const std::string& name, const std::string& at, Seen& names) {
@@ -331,8 +362,9 @@ class Validator {
 
   void check_fallbacks(const std::vector<Model>& models, const IsModel& is_model) {
     for (std::size_t i = 0; i < models.size(); ++i) {
-      if (models[i].fallback.empty()) continue;
       const auto at = fmt::format("models[{}].fallback", i);
+      require(!models[i].fallback_after || !models[i].fallback.empty(), at + "_after", "needs fallback");
+      if (models[i].fallback.empty()) continue;
       require(!models[i].answers_to(models[i].fallback), at, "must be another model");
       require(is_model(models[i].fallback), at, no_such_model);
     }

@@ -58,7 +58,7 @@ Application::Application(config::Config first, std::function<config::Config()> r
              },
              remote_.get()},
       reloader(std::move(read_config), settings, tenants_, fleet, metrics_),
-      admin(config.admin_token,
+      admin(settings,
             {.fleet = fleet,
              .requests = requests_,
              .scraper = {settings, metrics_, requests_, fleet, snapshots_, database_, response_index_, cluster_,

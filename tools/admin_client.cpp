@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "config/load.hpp"
+#include "config/secrets.hpp"
 #include "tools/format.hpp"
 #include "transcript/json/outline.hpp"
 
@@ -25,9 +26,9 @@ AdminClient::Target AdminClient::target_of(const AdminOptions& options) {
   config::Address address = written.empty() ? settings.admin_listen : config::parse_address(written);
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
   if (address.host == "::") address.host = "::1";
-  const std::string token =
-      settings.admin_token.empty() ? config::process_env("WARMLINE_ADMIN_TOKEN").value_or("") : settings.admin_token;
-  return {config::Url{address}, token};
+  const bool has_token = !settings.admin_token.empty() && !config::Secret::is_digest(settings.admin_token);
+  return {config::Url{address},
+          has_token ? settings.admin_token : config::process_env("WARMLINE_ADMIN_TOKEN").value_or("")};
 }
 
 AdminClient::AdminClient(const AdminOptions& options) : AdminClient(target_of(options)) {}

@@ -117,7 +117,7 @@ config::Config ServeOptions::to_config(const WorkerModels& listed) const {
   if (!listen.empty()) out.listen = config::parse_address(listen);
   if (!admin_listen.empty()) out.admin_listen = config::parse_address(admin_listen);
   // A flag would show the token in the process list.
-  if (!out.admin_listen.is_loopback() && out.admin_token.empty()) {
+  if (!out.admin_listen.is_loopback() && out.admin_token.empty() && out.admins.empty()) {
     out.admin_token = config::process_env("WARMLINE_ADMIN_TOKEN").value_or("");
     if (out.admin_token.empty()) {
       throw config::ConfigError("--admin-listen is not a loopback address, so WARMLINE_ADMIN_TOKEN must be set");

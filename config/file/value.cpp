@@ -11,10 +11,14 @@
 #include <yaml-cpp/eventhandler.h>
 
 #include "base/ascii.hpp"
+#include "base/files.hpp"
+#include "base/typed_text.hpp"
 #include "config/command_line.hpp"
 
 namespace warmline::config {
 namespace {
+
+constexpr std::string_view file_prefix = "file:";
 
 int line_of(const YAML::Mark& mark) { return std::max(mark.line, 0) + 1; }
 
@@ -160,12 +164,34 @@ Value Value::child(const YAML::Node& node, std::string path, int line) const {
   return value;
 }
 
+// No error shows the text, which is usually a key.
+std::string Value::file_text(std::string_view written) const {
+  constexpr std::size_t max_bytes = 64 * kib;
+  const std::filesystem::path file = resolved(written);
+  const auto refuse = [&](std::string_view cause) { fail(fmt::format("cannot read {}: {}", file.string(), cause)); };
+  if (file.empty()) fail("expected a path after ${file:");
+  std::string text;
+  try {
+    // A pipe has nothing left at a reload, and would hold that up.
+    if (std::filesystem::is_other(file) || std::filesystem::is_directory(file)) refuse("it is not a plain file");
+    text = trim(with_plain_lines(read_file_or_throw(file, max_bytes)));
+  } catch (const std::system_error& error) {
+    refuse(error.code() == std::errc::file_too_large ? "it is larger than 64 KiB" : error.code().message());
+  }
+  if (!is_utf8_text(text)) refuse(not_utf8_text);
+  // An empty token would ask for none.
+  if (text.empty()) refuse("it is empty, as if half written");
+  return text;
+}
+
 std::string Value::variable(std::string_view reference) const {
   const auto split = reference.find(":-");
   const std::string name(reference.substr(0, split));
-  if (!is_word(name, "_") || reference.find("${") != std::string_view::npos) {
-    fail("expected ${NAME} or ${NAME:-default}; write $${ for a literal ${");
+  const bool is_file = name.starts_with(file_prefix);
+  if ((!is_file && !is_word(name, "_")) || reference.find("${") != std::string_view::npos) {
+    fail("expected ${NAME}, ${NAME:-default} or ${file:PATH}; write $${ for a literal ${");
   }
+  if (is_file) return file_text(reference.substr(file_prefix.size()));
   const auto value = source_->env(name);
   if (split != std::string_view::npos && (!value || value->empty())) return std::string(reference.substr(split + 2));
   if (!value) fail(fmt::format("the environment variable {} is not set", name));
@@ -218,8 +244,10 @@ std::vector<std::string> Value::words() const {
   return result;
 }
 
-std::filesystem::path Value::path() const {
-  std::string written(trim(text()));
+std::filesystem::path Value::path() const { return resolved(text()); }
+
+std::filesystem::path Value::resolved(std::string_view text) const {
+  std::string written(trim(text));
   if (written.empty()) return {};
   if (written == "~" || written.starts_with("~/")) {
     written.replace(0, 1, variable("HOME"));

@@ -50,7 +50,7 @@ class Value {
   [[nodiscard]] bool is_list() const { return node_.IsSequence(); }
   [[nodiscard]] bool is_empty_section() const { return node_.IsMap() && node_.size() == 0; }
 
-  [[nodiscard]] std::string text() const { return expanded(false); }  // with ${ENV} expanded
+  [[nodiscard]] std::string text() const { return expanded(false); }  // with ${ENV} and ${file:PATH} expanded
   // A command line, or a list of words, lists and lines of flags. In these, ${PORT} is the placeholder for a port.
   [[nodiscard]] std::vector<std::string> words() const;
   [[nodiscard]] std::filesystem::path path() const;
@@ -78,6 +78,8 @@ class Value {
   void add_words(std::size_t depth, std::vector<std::string>& words) const;
   [[nodiscard]] Value child(const YAML::Node& node, std::string path, int line) const;
   [[nodiscard]] std::string variable(std::string_view reference) const;
+  [[nodiscard]] std::string file_text(std::string_view written) const;
+  [[nodiscard]] std::filesystem::path resolved(std::string_view text) const;
 
   YAML::Node node_;
   Source* source_;

@@ -8,8 +8,8 @@
 namespace warmline::proxy {
 
 Tenant::Tenant(const config::Tenant& settings, Quota& quota) : settings_(settings), quota_(&quota) {
-  if (!settings.api_key.empty()) keys_.emplace_back(settings.api_key);
-  for (const std::string& key : settings.api_keys) keys_.emplace_back(key);
+  if (!settings.api_key.empty()) keys_.push_back(config::Secret::of_setting(settings.api_key));
+  for (const std::string& key : settings.api_keys) keys_.push_back(config::Secret::of_setting(key));
 }
 
 std::string Tenant::Refusal::retry_after() const { return fmt::format("{:.0f}", std::ceil(wait.count())); }
@@ -54,7 +54,7 @@ const Tenant& Tenants::identify(const http::Head& head) const {
   for (const std::string_view key : {bearer_token(head), head.field("x-api-key")}) {
     if (key.empty()) continue;
     offered = true;
-    const Secret secret(key);
+    const config::Secret secret(key);
     const Tenant* found = nullptr;
     for (const Tenant& tenant : listed) {
       if (std::ranges::count(tenant.keys_, secret) > 0) found = &tenant;

@@ -11,8 +11,8 @@
 #include "base/http/message.hpp"
 #include "config/config.hpp"
 #include "config/reloadable.hpp"
+#include "proxy/access/credentials.hpp"
 #include "proxy/access/quota.hpp"
-#include "proxy/access/secret.hpp"
 
 namespace warmline::proxy {
 
@@ -58,7 +58,7 @@ class Tenant {
   friend class Tenants;
 
   config::Tenant settings_;
-  std::vector<Secret> keys_;
+  std::vector<config::Secret> keys_;
   Quota* quota_;
 };
 

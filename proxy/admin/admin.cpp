@@ -1,5 +1,6 @@
 #include "proxy/admin/admin.hpp"
 
+#include "proxy/admin/audit.hpp"
 #include "proxy/admin/guard.hpp"
 #include "proxy/admin/page.hpp"
 #include "proxy/api/models.hpp"
@@ -14,11 +15,12 @@ http::Task<> Admin::handle(http::Exchange& exchange) {
   // The page holds no data, and has to load before it can ask for the token.
   if (!response && (head.method == "GET" || head.method == "HEAD")) response = page_file(head.path());
   if (!response) {
-    authorize_admin(head, token_);
+    const std::string caller = authorize_admin(head, *settings_);
     if (head.path() == "/api/chat") co_return co_await chat(exchange);
     const http::Body body = co_await exchange.read_body();
     Waiting waiting(pool_, exchange);
-    const auto job = [&] { response = routes_.answer(head, body.bytes); };
+    const auto answer = [&] { response = routes_.answer(head, body.bytes); };
+    const auto job = [&] { audited({caller, exchange.peer(), head, body.bytes}, answer); };
     co_await waiting.offload(job);
   }
   add_browser_policy(response->fields);

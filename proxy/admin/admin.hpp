@@ -8,8 +8,8 @@ namespace warmline::proxy {
 // The admin listener: its page, its guard, and the way to its routes.
 class Admin final : public http::Handler {
  public:
-  Admin(std::string token, AdminRoutes admin_routes, Api& api, const Activity& activity, Pool& pool)
-      : token_(std::move(token)), routes_(std::move(admin_routes)), api_(api), activity_(activity), pool_(pool) {}
+  Admin(const Settings& settings, AdminRoutes admin_routes, Api& api, const Activity& activity, Pool& pool)
+      : settings_(settings), routes_(std::move(admin_routes)), api_(api), activity_(activity), pool_(pool) {}
 
   http::Task<> handle(http::Exchange& exchange) override;
   http::Response refuse(const http::Exchange& client, const Error& error) override;
@@ -18,7 +18,7 @@ class Admin final : public http::Handler {
  private:
   http::Task<> chat(http::Exchange& exchange);
 
-  std::string token_;
+  const Settings& settings_;
   AdminRoutes routes_;
   Api& api_;
   const Activity& activity_;

@@ -2,16 +2,17 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
+#include "proxy/access/credentials.hpp"
 #include "proxy/access/known_hosts.hpp"
-#include "proxy/access/secret.hpp"
 
 namespace warmline::proxy {
 namespace {
 
-void require_token(const http::Head& head, std::string_view token) {
-  const std::string_view offered = bearer_token(head);
-  if (offered.empty()) throw Error(401, "invalid_admin_token", "the admin token is needed, in 'Authorization: Bearer'");
-  if (Secret(offered) != Secret(token)) throw Error(401, "invalid_admin_token", "the admin token is wrong");
+std::string require_token(const http::Head& head, std::span<const config::Admin> admins) {
+  if (std::optional<std::string> name = admin_of(head, admins)) return std::move(*name);
+  throw Error(401, "invalid_admin_token",
+              bearer_token(head).empty() ? "the admin token is needed, in 'Authorization: Bearer'"
+                                         : "the admin token is wrong");
 }
 
 void require_same_origin(const http::Head& head) {
@@ -33,10 +34,13 @@ void require_json(const http::Head& head) {
 
 }  // namespace
 
-void authorize_admin(const http::Head& head, std::string_view token) {
+std::string authorize_admin(const http::Head& head, const config::Config& config) {
   require_same_origin(head);
-  token.empty() ? KnownHosts().require(head) : require_token(head, token);
+  const std::vector<config::Admin> admins = config::admins_of(config);
+  if (admins.empty()) KnownHosts().require(head);
+  std::string name = admins.empty() ? "a local user" : require_token(head, admins);
   if (head.method == "POST") require_json(head);
+  return name;
 }
 
 void add_browser_policy(http::Fields& fields) {

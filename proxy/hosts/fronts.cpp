@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/ascii.hpp"
-#include "proxy/access/secret.hpp"
+#include "proxy/access/credentials.hpp"
 #include "workers/host/protocol.hpp"
 
 namespace warmline::proxy {
@@ -46,8 +46,8 @@ workers::host::ModelStatus status_of(const Model& model, const workers::ModelNam
 bool may_move_conversations(const config::Config& config, std::string_view tenant, const http::Head& head) {
   if (!config.handover.enabled) return false;
   if (!config.tenants.empty()) return speaks_for_others(config, tenant);
-  if (!config.admin_token.empty()) return Secret(bearer_token(head)) == Secret(config.admin_token);
-  return config.listen.is_loopback();
+  const std::vector<config::Admin> admins = config::admins_of(config);
+  return admins.empty() ? config.listen.is_loopback() : admin_of(head, admins).has_value();
 }
 
 void adopt_from_front(const config::Config& config, const http::Head& head, bool takes_id, workers::Caller& caller) {

@@ -23,12 +23,29 @@ TEST(Cluster, ABadValkeyUrlIsRefusedWithoutItsPassword) {
     EXPECT_THAT([&] { return parse_valkey(url); }, ThrowsMessage<ConfigError>(Not(HasSubstr("hunter2")))) << url;
 }
 
-TEST(Cluster, ASourceOfWorkersIsEitherANameOrAFile) {
+TEST(Cluster, ASourceOfWorkersIsOneOfANameAFileAndAService) {
   const auto with = [](const std::string& source) { return parse("models: [{name: m, discovery: [" + source + "]}]"); };
   EXPECT_EQ(with("{dns: 'gpu:8080', engine: warmline}").models[0].discovery[0].dns.text(), "http://gpu:8080");
-  for (const char* source : {"{engine: llama}", "{dns: gpu, file: list}"}) {
+  for (const char* source : {"{engine: llama}", "{dns: gpu, file: list}", "{dns: gpu, kubernetes: {service: s}}"}) {
     EXPECT_THAT([&] { return with(source); },
-                ThrowsMessage<ConfigError>(AllOf(HasSubstr("discovery[0]"), HasSubstr("either dns or file"))));
+                ThrowsMessage<ConfigError>(
+                    AllOf(HasSubstr("discovery[0]"), HasSubstr("exactly one of dns, file and kubernetes"))));
+  }
+}
+
+TEST(Cluster, AServiceIsNamedAsKubernetesWouldTakeIt) {
+  const auto with = [](const std::string& keys) {
+    return parse("models: [{name: m, discovery: [{kubernetes: {" + keys + "}}]}]");
+  };
+  EXPECT_EQ(with("service: vllm, namespace: ml, port: 8000").models[0].discovery[0].kubernetes,
+            (Kubernetes{"vllm", "ml", "8000"}));
+  for (const auto& [keys, key] : {std::pair("service: ml/vllm", "service"),
+                                  {"service: vllm.ml.svc", "service"},
+                                  {"port: http", "service"},
+                                  {"service: s, namespace: ../x", "namespace"},
+                                  {"service: s, port: 70000", "port"}}) {
+    const std::string written = keys;
+    EXPECT_THAT([&] { return with(written); }, ThrowsMessage<ConfigError>(HasSubstr(std::string("kubernetes.") + key)));
   }
 }
 

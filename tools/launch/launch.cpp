@@ -16,6 +16,7 @@
 #include "config/hub_model.hpp"
 #include "config/load.hpp"
 #include "config/percent.hpp"
+#include "config/secrets.hpp"
 #include "tools/format.hpp"
 #include "tools/launch/agents.hpp"
 #include "tools/launch/processes.hpp"
@@ -99,7 +100,8 @@ std::string key_to_send(const config::Config& settings) {
   if (std::string key = config::process_env("WARMLINE_API_KEY").value_or(""); !key.empty()) return key;
   if (settings.tenants.size() != 1) return "none";
   const config::Tenant& tenant = settings.tenants.front();
-  return tenant.api_key.empty() ? tenant.api_keys.front() : tenant.api_key;
+  const std::string& key = tenant.api_key.empty() ? tenant.api_keys.front() : tenant.api_key;
+  return config::Secret::is_digest(key) ? "none" : key;
 }
 
 // An agent would retry for minutes, or offer to log in to its cloud.
