@@ -97,10 +97,7 @@ bool Reloader::try_join(const Member& member) {
 bool Reloader::try_leave(const Member& member) {
   const Model::Workers members = member.model->workers();
   // It serves on while a newcomer is probed, which may be the model's only other worker.
-  const auto is_probing = [](const SharedWorker& worker) {
-    return !worker->status().is_checked && !worker->is_launched() && worker->is_member();
-  };
-  if (std::ranges::any_of(*members, is_probing)) return false;
+  if (std::ranges::any_of(*members, &Worker::is_expected)) return false;
   for (const SharedWorker& worker : *members) {
     if (!worker->is_launched() && worker->endpoint->config == member.worker) member.model->remove(*worker);
   }

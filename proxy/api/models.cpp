@@ -44,7 +44,9 @@ bool is_ready_as_asked(Fleet& fleet, const http::Head& head) {
   bool any = head.path() == "/health";
   for (const auto& [key, value] : config::query_of(head.target)) {
     const std::string text = value.value_or("");
-    if (key == "any") any = text != "0" && lowercase(text) != "false";
+    const bool is_on = text != "0" && lowercase(text) != "false";
+    if (key == "started" && is_on) return fleet.has_started();
+    if (key == "any") any = is_on;
     if (key != "model") continue;
     const SharedModel model = fleet.model_named(text);
     if (!model) throw no_such_model(text);

@@ -10,6 +10,7 @@
 #include "base/ascii.hpp"
 #include "base/typed_text.hpp"
 #include "config/load.hpp"
+#include "proxy/models/endpoint_slices.hpp"
 #include "telemetry/log.hpp"
 #include "telemetry/metric_names.hpp"
 
@@ -69,35 +70,63 @@ std::vector<config::Url> parse_worker_list(std::string_view bytes) {
 }
 
 void Discovery::look_up() {
-  const bool by_dns = source_.file.empty();
-  std::string trouble;
   try {
-    const std::string bytes = by_dns ? "" : read_list(source_.file);
-    std::vector<config::Url> urls;
-    if (by_dns) on_own_thread([&] { urls = resolve(source_.dns); });
-    Urls listed;
-    for (const config::Url& url : by_dns ? urls : parse_worker_list(bytes)) listed.emplace(url.text(), url);
-    apply(listed);
-    if (!is_utf8_text(bytes)) trouble = fmt::format("has read its workers, but {}", not_utf8_text);
+    if (source_.kubernetes) {
+      follow_service(*source_.kubernetes);
+    } else if (source_.file.empty()) {
+      std::vector<config::Url> urls;
+      on_own_thread([&] { urls = resolve(source_.dns); });
+      apply(urls);
+    } else {
+      const std::string bytes = read_list(source_.file);
+      apply(parse_worker_list(bytes));
+      if (!is_utf8_text(bytes)) return report(fmt::format("has read its workers, but {}", not_utf8_text));
+    }
+    report("");
   } catch (const std::runtime_error& error) {
-    trouble = fmt::format("failed, and keeps its {} workers: {}", added_.size(), error.what());
-    metrics_.add(metric::discovery_failures, {model_.name()});
+    if (is_ending_ || services_.pool.is_stopping()) return;
+    services_.metrics.add(metric::discovery_failures, {model_.name()});
+    report(fmt::format("failed, and keeps its {} workers: {}", added_.size(), error.what()));
   }
-  if (std::exchange(logged_, trouble) == trouble || trouble.empty()) return;
-  log::warn("discovery from {} {}", by_dns ? source_.dns.address.host : source_.file.string(), trouble);
 }
 
-void Discovery::apply(const Urls& listed) {
-  // One that an operator removed joins again, since it is still listed.
-  std::erase_if(added_, [&](const auto& entry) {
-    if (entry.second->status().membership == Membership::removed) return true;
-    if (listed.contains(entry.first)) return false;
-    log::info("worker {} is no longer listed", entry.second->name());
-    model_.remove(*entry.second);
-    return true;
-  });
+// It returns when a watch ends without a change, so only changes are followed faster than the source's interval.
+void Discovery::follow_service(const config::Kubernetes& service) {
+  const Cancelled cancelled = [this] { return is_ending_ || services_.pool.is_stopping(); };
+  for (bool has_changed = true; has_changed;) {
+    const EndpointSlices slices(service);
+    const ServicePods pods = slices.list(cancelled);
+    const bool have_all_joined = apply(pods.urls);
+    const Stopwatch watch;
+    const auto is_over = [&] {
+      return cancelled() || (!have_all_joined && Seconds(watch.seconds()) > source_.interval);
+    };
+    has_changed = slices.await_change(pods, is_over);
+  }
+}
+
+void Discovery::report(const std::string& trouble) {
+  if (std::exchange(logged_, trouble) == trouble || trouble.empty()) return;
+  const std::string name = source_.kubernetes     ? "the Service " + source_.kubernetes->service
+                           : source_.file.empty() ? source_.dns.address.host
+                                                  : source_.file.string();
+  log::warn("discovery from {} {}", name, trouble);
+}
+
+bool Discovery::end() {
+  is_ending_ = true;
+  return !job_.is_running() && apply({});
+}
+
+bool Discovery::apply(const std::vector<config::Url>& urls) {
+  std::map<std::string, config::Url> listed;
+  for (const config::Url& url : urls) listed.emplace(url.text(), url);
+  // Newcomers are added first, so that the turns of a worker that leaves find someone to wait for.
   for (const auto& [text, url] : listed) {
-    if (added_.contains(text)) continue;
+    const auto known = added_.find(text);
+    // A worker that an operator removed joins again, since it is still listed.
+    if (known != added_.end() && known->second->status().membership != Membership::removed) continue;
+    added_.erase(text);
     try {
       const config::WorkerConfig worker{url,           source_.engine,  source_.api_key,
                                         source_.model, source_.ca_file, source_.duties};
@@ -106,6 +135,14 @@ void Discovery::apply(const Urls& listed) {
       if (error.status() != 409) throw;  // the model has it from the config or another source
     }
   }
+  std::erase_if(added_, [&](const auto& entry) {
+    if (listed.contains(entry.first)) return false;
+    log::info("worker {} is no longer listed", entry.second->name());
+    model_.remove(*entry.second);
+    return true;
+  });
+  has_listed_ = true;
+  return added_.size() == listed.size();
 }
 
 // A source that a reload has changed starts afresh, and keeps those workers whose settings are the same.
@@ -113,12 +150,12 @@ void Discoveries::tick(const SharedModel& model, const workers::Services& servic
   const std::vector<config::Discovery> none;
   const std::vector<config::Discovery>& sources = model->is_gone() ? none : model->config().discovery;
   std::erase_if(all_, [&](Discovery& each) {
-    if (each.job().is_running() || std::ranges::count(sources, each.source()) > 0) return false;
-    each.remove_workers();
-    return true;
+    return (each.is_ending() || std::ranges::count(sources, each.source()) == 0) && each.end();
   });
+  // The next source can take a worker over only after the former has let go of it.
+  if (std::ranges::any_of(all_, &Discovery::is_ending)) return;
   for (const config::Discovery& source : sources) {
-    if (std::ranges::count(all_, source, &Discovery::source) == 0) all_.emplace_back(*model, source, services.metrics);
+    if (std::ranges::count(all_, source, &Discovery::source) == 0) all_.emplace_back(*model, source, services);
   }
   for (Discovery& each : all_) each.job().start_if_due(services.pool);
 }

@@ -1,6 +1,7 @@
-// Finds a model's workers by DNS or in a file.
+// Finds a model's workers by DNS, in a file, or behind a Kubernetes Service.
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <map>
 #include <string>
@@ -13,27 +14,35 @@ namespace warmline::proxy {
 // The URLs in a discovery file. Throws std::runtime_error.
 [[nodiscard]] std::vector<config::Url> parse_worker_list(std::string_view bytes);
 
-// Keeps a model's workers in step with one DNS name or one file. It removes only the workers that it added.
+// Keeps a model's workers in step with one source. It removes only the workers that it added.
 class Discovery {
  public:
-  Discovery(ModelRuntime& model, const config::Discovery& source, Metrics& metrics)
-      : model_(model), source_(source), metrics_(metrics) {}
+  Discovery(ModelRuntime& model, const config::Discovery& source, const workers::Services& services)
+      : model_(model), source_(source), services_(services) {}
 
-  void remove_workers() { apply({}); }
+  // True once no lookup is under way any more, and its workers have been told to leave.
+  bool end();
+  [[nodiscard]] bool is_ending() const { return is_ending_; }
+  // A lookup has succeeded, even if it found no worker.
+  [[nodiscard]] bool has_listed() const { return has_listed_; }
   [[nodiscard]] const config::Discovery& source() const { return source_; }
   [[nodiscard]] PeriodicJob& job() { return job_; }
 
  private:
-  using Urls = std::map<std::string, config::Url>;  // by their text
-
   // A lookup that fails changes nothing.
   void look_up();
-  void apply(const Urls& listed);
+  void follow_service(const config::Kubernetes& service);
+  // False if some worker could not join yet.
+  bool apply(const std::vector<config::Url>& urls);
+  // Logs it, unless it is empty or the same as the last.
+  void report(const std::string& trouble);
 
   ModelRuntime& model_;
   const config::Discovery& source_;
-  Metrics& metrics_;
-  std::map<std::string, SharedWorker> added_;
+  const workers::Services& services_;
+  std::map<std::string, SharedWorker> added_;  // by their URL
+  std::atomic<bool> has_listed_ = false;
+  std::atomic<bool> is_ending_ = false;
   std::string logged_;
   PeriodicJob job_{source_.interval, [this] { look_up(); }};
 };
@@ -44,6 +53,7 @@ class Discoveries {
   // Follows the model's config, and starts the lookups that are due.
   void tick(const SharedModel& model, const workers::Services& services);
   [[nodiscard]] bool empty() const { return all_.empty(); }
+  [[nodiscard]] bool have_listed() const { return std::ranges::all_of(all_, &Discovery::has_listed); }
 
  private:
   std::list<Discovery> all_;

@@ -90,6 +90,8 @@ std::chrono::milliseconds Fleet::tick() {
     discoveries_[model].tick(model, commons_.services);
     if (model->is_gone()) wind_up(model);
   }
+  const auto have_listed = [](const auto& entry) { return entry.second.have_listed(); };
+  if (!has_started_) has_started_ = std::ranges::all_of(discoveries_, have_listed) && are_workers_checked();
   return std::chrono::milliseconds(plan_devices(all) ? 3 : 25);
 }
 
@@ -134,13 +136,16 @@ void Fleet::leave() {
   pool.wind_down();
 }
 
+bool Fleet::are_workers_checked() const {
+  return std::ranges::all_of(workers(), [&](const SharedWorker& worker) {
+    return worker->status().is_checked || (worker->is_launched() && settings_->loading);
+  });
+}
+
 bool Fleet::ready() {
   if (!std::ranges::all_of(models(), &Model::is_up)) return false;
   // A worker that joins later does not take the proxy out of service.
-  const auto is_checked = [&](const SharedWorker& worker) {
-    return worker->status().is_checked || (worker->is_launched() && settings_->loading);
-  };
-  if (!all_checked_ && std::ranges::all_of(workers(), is_checked)) all_checked_ = true;
+  if (!all_checked_ && are_workers_checked()) all_checked_ = true;
   return all_checked_;
 }
 

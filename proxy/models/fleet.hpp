@@ -35,6 +35,8 @@ class Fleet {
   [[nodiscard]] std::size_t held() const;
   // Each model is up, and every worker of the start has been checked.
   [[nodiscard]] bool ready();
+  // Each source of workers has answered once, and the workers of the start have been checked. None may be up.
+  [[nodiscard]] bool has_started() const { return has_started_; }
 
   // Lets time pass for each model, and decides which to load and unload. Returns how soon it should be called again.
   // For one thread.
@@ -46,11 +48,13 @@ class Fleet {
   // True if some model is on its way in or out.
   bool plan_devices(const std::vector<SharedModel>& all);
   void wind_up(const SharedModel& model);
+  [[nodiscard]] bool are_workers_checked() const;
 
   const Settings& settings_;
   Commons commons_;
   std::map<SharedModel, Discoveries> discoveries_;
   std::atomic<bool> all_checked_ = false;
+  std::atomic<bool> has_started_ = false;
   mutable std::shared_mutex mutex_;
   std::vector<SharedModel> models_;
   std::vector<SharedModel> retired_;

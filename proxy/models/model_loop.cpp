@@ -11,9 +11,12 @@ Effects ModelLoop::step(const Facts& facts, const config::Config& config, Second
   };
   Effects effects;
   const auto serving = std::ranges::count_if(workers, takes_turns);
+  const bool expects_newcomer = std::ranges::any_of(
+      workers, [](const auto& entry) { return !entry.second.is_launched() && entry.second.status().is_newcomer(); });
   for (auto& entry : workers) {
     WorkerFacts its = facts.workers.at(entry.first);
     its.has_substitute = serving > (takes_turns(entry) ? 1 : 0);
+    its.expects_newcomer = expects_newcomer;
     entry.second.step(its, config, facts.load.demand.waiting_since.has_value(), now, effects);
   }
   load.step(facts.load, now, effects);

@@ -27,6 +27,8 @@ class Worker {
   [[nodiscard]] bool is_up() const { return endpoint->is_up(); }
   [[nodiscard]] bool is_launched() const { return endpoint->launched.supervisor != nullptr; }
   [[nodiscard]] bool is_member() const { return status().membership == Membership::member; }
+  // It is attached, and may take turns once its first probe has ended.
+  [[nodiscard]] bool is_expected() const { return !is_launched() && status().is_newcomer(); }
   [[nodiscard]] bool takes_turns() const { return is_up() && is_member(); }
   [[nodiscard]] bool may_sleep() const { return !endpoint->waking_route().empty(); }
   [[nodiscard]] bool can_wake() const { return status().is_asleep && is_member(); }

@@ -149,7 +149,8 @@ void WorkerLife::hand_over_if_due(Step& step, bool is_overdue) {
   status_.owes_handover = status_.owes_handover && is_enabled;
   has_heeded_leaving_ = has_heeded_leaving_ && facts.announces_leaving;
   const bool is_due = status_.owes_handover || (is_enabled && facts.announces_leaving && !has_heeded_leaving_);
-  if (is_due && handover_ == Handover::none && (facts.can_give || facts.is_drained)) {
+  const bool awaits_substitute = !facts.has_substitute && facts.expects_newcomer && !is_overdue;
+  if (is_due && !awaits_substitute && handover_ == Handover::none && (facts.can_give || facts.is_drained)) {
     handover_ = Handover::under_way;
     has_heeded_leaving_ = facts.announces_leaving;
     step.emit(Effect::Kind::hand_over);
@@ -177,7 +178,8 @@ void WorkerLife::check_if_due(Step& step) {
   const WorkerFacts& facts = step.facts;
   if (asking_) return;
   // A check of a silent worker may outlast the interval, and one after another would never let it leave.
-  const bool is_given_up = status_.membership == Membership::leaving && !facts.is_up && !status_.owes_handover;
+  const bool is_given_up =
+      status_.membership == Membership::leaving && !facts.is_up && facts.is_drained && !status_.owes_handover;
   const bool is_wanted = std::exchange(checks_begun_, checks_wanted_) != checks_wanted_;
   if (facts.is_starting || is_dismissed_ || is_given_up) {
     last_check_.reset();

@@ -25,6 +25,8 @@ struct alignas(8) WorkerStatus {
   bool owes_handover = false;    // it is draining, and its conversations have yet to be seen to
   bool has_failures = false;     // of requests, since its last answer
   bool recalls_replies = false;  // its drain has outlasted its time, so the replies that can go on elsewhere leave
+
+  [[nodiscard]] bool is_newcomer() const { return membership == Membership::member && !is_checked; }
 };
 
 // How a check or a probe ended.
@@ -55,6 +57,7 @@ struct WorkerFacts {
   bool is_starting = false;        // it is launched, and its process does not answer yet
   bool cannot_start = false;       // that has failed a few times
   bool has_substitute = false;     // another worker takes turns
+  bool expects_newcomer = false;   // an attached worker has joined, and its first probe has yet to end
   bool is_drained = false;         // it has nothing left to serve or to save
   bool announces_leaving = false;  // it is a host that is shutting down
   bool can_give = false;           // its conversations can be moved to another host

@@ -2,6 +2,7 @@ import functools
 
 import pytest
 
+from tests.helpers.certificates import make_pairs
 from tests.helpers.lab import Engine, Lab
 from tests.models import real, scripted
 
@@ -40,6 +41,11 @@ def reference(tmp_path_factory, models):
     yield engine
     for started in engines.values():
         started.kill()
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    return make_pairs(tmp_path_factory.mktemp("certificates"))
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@
 #include "proxy/access/known_hosts.hpp"
 #include "proxy/admin/guard.hpp"
 #include "proxy/models/discovery.hpp"
+#include "proxy/models/endpoint_slices.hpp"
 #include "router/store/codec.hpp"
 #include "tests/fuzz/targets.hpp"
 #include "tools/simulate/trace.hpp"
@@ -87,12 +88,18 @@ void http_message(std::string_view input) {
   }
 }
 
-// It is also read as a discovery file, and as a variable.
+// It is also read as a discovery file, as a list of EndpointSlices, and as a variable.
 void config_file(std::string_view input) {
   try {
     const std::vector<config::Url> urls = proxy::parse_worker_list(input);
     promise(proxy::parse_worker_list("\xef\xbb\xbf#\r" + with_plain_lines(input)) == urls,
             "a list does not depend on how it was saved");
+  } catch (const std::runtime_error& error) {
+    promise(*error.what() != '\0', "a refusal has a cause");
+  }
+  try {
+    for (const config::Url& url : proxy::parse_endpoint_slices(input, {}).urls)
+      promise(url.address.port != 0 && url.text().find_first_of("\r\n @") == std::string::npos, "a pod can be called");
   } catch (const std::runtime_error& error) {
     promise(*error.what() != '\0', "a refusal has a cause");
   }

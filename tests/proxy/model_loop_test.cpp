@@ -202,6 +202,29 @@ TEST_F(Looping, ADrainRecallsRepliesOnlyPastItsTimeAndIfAnotherCanTakeThem) {
   EXPECT_EQ(seen[Kind::recover], 0);
 }
 
+TEST_F(Looping, TheLastWorkerHandsOverOnlyOnceItsSuccessorHasBeenProbed) {
+  const std::size_t old = attach();
+  run(0.5);
+  const std::size_t next = attach();
+  loop.workers.at(old).set_membership(Membership::leaving, true);
+  for (step(); !engines[next].is_up; step()) EXPECT_EQ(seen[Kind::hand_over], 0);
+  run(1);
+  EXPECT_EQ(seen[Kind::hand_over], 1);
+}
+
+TEST_F(Looping, CallsThatHangOnALeavingWorkerEndOnceAnotherCanTakeThem) {
+  config.handover.enabled = false;
+  has_turns = true;
+  const std::size_t worker = attach();
+  run(0.5);
+  loop.workers.at(worker).set_membership(Membership::leaving, true);
+  engines[worker].finding = Finding::absent;
+  run(3);
+  attach();
+  run(1);
+  EXPECT_GT(seen[Kind::end_calls], 0);
+}
+
 TEST_F(Looping, CallsToADownWorkerEndOnlyIfAnotherCanTakeThem) {
   const std::size_t worker = attach();
   run(0.5);

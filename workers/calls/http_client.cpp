@@ -113,17 +113,7 @@ class PendingCall : public std::enable_shared_from_this<PendingCall> {
 }  // namespace
 
 HttpReply HttpClient::request(std::string_view method, std::string_view path, std::string_view json,
-                              const CallOptions& options) const {
-  return send(method, path, json, options, nullptr);
-}
-
-HttpReply HttpClient::post_streamed(std::string_view path, std::string_view json, const CallOptions& options,
-                                    const OnBytes& on_bytes) const {
-  return send("POST", path, json, options, on_bytes);
-}
-
-HttpReply HttpClient::send(std::string_view method, std::string_view path, std::string_view json,
-                           const CallOptions& options, const OnBytes& on_bytes) const {
+                              const CallOptions& options, const OnBytes& on_bytes) const {
   const auto is_cancelled = [&] { return options.cancelled && options.cancelled(); };
   if (is_cancelled()) throw client_gone();
   const http::WorkerCall::Limits limits{.connect = std::min(connect_timeout_, options.timeout),

@@ -41,18 +41,14 @@ class HttpClient {
 
   // `path` starts with a slash and may hold a query.
   HttpReply get(std::string_view path, const CallOptions& options) const { return request("GET", path, {}, options); }
-  HttpReply post(std::string_view path, std::string_view json, const CallOptions& options) const {
-    return request("POST", path, json, options);
+  HttpReply post(std::string_view path, std::string_view json, const CallOptions& options,
+                 const OnBytes& on_bytes = {}) const {
+    return request("POST", path, json, options, on_bytes);
   }
-  HttpReply request(std::string_view method, std::string_view path, std::string_view json,
-                    const CallOptions& options) const;
-  HttpReply post_streamed(std::string_view path, std::string_view json, const CallOptions& options,
-                          const OnBytes& on_bytes) const;
+  HttpReply request(std::string_view method, std::string_view path, std::string_view json, const CallOptions& options,
+                    const OnBytes& on_bytes = {}) const;
 
  private:
-  HttpReply send(std::string_view method, std::string_view path, std::string_view json, const CallOptions& options,
-                 const OnBytes& on_bytes) const;
-
   Peer peer_;
   std::chrono::milliseconds connect_timeout_;
   const std::atomic<std::uint64_t>* outages_;

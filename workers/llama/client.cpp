@@ -55,8 +55,7 @@ OnBytes progress_reader(const OnPrefill& on_prefill) {
 // A router would load the model for any call, and might unload another for it.
 HttpReply Client::call(std::string_view path, std::string_view body, const CallOptions& options,
                        const OnBytes& on_bytes) const {
-  if (child_.empty())
-    return body.empty() ? http_.get(path, options) : http_.post_streamed(path, body, options, on_bytes);
+  if (child_.empty()) return body.empty() ? http_.get(path, options) : http_.post(path, body, options, on_bytes);
   const std::string target =
       fmt::format("{}{}autoload=false&model={}", path, path.find('?') == std::string_view::npos ? '?' : '&',
                   config::percent_encoded(child_));
@@ -65,8 +64,7 @@ HttpReply Client::call(std::string_view path, std::string_view body, const CallO
     reply = http_.get(target, options);
   } else {
     const json::Outline outline(body);
-    reply = http_.post_streamed(target, json::Object(outline.root(), {"model"}).text("model", child_).str(), options,
-                                on_bytes);
+    reply = http_.post(target, json::Object(outline.root(), {"model"}).text("model", child_).str(), options, on_bytes);
   }
   const auto says = [&](std::string_view words) { return reply.body.find(words) != std::string::npos; };
   if (reply.status == 503 ||
