@@ -14,7 +14,8 @@ constexpr std::size_t max_single_mendings = 4;
 std::optional<Change> cure(Try& next, const Failure& failure, const RetryLimits& limits, RetryPolicy& budget) {
   const Error& error = failure.error;
   // A request is not taken from one death to the next.
-  if (error.fault() == Fault::died && ++next.deaths >= (limits.standing == Standing::clear ? 2 : 1))
+  if (error.fault() == Fault::died && !failure.worker_is_leaving &&
+      ++next.deaths >= (limits.standing == Standing::clear ? 2 : 1))
     return std::nullopt;
   if (!failure.worker) return error.fault() == Fault::died ? std::optional(Change::plan_again) : std::nullopt;
   ++next.attempts;
@@ -27,8 +28,9 @@ std::optional<Change> cure(Try& next, const Failure& failure, const RetryLimits&
   const bool was_dropped = error.is_outage() || error.fault() == Fault::changed || error.code() == "worker_aborted";
   if (failure.had_output && !was_dropped) return std::nullopt;
   // The turns of a lost worker add no load by moving, so they spend none of the budget.
+  const bool is_moving = failure.worker_is_lost || (failure.worker_is_leaving && error.is_worth_retrying());
   const bool is_allowed =
-      failure.worker_is_lost ? next.attempts <= limits.retries : budget.allows(error, next.attempts, limits.retries);
+      is_moving ? next.attempts <= limits.retries : budget.allows(error, next.attempts, limits.retries);
   if (!is_allowed) return std::nullopt;
   if (error.blame() == Blame::worker) next.avoid.push_back(*failure.worker);
   if (error.fault() == Fault::erred) next.erred.push_back(*failure.worker);
@@ -66,8 +68,9 @@ Try next_try(Try last, const Failure& failure, const RetryLimits& limits, RetryP
     const Change mend = next.mendings < max_single_mendings ? Change::mend_culprit : Change::mend_all;
     return {.change = mend, .cause = error, .mendings = next.mendings + 1};
   }
-  if (error.blame() == Blame::client || !failure.has_fallback || !(failure.model_is_out || error.is_outage()))
-    throw Error(error);
+  const bool is_out = error.blame() != Blame::client && (failure.model_is_out || error.is_outage());
+  const bool is_slow = failure.is_impatient && (error.code() == "queue_timeout" || error.code() == "queue_full");
+  if (!failure.has_fallback || !(is_out || is_slow)) throw Error(error);
   return {.change = Change::fall_back, .mendings = next.mendings};
 }
 

@@ -41,14 +41,16 @@ struct Failure {
   std::optional<std::size_t> worker;  // that had been granted, if one had
   bool found_no_worker = false;
   bool had_output = false;
-  bool streams = false;         // so the client has that output
-  bool is_final = false;        // the client has left, or has had output that no other worker can go on from
-  bool worker_is_lost = false;  // it is down or has restarted, so it did not just drop this request
+  bool streams = false;            // so the client has that output
+  bool is_final = false;           // the client has left, or has had output that no other worker can go on from
+  bool worker_is_lost = false;     // it is down or has restarted, so it did not just drop this request
+  bool worker_is_leaving = false;  // as planned, so it may have been stopped with this request in hand
   bool can_resend = false;
   bool may_blame_splice = false;
   bool has_hidden_text = false;
   bool has_fallback = false;
   bool model_is_out = false;  // none of its workers takes turns
+  bool is_impatient = false;  // a slow or full queue is a reason to fall back
 };
 
 struct RetryLimits {

@@ -48,8 +48,8 @@ http::Task<> TokenCharge::set_aside_reply(json::Value body, Waiting& waiting, Re
   const Tenant& tenant = pass_.tenant();
   const std::size_t tokens = reply_tokens(body);
   Quota& quota = tenant.quota();
-  if (!quota.token_waiters.enter(std::max<std::size_t>(config.limits.queue / 2, 1)))
-    throw Error(429, "queue_full", "too many of this key's requests wait for tokens");
+  found_no_place_ = !quota.token_waiters.enter(std::max<std::size_t>(config.limits.queue / 2, 1));
+  if (found_no_place_) throw Error(429, "queue_full", "too many of this key's requests wait for tokens");
   const ScopeExit waits_no_more([&] { quota.token_waiters.leave(); });
   const Seconds deadline = steady_now() + config.timeouts.queue;
   while (!quota.set_aside(tokens, tenant.settings().tokens_per_minute, steady_now())) {

@@ -18,6 +18,8 @@ class TokenCharge {
 
   [[nodiscard]] bool has_limit() const { return pass_.tenant().settings().tokens_per_minute != 0; }
   [[nodiscard]] bool is_estimated() const { return is_estimated_; }
+  // Its tenant had too many requests waiting for tokens, which another model would not change.
+  [[nodiscard]] bool found_no_place() const { return found_no_place_; }
   // What is new in the prompt is charged at once, so that many requests cannot all pass before the first has ended.
   // Throws Error (429) if the tenant has no tokens left, and tells the relay how long the client should wait.
   void charge_estimate(std::size_t prompt_tokens, Relay& relay);
@@ -37,6 +39,7 @@ class TokenCharge {
   Tenant::Pass& pass_;
   const TurnReport& report_;
   bool is_estimated_ = false;
+  bool found_no_place_ = false;
   std::size_t new_tokens_ = 0;  // in its prompt, by the estimate
   std::size_t noted_ = 0;       // of that estimate, in the quota
   std::size_t aside_ = 0;       // for its reply

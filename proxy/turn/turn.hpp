@@ -49,18 +49,20 @@ class Turn {
   http::Task<> plan(const Try& how, workers::Submission& submission);
   http::Task<> fetch_from_home(workers::Submission& submission, router::SharedLease& granted);
   http::Task<> lease_and_prepare(const Try& how);
+  [[nodiscard]] SharedModel fallback() const;
+  [[nodiscard]] std::optional<config::Duration> patience() const;
   [[nodiscard]] Channel channel(const Try& how);
   http::Task<bool> can_move();
-  // After it.
+  // After it, in turn_ending.cpp.
   http::Task<Failure> diagnose(Error error);
   http::Task<> finish(const Try& how);
   http::Task<> deliver(std::uint64_t place);
   void fail(const std::exception& thrown);
+  void count_resumption(std::string_view outcome) const;
+  void let_go();
 
   void first_output();
   [[nodiscard]] Relay::Prospect prospect() const;
-  void count_resumption(std::string_view outcome) const;
-  void let_go();
   void note_progress(std::optional<std::size_t> cached);
   [[nodiscard]] http::Fields headers(std::optional<std::size_t> cached);
   [[nodiscard]] ModelRuntime& model() const { return *choice_.model(); }

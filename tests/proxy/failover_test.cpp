@@ -51,6 +51,25 @@ TEST_F(Failover, ARequestSeesTwoDeathsAtMostAndASuspectOne) {
   EXPECT_EQ(after({worker_died(""), 1}), "worker_failed");
 }
 
+TEST_F(Failover, AWorkerThatLeavesAsPlannedCostsNeitherBudgetNorADeath) {
+  while (budget.allows(erred(), 1, 2)) {
+  }
+  for (const std::size_t worker : {0, 1})
+    EXPECT_EQ(after({.error = worker_died(""), .worker = worker, .worker_is_leaving = true}), "");
+  EXPECT_EQ(after({.error = worker_died(""), .worker = 2, .worker_is_leaving = true}), "worker_failed");
+}
+
+TEST_F(Failover, OnlyAnImpatientTurnFallsBackFromASlowOrFullQueue) {
+  for (const Error& error : {Error(503, "queue_timeout", ""), Error(429, "queue_full", "")}) {
+    how = {};
+    EXPECT_EQ(after({.error = error, .has_fallback = true}), error.code());
+    EXPECT_EQ(after({.error = error, .has_fallback = true, .is_impatient = true}), "");
+    EXPECT_EQ(how.change, Change::fall_back);
+  }
+  EXPECT_EQ(after({.error = Error(429, "token_limit_exceeded", ""), .has_fallback = true, .is_impatient = true}),
+            "token_limit_exceeded");
+}
+
 TEST_F(Failover, ARefusalIsMetWithAPlainerRequestThenWithoutTheSpliceThenMended) {
   std::vector<Change> changes;
   for (const bool can_resend : {true, false, false}) {
