@@ -46,10 +46,10 @@ void Connection::drop_as_too_slow() {
 }
 
 Task<> Connection::run() {
-  while (keep_alive_ && !gone_) {
+  do {
     co_await serve_request();
     while (sending()) co_await progress_.wait();
-  }
+  } while (keep_alive_ && !winds_down_ && !gone_);
   if (!gone_ && !body_read_) co_await linger();
   drop();
 }
@@ -117,7 +117,9 @@ Task<> Connection::read_head() {
   const bool first = std::exchange(first_request_, false);
   if (!first && input_.data().empty()) {
     read_deadline_.set(context_.config->timeouts.client_keep_alive);
+    is_idle_ = true;
     co_await read_more();
+    is_idle_ = false;
   }
   read_deadline_.set(context_.config->timeouts.client_headers);
   if (first && context_.tls) co_await shake_hands();
@@ -205,12 +207,14 @@ Task<> Connection::upgrade(std::function<Task<>(WebSocket&)> serve) {
 }
 
 void Connection::wind_down() {
+  winds_down_ = true;
   if (web_socket_) web_socket_->stop_receiving();
+  if (is_idle_) drop();
 }
 
 void Connection::append_head(int status, std::string_view content_type, const Fields& fields) {
   answered_ = true;
-  keep_alive_ = body_read_ && head().keep_alive && !head().old_version;
+  keep_alive_ = body_read_ && head().keep_alive && !head().old_version && !winds_down_;
   output_.append("HTTP/1.1 ").append(std::to_string(status)).append(" ").append(reason_phrase(status));
   output_.append("\r\nContent-Type: ").append(content_type).append(keep_alive_ ? "\r\n" : "\r\nConnection: close\r\n");
   output_.append(fields.lines()).append(standing_fields_.lines());

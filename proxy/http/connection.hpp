@@ -82,6 +82,8 @@ class Connection final : public Exchange, public std::enable_shared_from_this<Co
   bool answered_ = false;
   bool keep_alive_ = true;
   bool first_request_ = true;
+  bool is_idle_ = false;     // between two requests
+  bool winds_down_ = false;  // it serves no request after the present one
   bool gone_ = false;
   bool was_dropped_ = false;
 };

@@ -25,6 +25,7 @@ struct Loop {
   asio::io_context context{1};
   std::unordered_set<Connection*> connections;
   std::atomic<std::size_t> open = 0;  // counts a connection before it is in the set
+  bool winds_down = false;
   bool closing = false;
   std::thread thread;
 
@@ -41,6 +42,7 @@ Task<> serve(Loop& loop, Socket socket, ConnectionContext context, std::atomic<s
   if (loop.closing) co_return;
   const auto connection = std::make_shared<Connection>(std::move(socket), context);
   loop.connections.insert(connection.get());
+  if (loop.winds_down) connection->wind_down();
   co_await connection->run();
   loop.connections.erase(connection.get());
   --loop.open;
@@ -96,7 +98,12 @@ class Server::State {
   }
 
   void wind_down() {
-    for (Loop& loop : loops_) loop.call([&] { std::ranges::for_each(loop.connections, &Connection::wind_down); });
+    for (Loop& loop : loops_) {
+      loop.call([&] {
+        loop.winds_down = true;
+        std::ranges::for_each(loop.connections, &Connection::wind_down);
+      });
+    }
   }
 
   bool sending() {

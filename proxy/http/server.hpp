@@ -28,7 +28,7 @@ class Server {
   void renew(const std::shared_ptr<const TlsContext>& tls);
   void start();
 
-  // Has each WebSocket closed once it has answered what it has received. Call it after start.
+  // Has each connection closed once it has answered what it has received. Call it after start.
   void wind_down();
   // Whether some response still waits to be written, or a WebSocket is open.
   [[nodiscard]] bool sending() const;

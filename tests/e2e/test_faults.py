@@ -200,6 +200,23 @@ def test_sigterm_lets_a_stream_finish_and_refuses_what_is_new(lab):
     assert proxy.process.wait(60) == 0 and idle.rest() == b""
 
 
+def test_a_drain_closes_each_kept_connection_so_that_its_client_finds_another_replica(lab):
+    short, long = Gate(), Gate()
+    proxy = lab.before([lab.adopt(StandIn(lambda call: (long if b"long" in call.raw else short)(call)))])
+    keeps_it_running = long.hold(proxy, user="long")
+    idle, whole, stream = (Wire(proxy, framed(body)) for body in (ask(), ask("hold"), ask("hold", stream=True)))
+    idle.answer().ok()
+    proxy.wait_for(lambda: len(short.held) == 2, "both turns to begin")
+    proxy.process.send_signal(signal.SIGTERM)
+    assert idle.rest() == b""
+    assert Wire(proxy, framed(ask())).answer().headers["Connection"] == "close"
+    short.opened.set()
+    assert whole.answer().ok().headers["Connection"] == "close" and whole.rest() == b""
+    assert stream.rest().endswith(b"data: [DONE]\n\n\r\n0\r\n\r\n") and proxy.alive
+    long.finish(keeps_it_running).ok()
+    assert proxy.process.wait(60) == 0
+
+
 @pytest.mark.parametrize("impatient", [False, True], ids=["its time is up", "a second signal comes"])
 def test_a_drain_cuts_a_stream_off_visibly_when(lab, impatient):
     gate = Gate()
