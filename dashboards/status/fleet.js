@@ -74,6 +74,16 @@ function slotBox(slot, context) {
   return titled(box, `${count(slot.tokens)} of ${count(context)} tokens${owner}`);
 }
 
+// For an engine that reports its own load, as vLLM and SGLang do.
+function rankBox(rank, index, ranks) {
+  const name = ranks.length > 1 ? `rank ${index}` : "KV in use";
+  const head = element("span", "slot-head", element("span", "", name), `${Math.round(100 * rank.kv_used)}%`);
+  const load = quiet(`${count(rank.running)} running · ${count(rank.waiting)} waiting`);
+  const box = element("div", `slot rank ${rank.running ? "serving" : "warm"}`, head, meter(["fill", rank.kv_used]), load);
+  const size = rank.kv_tokens ? `, which holds ${count(rank.kv_tokens)} tokens` : "";
+  return titled(box, `The share that running requests take of the engine's KV cache${size}`);
+}
+
 function workerRow(worker, _, all) {
   const facts = listed(
     worker.model,
@@ -82,6 +92,9 @@ function workerRow(worker, _, all) {
     worker.conversations && `${worker.handed_over} of ${counted(worker.conversations, "conversation")} handed over`,
   );
   const slots = worker.slots.map((slot) => slotBox(slot, worker.context));
+  if (worker.state !== "down" && worker.ranks.every((rank) => rank.kv_used != null)) {
+    slots.push(...worker.ranks.map(rankBox));
+  }
   if (!slots.length && worker.engine) {
     slots.push(quiet(`${worker.engine} manages its own cache · ${counted(worker.requests, "request")}`));
   }

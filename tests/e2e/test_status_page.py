@@ -9,6 +9,7 @@ from tests.helpers import web
 from tests.helpers.agent import Agent, filler
 from tests.helpers.browser import CHROMIUM, Browser
 from tests.helpers.launching import launched, launching, loaded
+from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import StandIn, chunk
 from tests.helpers.web import unused_port
 
@@ -101,6 +102,16 @@ def test_it_tells_why_a_model_or_a_worker_is_down_or_lacks_something(lab, browse
     assert browser.texts("#models .badge")[1:] == ["loaded", "down"]
     notes = " ".join(browser.texts(".note"))
     assert all(cause in notes for cause in ("bad flag", "LLAMA_SERVER_SLOTS_DEBUG", "connect"))
+
+
+def test_it_shows_the_load_that_vllm_reports(lab, browser):
+    engine = lab.adopt(Recorded("vllm"))
+    for name, value in {"num_requests_running": 7, "num_requests_waiting": 3, "kv_cache_usage_perc": 0.42}.items():
+        gauge = f'vllm:{name}{{engine="0",model_name="m"}} '
+        engine.pages["/metrics"] = engine.pages["/metrics"].replace(f"{gauge}0.0".encode(), f"{gauge}{value}".encode())
+    browser.open(page_of(lab.before([engine])))
+    shown = "document.querySelector('#workers .rank')?.textContent"
+    web.until(lambda: browser.run(shown) == "KV in use42%7 running · 3 waiting", "the engine's load")
 
 
 def test_hostile_names_stay_text(lab, browser):
