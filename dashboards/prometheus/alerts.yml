@@ -1,25 +1,30 @@
-# Alerts for a scrape job named "warmline". docs/operating.md says what to do about each.
+# Alerts for the scrape jobs "warmline" and "warmline-front". docs/operating.md says what to do about each.
+# A turn passes both a front and a host, so a rule about turns reads one of them, by the label `tier` (docs/cluster.md).
 groups:
   - name: warmline-service
     rules:
       - alert: WarmlineDown
-        expr: up{job="warmline"} == 0
+        expr: up{job=~"warmline|warmline-front"} == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
 
+      # If discovery lists no worker, only the model's state tells of it.
       - alert: WarmlineModelDown
         expr: >-
-          sum by (instance, model) (warmline_worker_up) == 0
-          or sum by (instance, model) (warmline_model_state{state="failed"}) > 0
+          sum by (instance, model) (warmline_worker_up{tier!="host"}) == 0
+          or sum by (instance, model) (warmline_model_state{state=~"failed|down", tier!="host"}) > 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "No worker of {{ $labels.model }} is up."
 
+      # A host's last engine is not its model's last.
       - alert: WarmlineWorkerDown
-        expr: warmline_worker_up == 0 and on (instance, model) sum by (instance, model) (warmline_worker_up) > 0
+        expr: >-
+          warmline_worker_up{tier="host"} == 0
+          or warmline_worker_up == 0 and on (instance, model) sum by (instance, model) (warmline_worker_up) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -34,9 +39,9 @@ groups:
       # A request that is refused before it is read has no model. Those are set against all of the instance's requests.
       - alert: WarmlineRequestsFailing
         expr: |
-          sum by (instance, model) (rate(warmline_requests_total{model!="", status=~"5..|429"}[5m]))
+          sum by (instance, model) (rate(warmline_requests_total{model!="", status=~"5..|429", tier!="host"}[5m]))
             / sum by (instance, model) (rate(warmline_requests_total[5m])) > 0.05
-          or sum by (instance) (rate(warmline_requests_total{model="", status=~"5..|429"}[5m]))
+          or sum by (instance) (rate(warmline_requests_total{model="", status=~"5..|429", tier!="host"}[5m]))
             / sum by (instance) (rate(warmline_requests_total[5m])) > 0.05
         for: 10m
         labels: {severity: critical}
@@ -54,11 +59,11 @@ groups:
       - alert: WarmlineFleetLopsided
         expr: |
           max by (model) (
-            sum by (model, worker) (avg_over_time(warmline_worker_requests[15m]))
-              / max by (model, worker) (min_over_time(warmline_worker_weight[15m]) > 0)
+            sum by (model, worker) (avg_over_time(warmline_worker_requests{tier!="host"}[15m]))
+              / max by (model, worker) (min_over_time(warmline_worker_weight{tier!="host"}[15m]) > 0)
           ) > 4 * min by (model) (
-            sum by (model, worker) (avg_over_time(warmline_worker_requests[15m]))
-              / max by (model, worker) (min_over_time(warmline_worker_weight[15m]) > 0)
+            sum by (model, worker) (avg_over_time(warmline_worker_requests{tier!="host"}[15m]))
+              / max by (model, worker) (min_over_time(warmline_worker_weight{tier!="host"}[15m]) > 0)
           ) + 4
         for: 15m
         labels: {severity: warning}
@@ -69,7 +74,7 @@ groups:
     rules:
       - alert: WarmlineCacheMissing
         expr: |
-          (sum by (instance, model, reason) (increase(warmline_cache_misses_total[30m])) >= 10)
+          (sum by (instance, model, reason) (increase(warmline_cache_misses_total{tier!="host"}[30m])) >= 10)
             / ignoring (reason) group_left sum by (instance, model) (increase(warmline_turns_total[30m])) > 0.2
         for: 10m
         labels: {severity: warning}
@@ -78,7 +83,7 @@ groups:
 
       - alert: WarmlineReuseBelowPrediction
         expr: |
-          increase(warmline_reported_reuse_tokens_total[30m])
+          increase(warmline_reported_reuse_tokens_total{tier!="front"}[30m])
             / (increase(warmline_predicted_reuse_tokens_total[30m]) > 50000) < 0.8
         for: 10m
         labels: {severity: warning}

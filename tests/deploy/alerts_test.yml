@@ -209,3 +209,75 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: uneven}
             exp_annotations: {summary: "One worker of uneven serves over four times as much as another, for its weight."}
+
+  - name: a front is watched too, and so is a model for which discovery lists no worker
+    interval: 1m
+    input_series:
+      - {series: 'up{job="warmline-front", instance="front"}', values: "0x5"}
+      - {series: 'warmline_model_state{model="empty", state="down", tier="front"}', values: "1x5"}
+      - {series: 'warmline_model_state{model="asleep", state="unloaded", tier="front"}', values: "1x5"}
+    alert_rule_test:
+      - alertname: WarmlineDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: warmline-front, instance: front}
+            exp_annotations: {summary: front cannot be scraped.}
+      - alertname: WarmlineModelDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: empty}
+            exp_annotations: {summary: No worker of empty is up.}
+
+  - name: a host's only engine is a worker, and not the whole model
+    interval: 1m
+    input_series:
+      - {series: 'warmline_worker_up{tier="host", instance="a", model="m", worker="engine"}', values: "0x10"}
+      - {series: 'warmline_model_state{tier="host", instance="a", model="m", state="down"}', values: "1x10"}
+      - {series: 'warmline_worker_up{tier="front", instance="front", model="m", worker="b"}', values: "1x10"}
+    alert_rule_test:
+      - {alertname: WarmlineModelDown, eval_time: 6m}
+      - alertname: WarmlineWorkerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, tier: host, instance: a, model: m, worker: engine}
+            exp_annotations: {summary: engine is down.}
+
+  - name: what both tiers count fires once
+    interval: 1m
+    input_series:
+      - {series: 'warmline_requests_total{tier="front", instance="front", model="m", status="502"}', values: "0+1x45"}
+      - {series: 'warmline_requests_total{tier="host", instance="host", model="m", status="502"}', values: "0+1x45"}
+      - {series: 'warmline_turns_total{tier="front", instance="front", model="m"}', values: "0+10x45"}
+      - {series: 'warmline_turns_total{tier="host", instance="host", model="m"}', values: "0+10x45"}
+      - {series: 'warmline_cache_misses_total{tier="front", instance="front", model="m", reason="evicted"}', values: "0+10x45"}
+      - {series: 'warmline_cache_misses_total{tier="host", instance="host", model="m", reason="evicted"}', values: "0+10x45"}
+      - {series: 'warmline_predicted_reuse_tokens_total{tier="front", instance="front", model="m"}', values: "0+9000x45"}
+      - {series: 'warmline_predicted_reuse_tokens_total{tier="host", instance="host", model="m"}', values: "0+9000x45"}
+      - {series: 'warmline_reported_reuse_tokens_total{tier="front", instance="front", model="m"}', values: "0+900x45"}
+      - {series: 'warmline_reported_reuse_tokens_total{tier="host", instance="host", model="m"}', values: "0+900x45"}
+    alert_rule_test:
+      - alertname: WarmlineRequestsFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: front, model: m}
+            exp_annotations: {summary: 100% of the requests for m fail.}
+      - alertname: WarmlineCacheMissing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: front, model: m, reason: evicted}
+            exp_annotations: {summary: "100% of the turns of m miss: evicted."}
+      - alertname: WarmlineReuseBelowPrediction
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, tier: host, instance: host, model: m}
+            exp_annotations: {summary: The engines of m reuse 10% of what was predicted.}
+
+  - name: a host is not compared with one of its eight engines
+    interval: 1m
+    input_series:
+      - {series: 'warmline_worker_requests{tier="front", model="m", worker="host"}', values: "32x40"}
+      - {series: 'warmline_worker_weight{tier="front", model="m", worker="host"}', values: "1x40"}
+      - {series: 'warmline_worker_requests{tier="host", model="m", worker="engine"}', values: "4x40"}
+      - {series: 'warmline_worker_weight{tier="host", model="m", worker="engine"}', values: "1x40"}
+    alert_rule_test:
+      - {alertname: WarmlineFleetLopsided, eval_time: 35m}

@@ -12,6 +12,7 @@ from tests.helpers.lab import CACHE, ROOT
 
 BOARDS = sorted((ROOT / "dashboards/grafana").glob("*.json"))
 ALERTS = ROOT / "dashboards/prometheus/alerts.yml"
+CHART = ROOT / "deploy/chart"
 
 
 def tool(name):
@@ -53,5 +54,23 @@ def panel_queries():
     return [(panel["title"], target["expr"]) for panel in panels for target in panel["targets"]]
 
 
+def since_start(expression):
+    """A panel's query for all models, with each counter's exact total in place of its rate or its increase."""
+    return re.sub(r"(?:rate|increase)\(([^()]*)\[\$\w+\]\)", r"\1", expression).replace("$model", ".*")
+
+
 def alert_rules():
     return {rule["alert"]: rule for group in yaml.safe_load(ALERTS.read_text())["groups"] for rule in group["rules"]}
+
+
+def helm_template(values, *options):
+    """The finished process that rendered the chart with these values, as the release `warmline`."""
+    command = [tool("helm"), "template", "warmline", CHART, *options, "--values=-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True, timeout=120)
+
+
+def rendered(example, *options, **values):
+    """The chart's objects for a file of its examples, with further values."""
+    result = helm_template(values, f"--values={CHART}/examples/{example}.yaml", *options)
+    assert result.returncode == 0, result.stderr
+    return [item for item in yaml.safe_load_all(result.stdout) if item]
