@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/install-tools.sh
-# Puts the programs that tests run in CACHE/tools/bin: actionlint, docker-compose, kustomize, Prometheus, SeaweedFS and Valkey.
+# Puts the programs that tests run in CACHE/tools/bin: actionlint, docker-compose, Helm, kustomize, Prometheus,
+# SeaweedFS and Valkey.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")
 source "$scripts/lib/common.sh"
@@ -37,11 +38,12 @@ missing() { [[ ! -x $TOOLS/bin/$1 ]] && say "Installing $1 in $TOOLS"; }
 mkdir -p "$TOOLS/bin"
 if [[ $(uname -s) == Darwin ]]; then
   install_packages tools
-  ln -sf "$(brew --prefix)"/bin/{actionlint,prometheus,promtool,docker-compose,kustomize,valkey-server,weed} "$TOOLS/bin/"
+  ln -sf "$(brew --prefix)"/bin/{actionlint,prometheus,promtool,docker-compose,helm,kustomize,valkey-server,weed} "$TOOLS/bin/"
   exit
 fi
 if missing actionlint; then from_conda_forge actionlint actionlint; fi
 if missing docker-compose; then from_conda_forge docker-compose docker-compose; fi
+if missing helm; then from_conda_forge kubernetes-helm helm; fi
 if missing kustomize; then from_conda_forge kustomize kustomize; fi
 if missing valkey-server; then from_conda_forge valkey-server valkey-server; fi
 if missing weed; then from_conda_forge seaweedfs weed; fi
