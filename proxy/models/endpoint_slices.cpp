@@ -18,7 +18,7 @@ using namespace std::chrono_literals;
 constexpr auto api_timeout = 10s;
 // A connection that died in silence hides changes for this long.
 constexpr auto watch_time = 30s;
-constexpr std::size_t max_shown_bytes = 400;
+constexpr std::size_t longest_refusal_bytes = 400;
 
 std::string account_file(const config::Kubernetes& source, std::string_view name) {
   const std::filesystem::path file = source.account / name;
@@ -47,7 +47,7 @@ workers::Peer api_of(const config::Kubernetes& source) {
 // From a Status object, whose message names the permission that is missing.
 std::runtime_error refusal(json::Value status, std::size_t code) {
   return std::runtime_error(
-      fmt::format("the API server answered {}: {}", code, status["message"].escaped().substr(0, max_shown_bytes)));
+      fmt::format("the API server answered {}: {}", code, status["message"].escaped().substr(0, longest_refusal_bytes)));
 }
 
 // A slice has the pods' port numbers under the Service's port names. A headless Service may have no ports.

@@ -70,7 +70,7 @@ constexpr std::string_view harmless_flags =
     "--log-timestamps";
 
 // Such as --gpt-oss-20b-default.
-constexpr Refusal preset{"", "it is a preset, which picks its own model, port and context"};
+constexpr Refusal engine_preset{"", "it is a preset, which picks its own model, port and context"};
 
 bool is_among(std::string_view flag, std::string_view flags) {
   return fmt::format(" {} ", flags).find(fmt::format(" {} ", flag)) != std::string::npos;
@@ -84,7 +84,7 @@ std::string flag_of(const std::string& arg) {
 
 const Refusal* refusal_of(const std::string& flag) {
   static const RE2 presets("--(embd|fim|gpt-oss|vision)-.*-(default|spec)");
-  if (RE2::FullMatch(flag, presets)) return &preset;
+  if (RE2::FullMatch(flag, presets)) return &engine_preset;
   const auto* const found = std::ranges::find_if(refusals, [&](const Refusal& r) { return is_among(flag, r.flags); });
   return found == refusals.end() ? nullptr : found;
 }
