@@ -81,7 +81,10 @@ class SignedKeys {
     std::erase_if(digests_, [](const auto& both) { return both.first == both.second; });
     if (digests_.size() * continued_.size() <= most_tries)
       return static_cast<void>(children_of(continued_, owner, database));
-    log::warn("{}: conversations with volatile text in a late system message will be prefilled once more", owner);
+    log::warn(
+        "{}: conversations in which drift.volatile_system matches a system message after the first will be prefilled "
+        "once more",
+        owner);
   }
 
  private:
@@ -269,7 +272,8 @@ void migrate_snapshots(workers::SnapshotStore& store, Database& database, const 
       workers::store_file(store, snapshot, file, std::nullopt);
       if (database.sync_within(std::chrono::minutes(1))) ::unlink(path_of(snapshot.key).c_str());
     } catch (const std::runtime_error& error) {
-      log::warn("snapshot {} waits for the next start to be converted: {}", snapshot.key.hex(), error.what());
+      log::warn("snapshot {} was not converted, and the next start will try again: {}", snapshot.key.hex(),
+                error.what());
     }
   }
 }

@@ -50,8 +50,8 @@ void SpliceGuard::step_aside(const Conversation& conversation) const {
   conversation.records->put(verdict_key(conversation), {});
   engine_.services.metrics.add(metric::cache_failures, {"splice_check"});
   log::warn(
-      "worker {}: the chat template renders a whole history otherwise than turn by turn, so conversations like that "
-      "of request {} get faithful continuation from now on",
+      "worker {}: the chat template rewrites earlier messages, so conversations like that of request {} get faithful "
+      "continuation from now on, and the model may not see its earlier reasoning",
       engine_.endpoint->name, conversation.request->caller.id);
 }
 

@@ -158,8 +158,10 @@ void Changes::redo_snapshots(const SharedModel& model) const {
     prefiller.add(model, Prefiller::of_tokens(snapshot));
   }
   if (count > 0 && settings->handover.prefill)
-    log::info("model {}: {} conversations were saved by another engine, and will be prefilled again in idle time",
-              model->name(), count);
+    log::info(
+        "model {}: {} conversations were saved with another engine build or other weights, and will be prefilled again "
+        "in idle time",
+        model->name(), count);
 }
 
 }  // namespace warmline::proxy

@@ -152,7 +152,8 @@ void Mover::empty(const Model& model, const SharedWorker& host, const Cancelled&
     }
     Handover(host->engine(), {}).finish();
   } catch (const Error& error) {
-    if (!error.is_outage()) log::warn("host {} cannot hand over: {}", host->name(), error.what());
+    if (!error.is_outage())
+      log::warn("host {} cannot hand its conversations over to other hosts: {}", host->name(), error.what());
   }
   if (moved > 0) log::info("host {} has handed over {} conversations", host->name(), moved);
 }
@@ -174,7 +175,8 @@ bool Mover::recover(const Model& model, const SharedWorker& host, const Cancelle
         settle_in(model, lost[i], *to);
       } catch (const Error& error) {
         count_move(model, "crash", Arrival::failed);
-        log::warn("host {} did not fetch a conversation of {}: {}", to->name(), host->name(), error.what());
+        log::warn("host {} could not fetch a conversation of the lost host {} from the remote tier: {}", to->name(),
+                  host->name(), error.what());
       }
     }
   };
@@ -272,7 +274,7 @@ bool Mover::purge(const Worker& host, const router::Selection& selection, const 
   try {
     return hands_over(host) && Handover(host.engine(), stopped).purge(selection);
   } catch (const Error& error) {
-    log::warn("host {} was not purged: {}", host.name(), error.what());
+    log::warn("the purge failed on host {}, which may still have that data: {}", host.name(), error.what());
     return false;
   }
 }

@@ -194,7 +194,7 @@ void ModelRuntime::resume(const Worker& worker) {
   change(worker, [&](WorkerLife& /*life*/) {
     if (worker.is_member() || (worker.is_launched() && !launching_.supervisor)) return;
     set_membership(worker, Membership::member, false);
-    log::info("worker {} takes turns again", worker.name());
+    log::info("worker {} is resumed, and gets requests again", worker.name());
   });
 }
 

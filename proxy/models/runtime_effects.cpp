@@ -106,7 +106,8 @@ void ModelRuntime::perform(const Effect& effect, const SharedWorker& worker) {
     case Kind::hand_over:
       return post([this, worker] {
         const std::string failure = failure_of([&] { commons_.handovers.hand_over(shared_from_this(), worker); });
-        if (!failure.empty()) log::warn("worker {} cannot hand over: {}", worker->name(), failure);
+        if (!failure.empty())
+          log::warn("worker {} cannot hand its conversations over to other workers: {}", worker->name(), failure);
         change(*worker, &WorkerLife::handed_over);
       });
     case Kind::recover:

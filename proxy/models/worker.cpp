@@ -60,7 +60,7 @@ Checkup Worker::probe(const workers::Services& services, const std::function<voi
 void Worker::warn_of_shortcomings(const workers::Engine& engine) {
   std::string notes = engine.shortcomings();
   if (engine.profile().pages && endpoint->model->tuning->paging.enabled)
-    notes += " It pages prompts itself, so warmline pages none for this model.";
+    notes += " It shortens long prompts itself, so paging is off for this model.";
   if (std::exchange(shortcomings_, notes) != notes && !notes.empty()) log::warn("worker {}:{}", name(), notes);
 }
 

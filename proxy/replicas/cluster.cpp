@@ -43,8 +43,8 @@ std::string agree_on_secret(router::Valkey& valkey, router::Database& database) 
     secret = agreed->front();
   } else {
     log::warn(
-        "without cluster.secret or an answer from Valkey, this replica may not share its tenants' cache salts "
-        "with the others until it restarts");
+        "without cluster.secret or an answer from Valkey, this replica may miss what other replicas have cached on "
+        "vLLM and SGLang, until it restarts");
   }
   database.put(remembered_key, secret);
   return secret;
@@ -53,7 +53,7 @@ std::string agree_on_secret(router::Valkey& valkey, router::Database& database) 
 }  // namespace
 
 Cluster::Cluster(const config::Cluster& settings, const Hasher& own, router::Database& database)
-    : placements(connect(settings, settings.timeout, "placements")),
+    : placements(connect(settings, settings.timeout, "the workers of conversations")),
       responses(connect(settings, settings.response_timeout, "stored responses")),
       drawn_secret(responses && settings.secret.empty() ? agree_on_secret(*responses, database) : ""),
       has_replicas(settings.valkey || !settings.secret.empty()),

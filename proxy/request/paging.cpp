@@ -142,7 +142,7 @@ std::string report(Metrics& metrics, const Parsed& parsed, const paging::Decisio
   if (decision.broken) metrics.add(metric::broken_views, {model});
   if (decision.outcome == PagingOutcome::none) return {};
   if (decision.outcome == PagingOutcome::scorer_failed) {
-    log::warn("request {} is served whole, because the reranker failed: {}", parsed.request.caller.id,
+    log::warn("request {} is not shortened, because the reranker failed: {}", parsed.request.caller.id,
               decision.failure);
   }
   const std::string_view outcome = paging::outcome_names.at(static_cast<std::size_t>(decision.outcome));

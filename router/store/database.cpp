@@ -167,7 +167,8 @@ class Database::State {
   }
 
   void fail(const std::string& cause) {
-    if (errors++ == 0) spdlog::error("the index failed: {}. Turns that need it are served cold", cause);
+    if (errors++ == 0)
+      spdlog::error("the index failed: {}. Requests are still answered, but may miss the cache", cause);
   }
 
   // Null while it cannot be opened again.

@@ -40,7 +40,8 @@ std::string BatchingEngine::shortcomings() const {
   if (!traits.caveat.empty()) notes.append(" ").append(traits.caveat);
   if (found.chat && !found.takes_ids)
     notes +=
-        " It does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
+        " It ignores the token ids that it is sent, so the model may not see its earlier reasoning, and replies may be "
+        "prefilled again. vLLM may need "
         "--enable-prompt-token-ids.";
   if (found.chat && found.takes_ids && found.chat->splice.after_answer.empty())
     notes += " Its template moves text from turn to turn, so replies are rendered again.";
@@ -193,7 +194,8 @@ void BatchingEngine::doubt_prompt_ids() const {
         !takes_ids_.exchange(false))
       return;
     log::warn(
-        "worker {} does not serve the token ids that it is sent, so replies are rendered again. vLLM may need "
+        "worker {} ignores the token ids that it is sent, so the model may not see its earlier reasoning, and replies "
+        "may be prefilled again. vLLM may need "
         "--enable-prompt-token-ids",
         endpoint->name);
   });
@@ -203,7 +205,8 @@ void BatchingEngine::stop_splitting() const {
   if (stopped_splitting_.exchange(true)) return;
   report([&](router::Scheduler& scheduler) { scheduler.stop_splitting(endpoint->index); });
   log::warn(
-      "worker {} does not transfer prefills, so turns are served whole: were both sides started alike, and with "
+      "worker {} gets no KV cache from the prefill workers, so it prefills for itself: were both sides started alike, "
+      "and with "
       "--kv-transfer-config?",
       endpoint->name);
 }

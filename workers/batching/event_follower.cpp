@@ -164,7 +164,7 @@ EventFollower::EventFollower(std::string host, std::vector<EventSource> sources,
           follow(context, host, sources, sink);
         } catch (const zmq::error_t& error) {
           if (error.num() == ETERM) return;
-          log::warn("the KV events of {} are not followed: {}", host, error.what());
+          log::warn("cannot read the KV events of {}, so its cache is estimated: {}", host, error.what());
           const KvEvent gap{.kind = KvEvent::Kind::gap};
           for (std::size_t rank = 0; rank < sources.size(); ++rank) sink(rank, {&gap, 1});
         }

@@ -323,8 +323,8 @@ ModelPaths fetch_hub_request(const HubRequest& request, bool wants_projector, co
     return paths_of_choice(HubFetch(request, commit, true, progress).run(wants_projector), wants_projector);
   } catch (const std::runtime_error& error) {
     if (lacks_projector) paths.projector.clear();
-    log::warn("{} is served as the cache has it, from {}: {}", request.name.repository, paths.model.filename().string(),
-              error.what());
+    log::warn("using the downloaded copy of {}, {}, since the hub gave no usable answer: {}", request.name.repository,
+              paths.model.filename().string(), error.what());
     return paths;
   }
 }

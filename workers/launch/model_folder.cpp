@@ -55,7 +55,8 @@ FolderFile inspect_folder_file(const fs::path& path) {
   // aria2 gives a file its whole length at once.
   std::error_code ignored;
   for (const std::string& part : parts_of(path)) file.facts.is_cut_off |= fs::exists(part + ".aria2", ignored);
-  if (file.facts.is_cut_off) log::warn("left out: {} is cut off; its download may not have ended", path.string());
+  if (file.facts.is_cut_off)
+    log::warn("a model is left out: {} is cut off; its download may not have ended", path.string());
   bool has_commit = false;
   for (const fs::path& step : path.parent_path()) {
     const fs::path repository = file.place.parent_path();
@@ -84,9 +85,9 @@ void collect_gguf_files(const fs::path& folder, const std::set<Inodes>& entries,
         files.push_back(inspect_folder_file(path));
       }
     } catch (const fs::filesystem_error& error) {
-      log::warn("left out: cannot read {}: {}", path.string(), error.code().message());
+      log::warn("a model is left out: cannot read {}: {}", path.string(), error.code().message());
     } catch (const std::runtime_error& error) {
-      log::warn("left out: {}", error.what());
+      log::warn("a model is left out: {}", error.what());
     }
   }
 }
@@ -278,7 +279,7 @@ void list_folders(config::Config& config) {
     }
   }
   if (models.empty()) throw config::ConfigError(fmt::format("{}", fmt::join(lister.failures(), "\n")));
-  for (const std::string& failure : lister.failures()) log::warn("left out: {}", failure);
+  for (const std::string& failure : lister.failures()) log::warn("a model is left out: {}", failure);
   config.models = std::move(models);
 }
 

@@ -49,12 +49,14 @@ bool ContentionDetector::update(bool is_asleep) {
     log::info("worker {} leaves safe mode", engine_.endpoint->name);
   } else if (now >= declared_until_ && now - foreign_task_seen_ > trace_memory) {
     log::warn(
-        "worker {} is in safe mode, without slot leases or snapshots: its slots lose what they hold. Either something "
+        "worker {} is in safe mode, so it picks its own slots and gets no snapshots: its slots lose their "
+        "conversations. Either something "
         "else uses its slots, or it empties them itself, as with --kv-unified",
         engine_.endpoint->name);
   } else {
     log::warn(
-        "worker {} is in safe mode, without slot leases or snapshots: {} uses its slots too. Give it one warmline, and "
+        "worker {} is in safe mode, so it picks its own slots and gets no snapshots: {} uses its slots too. Give it "
+        "one warmline, and "
         "reach that with `engine: warmline`",
         engine_.endpoint->name, now < declared_until_ ? "another replica" : "something else");
   }

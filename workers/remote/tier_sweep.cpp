@@ -105,7 +105,7 @@ void Tier::tend(const Cancelled& cancelled) {
     // A tier that is marked down stays so until the next look, which a long sweep must not put off.
     if (may_sweep) sweep_if_due(*latest_sweep, [&] { return !is_up_ || cancelled(); });
   } catch (const std::runtime_error& error) {
-    if (!cancelled()) log::warn("the remote tier was not swept: {}", error.what());
+    if (!cancelled()) log::warn("old conversations could not be deleted from the remote tier: {}", error.what());
     lock.lock();
     next_sweep_ = steady_now() + std::chrono::minutes(1);
   }

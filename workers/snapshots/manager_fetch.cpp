@@ -167,7 +167,7 @@ std::optional<Reason> SnapshotManager::judge_failure(const Fetch& fetch, const s
   const bool is_missing = unreadable != nullptr && unreadable->code() == std::errc::no_such_file_or_directory;
   metrics_.add(metric::snapshot_operations, {"restore", is_missing ? "damaged" : "failed"});
   if (unreadable == nullptr) {
-    log::warn("snapshot {} cannot be put together: {}", fetch.snapshot.key.hex(), error.what());
+    log::warn("snapshot {} cannot be read from the disk: {}", fetch.snapshot.key.hex(), error.what());
   } else if (!lacks_descriptors()) {
     store_->set_aside(fetch.snapshot, is_missing ? "a file of it is missing" : "a file of it cannot be read");
   }

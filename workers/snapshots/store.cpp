@@ -63,7 +63,7 @@ void SnapshotStore::load() {
     return !plain_size(files.path(SnapshotFiles::Kind::whole, entry.first));
   };
   if (const auto missing = std::ranges::count_if(aside_, is_missing); missing > 0)
-    log::warn("{} snapshots are not in snapshots.dir; they count again if their files come back", missing);
+    log::warn("{} snapshots are missing from snapshots.dir; they will be used if their files come back", missing);
 }
 
 Key SnapshotStore::domain_of(const Snapshot& snapshot) const {
@@ -198,7 +198,7 @@ void SnapshotStore::note_use(Key key) {
 void SnapshotStore::set_aside(const Snapshot& snapshot, std::string_view cause) {
   const std::scoped_lock lock(mutex_);
   if (!catalog_.find(snapshot.key)) return;
-  log::warn("snapshot {} is set aside for now: {}", snapshot.key.hex(), cause);
+  log::warn("snapshot {} failed, and will be tried again in a minute: {}", snapshot.key.hex(), cause);
   aside_.insert_or_assign(snapshot.key, Aside{snapshot, unix_now() + time_aside});
   catalog_.discard(snapshot.key);
 }
