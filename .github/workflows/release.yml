@@ -17,11 +17,11 @@ jobs:
     # The archive and the wheel need a glibc that is no older than the one they were built with.
     container: debian:12
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: scripts/package.sh deb archive wheel
       - name: The tag names this version
         run: test "v$(build/warmline --version | cut -d' ' -f2)" = "$GITHUB_REF_NAME"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: package-${{ matrix.runner }}
           if-no-files-found: error
@@ -33,9 +33,9 @@ jobs:
   macos:
     runs-on: macos-15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: scripts/package.sh archive
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: package-macos
           if-no-files-found: error
@@ -50,17 +50,17 @@ jobs:
     strategy:
       matrix:
         include:
-          - {target: warmline, backend: cpu, suffix: ""}
-          - {target: engine, backend: cpu, suffix: -engine-cpu}
+          - {target: warmline, backend: "", suffix: ""}
+          - {target: engine, backend: "", suffix: -engine-cpu}
           - {target: engine, backend: cuda, suffix: -engine-cuda}
-          - {target: engine, backend: hip, suffix: -engine-hip}
+          - {target: engine, backend: rocm, suffix: -engine-hip}
           - {target: engine, backend: vulkan, suffix: -engine-vulkan}
     env:
       TARGET: ${{ matrix.target }}
       BACKEND: ${{ matrix.backend }}
       SUFFIX: ${{ matrix.suffix }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - name: Build and push
         env:
           TOKEN: ${{ secrets.GITHUB_TOKEN }}
@@ -70,7 +70,7 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
           docker inspect --format '{{index .RepoDigests 0}}' "$image" >"image$SUFFIX.txt"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: image${{ matrix.suffix }}
           path: image*.txt
@@ -81,7 +81,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
       - name: Draft the release

@@ -1,7 +1,7 @@
 # AMD GPUs: docker compose -f docker-compose.yml -f deploy/compose/rocm.yml up --build
 x-worker: &worker
   build:
-    args: {BACKEND: hip}
+    args: {BACKEND: rocm}
   devices: [/dev/kfd, /dev/dri]
   group_add:
     - ${RENDER_GID:?set it to the group that owns /dev/kfd, which stat -c %g /dev/kfd prints}
