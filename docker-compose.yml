@@ -7,6 +7,13 @@ x-service: &service
   security_opt: ["no-new-privileges:true"]
   logging: {driver: local} # rotates, which the default driver does not
 
+# Compose recreates only the containers whose own settings have changed. So each service that reads what `prepare` makes
+# of one of these has it in its environment too.
+x-model: &model
+  MODEL_URL: ${MODEL_URL:-https://huggingface.co/Qwen/Qwen2.5-1.5B-Instruct-GGUF/resolve/main/qwen2.5-1.5b-instruct-q4_k_m.gguf}
+x-token: &token
+  WARMLINE_ADMIN_TOKEN: ${WARMLINE_ADMIN_TOKEN:-}
+
 x-worker: &worker
   <<: *service
   build:
@@ -17,6 +24,7 @@ x-worker: &worker
   init: true
   # warmline's own user, because each of the two reads and deletes the snapshots that the other wrote.
   user: "10001:10001"
+  entrypoint: [bash, /etc/warmline/worker.sh, /app/llama-server]
   command:
     - --model
     - /models/current.gguf
@@ -38,14 +46,16 @@ x-worker: &worker
     - --ctx-checkpoints # each is part of a snapshot
     - "8"
   environment:
+    <<: *model
     LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT: "512" # so that so few still hold one for a retry
     LLAMA_SERVER_SLOTS_DEBUG: "1" # makes /slots give the sampled text, which is why a worker needs a key
     LLAMA_ARG_THREADS: # passed on only if it is set
-  volumes: ["models:/models:ro", "keys:/keys:ro", "kv:/kv", "staging:/dev/shm"]
+  volumes: ["./deploy/compose:/etc/warmline:ro", "models:/models:ro", "keys:/keys:ro", "kv:/kv", "staging:/dev/shm"]
   healthcheck:
-    test: [CMD, curl, -fsS, "http://127.0.0.1:8080/health"]
+    test: [CMD, curl, -fsS, --noproxy, "*", "http://127.0.0.1:8080/health"]
     interval: 5s
     start_period: 15m
+  stop_grace_period: 12m # it waits for warmline
   depends_on:
     prepare: {condition: service_completed_successfully}
 
@@ -58,9 +68,8 @@ services:
     user: "10001:10001"
     command: [bash, /etc/warmline/prepare.sh, /models, /keys]
     environment:
-      MODEL_URL: ${MODEL_URL:-https://huggingface.co/Qwen/Qwen2.5-1.5B-Instruct-GGUF/resolve/main/qwen2.5-1.5b-instruct-q4_k_m.gguf}
+      <<: [*model, *token]
       HF_TOKEN: ${HF_TOKEN:-}
-      WARMLINE_ADMIN_TOKEN: ${WARMLINE_ADMIN_TOKEN:-}
     # Mounting kv here first gives it this image's owner, whatever image the workers use.
     volumes: ["./deploy/compose:/etc/warmline:ro", "models:/models", "keys:/keys", "kv:/kv"]
 
@@ -69,10 +78,15 @@ services:
 
   warmline:
     <<: *service
-    build: {context: ., dockerfile: deploy/Dockerfile, target: warmline}
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: warmline
+      args: {PACKAGE: "${WARMLINE_PACKAGE:-}"}
     entrypoint: [bash, /etc/warmline/with-keys.sh, /keys]
     command: [warmline, serve, --config, /etc/warmline/warmline.yaml]
     environment:
+      <<: [*model, *token]
       ALLOWED_HOST: ${ALLOWED_HOST:-localhost}
       SNAPSHOTS_MAX_SIZE: ${SNAPSHOTS_MAX_SIZE:-16GiB}
     ports:
@@ -86,9 +100,10 @@ services:
       - kv:/kv
       - staging:/dev/shm
       - data:/var/lib/warmline
-    # timeouts.drain, and time to save the frontiers. Compose stops the workers only after that.
+    # timeouts.drain, and time to save the frontiers.
     stop_grace_period: 12m
     depends_on:
+      prepare: {condition: service_completed_successfully}
       worker-1: {condition: service_healthy}
       worker-2: {condition: service_healthy}
 

@@ -6,4 +6,5 @@ set -euo pipefail
 WARMLINE_ADMIN_TOKEN=$(<"$1/admin-token")
 WORKER_KEY=$(<"$1/worker-key")
 export WARMLINE_ADMIN_TOKEN WORKER_KEY
-exec "${@:2}"
+# By this lock, worker.sh sees whether warmline is still running.
+exec flock --shared --no-fork "$1" "${@:2}"

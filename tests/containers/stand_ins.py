@@ -95,6 +95,8 @@ def fetch():
         fetch_programs()
         fetch_system()
         fetch_packages()
+        if not ENGINE.exists():
+            with_scripts("run_warmline engine install --backend cpu")
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""docker-compose.yml, as far as it can be tested without a Docker engine."""
+"""docker-compose.yml, as far as it can be tested without a Docker engine. scripts/test-compose.sh runs it."""
 
 import functools
 import json
@@ -11,10 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.deploy.native_stack import NativeStack
-from tests.deploy.tools import alert_rules, compose_config, query, run
-from tests.helpers import web
-from tests.helpers.agent import FRAMING, Agent
+from tests.deploy.tools import compose_config, run, tool
 from tests.helpers.lab import ROOT
 
 COMPOSE = ROOT / "deploy/compose"
@@ -62,7 +59,7 @@ def test_ports_are_on_loopback_images_are_pinned_and_mounts_exist(variant):
 def test_a_gpu_override_gives_both_workers_a_device_and_keeps_their_settings(variant):
     for name in ("worker-1", "worker-2"):
         worker, plain = services(variant)[name], services()[name]
-        assert all(worker[key] == plain[key] for key in ("command", "user", "volumes"))
+        assert all(worker[key] == plain[key] for key in ("entrypoint", "command", "user", "volumes"))
         assert worker["environment"].items() > plain["environment"].items()
         if variant == "cuda":
             assert worker["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
@@ -79,10 +76,25 @@ def test_one_variable_sets_the_engines_version_for_every_backend(variant, tag, v
     arguments = defaults | project["worker-1"]["build"]["args"]
     bases = {name: base for base, name in re.findall(r"^FROM (\S+) AS (\S+)", DOCKERFILE, re.MULTILINE)}
 
-    def base_of(name):  # a Dockerfile expands variables as a shell does
-        return run("/bin/sh", "-c", f'printf %s "{bases[name]}"', env=arguments)
+    # A Dockerfile expands variables as a shell does.
+    base = run("/bin/sh", "-c", f'printf %s "{bases[project["worker-1"]["build"]["target"]]}"', env=arguments)
+    assert base == f"ghcr.io/ggml-org/llama.cpp:{tag}{suffix}"
 
-    assert base_of(base_of(project["worker-1"]["build"]["target"])) == f"ghcr.io/ggml-org/llama.cpp:{tag}{suffix}"
+
+def test_a_build_without_buildkit_pulls_one_engine_and_compiles_only_for_warmline():
+    """That builder runs every stage up to its target, and refuses the options that came with BuildKit."""
+    assert len(re.findall(r"^FROM \S*llama", DOCKERFILE, re.MULTILINE)) == 1
+    assert re.findall(r"^FROM \S+ AS (\S+)", DOCKERFILE, re.MULTILINE)[-2:] == ["build", "warmline"]
+    assert re.findall(r"^(?:RUN|COPY|ADD) (--(?!from=)\S+)", DOCKERFILE, re.MULTILINE) == []
+
+
+@pytest.mark.parametrize(
+    ("variable", "readers"),
+    [("WARMLINE_ADMIN_TOKEN", {"warmline"}), ("MODEL_URL", {"warmline", "worker-1", "worker-2"})],
+)
+def test_a_new_value_for_prepare_recreates_those_who_read_its_files_only_at_their_start(variable, readers):
+    changed = compose_config(**{variable: "new"})["services"]
+    assert {name for name in changed if changed[name] != services()[name]} == {"prepare", *readers}
 
 
 def test_those_who_share_volumes_are_one_user_who_is_not_root():
@@ -118,6 +130,7 @@ def test_a_stop_leaves_more_time_than_a_drain_takes():
 
     grace = re.fullmatch(r"(\d+)m0s", services()["warmline"]["stop_grace_period"])
     assert int(grace[1]) > drain_minutes(COMPOSE / "warmline.yaml")
+    assert {services()[name]["stop_grace_period"] for name in ("worker-1", "worker-2")} == {grace[0]}
     timeout = re.search(r"TimeoutStopSec=(\d+)min", (ROOT / "deploy/warmline.service").read_text())
     assert int(timeout[1]) > drain_minutes(ROOT / "deploy/warmline.yaml")
 
@@ -161,36 +174,5 @@ def test_prepare_fetches_each_model_once_and_refuses_what_is_none(tmp_path, hub)
     assert (current.read_text(), token.read_text()) == ("GGUF a", "chosen")
 
 
-def test_the_stack_serves_warm_turns_before_and_after_a_restart(lab, hub):
-    (hub.folder / "m.gguf").symlink_to(lab.models("hybrid"))
-    project = compose_config(MODEL_URL=f"{hub.url}/m.gguf", LLAMA_ARG_THREADS="1", WORKER_CONTEXT="8192")
-    stack, agent = NativeStack(lab, project, left_out=["grafana"]), Agent("composed")
-    health_check = json.loads(re.search(r"^HEALTHCHECK .*CMD (.*)", stage("warmline"), re.MULTILINE)[1])
-    stack.specs["warmline"]["healthcheck"] = {"test": ["CMD", *health_check]}
-
-    def turn():
-        stack.await_condition("warmline", "service_healthy")
-        answer = stack.services["warmline"].request("/v1/chat/completions", agent.body()).ok()
-        agent.hear(answer.json()["choices"][0]["message"])
-        usage = answer.json()["usage"]
-        waited_for = usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
-        return answer.headers["X-Warmline-Cache"], waited_for <= agent.step + FRAMING
-
-    stack.up()
-    assert [turn(), turn()] == [("cold", False), ("live", True)]
-    assert not re.search("faithful continuation|no snapshots", stack.services["warmline"].log)
-    assert web.request(stack.ports["worker-1", 8080], "/slots").status == 401
-    assert web.request(stack.ports["warmline", 9464], "/metrics").status == 401
-
-    stack.down()
-    stack.up()
-    assert turn() == ("snapshot", True)
-    assert hub.asked == ["/m.gguf"]
-
-    prometheus = stack.services["prometheus"]
-    prometheus.wait_for(lambda: prometheus.request("/-/ready").status == 200, "Prometheus")
-    prometheus.wait_for(lambda: query(prometheus, 'warmline_turns_total{source="snapshot"}') == [1], "a scrape")
-    assert query(prometheus, 'warmline_worker_up{job="warmline"}') == [1, 1]
-    groups = prometheus.request("/api/v1/rules").json()["data"]["groups"]
-    assert {rule["name"] for group in groups for rule in group["rules"]} == set(alert_rules())
-    stack.down()
+def test_actionlint_finds_no_fault_in_the_workflow_that_runs_containers():
+    run(tool("actionlint"), ROOT / ".github/workflows/containers.yml")
