@@ -76,6 +76,20 @@ std::optional<std::string> body_with_fields(Parsed& parsed) {
   return with_fields(request.body, of_model, of_preset);
 }
 
+// Whether a reply to a request that this warmline never saw follows one that it served.
+bool has_been_away(const router::History& history) {
+  const std::vector<router::ServedLink>& links = history.links();
+  bool has_been_here = false;
+  for (std::size_t i = 1; i + 1 < links.size(); ++i) {
+    if (links[i].role != Role::assistant) continue;
+    const std::optional<router::Record>& request = links[i - 1].record;
+    const bool was_here = request && (request->reply || request->cut);
+    if (has_been_here && !was_here) return true;
+    has_been_here = was_here;
+  }
+  return false;
+}
+
 void read_messages(const RequestParser& parser, Parsed& parsed, ReplyForm& form) {
   workers::Request& request = parsed.request;
   MessagesRequest translated = translate_messages(request.sent, parsed.model->abilities().options);
@@ -240,9 +254,13 @@ std::shared_ptr<workers::Conversation> RequestParser::key(const std::shared_ptr<
   if (canonical.options) router::settle_options(canonical, can.options.digest(request->body, hasher), hasher, *records);
   const bool live = tuning.continuation == config::Continuation::live &&
                     (request->has_tools() ? can.continues_calls : can.continues_answers);
-  return std::make_shared<workers::Conversation>(
+  auto conversation = std::make_shared<workers::Conversation>(
       request, scope, std::move(canonical), std::move(records), hasher,
       router::History::Policy{live, tuning.drift.tidied_calls(), true, &tuning.drift}, live);
+  // Each replica knows only its own replies as they were sampled, so their prompts would differ on a shared engine.
+  const bool shares_engines = responses.cluster.has_replicas && can.preparation < workers::Preparation::tokenized;
+  return live && shares_engines && has_been_away(conversation->history.value()) ? conversation->faithful(hasher)
+                                                                                : conversation;
 }
 
 }  // namespace warmline::proxy

@@ -14,6 +14,7 @@ from tests.helpers.agent import Agent, assemble
 from tests.helpers.cluster import PATIENT, Valkey, await_valkey, start_fronts, start_host, start_valkey, through
 from tests.helpers.edge import CHAT, ask, code, key, tenant
 from tests.helpers.engine_stand_ins import Vllm
+from tests.helpers.recorded_engines import Recorded
 from tests.helpers.stand_in import StandIn, chunk
 
 DONE = "data: [DONE]\n\n"
@@ -296,3 +297,32 @@ def test_replicas_without_a_secret_draw_one_and_keep_it(lab):
     valkey.start()
     first.wait_for(lambda: ":1" in valkey.run("EXISTS warmline:secret"), "the secret")
     assert salt(*replicas(1)) == ours
+
+
+def replicas_before_vllm(lab, **model):
+    engine, replies = lab.adopt(Recorded("vllm")), itertools.count()
+    engine.edit = lambda text: text.replace("item3,", f"item3x{next(replies)},")  # so that no two replies are equal
+    return engine, start_fronts(lab, [engine], count=3, model=model, cluster={"secret": "s" * 32})
+
+
+def prefilled_through(fronts, order):
+    agent, prefilled = Agent("roaming", size=700, step=300), []
+    for index in order:
+        body = fronts[index].chat(agent.body()).ok().json()
+        agent.hear(body["choices"][0]["message"])
+        prefilled.append(body["usage"]["prompt_tokens"] - body["usage"]["prompt_tokens_details"]["cached_tokens"])
+    return prefilled
+
+
+def test_a_conversation_that_changes_replicas_prefills_as_on_the_engine_alone_once_each_has_seen_it(lab):
+    order = [0, 0, 1, 1, 2, 0, 2, 2, 1, 0, 0, 1, 2, 1]
+    alone = prefilled_through(replicas_before_vllm(lab, continuation="faithful")[1], order)
+    roaming = prefilled_through(replicas_before_vllm(lab)[1], order)
+    assert roaming[6:] == alone[6:]
+
+
+def test_a_conversation_that_stays_with_its_next_replica_is_continued_from_its_sampled_tokens(lab):
+    engine, fronts = replicas_before_vllm(lab)
+    prefilled_through(fronts, [0, 0, 1, 1, 1])
+    held = engine.served[-2] + engine.sampled
+    assert engine.served[-1][: len(held)] == held
