@@ -17,7 +17,7 @@ GATEWAY = "172.17.0.1"  # the sandbox, as a container of its engine sees it
 def output(*command, timeout=3600, **options):
     result = subprocess.run([*map(str, command)], capture_output=True, timeout=timeout, **options)
     assert result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")[-6000:]
-    return result.stdout.decode().strip()
+    return result.stdout.decode(errors="replace").strip()
 
 
 def docker(*arguments, **options):

@@ -33,7 +33,7 @@ def copy_project(folder):
 
     That is a package of $WARMLINE. Without that variable it is empty, so the Dockerfile compiles.
     """
-    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", ":!tests", ":!shared"]
+    listing = ["ls-files", "-z", "--cached", "--others", "--exclude-standard", ":!tests"]
     for name in output("git", "-c", f"safe.directory={ROOT}", *listing, cwd=ROOT).split("\0"):
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
