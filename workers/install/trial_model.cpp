@@ -1,8 +1,10 @@
 #include "workers/install/trial_model.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <random>
+#include <stdexcept>
 #include <vector>
 
 #include <fmt/format.h>
@@ -17,6 +19,14 @@ static_assert(std::endian::native == std::endian::little, "numbers are written a
 constexpr std::uint32_t model_width = 256;
 constexpr std::uint32_t head_width = 128;
 constexpr std::size_t alphabet = 26;
+
+struct Shape {
+  std::size_t layers = 0;
+  std::size_t kv_heads = 1;
+  int query_exponent = -4;  // a larger one makes each head attend to fewer tokens
+
+  [[nodiscard]] std::size_t heads() const { return std::max<std::size_t>(kv_heads, model_width / head_width); }
+};
 
 constexpr std::string_view trial_template = R"(
 {%- if tools -%}{{- "<|im_start|>system\n" -}}{{- tools | tojson -}}{{- "<|im_end|>\n" -}}{%- endif -%}
@@ -136,14 +146,14 @@ std::size_t write_vocabulary(GgufWriter& out) {
   return tokens.size();
 }
 
-// Rows of weights that are each 2^exponent or its negative. The same seed gives the same signs.
-std::string random_rows(TensorType type, std::size_t rows, int exponent, std::size_t seed) {
+// Weights that are each 2^exponent or its negative. The same seed gives the same signs.
+std::string random_weights(TensorType type, std::size_t count, int exponent, std::size_t seed) {
   constexpr std::size_t block = 32;  // of Q8_0: a 16-bit float, and so many bytes that it scales
   const auto scale = static_cast<std::uint16_t>((15 + exponent) << 10);
   const auto size = std::bit_cast<float>((127 + exponent) << 23);
   std::mt19937 random(seed);
   std::string bytes;
-  for (std::size_t done = 0; done < rows * model_width; done += block) {
+  for (std::size_t done = 0; done < count; done += block) {
     if (type == TensorType::q8_0) append_number(bytes, scale);
     const auto signs = random();
     for (std::size_t at = 0; at < block; ++at) {
@@ -161,54 +171,77 @@ void write_norm(GgufWriter& out, std::string_view name) {
   out.tensor(name, {model_width}, TensorType::f32, ones);
 }
 
-// Any token but a small letter reads as "z", and is never the likeliest.
+// All tokens but the small letters read alike, and "a" follows them. The last token, which ends a turn, follows "z".
 void write_ends(GgufWriter& out, std::size_t tokens) {
   std::string embeddings;
   std::string outputs;
   for (std::size_t token = 0; token < tokens; ++token) {
     const bool is_letter = token >= 'a' && token <= 'z';
-    const std::size_t letter = is_letter ? token - 'a' : alphabet - 1;
-    embeddings += random_rows(TensorType::q8_0, 1, 0, letter);
-    outputs += random_rows(TensorType::q8_0, 1, -4, is_letter ? (letter + alphabet - 1) % alphabet : alphabet + token);
+    const std::size_t pattern = is_letter ? token - 'a' + 1 : 0;
+    const std::size_t other_row = token + 1 == tokens ? alphabet : alphabet + 1 + token;
+    embeddings += random_weights(TensorType::q8_0, model_width, 0, pattern);
+    outputs += random_weights(TensorType::q8_0, model_width, -4, is_letter ? pattern - 1 : other_row);
   }
   out.tensor("token_embd.weight", {model_width, tokens}, TensorType::q8_0, embeddings);
   write_norm(out, "output_norm.weight");
   out.tensor("output.weight", {model_width, tokens}, TensorType::q8_0, outputs);
 }
 
-void write_layer(GgufWriter& out, std::size_t layer) {
+void write_layer(GgufWriter& out, const Shape& shape, std::size_t layer) {
   std::size_t seed = 1000 * (layer + 1);
   const auto name = [&](const char* part) { return fmt::format("blk.{}.{}.weight", layer, part); };
-  const auto matrix = [&](const char* part, std::size_t rows, int exponent, TensorType type = TensorType::q8_0) {
-    out.tensor(name(part), {model_width, rows}, type, random_rows(type, rows, exponent, ++seed));
+  const auto matrix = [&](const char* part, std::size_t inputs, std::size_t rows, int exponent,
+                          TensorType type = TensorType::q8_0) {
+    out.tensor(name(part), {inputs, rows}, type, random_weights(type, inputs * rows, exponent, ++seed));
   };
+  const std::size_t query_width = shape.heads() * head_width;
+  const std::size_t kv_width = shape.kv_heads * head_width;
+  // So that more layers and heads add no more in all. Random terms add up as the root of their number.
+  const int damping = std::max(static_cast<int>(std::bit_width(shape.layers * shape.heads())) / 2 - 3, 0);
   write_norm(out, name("attn_norm"));
-  matrix("attn_q", model_width, -4);
-  matrix("attn_k", head_width, -4, TensorType::f32);  // a GPU multiplies floats with another library, such as cuBLAS
-  matrix("attn_v", head_width, -4);
-  matrix("attn_output", model_width, -7);
+  matrix("attn_q", model_width, query_width, shape.query_exponent);
+  // A GPU multiplies floats with another library, such as cuBLAS.
+  matrix("attn_k", model_width, kv_width, -4, TensorType::f32);
+  matrix("attn_v", model_width, kv_width, -4);
+  matrix("attn_output", query_width, model_width, -7 - damping);
   write_norm(out, name("ffn_norm"));
-  matrix("ffn_gate", model_width, -4);
-  matrix("ffn_up", model_width, -4);
-  matrix("ffn_down", model_width, -7);
+  matrix("ffn_gate", model_width, model_width, -4);
+  matrix("ffn_up", model_width, model_width, -4);
+  matrix("ffn_down", model_width, model_width, -7 - damping);
+}
+
+std::string model_of(const Shape& shape) {
+  GgufWriter out;
+  out.text("general.architecture", "llama");
+  out.text("general.name", "warmline trial");
+  out.count("llama.block_count", shape.layers);
+  out.count("llama.context_length", 131072);
+  out.count("llama.embedding_length", model_width);
+  out.count("llama.feed_forward_length", model_width);
+  out.count("llama.attention.head_count", shape.heads());
+  out.count("llama.attention.head_count_kv", shape.kv_heads);
+  for (const char* key : {"attention.key_length", "attention.value_length", "rope.dimension_count"})
+    out.count(fmt::format("llama.{}", key), head_width);
+  out.real("llama.attention.layer_norm_rms_epsilon", 1e-6F);
+  write_ends(out, write_vocabulary(out));
+  for (std::size_t layer = 0; layer < shape.layers; ++layer) write_layer(out, shape, layer);
+  return out.file();
 }
 
 }  // namespace
 
-std::string trial_model(std::size_t layers) {
-  GgufWriter out;
-  out.text("general.architecture", "llama");
-  out.text("general.name", "warmline trial");
-  out.count("llama.block_count", layers);
-  out.count("llama.context_length", 4096);
-  out.count("llama.embedding_length", model_width);
-  out.count("llama.feed_forward_length", model_width);
-  out.count("llama.attention.head_count", model_width / head_width);
-  out.count("llama.attention.head_count_kv", 1);
-  out.real("llama.attention.layer_norm_rms_epsilon", 1e-6F);
-  write_ends(out, write_vocabulary(out));
-  for (std::size_t layer = 0; layer < layers; ++layer) write_layer(out, layer);
-  return out.file();
+std::string trial_model(std::size_t layers) { return model_of({layers}); }
+
+std::string made_up_model(std::uint64_t kv_bytes) {
+  constexpr std::uint64_t kib = 1024;
+  constexpr std::size_t head_bytes = std::size_t{4} * head_width;  // a key and a value, at two bytes an element
+  constexpr std::size_t most_layers = 32;
+  if (kv_bytes == 0 || kv_bytes % kib != 0 || kv_bytes > kib * kib)
+    throw std::invalid_argument("give a whole number of KiB, from 1KiB to 1MiB");
+  const std::size_t all_heads = kv_bytes / head_bytes;
+  std::size_t layers = most_layers;
+  while (all_heads % layers != 0) --layers;
+  return model_of({layers, all_heads / layers, -2});
 }
 
 }  // namespace warmline::workers::install
