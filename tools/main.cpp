@@ -21,6 +21,7 @@
 #include "tools/serve_command.hpp"
 #include "tools/simulate/simulate.hpp"
 #include "tools/suggestion.hpp"
+#include "tools/verify/verify_command.hpp"
 
 namespace warmline::cli {
 namespace {
@@ -214,6 +215,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "warmline " WARMLINE_VERSION);
   app.require_subcommand(1);
   add_serve_commands(app, take_foreign_arguments(words, "serve"));
+  verify::add_verify_command(app, {argv, argv + argc}, take_foreign_arguments(words, "verify"), status);
   add_launch_command(app, launch, status);
   add_import_command(app);
   add_status_command(app);

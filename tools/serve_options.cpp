@@ -1,5 +1,7 @@
 #include "tools/serve_options.hpp"
 
+#include <CLI/CLI.hpp>
+
 #include "config/command_line.hpp"
 #include "config/hub_model.hpp"
 #include "config/load.hpp"
@@ -90,6 +92,38 @@ fs::path default_data_dir() {
   const fs::path home = workers::variable("HOME");
   if (fs::exists(here) || !(state.is_absolute() || home.is_absolute())) return fs::absolute(here);
   return (state.is_absolute() ? state : home / ".local" / "state") / "warmline";
+}
+
+void ServeOptions::add_flags(CLI::App& command) {
+  CLI::Option* file = command.add_option("--config", config, "A YAML config file")->type_name("FILE");
+  CLI::Option* launched =
+      command.add_option("--model", model, "Launch the engine on this GGUF file, or on hf:OWNER/REPO:QUANT")
+          ->type_name("FILE")
+          ->excludes(file);
+  CLI::Option* folder =
+      command.add_option("--models-dir", models_dirs, "Serve every GGUF model in a folder, on demand; may be repeated")
+          ->allow_extra_args(false)
+          ->type_name("DIR")
+          ->excludes(file, launched);
+  command.add_option("--max-models", max_models, "Models that are loaded at once [3]")->type_name("N")->needs(folder);
+  command.add_option("--worker", workers, "Use a running engine; may be repeated")
+      ->type_name("URL")
+      ->excludes(file, folder);
+  command.add_option("--name", name, "The model's name, which workers are sent too")
+      ->type_name("NAME")
+      ->excludes(file, folder);
+  command.add_option("--replicas", replicas, "Engines to launch [1]")->type_name("N");
+  command.add_option("--slots", slots, "Slots per engine [2, if they fit]")->type_name("N");
+  command.add_option("--context", context, "Tokens per slot [as many as fit]")->type_name("N");
+  command.add_option("--engine", engine, "The engine to launch [the bundled one]")->type_name("FILE");
+  command.add_option("--listen", listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
+  command.add_option("--admin-listen", admin_listen, "Address of the metrics and the admin API [127.0.0.1:9464]")
+      ->type_name("ADDRESS");
+  command.add_option("--data-dir", data_dir, "Folder for the index and snapshots [~/.local/state/warmline]")
+      ->type_name("DIR");
+  command.add_option("--drift", drift, "Ignore what this agent rewrites in its prompts; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
 }
 
 std::vector<config::Url> ServeOptions::worker_urls() const {

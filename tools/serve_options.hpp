@@ -7,6 +7,10 @@
 #include "config/load.hpp"
 #include "tools/worker_models.hpp"
 
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
 namespace warmline::cli {
 
 // For a server without a config file: ./warmline-data if that exists, or else warmline in the user's state folder.
@@ -32,6 +36,9 @@ struct ServeOptions {
   std::string listen;
   std::string admin_listen;
   std::string data_dir;
+
+  // The command writes their values here.
+  void add_flags(CLI::App& command);
 
   [[nodiscard]] bool launches() const { return !model.empty() || !models_dirs.empty() || !engine_flags.empty(); }
   // The models are whatever the workers list.

@@ -13,6 +13,7 @@ from tests.helpers.agent import Agent, filler, is_same_state, signature
 from tests.helpers.fuse import CHAT, MESSAGES, RESPONSES, Fuse, as_heard, busy_worker, long_reply, request_for
 from tests.helpers.lab import Lab
 from tests.helpers.tap import Tap
+from tests.helpers.verifying import report_of, verdicts
 from tests.models.script import THOUGHTS, WORDS, chatml
 from tests.models.scripted import ARGUMENTS, FINAL_ANSWER, TEXT
 
@@ -149,6 +150,11 @@ def test_a_warm_turn_has_the_logprobs_of_a_cold_one(lab, engine):
     assert (reused > 1000, none) == (True, 0)
     assert is_same_state(warm, cold)
     assert not is_same_state(warm, state(engine)[1]), "the reasoning that the client dropped is part of the state"
+
+
+def test_verify_passes_what_one_engine_can_show(engine, tmp_path):
+    report = report_of(tmp_path, "--worker", engine.url, "--tokens", 600)
+    assert verdicts(report) == ["passed", "skipped", "skipped", "passed", "passed"]
 
 
 def test_faithful_serves_what_a_direct_request_does(lab, engine):
@@ -542,6 +548,12 @@ def test_a_drained_workers_conversations_are_prefilled_on_the_other(lab, engines
     # All that counts as saved is the tools, which the later ones found from the first.
     assert proxy.metric("cached_tokens_total") - saved < sum(counts(turn.answer)[1] for turn in turns) / 2
     assert all(continues(step(agent, proxy), turn) for agent, turn in zip(agents, turns, strict=True))
+
+
+def test_verify_moves_a_conversation_to_the_other_engine(engines, tmp_path):
+    old, new = engines("vllm", "second")
+    report = report_of(tmp_path, "--worker", old.url, "--worker", new.url, "--tokens", 600)
+    assert verdicts(report) == ["passed", "skipped", "passed", "passed", "passed"]
 
 
 def test_a_drain_prefills_beside_a_running_request(lab, engines):

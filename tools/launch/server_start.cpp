@@ -40,8 +40,8 @@ std::filesystem::path own_program(const std::string& called_as) {
 }
 
 workers::Command serve_command(const LaunchOptions& options, const AdminClient& admin, const ServerLease& lease) {
-  workers::Command command{{own_program(options.program), until_unused_flag, lease.file(), "serve"},
-                           workers::current_environment()};
+  workers::Command command = own_command(options.program);
+  command.argv.insert(command.argv.end(), {until_unused_flag, lease.file(), "serve"});
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) command.argv.insert(command.argv.end(), {flag, value});
   };
@@ -51,10 +51,6 @@ workers::Command serve_command(const LaunchOptions& options, const AdminClient& 
   if (options.admin.config.empty() || !options.admin.address.empty()) add("--admin-listen", admin.url().authority());
   add("--context", options.context);
   add("--listen", options.listen);
-  // No other child is given these, but the server's config may name them.
-  for (const std::string name : {"WARMLINE_ADMIN_TOKEN", "WARMLINE_API_KEY", "WARMLINE_WORKER_KEY"}) {
-    if (const auto value = config::process_env(name)) command.environment.push_back(name + "=" + *value);
-  }
   return command;
 }
 
@@ -109,6 +105,15 @@ FoundServer start_server(const LaunchOptions& options, const AdminClient& admin,
 }
 
 }  // namespace
+
+workers::Command own_command(const std::string& called_as) {
+  workers::Command command{{own_program(called_as)}, workers::current_environment()};
+  // No other child is given these, but the server's config may name them.
+  for (const std::string name : {"WARMLINE_ADMIN_TOKEN", "WARMLINE_API_KEY", "WARMLINE_WORKER_KEY"}) {
+    if (const auto value = config::process_env(name)) command.environment.push_back(name + "=" + *value);
+  }
+  return command;
+}
 
 bool names_model_file(const std::string& model) {
   std::error_code ignored;

@@ -5,6 +5,7 @@
 
 #include "tools/launch/launch.hpp"
 #include "tools/launch/server_lease.hpp"
+#include "workers/launch/child_process.hpp"
 
 namespace warmline::cli {
 
@@ -14,6 +15,9 @@ struct FoundServer {
 
   [[nodiscard]] bool is_new() const { return !log.empty(); }
 };
+
+// This program, without arguments, in the environment that a server needs.
+[[nodiscard]] workers::Command own_command(const std::string& called_as);
 
 // Whether --model names a model's file, here or on the hub.
 [[nodiscard]] bool names_model_file(const std::string& model);
