@@ -49,6 +49,7 @@ x-worker: &worker
     <<: *model
     LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT: "512" # so that so few still hold one for a retry
     LLAMA_SERVER_SLOTS_DEBUG: "1" # makes /slots give the sampled text, which is why a worker needs a key
+    LLAMA_SERVER_SLOTS_N_DIFF: "-1" # or that setting also writes bits of prompts to the log
     LLAMA_ARG_THREADS: # passed on only if it is set
   volumes: ["./deploy/compose:/etc/warmline:ro", "models:/models:ro", "keys:/keys:ro", "kv:/kv", "staging:/dev/shm"]
   healthcheck:

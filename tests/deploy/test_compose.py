@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.deploy.tools import compose_config, run, tool
-from tests.helpers.lab import ROOT
+from tests.helpers.lab import ENGINE, ROOT, Engine
 
 COMPOSE = ROOT / "deploy/compose"
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
@@ -176,3 +176,16 @@ def test_prepare_fetches_each_model_once_and_refuses_what_is_none(tmp_path, hub)
 
 def test_actionlint_finds_no_fault_in_the_workflow_that_runs_containers():
     run(tool("actionlint"), ROOT / ".github/workflows/containers.yml")
+
+
+def test_a_workers_log_quotes_no_prompt(lab):
+    if b"LLAMA_SERVER_SLOTS_N_DIFF" not in ENGINE.read_bytes():
+        pytest.skip("this engine is older than those of the images")
+    engine = lab.adopt(Engine(lab.folder, lab.models("attention")))
+    engine.env = {name: value for name, value in services()["worker-1"]["environment"].items() if "SLOTS" in name}
+    engine.start()
+    for prompt in ("The same start, ~~~~", "The same start, ^^^^"):
+        engine.request("/completion", {"prompt": prompt, "n_predict": 1}).ok()
+    engine.process.terminate()  # which writes out its log
+    engine.process.wait(60)
+    assert "new: ..." in engine.log and "~~" not in engine.log and "^^" not in engine.log
