@@ -602,6 +602,7 @@ spec:
           env:
             - {name: LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT, value: "512"}
             - {name: LLAMA_SERVER_SLOTS_DEBUG, value: "1"}
+            - {name: LLAMA_SERVER_SLOTS_N_DIFF, value: "-1"}
             - {name: HOME, value: /data/home}
           livenessProbe:
             exec: {command: [sh, /probe/engine-alive.sh, "http://127.0.0.1:8001", "60"]}

@@ -121,10 +121,11 @@ def test_an_upgrade_that_adds_a_tenant_fails_no_turn_and_leaves_conversations_wi
     agents = clients("upgraded", fleet, "m")
     with Traffic(agents, pause=0.2) as traffic:
         fleet.upgrade(config={"tenants": tenants})
-        traffic.await_answers(1)
+        traffic.await_answers(2)
     print(summary(traffic.turns))
     assert not have_moved(agents)
-    assert uncached(history(agents), BLOCK) == []
+    # A front lacks the tokens that were sampled through another. A client changes front when its own is replaced.
+    assert all(len(uncached(agent.turns, BLOCK)) <= len(fleet.pods(fleet.FRONTS)) for agent in agents)
     fleet.chat("m", "made-up-key").ok()
 
 

@@ -122,15 +122,6 @@ def test_settings_pass_through_and_a_host_gets_only_the_secrets_that_it_reads():
     assert secrets_of(pod_of(objects, "warmline-host")) == ["ADMIN_TOKEN", "CLUSTER_SECRET", "HOST_KEY"]
 
 
-def test_several_fronts_before_vllm_serve_the_history_as_it_is_sent_unless_told_otherwise(shapes):
-    def continuation(objects):
-        return config_of(objects, "warmline-front")["models"][0].get("continuation")
-
-    assert continuation(shapes["vllm"]) == "faithful"
-    assert continuation(rendered("vllm", fronts={"replicas": 1})) is None
-    assert continuation(rendered("vllm", config={"models": [MODELS[0] | {"continuation": "live"}]})) == "live"
-
-
 def test_the_fronts_may_only_watch_endpoints_and_only_where_they_need_to():
     def model(name, **place):
         return {"name": name, "discovery": [{"kubernetes": {"service": name} | place}]}

@@ -13,12 +13,6 @@ data_dir: /data/warmline
   {{- $_ := set $cluster "valkey" (printf "redis://:${file:/secret/VALKEY_PASSWORD}@%s-valkey:6379" .Release.Name) }}
 {{- end }}
 {{- $config = mergeOverwrite (dict "cluster" $cluster "snapshots" (dict "enabled" false)) $config }}
-{{- /* A front knows only the token ids of the replies that it served, so several would send an engine differing prompts. */}}
-{{- range $config.models }}
-  {{- if and (gt (int $.Values.fronts.replicas) 1) (not (and $.Values.hosts.enabled (eq .name $.Values.hosts.model))) }}
-    {{- $_ := set . "continuation" (.continuation | default "faithful") }}
-  {{- end }}
-{{- end }}
 {{- if .Values.hosts.enabled }}
   {{- $model := dict "name" .Values.hosts.model }}
   {{- $others := list }}

@@ -64,6 +64,7 @@ spec:
           env:
             - {name: LLAMA_ARG_CHECKPOINT_MIN_SPACING_NT, value: "512"}
             - {name: LLAMA_SERVER_SLOTS_DEBUG, value: "1"}
+            - {name: LLAMA_SERVER_SLOTS_N_DIFF, value: "-1"} {{- /* or the line above would put prompts' tokens in its log */}}
             {{- /* The GPU libraries keep compiled kernels there. On the volume, they outlast the pod. */}}
             - {name: HOME, value: /data/home}
             {{- with $engine.env }}{{ toYaml . | nindent 12 }}{{ end }}
