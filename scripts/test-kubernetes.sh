@@ -2,7 +2,7 @@
 # Usage: scripts/test-kubernetes.sh [--vllm] [ARGUMENTS OF pytest]
 # Runs a one-node cluster in private namespaces, installs the chart in both shapes, and holds conversations through
 # restarts, rolling updates and killed pods. It needs root, on Debian or Ubuntu.
-#   --vllm  runs real vLLM on the CPU (3 GB of memory for each of three pods), in place of its recorded stand-in.
+#   --vllm  runs real vLLM on the CPU (4 GB of memory for each of three pods), in place of its recorded stand-in.
 # Images are built as by scripts/test-compose.sh, whose help describes WARMLINE_IMAGES and WARMLINE.
 set -euo pipefail
 scripts=$(dirname "${BASH_SOURCE[0]}")

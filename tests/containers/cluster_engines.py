@@ -5,7 +5,7 @@ import sys
 
 from tests.batching.engines import INSTALLED, Vllm
 from tests.containers.cluster_images import PAUSE
-from tests.containers.cluster_worker import PORT
+from tests.containers.cluster_worker import KV_TOKENS, PORT
 from tests.helpers.lab import CACHE, ROOT
 
 IS_REAL = bool(os.environ.get("WARMLINE_TEST_VLLM"))
@@ -16,7 +16,7 @@ def program():
     folders = {"/usr", sys.base_prefix, str(CACHE.expanduser()), str(ROOT)}
     if not IS_REAL:
         return [sys.executable, "-m", "tests.containers.cluster_worker"], {"PYTHONPATH": str(ROOT)}, folders
-    vllm = Vllm(kv_bytes=128 << 20, args=("--host", "0.0.0.0", "--port", PORT))
+    vllm = Vllm(kv_bytes=KV_TOKENS * 1024, args=("--host", "0.0.0.0", "--port", PORT))
     return [*map(str, vllm.command)], vllm.env, folders | {str((INSTALLED / "venv/bin/python").resolve().parents[1])}
 
 

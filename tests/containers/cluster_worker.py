@@ -7,13 +7,14 @@ requests that were running get nothing more, and keep the process alive until it
 """
 
 import contextlib
+import os.path
 import re
 import signal
 import socket
 import threading
 import time
 
-from tests.helpers.recorded_engines import Recorded, tokenize
+from tests.helpers.recorded_engines import BLOCK, Recorded, tokenize
 from tests.helpers.stand_in import Call, StandIn
 from tests.helpers.web import Answer
 from tests.models.script import chatml
@@ -21,6 +22,7 @@ from tests.models.script import chatml
 PORT = 8000
 SECONDS_PER_TOKEN = 0.04
 SEATS = 8
+KV_TOKENS = 1 << 19  # a handover fills at most half of a cache, and all of a test's conversations must fit in that
 REPLY_BEGINS = tokenize("<|im_start|>assistant\n")
 DEAD = {"error": {"message": "EngineCore encountered an issue.", "type": "InternalServerError", "code": 500}}
 
@@ -53,13 +55,20 @@ class Worker(Recorded, Reachable):
     def __init__(self):
         self.running, self.is_stopped = set(), False
         super().__init__("vllm", PORT)
-        self.pages["/health"], self.idle_metrics = b"", self.pages["/metrics"].decode()
+        self.idle_metrics = re.sub(r'(size_tokens=)"\d+"', rf'\1"{KV_TOKENS}"', self.pages["/metrics"].decode())
+        self.pages["/health"] = b""
+        self.report_load()
         script = chatml()
         self.pieces = dict(zip(self.sampled, (*script.pieces, *script.call, *script.ends), strict=True))
 
     def answer(self, call):
-        del self.calls[:], self.served[:], self.cache[:-48]
+        del self.calls[:], self.served[:]
         return call.send_json(DEAD, 500) if self.is_stopped else super().answer(call)
+
+    def reused(self, ids):
+        """As the recording's, but quick enough for hundreds of turns."""
+        shared = max((len(os.path.commonprefix([held, ids[:-1]])) for held in self.cache), default=0)  # noqa: RUF071
+        return shared // BLOCK * BLOCK
 
     def reply_to(self, ids, form):
         """A prompt that ends in a part of the reply gets the rest."""
