@@ -73,13 +73,17 @@ std::optional<SpecialToken> Seam::end_of_turn(std::string_view generated) const 
   const std::string sampled = without_layout(generated);
   std::optional<SpecialToken> best;
   std::size_t best_overlap = 0;
+  std::optional<std::size_t> previous;  // where the special token before this one starts in `closing`
   for (const SpecialToken& special : specials) {
     const std::string closing = without_layout(std::string_view(text).substr(0, special.offset));
     const std::size_t overlap = common_suffix(closing, sampled);
-    if (closing.empty() || overlap > best_overlap) {
+    // A reply that merely ends in ">" has not sampled the special token that ends so.
+    const bool has_previous = !previous || overlap >= closing.size() - *previous;
+    if (closing.empty() || (overlap > best_overlap && has_previous)) {
       best = special;
       best_overlap = overlap;
     }
+    previous = closing.size();
   }
   return best;
 }

@@ -12,10 +12,8 @@ from tests.helpers.lab import ENGINE
 from tests.helpers.launching import EXACT
 from tests.helpers.stand_in import StandIn
 from tests.helpers.verifying import report_of, start, verdicts, verify
-from tests.models.script import Script, chatml
 from tests.stress.process import family
 
-ANSWER = Script(chatml().pieces, specials=chatml().specials)
 SHORT = ("--tokens", 300)
 
 
@@ -33,8 +31,8 @@ def launch_flags(engine=ENGINE):
 
 
 def test_a_right_cache_passes(scratch, models):
-    report = report_of(scratch, "--model", models("hybrid", script=ANSWER), *launch_flags())
-    assert verdicts(report) == ["passed"] * 4 + ["skipped"]
+    report = report_of(scratch, "--model", models("hybrid"), *launch_flags())
+    assert verdicts(report) == ["passed"] * 5
     assert list(report["costs"]) == ["cold turn", "warm turn", "save", "restore", "restored turn"]
 
 
@@ -48,22 +46,22 @@ def test_a_made_up_model_has_the_stated_kv_and_moves_between_replicas(scratch):
 @pytest.mark.parametrize(
     ("fault", "expected", "note"),
     [
-        ("swap", ["passed", "failed", "failed", "passed", "skipped"], "it differs from a fresh prefill"),
-        ("damage", ["passed", "failed", "failed", "passed", "skipped"], "it differs from a fresh prefill"),
-        ("lose", ["passed", "failed", "failed", "passed", "skipped"], "it was served cold (restore_failed)"),
-        ("missplice", ["failed"] * 4 + ["skipped"], "it differs from a fresh prefill"),
+        ("swap", ["passed", "failed", "failed", "passed", "passed"], "it differs from a fresh prefill"),
+        ("damage", ["passed", "failed", "failed", "passed", "passed"], "it differs from a fresh prefill"),
+        ("lose", ["passed", "failed", "failed", "passed", "passed"], "it was served cold (restore_failed)"),
+        ("missplice", ["failed"] * 5, "it differs from a fresh prefill"),
     ],
 )
 def test_a_wrong_cache_fails(scratch, tmp_path, models, fault, expected, note):
     engine = faulty_engine.write(tmp_path, fault)
-    report = report_of(scratch, "--model", models("attention", script=ANSWER), *launch_flags(engine), status=1)
+    report = report_of(scratch, "--model", models("attention"), *launch_flags(engine), status=1)
     assert verdicts(report) == expected
     assert report["checks"]["restored"]["note"] == note
 
 
 def test_a_config_lends_only_its_engine_and_the_report_names_nothing_of_it(scratch, tmp_path, models):
     model = tmp_path / "secret-weights.gguf"
-    model.symlink_to(models("sliding", script=ANSWER))
+    model.symlink_to(models("sliding"))
     launch = {"model": str(model), "context": 3072, "args": [*EXACT, "--alias", "secret-alias"]}
     with socket.create_server(("127.0.0.1", 0)) as others:
         address = f"127.0.0.1:{others.getsockname()[1]}"
@@ -84,19 +82,19 @@ def test_a_config_lends_only_its_engine_and_the_report_names_nothing_of_it(scrat
         with pytest.raises(BlockingIOError):
             others.accept()
     assert {path.name for path in tmp_path.iterdir()} == {model.name, file.name, scratch.name}
-    assert text.endswith("PASSED: 4 passed, 0 failed, 1 skipped\n")
+    assert text.endswith("PASSED: 5 passed, 0 failed, 0 skipped\n")
     assert "--flash-attn off" in text
     assert [word for word in ("secret", "/", "127.0.0.1", "password") if word in text] == []
 
 
 def test_an_attached_engine_that_was_used_is_taken_only_when_asked(scratch, lab):
-    engine = lab.engine(lab.models("attention", script=ANSWER), context=3072)
+    engine = lab.engine(context=3072)
     engine.request("/completion", {"prompt": "Someone's conversation", "n_predict": 1}).ok()
     before = engine.slots()
     flags = ("--worker", engine.url, "--data-dir", lab.folder, *SHORT)
     assert "--evict" in cli.run("verify", *flags, status=2, TMPDIR=str(scratch))
     assert engine.slots() == before
-    assert verdicts(report_of(scratch, *flags, "--evict")) == ["passed", "passed", "skipped", "passed", "skipped"]
+    assert verdicts(report_of(scratch, *flags, "--evict")) == ["passed", "passed", "skipped", "passed", "passed"]
     assert list(lab.snapshots.iterdir()) == []
 
 
@@ -114,7 +112,7 @@ def is_running(pid):
 
 
 def test_an_interrupt_leaves_no_process(scratch, models):
-    with start(scratch, "--model", models("attention", script=ANSWER), *launch_flags()) as process:
+    with start(scratch, "--model", models("attention"), *launch_flags()) as process:
         next(line for line in process.stderr if "noise" in line)
         started = family(process.pid)
         process.send_signal(signal.SIGINT)

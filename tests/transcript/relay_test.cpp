@@ -209,5 +209,11 @@ TEST(Splice, FindsTheEndOfTurnAfterWhatTheModelSampled) {
   EXPECT_FALSE(seam.end_of_turn("plain words"));
 }
 
+TEST(Splice, AnAnswerThatEndsLikeAPartOfTheSeamIsStillClosed) {
+  const splice::Seam seam{R"(<end><head>user</head>\n)", {{0, 5, 1}, {5, 6, 2}, {15, 7, 3}}};
+  for (const char* answer : {"Yes.", "<b>Yes</b>", "Never", "the user"})
+    EXPECT_EQ(seam.end_of_turn(answer).value_or(splice::SpecialToken()).id, 1) << answer;
+}
+
 }  // namespace
 }  // namespace warmline
