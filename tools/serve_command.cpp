@@ -21,39 +21,7 @@ namespace {
 void add_serve_command(CLI::App& app, std::vector<std::string> engine_flags) {
   const auto options = std::make_shared<ServeOptions>(ServeOptions{.engine_flags = std::move(engine_flags)});
   CLI::App& serve = *app.add_subcommand("serve", "Serve the inference API");
-  CLI::Option* file = serve.add_option("--config", options->config, "A YAML config file")->type_name("FILE");
-  CLI::Option* model =
-      serve.add_option("--model", options->model, "Launch the engine on this GGUF file, or on hf:OWNER/REPO:QUANT")
-          ->type_name("FILE")
-          ->excludes(file);
-  CLI::Option* folder = serve
-                            .add_option("--models-dir", options->models_dirs,
-                                        "Serve every GGUF model in a folder, on demand; may be repeated")
-                            ->allow_extra_args(false)
-                            ->type_name("DIR")
-                            ->excludes(file, model);
-  serve.add_option("--max-models", options->max_models, "Models that are loaded at once [3]")
-      ->type_name("N")
-      ->needs(folder);
-  serve.add_option("--worker", options->workers, "Use a running engine; may be repeated")
-      ->type_name("URL")
-      ->excludes(file, folder);
-  serve.add_option("--name", options->name, "The model's name, which workers are sent too")
-      ->type_name("NAME")
-      ->excludes(file, folder);
-  serve.add_option("--replicas", options->replicas, "Engines to launch [1]")->type_name("N");
-  serve.add_option("--slots", options->slots, "Slots per engine [2, if they fit]")->type_name("N");
-  serve.add_option("--context", options->context, "Tokens per slot [as many as fit]")->type_name("N");
-  serve.add_option("--engine", options->engine, "The engine to launch [the bundled one]")->type_name("FILE");
-  serve.add_option("--listen", options->listen, "Address of the API [127.0.0.1:8080]")->type_name("ADDRESS");
-  serve
-      .add_option("--admin-listen", options->admin_listen, "Address of the metrics and the admin API [127.0.0.1:9464]")
-      ->type_name("ADDRESS");
-  serve.add_option("--data-dir", options->data_dir, "Folder for the index and snapshots [~/.local/state/warmline]")
-      ->type_name("DIR");
-  serve.add_option("--drift", options->drift, "Ignore what this agent rewrites in its prompts; may be repeated")
-      ->type_name("NAME")
-      ->allow_extra_args(false);
+  options->add_flags(serve);
   serve.footer("The engine's own flags follow --, as in: warmline serve --model m.gguf -- -c 65536 --temp 0.7");
   serve.callback([options] {
     WorkerModels listed(options->worker_urls());
