@@ -80,9 +80,12 @@ Prefiller::Result Prefiller::attempt(const SharedModel& model, const Prefill& pr
   // A worker that drains, is lost or has no part in this work may hold it too.
   const bool is_for_any = !work.owed_by && !work.only;
   if (has_tokens && is_for_any && is_covered_by(model->scheduler->held_tokens(route))) return Result::held;
-  // Replicas will look for it where they would have placed it themselves.
-  if (prefill.turn && homes_.cluster.has_replicas && !has_tokens)
-    route.home = HomeSearch(homes_, *model, *submission->conversation->request, model->settings->tuning->drift).home();
+  // Without Valkey, replicas will look for it where they would have placed it themselves.
+  std::optional<HomeSearch> search;
+  if (prefill.turn && homes_.cluster.has_replicas && !has_tokens) {
+    search.emplace(homes_, *model, *submission->conversation->request, model->settings->tuning->drift);
+    route.home = search->home();
+  }
 
   const std::optional<router::SharedLease> leased = model->scheduler->lease_for_idle_work(work, route);
   const router::SharedLease lease = leased.value_or(nullptr);
@@ -96,6 +99,7 @@ Prefiller::Result Prefiller::attempt(const SharedModel& model, const Prefill& pr
   const std::shared_ptr<const workers::Engine> engine = worker->engine();
   const std::size_t tokens = engine->prefill_ahead(lease, *submission, work.tenant, gives_way);
   if (tokens > 0) homes_.metrics.add(metric::prefills_ahead, {model->name(), prefill.reason});
+  if (search && !lease->untouched && !has_gone_on(*prefill.turn)) search->note_prefill(*engine);
   if (!has_tokens && !lease->untouched) book(prefill, *submission, *engine, lease->grant.rank, tokens);
   return tokens > 0 || (!has_tokens && !lease->untouched) ? Result::held : Result::given_up;
 }

@@ -99,6 +99,11 @@ void HomeSearch::note(const workers::Engine& engine) const {
   if (home_.continues) homes_.note(model_, tenant_, opening_, engine);
 }
 
+// The real request will share every key but the first.
+void HomeSearch::note_prefill(const workers::Engine& engine) const {
+  for (std::size_t i = 1; i < keys_.size(); ++i) homes_.note(model_, tenant_, keys_[i], engine);
+}
+
 void Homes::note(const Model& model, const std::string& tenant, Key request, const workers::Engine& engine) const {
   const std::uint64_t place = engine.place();
   router::Index::Scope(index, tenant, model.name(), unix_now()).put(request, {.worker = place});

@@ -45,6 +45,8 @@ class HomeSearch {
   void note_move(const workers::Engine& engine) { home_.place = engine.place(); }
   // The request goes to this engine.
   void note(const workers::Engine& engine) const;
+  // The request only stands in for the conversation's next one, and this engine has prefilled it.
+  void note_prefill(const workers::Engine& engine) const;
 
  private:
   void take_keys(const Canonical& canonical);

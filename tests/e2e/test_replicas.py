@@ -11,7 +11,16 @@ import pytest
 
 from tests.helpers import web
 from tests.helpers.agent import Agent, assemble
-from tests.helpers.cluster import PATIENT, Valkey, await_valkey, start_fronts, start_host, start_valkey, through
+from tests.helpers.cluster import (
+    PATIENT,
+    Valkey,
+    await_valkey,
+    name_of,
+    start_fronts,
+    start_host,
+    start_valkey,
+    through,
+)
 from tests.helpers.edge import CHAT, ask, code, key, tenant
 from tests.helpers.engine_stand_ins import Vllm
 from tests.helpers.recorded_engines import Recorded
@@ -326,3 +335,30 @@ def test_a_conversation_that_stays_with_its_next_replica_is_continued_from_its_s
     prefilled_through(fronts, [0, 0, 1, 1, 1])
     held = engine.served[-2] + engine.sampled
     assert engine.served[-1][: len(held)] == held
+
+
+def test_replicas_find_a_handed_over_conversation_though_more_workers_have_joined(lab):
+    old, heir, later = (lab.adopt(Recorded("vllm")) for _ in range(3))
+    (front,) = start_fronts(lab, [old], valkey=start_valkey(lab))
+    agents = [Agent(f"agent {n}", size=100) for n in range(8)]
+
+    def turn(agent):
+        answer = front.chat(agent.body()).ok()
+        agent.hear(answer.json()["choices"][0]["message"])
+        return answer.headers["X-Warmline-Worker"]
+
+    def await_up(count):
+        front.wait_for(
+            lambda: [w["state"] for w in front.admin("/api/workers").json()["workers"]] == ["up"] * count, "workers"
+        )
+
+    for agent in agents:
+        turn(agent)
+    front.admin("/api/workers", {"url": heir.url, "model": "m"})
+    await_up(2)
+    front.admin(f"/api/workers/{name_of(old)}", method="DELETE")
+    await_up(1)
+    assert front.metric("prefills_ahead_total", reason="drain") == len(agents)
+    front.admin("/api/workers", {"url": later.url, "model": "m"})
+    await_up(2)
+    assert [turn(agent) for agent in agents] == [name_of(heir)] * len(agents)
