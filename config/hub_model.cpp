@@ -69,4 +69,9 @@ std::optional<HubModel> hub_model(const std::filesystem::path& model) {
   return found;
 }
 
+std::string usual_name_of(const std::filesystem::path& model) {
+  const std::optional<HubModel> hub = hub_model(model);
+  return hub ? std::filesystem::path(hub->repository).filename() : model.stem();
+}
+
 }  // namespace warmline::config

@@ -23,4 +23,7 @@ struct HubModel {
 // a folder or a file. Nothing for the path of a file. Throws ConfigError.
 [[nodiscard]] std::optional<HubModel> hub_model(const std::filesystem::path& model);
 
+// The name under which a model is served unless it is given one: that of its repository or its file.
+[[nodiscard]] std::string usual_name_of(const std::filesystem::path& model);
+
 }  // namespace warmline::config

@@ -44,9 +44,8 @@ config::Model model_of(const ServeOptions& options) {
     fs::path& file = model.launch.emplace(launch_of(options)).model;
     if (!options.model.empty()) file = options.model;
     if (file.empty()) throw config::ConfigError("the engine's flags need --model or --models-dir");
-    const std::optional<config::HubModel> hub = config::hub_model(file);
-    if (model.name.empty()) model.name = hub ? fs::path(hub->repository).filename() : file.stem();
-    if (!hub) file = fs::absolute(file);
+    if (model.name.empty()) model.name = config::usual_name_of(file);
+    if (!config::hub_model(file)) file = fs::absolute(file);
   }
   for (const config::Url& url : options.worker_urls()) model.workers.push_back({.url = url});
   return model;

@@ -180,9 +180,7 @@ std::string CacheRoutes::purge(const Selection& selection) const {
     throw Error(502, "remote_failed", "this host is purged, but the remote tier is not: " + *left_remote);
   if (database.errors() != errors) throw Error(500, "index_failed", "the index failed during the purge");
 
-  json::Array out_of_reach;
-  for (const std::string& name : slots.out_of_reach) out_of_reach.raw(json::quote(name));
-  out.number("busy_slots", slots.busy).raw("workers_not_cleared", out_of_reach.str());
+  out.number("busy_slots", slots.busy).raw("workers_not_cleared", json::array_of_texts(slots.out_of_reach));
   log::info("purged the cache: {}", out.str());
   return out.str();
 }

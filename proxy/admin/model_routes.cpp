@@ -7,20 +7,13 @@
 #include "workers/launch/engine_log.hpp"
 
 namespace warmline::proxy {
-namespace {
-
-std::string quoted_list(const auto& items, auto name_of) {
-  json::Array list;
-  for (const auto& item : items) list.raw(json::quote(std::invoke(name_of, item)));
-  return list.str();
-}
-
-}  // namespace
 
 std::string model_json(const Model& model, const Savings& savings) {
   const Residence residence = model.residence();
   json::Object out;
-  out.text("name", model.name()).raw("aliases", model.aliases_json()).text("state", name(residence.state));
+  out.text("name", model.name())
+      .raw("aliases", json::array_of_texts(model.config().aliases))
+      .text("state", name(residence.state));
   out.flag("launched", model.config().launch.has_value()).flag("ready", model.is_up());
   out.number("requests", model.requests.load());
   const Savings::Total saved = savings.of(model.name());
@@ -29,9 +22,9 @@ std::string model_json(const Model& model, const Savings& savings) {
   if (residence.facts.context != 0) out.number("context", residence.facts.context);
   if (residence.facts.slots != 0) out.number("slots", residence.facts.slots);
   if (!residence.group.empty()) out.text("group", residence.group);
-  if (!residence.devices.empty()) out.raw("devices", quoted_list(residence.devices, std::identity()));
+  if (!residence.devices.empty()) out.raw("devices", json::array_of_texts(residence.devices));
   if (residence.spilled_bytes != 0) out.number("spilled_bytes", residence.spilled_bytes);
-  out.raw("presets", quoted_list(model.config().presets, &config::Preset::name));
+  out.raw("presets", json::array_of_texts(model.config().presets, &config::Preset::name));
   if (residence.state == ModelState::downloading) out.real("progress", residence.progress);
   if (!residence.failure.empty()) out.text("cause", residence.failure);
   return out.str();
@@ -61,9 +54,7 @@ std::string ModelRoutes::logs(const Model& model, std::size_t lines, const std::
     const std::filesystem::path file = workers::log_file(workers::log_dir_of(config), worker);
     const workers::LogLines read = after ? workers::follow_log(file, positions->at(i)) : workers::read_log(file, lines);
     positions->at(i) = read.end;
-    json::Array tail;
-    for (const std::string& line : read.lines) tail.raw(json::quote(line));
-    logs.add(json::Object().text("worker", worker).raw("lines", tail.str()));
+    logs.add(json::Object().text("worker", worker).raw("lines", json::array_of_texts(read.lines)));
   }
   return json::Object().raw("logs", logs.str()).text("cursor", workers::log_cursor(*positions)).str();
 }

@@ -173,14 +173,12 @@ std::vector<SharedWorker> workers_named(const Fleet& fleet, std::string_view enc
 }
 
 std::string reload_json(const std::function<config::Reload()>& reload) {
-  const auto list = [](const std::vector<std::string>& texts) {
-    json::Array all;
-    for (const std::string& text : texts) all.raw(json::quote(text));
-    return all.str();
-  };
   try {
     const config::Reload done = reload();
-    return json::Object().raw("applied", list(done.applied)).raw("need_restart", list(done.need_restart)).str();
+    return json::Object()
+        .raw("applied", json::array_of_texts(done.applied))
+        .raw("need_restart", json::array_of_texts(done.need_restart))
+        .str();
   } catch (const std::runtime_error& error) {
     throw Error(422, "reload_failed", std::string("the old config stays: ") + error.what());
   }

@@ -30,7 +30,7 @@ json::Object model_entry(const Model& model, std::string_view id) {
   entry.text("type", "model").text("display_name", id).text("created_at", "1970-01-01T00:00:00Z");
   entry.text("lifecycle", "active").text("state", name(residence.state));
   entry.text("kind", residence.facts.kind.empty() ? "unknown" : residence.facts.kind);
-  entry.text("root", root).raw("aliases", id == root ? model.aliases_json() : "[]");
+  entry.text("root", root).raw("aliases", id == root ? json::array_of_texts(model.config().aliases) : "[]");
   if (const std::size_t context = residence.facts.context; context != 0) {
     json::Object meta(told_by_engine(model, &workers::Profile::meta).root(), {});
     entry.number("max_model_len", context).number("max_input_tokens", context - 1);

@@ -48,12 +48,6 @@ bool Model::is_up() const {
   return launched_.loads_on_demand && launched_.state != ModelState::loaded;  // if loaded, its workers are drained
 }
 
-std::string Model::aliases_json() const {
-  json::Array names;
-  for (const std::string& alias : config().aliases) names.raw(json::quote(alias));
-  return names.str();
-}
-
 Error Model::load_error(std::string_view cause) const {
   return {503, "model_load_failed", fmt::format("the model '{}' failed to load: {}", name(), cause)};
 }

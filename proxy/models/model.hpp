@@ -68,7 +68,6 @@ class Model {
   [[nodiscard]] bool is_up() const;
   // It is retired, and its last request has ended.
   [[nodiscard]] bool is_gone() const { return is_retired && requests == 0; }
-  [[nodiscard]] std::string aliases_json() const;
   [[nodiscard]] Error load_error(std::string_view cause) const;
 
   const std::shared_ptr<workers::ModelSettings> settings;

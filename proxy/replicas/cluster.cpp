@@ -44,7 +44,7 @@ std::string agree_on_secret(router::Valkey& valkey, router::Database& database) 
   } else {
     log::warn(
         "without cluster.secret or an answer from Valkey, this replica may miss what other replicas have cached on "
-        "vLLM and SGLang, until it restarts");
+        "shared workers, until it restarts");
   }
   database.put(remembered_key, secret);
   return secret;

@@ -37,12 +37,6 @@ bool can_chat(json::Value model) {
   return model["kind"].escaped() != "embedding" && model["kind"].escaped() != "reranking";
 }
 
-// The name that `serve --model` gives it.
-std::string served_name_of(const std::string& file) {
-  const std::optional<config::HubModel> hub = config::hub_model(file);
-  return hub ? std::filesystem::path(hub->repository).filename() : std::filesystem::path(file).stem();
-}
-
 bool is_served(const AdminClient& admin, const std::string& name) {
   try {
     return !admin.call("GET", "/api/models/" + config::percent_encoded(name)).empty();
@@ -55,7 +49,7 @@ bool is_served(const AdminClient& admin, const std::string& name) {
 // With no name asked for: a model that is loaded, or else the first.
 std::string choose_model(const AdminClient& admin, const std::string& asked) {
   if (!asked.empty() && is_served(admin, asked)) return asked;
-  if (names_model_file(asked) && is_served(admin, served_name_of(asked))) return served_name_of(asked);
+  if (names_model_file(asked) && is_served(admin, config::usual_name_of(asked))) return config::usual_name_of(asked);
   const json::Document answer(admin.call("GET", "/api/models"));
   std::vector<std::string> names;
   for (const json::Value model : answer["models"]) {

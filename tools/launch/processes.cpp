@@ -30,14 +30,6 @@ void pass_signal_on(int number) {
   errno = saved;
 }
 
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 pid_t spawn_with(workers::Command& command, const posix_spawn_file_actions_t* actions, int flags) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -47,8 +39,9 @@ pid_t spawn_with(workers::Command& command, const posix_spawn_file_actions_t* ac
   sigaddset(&defaults, SIGPIPE);
   posix_spawnattr_setsigdefault(&attributes, &defaults);
   pid_t pid = -1;
-  const int error = ::posix_spawn(&pid, command.argv.front().c_str(), actions, &attributes,
-                                  c_strings(command.argv).data(), c_strings(command.environment).data());
+  const int error =
+      ::posix_spawn(&pid, command.argv.front().c_str(), actions, &attributes, workers::c_strings(command.argv).data(),
+                    workers::c_strings(command.environment).data());
   posix_spawnattr_destroy(&attributes);
   if (error != 0) throw std::system_error(error, std::generic_category(), "cannot run " + command.argv.front());
   return pid;

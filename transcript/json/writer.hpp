@@ -1,11 +1,13 @@
 #pragma once
 
 #include <concepts>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 
 #include "transcript/json/outline.hpp"
+#include "transcript/json/text.hpp"
 
 namespace warmline::json {
 
@@ -45,6 +47,14 @@ class Array {
  private:
   std::string elements_;
 };
+
+// An array with one string for each item.
+template <typename Items, typename Text = std::identity>
+[[nodiscard]] std::string array_of_texts(const Items& items, Text text_of = {}) {
+  Array all;
+  for (const auto& item : items) all.raw(quote(std::invoke(text_of, item)));
+  return all.str();
+}
 
 enum class MemberOrder : bool { as_given, by_name };
 

@@ -34,12 +34,6 @@ void add_unless_empty(http::Fields& fields, std::string_view name, std::string_v
   if (!value.empty()) fields.add(name, value);
 }
 
-std::string array_of(const std::vector<std::string>& texts) {
-  json::Array all;
-  for (const std::string& text : texts) all.raw(json::quote(text));
-  return all.str();
-}
-
 std::vector<std::string> texts_in(json::Value array) {
   std::vector<std::string> all;
   for (const json::Value text : array) all.push_back(text.text());
@@ -73,7 +67,8 @@ std::string HostStatus::encode() const {
     entry.text("id", model.id).number("load", model.load).number("capacity", model.capacity);
     entry.number("context", model.context).text("kind", model.kind);
     entry.text("other_names", other_names_words.at(static_cast<std::size_t>(model.names.others)));
-    entries.add(entry.raw("names", array_of(model.names.listed)).raw("aliases", array_of(model.aliases)));
+    entries.add(entry.raw("names", json::array_of_texts(model.names.listed))
+                    .raw("aliases", json::array_of_texts(model.aliases)));
   }
   json::Object status;
   status.text("host", host).text("process", process).text("version", version).flag("draining", is_draining);

@@ -37,14 +37,6 @@ Pipe open_pipe() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-std::vector<char*> pointers_to(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (auto& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 // Not every library opens its sockets with close-on-exec. Returns the spawn flag that this takes, if any.
 int close_other_descriptors([[maybe_unused]] posix_spawn_file_actions_t& actions) {
 #ifdef __APPLE__
@@ -64,8 +56,8 @@ int close_other_descriptors([[maybe_unused]] posix_spawn_file_actions_t& actions
 
 // Group 0 starts a new one. An empty descriptor stands for /dev/null.
 pid_t spawn(Command command, pid_t group, const Descriptor& input, const Descriptor& output) {
-  const auto argv = pointers_to(command.argv);
-  const auto environment = pointers_to(command.environment);
+  const auto argv = c_strings(command.argv);
+  const auto environment = c_strings(command.environment);
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -117,6 +109,14 @@ Withheld& withheld() {
 }
 
 }  // namespace
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (auto& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 void withhold_secrets(const std::set<std::string>& secrets) {
   const std::scoped_lock lock(withheld().mutex);

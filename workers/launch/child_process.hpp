@@ -18,6 +18,9 @@ struct Command {
   bool blocks_stop_signals = false;      // SIGTERM, SIGINT and SIGHUP then never reach it
 };
 
+// As exec takes them, with a null at the end. They point into `strings`.
+[[nodiscard]] std::vector<char*> c_strings(std::vector<std::string>& strings);
+
 // From now on, no child inherits a variable that reveals one of these. Thread-safe.
 void withhold_secrets(const std::set<std::string>& secrets);
 // What a child may inherit.
