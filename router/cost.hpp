@@ -12,6 +12,7 @@ namespace warmline::router {
 // `slowdown` and `crowding` gain nothing on the public traces. They spread short chats that share a system prompt.
 struct CostTerms {
   double later_work = 6;    // delay to later requests, per second of work on a busy fleet
+  double stalling = 0.5;    // delay to each conversation that is under way on the worker, per second of work
   double slowdown = 1;      // weight of what the batch adds to a reply
   double crowding = 0.1;    // share of a reply's time that a full worker adds to each turn of the conversation
   double eviction = 0.7;    // weight of the work that an overwritten frontier will cause
@@ -36,67 +37,34 @@ inline double return_chance(Seconds used, Seconds now) {
 // Prices the options on one rank of a worker.
 class Prices {
  public:
-  Prices(const WorkerState& worker, std::size_t rank, const CostTerms& terms, const Arrivals& arrivals, Seconds now)
-      : worker_(worker), rank_(worker.ranks[rank]), terms_(terms), arrivals_(arrivals), now_(now) {}
+  Prices(const WorkerState& worker, std::size_t rank, const CostTerms& terms, const Arrivals& arrivals, Seconds now);
+
+  // The conversations that are between two turns there.
+  [[nodiscard]] const WorkingSet::UnderWay& resting() const { return resting_; }
 
   // Prefill of a prompt whose first `resume` tokens are cached with the given chance.
-  [[nodiscard]] Seconds prefill(std::size_t resume, std::size_t length, double chance) const {
-    const PrefillCurve& curve = worker_.speeds.prefill;
-    const Seconds warm = curve.time(resume, length);
-    return chance < 1 ? warm + (1 - chance) * curve.time(0, std::min(resume, length)) : warm;
-  }
-
+  [[nodiscard]] Seconds prefill(std::size_t resume, std::size_t length, double chance) const;
   // Until the request could start, and what the worker's load will cost the conversation's later turns.
-  [[nodiscard]] Seconds entry(double resting = 0) const {
-    const double demand =
-        (static_cast<double>(load() + rank_.claims.count) + resting_share * resting) / worker_.settings.weight;
-    const Seconds reply(std::max(worker_.speeds.reply.value(), 1.0));
-    const auto slots = static_cast<double>(worker_.shape.slots);
-    // Where the capacity is not known, only the ratio between loads says anything.
-    const double fill = slots == 0 ? std::log1p(demand / assumed_slots) : demand / slots;
-    const double slowed = slots == 0 ? demand * worker_.speeds.slowdown.value() : 0;
-    const Seconds crowding = reply * ((terms_.crowding * (1 + arrivals_.further_turns()) * fill) +
-                                      (terms_.slowdown * slowed / (1 + slowed)));
-    return terms_.backlog ? crowding + delay_weight * backlog() : crowding;
-  }
-
+  [[nodiscard]] Seconds entry(bool came_from_here = false) const;
   [[nodiscard]] Seconds backlog() const { return rank_.workload.backlog(now_) + rank_.claims.work; }
-
-  // Work delays the request itself, and those that come while the engine is busy with it.
-  [[nodiscard]] Seconds work(Seconds time) const { return time * (1 + later_work()); }
-
+  // Work delays the request itself, the conversations that are on its worker, and the requests that come meanwhile.
+  [[nodiscard]] Seconds work(Seconds time) const;
   // Until the first of `slots` replies ends, after earlier claims. One that has run long will probably run longer.
-  [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const {
-    const Seconds reply = std::max(Seconds(worker_.speeds.reply.value()), (now_ - since) / 2);
-    return delay_weight * reply * static_cast<double>(1 + rank_.claims.ahead) / static_cast<double>(slots);
-  }
-
+  [[nodiscard]] Seconds wait(std::size_t slots, Seconds since) const;
   // Of overwriting a frontier from `kept` on. With snapshots, its conversation only has to be restored.
-  [[nodiscard]] Seconds eviction(std::size_t kept, std::size_t size, Seconds used) const {
-    if (kept >= size) return {};
-    Seconds again = (1 + later_work()) * worker_.speeds.prefill.time(kept, size);
-    if (worker_.shape.identity) again = std::min(again, 2 * worker_.speeds.file_time(size));
-    return terms_.eviction * arrivals_.lasting() * return_chance(used, now_) * again;
-  }
+  [[nodiscard]] Seconds eviction(std::size_t kept, std::size_t size, Seconds used) const;
 
  private:
-  // On an idle fleet, work delays few later requests.
-  [[nodiscard]] double later_work() const {
-    return terms_.later_work * std::min(idle_share + (arrivals_.contention.value() / busy_contention), 1.0);
-  }
-  [[nodiscard]] std::size_t load() const { return worker_.pinned() ? worker_.tally.load : rank_.load(); }
-
-  static constexpr double assumed_slots = 4;
-  static constexpr double resting_share = 0.3;  // of a request's load, for a conversation between two turns
-  static constexpr double delay_weight = 2;     // a request that waits lengthens the line for others too
-  static constexpr double idle_share = 0.3;
-  static constexpr double busy_contention = 0.2;
+  [[nodiscard]] double later_work() const;
+  // Those that run there or wait for it.
+  [[nodiscard]] double requests() const;
 
   const WorkerState& worker_;
   const Rank& rank_;
   const CostTerms& terms_;
   const Arrivals& arrivals_;
   Seconds now_;
+  WorkingSet::UnderWay resting_;
 };
 
 }  // namespace warmline::router

@@ -75,20 +75,4 @@ Tally count_slots(const WorkerState& worker) {
   return tally;
 }
 
-std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerState& worker, const FleetView& fleet,
-                                         std::size_t min_unsaved, bool holds_up) {
-  constexpr Seconds slight_pause{0.25};  // timings of small files are mostly noise
-  const WorkerShape& shape = worker.shape;
-  const auto position = shape.identity ? save_point(frontier, fleet.policy, fleet.rules, shape.rewind) : std::nullopt;
-  if (!position) return std::nullopt;
-  const Restorable disk = fleet.catalog.lookup(frontier.scope, shape.identity, *frontier.tokens, fleet.rules,
-                                               shape.restored_rewind, fleet.now);
-  const std::size_t saved = std::max(disk.resume, disk.marks.empty() ? 0 : std::ranges::max(disk.marks));
-  if (*position < saved + min_unsaved) return std::nullopt;
-  const Speeds& speeds = worker.speeds;
-  const Seconds pause(speeds.save.value() * static_cast<double>(*position));
-  const bool pays = pause <= std::max(slight_pause, speeds.prefill.time(saved, *position));
-  return pays || !holds_up || !speeds.prefill.measured() ? position : std::nullopt;
-}
-
 }  // namespace warmline::router

@@ -6,6 +6,7 @@
 #include "router/caches/cache_options.hpp"
 #include "router/queue/deferral.hpp"
 #include "router/slots/pauses.hpp"
+#include "router/slots/payoff.hpp"
 
 namespace warmline::router {
 namespace {
@@ -105,6 +106,10 @@ class Decision {
     return {fleet_.workers[w], 0, fleet_.terms, fleet_.arrivals, fleet_.now};
   }
 
+  [[nodiscard]] bool came_from(const WorkerState& worker) const {
+    return request_.continues && worker.id == request_.affinity;
+  }
+
   // Whether the prompt repeats all of the latest one in a slot, or is its next version.
   [[nodiscard]] bool follows(const Frontier& frontier, std::size_t shared) const {
     if (frontier.prompt == 0 || shared >= frontier.prompt) return frontier.prompt > 0;
@@ -153,16 +158,10 @@ class Decision {
     const Seconds held = speeds.prefill.time(0, resume);
     const Start own{resume, cold - speeds.live.value() * held};
     const Restorable& disk = restorable(w);
-    if (disk.resume <= resume) return own;
-    const Seconds reading = speeds.file_time(disk.best->position);
+    // Distrust only steers a turn to other workers: here the restore is still tried, or trust could never return.
+    if (!restore_pays(speeds, disk, resume)) return own;
     const Seconds restored = speeds.prefill.time(0, disk.resume);
-    // Timings of small files are mostly noise, so one that is mostly of use gets the benefit of the doubt. Distrust
-    // only steers a turn to other workers: here the restore is still tried, or trust could never return.
-    const Seconds doubt = (disk.resume - resume) * 2 >= disk.best->position ? hesitation : 4 * tolerance;
-    // A few tokens are worth a restore only on an engine so slow that the gain is beyond doubt.
-    const bool slight = disk.resume <= resume + few_tokens;
-    if (reading > restored - held + (slight ? -4 * tolerance : doubt)) return own;
-    const Seconds work = reading + cold - speeds.restored.value() * restored;
+    const Seconds work = speeds.restore.time(disk.best->position) + cold - speeds.restored.value() * restored;
     return {disk.resume, std::min(work, own.work), true};
   }
 
@@ -228,8 +227,9 @@ class Decision {
   }
 
   [[nodiscard]] Seconds saving(const WorkerState& worker, std::size_t tokens, bool saved) const {
-    return saved || !worker.shape.identity || tokens < fleet_.policy.min_tokens ? Seconds{}
-                                                                                : worker.speeds.file_time(tokens);
+    const bool is_due = !saved && worker.shape.identity && tokens >= fleet_.policy.min_tokens;
+    return is_due && save_pays(worker.speeds, 0, tokens, SaveTime::in_use) ? worker.speeds.save.time(tokens)
+                                                                           : Seconds{};
   }
 
   void offer_frontier(Match match) {
@@ -244,7 +244,7 @@ class Decision {
     if (!with.follows && (!is_free || !is_worth_taking(worker, with))) return;
     const Start begin = start(w, with.follows && slot.phase != Phase::idle ? with.shared : with.resume);
     Option option{w, s, slot.phase != Phase::idle, begin.resume, with.follows ? 0 : with.destroyed, begin.work};
-    option.cost = price.entry() + price.work(option.work);
+    option.cost = price.entry(came_from(worker)) + price.work(option.work);
     if (!with.follows) {
       const Seconds save = saving(worker, slot.frontier.size(), slot.saved);
       option.work += save;
@@ -264,7 +264,7 @@ class Decision {
     const Prices price = prices(w);
     const Start begin = start(w, 0);
     Option option{.worker = w, .resume = begin.resume, .work = begin.work};
-    option.cost = price.entry() + price.work(begin.work);
+    option.cost = price.entry(came_from(worker)) + price.work(begin.work);
     if (option.cost > least_ + tolerance) return;
     if (tally.idle == 0 || tally.leased_tokens < tally.spare_tokens) offer_next_free(option);
     if (tally.idle == 0) return;
@@ -325,7 +325,7 @@ class Decision {
   [[nodiscard]] bool expects_siblings(const Choice& choice) const {
     const WorkerState& worker = fleet_.workers[choice.worker];
     if (!vacancy_ || request_.continues || request_.block_end < fleet_.policy.min_tokens) return false;
-    if (worker.speeds.file_time(request_.block_end) >
+    if (worker.speeds.save.time(request_.block_end) >
         speculative_share * worker.speeds.prefill.time(0, request_.block_end))
       return false;
     const auto is_empty = [](const Slot& slot) { return slot.phase == Phase::idle && slot.frontier.size() == 0; };
@@ -390,7 +390,7 @@ class Decision {
     } else if (with.resume > few_tokens) {
       out.source = Source::prefix;
     }
-    if (!with.follows) out.save = unsaved_point(frontier, worker, fleet_, 1, true);
+    if (!with.follows) out.save = unsaved_point(frontier, worker, fleet_, 1, SaveTime::in_use);
     // An engine may have checkpoints that are not known, as at the start of a user's message.
     const bool fragile = worker.shape.rewind == Rewind::checkpoints && !with.follows && shared <= few_tokens;
     const bool useless = with.resume == 0 && (fragile || fleet_.rules.restrictive());
@@ -403,13 +403,15 @@ class Decision {
       const std::size_t end = std::min(request_.prompt.history_end, text_prefix(tokens_));
       const Landmarks at{request_.block_end, end, out.resume, seen, disk.marks, expects_siblings(choice)};
       out.marks = plan_marks(at, fleet_.policy, fleet_.rules, worker.shape.rewind);
+      // A mark is saved once for many turns, so each restore need only gain something.
+      std::erase_if(out.marks, [&](Mark mark) { return !save_pays(worker.speeds, 0, mark.position, SaveTime::idle); });
     }
     if (worker.shape.rewind == Rewind::checkpoints && worker.shape.checkpoints > 0 && request_.prompt.exact &&
         !tokens_.empty() && !fleet_.rules.restrictive())
       out.pauses = plan_pauses(request_, out, edit(disk), worker.shape.micro_batch);
     std::size_t written = out.save.value_or(0);
     for (const Mark& mark : out.marks) written += mark.position;
-    choice.estimate = {begin.work + worker.speeds.file_time(written), length_, out.resume};
+    choice.estimate = {begin.work + worker.speeds.save.time(written), length_, out.resume};
   }
 
   // Why a deeper state than the chosen one goes unused.

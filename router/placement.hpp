@@ -49,11 +49,6 @@ std::optional<Choice> place_prefill(const RouteRequest& request, const FleetView
 
 Tally count_slots(const WorkerState& worker);
 
-// The position at which to save a frontier, if at least `min_unsaved` of its tokens are in no snapshot. A save that
-// `holds_up` a request must also take less time than prefilling those tokens again would.
-std::optional<std::size_t> unsaved_point(const Frontier& frontier, const WorkerState& worker, const FleetView& fleet,
-                                         std::size_t min_unsaved, bool holds_up);
-
 // A worker that has joined again with other settings has two entries, of which this prefers the one that is up.
 const WorkerState* find_worker(std::span<const WorkerState> workers, std::uint64_t id);
 

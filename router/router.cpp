@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "router/queue/deferral.hpp"
+#include "router/slots/payoff.hpp"
 
 namespace warmline::router {
 namespace {
@@ -78,7 +79,7 @@ bool Router::is_drained(std::size_t worker) const {
   return state.draining && state.unslotted == 0 && std::ranges::all_of(state.slots, done);
 }
 
-// The slot of a draining worker that is about to save this conversation, which is quicker than a prefill elsewhere.
+// The slot of a draining worker that is about to save this conversation, if that is quicker than a prefill elsewhere.
 std::optional<StateId> Router::handover(const RouteRequest& request) const {
   for (std::size_t w = 0; w < workers_.size() && request.continues && request.prompt.tokens; ++w) {
     const WorkerState& worker = workers_[w];
@@ -88,7 +89,8 @@ std::optional<StateId> Router::handover(const RouteRequest& request) const {
       const bool saving = slot.phase == Phase::upkeep || (slot.phase == Phase::idle && !slot.idle_saved);
       if (!saving || slot.frontier.scope != request.scope || !slot.frontier.tokens) continue;
       const std::size_t shared = common_prefix(*slot.frontier.tokens, *request.prompt.tokens);
-      if (shared >= policy_.min_tokens && shared * 2 > slot.frontier.size()) return slot_state(w, s);
+      const bool is_its_own = shared >= policy_.min_tokens && shared * 2 > slot.frontier.size();
+      if (is_its_own && save_pays(worker.speeds, 0, shared, SaveTime::in_use)) return slot_state(w, s);
     }
   }
   return std::nullopt;
@@ -143,13 +145,14 @@ SharedSnapshot Router::likely_restore(const RouteRequest& request, Seconds now) 
   if (!request.prompt.tokens || !request.prompt.exact) return nullptr;
   const TokenSpan tokens = *request.prompt.tokens;
   const std::vector<Match> live = frontiers_.matches(request.scope, tokens, 1);
-  Restorable best{.resume = (live.empty() ? 0 : live.front().shared) + few_tokens};
+  const std::size_t held = live.empty() ? 0 : live.front().shared;
+  Restorable best{.resume = held + few_tokens};
   for (const WorkerState& worker : workers_) {
     const WorkerShape& shape = worker.shape;
     if (!shape.identity || !worker.takes_turns()) continue;
     Restorable found =
         catalog_.lookup(request.scope, shape.identity, tokens, rules_, shape.restored_rewind, now, shape.context);
-    if (found.resume > best.resume) best = std::move(found);
+    if (found.resume > best.resume && restore_pays(worker.speeds, found, held)) best = std::move(found);
   }
   return best.best;
 }
@@ -194,7 +197,7 @@ Grant Router::grant(const RouteRequest& request, Choice choice, Seconds now, Sec
   for (const WorkerState& other : workers_) caches += other.up ? other.shape.ranks : 0;
   arrivals_.booked(choice.estimate.work / static_cast<double>(std::max<std::size_t>(caches, 1)), now);
   arrivals_.contention.add((waited + rank.workload.backlog(now)).count(), choice.estimate.work.count());
-  rank.workload.book(out.id, choice.estimate, now, worker.pinned() ? Visit() : visit(request, choice, now - waited));
+  rank.workload.book(out.id, choice.estimate, now, visit(request, choice, now - waited));
   if (rank.foreign() > 0 || (rank.seats() > 0 && rank.load() >= rank.seats()))
     rank.workload.find(out.id)->timed = false;
   ++rank.requests;
@@ -253,7 +256,8 @@ void Router::lease_whole(Grant& grant, std::optional<std::size_t> own_slot, Seco
     Slot& slot = worker.slots[index];
     if (index == own_slot) continue;
     grant.has_bystanders = grant.has_bystanders || slot.frontier.size() > 0;
-    if (const auto position = is_first ? unsaved_point(slot.frontier, worker, view(now), 1, true) : std::nullopt) {
+    if (const auto position =
+            is_first ? unsaved_point(slot.frontier, worker, view(now), 1, SaveTime::in_use) : std::nullopt) {
       slot.phase = Phase::upkeep;
       grant.evicted.push_back({index, slot.frontier, {.save = position}});
     }
@@ -324,7 +328,8 @@ std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
       const bool holds_up = !last_call && worker.tally.load > 0;  // a save stops all of an engine's slots
       if (holds_up && slot.had_upkeep && now - slot.reviewed < policy_.idle) continue;
       slot.reviewed = now;
-      const auto save = unsaved_point(slot.frontier, worker, view(now), quiet ? 1 : policy_.growth, holds_up);
+      const SaveTime when = last_call ? SaveTime::leaving : quiet && !holds_up ? SaveTime::idle : SaveTime::in_use;
+      const auto save = unsaved_point(slot.frontier, worker, view(now), quiet ? 1 : policy_.growth, when);
       slot.had_upkeep = true;
       slot.idle_saved = quiet && (save || !holds_up);
       // One token short is settled enough: only the end of the turn is missing.
@@ -337,7 +342,7 @@ std::vector<Grant> Router::upkeep(Seconds now, bool leaving) {
       const SlotLease lease{s, slot.frontier, {.save = save}};
       work.push_back({.worker = w, .epoch = worker.epoch, .slot = lease, .id = ++grants_});
       const Seconds settling = worker.speeds.prefill.time(slot.frontier.held, slot.frontier.stable);
-      worker.ranks[0].workload.book(grants_, {.work = settling + worker.speeds.file_time(save.value_or(0))}, now);
+      worker.ranks[0].workload.book(grants_, {.work = settling + worker.speeds.save.time(save.value_or(0))}, now);
     }
   }
   return work;

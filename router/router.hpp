@@ -45,7 +45,7 @@ class Router {
   [[nodiscard]] bool has_room(const RouteRequest& request) const;
   // The longest start of its prompt that a slot or a snapshot has.
   [[nodiscard]] std::size_t held_tokens(const RouteRequest& request, Seconds now) const;
-  // The snapshot that has more of its prompt than any slot, or null.
+  // The snapshot that has more of its prompt than any slot, and is worth restoring. Otherwise null.
   [[nodiscard]] SharedSnapshot likely_restore(const RouteRequest& request, Seconds now) const;
   Ticket enqueue(RouteRequest request);
   void cancel(Ticket ticket);
@@ -75,9 +75,9 @@ class Router {
   void count_neighbours();
   // The worker can hand over no prefill after all.
   void stop_splitting(std::size_t worker) { workers_[worker].shape.splits = false; }
-  // The worker has saved or restored a snapshot.
+  // The worker has restored a snapshot. Until a save has been timed, one is taken to be as quick.
   void observe_file(std::size_t worker, Timed moved);
-  // The same, for a save that stopped its engine for that long.
+  // The reverse, for a save that stopped its engine for that long.
   void observe_save(std::size_t worker, Timed moved);
   // Where a request would go now. Nothing is leased.
   [[nodiscard]] std::optional<Choice> preview(const RouteRequest& request, Seconds now) const;

@@ -65,7 +65,11 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
   if (seen.prompt_tokens && terms_.learn_prefill) {
     const std::size_t end = *seen.prompt_tokens;
     const std::optional<Timed> timed = fetched == true ? seen.prefill : timed_prefill(grant, *booking, seen);
-    if (timed) speeds.prefill.add(end - std::min(end, timed->tokens), end, timed->took);
+    if (timed) {
+      speeds.prefill.add(end - std::min(end, timed->tokens), end, timed->took);
+      speeds.restore.note_prefill(timed->took);
+      speeds.save.note_prefill(timed->took);
+    }
     if (fetched == true && booking->prefilled && booking->timed && speeds.prefill.measured()) {
       Fetch read = counted_fetch(estimate, seen);
       read.to = seen.cached_tokens.value();
@@ -114,10 +118,12 @@ void Router::observe(const Grant& grant, const Observation& seen, Seconds now) {
 
 Visit Router::visit(const RouteRequest& request, const Choice& choice, Seconds arrived) {
   Rank& rank = workers_[choice.worker].ranks[choice.rank];
-  Visit out{.conversation = request.conversation,
-            .guessed_tokens = request.is_counted ? 0 : request.estimated_tokens,
-            .tokens = choice.estimate.length - choice.estimate.shared,
-            .streams = request.streams};
+  Visit out{.conversation = request.conversation};
+  if (!workers_[choice.worker].pinned()) {
+    out.guessed_tokens = request.is_counted ? 0 : request.estimated_tokens;
+    out.tokens = choice.estimate.length - choice.estimate.shared;
+    out.streams = request.streams;
+  }
   const auto rested = request.opens() ? std::nullopt : rank.resting.find(request.conversation);
   if (!rested) return out;
   out.left_tokens = rested->entry.tokens;
@@ -132,13 +138,16 @@ void Router::leave(const Grant& grant, const Booking& booking, Seconds now) {
   WorkerState& worker = workers_[grant.worker];
   const Seconds reply = std::max(now - booking.ready, Seconds{});
   worker.speeds.reply.add(reply.count());
-  if (worker.pinned() || grant.epoch != worker.epoch) return;
+  Rank& rank = worker.ranks[grant.rank];
+  const Seconds stalled = std::clamp(rank.workload.worked(now) - booking.worked, Seconds{}, reply);
+  worker.speeds.decoding.add((reply - stalled).count());
+  if (grant.epoch != worker.epoch) return;
   const Visit& visit = booking.visit;
   const Arrivals& arrivals = arrivals_;
   const double chance = visit.pause ? std::max(arrivals.continuing(), returner_chance) : arrivals.continuing();
   const Seconds usual(arrivals.pause.value());
-  worker.ranks[grant.rank].resting.rest({visit.conversation, visit.tokens, now, visit.pause.value_or(usual), reply,
-                                         visit.conversation == 0 ? 0 : chance});
+  rank.resting.rest({visit.conversation, visit.tokens, now, visit.pause.value_or(usual), reply,
+                     visit.conversation == 0 ? 0 : chance});
 }
 
 void Router::observe_load(CacheId cache, const LoadReport& report) {
@@ -156,12 +165,16 @@ void Router::observe_event(CacheId cache, const KvEvent& event) {
 }
 
 void Router::observe_file(std::size_t worker, Timed moved) {
-  if (terms_.learn_files) workers_[worker].speeds.file.add(moved.took.count(), static_cast<double>(moved.tokens));
+  if (!terms_.learn_files) return;
+  Speeds& speeds = workers_[worker].speeds;
+  speeds.restore.add(moved.tokens, moved.took);
+  speeds.save.guess(speeds.restore);
 }
 
 void Router::observe_save(std::size_t worker, Timed moved) {
-  observe_file(worker, moved);
-  workers_[worker].speeds.save.add(moved.took.count(), static_cast<double>(moved.tokens));
+  Speeds& speeds = workers_[worker].speeds;
+  speeds.save.add(moved.tokens, moved.took);
+  speeds.restore.guess(speeds.save);
 }
 
 void Router::note_arrival(const RouteRequest& request, Seconds now) {
@@ -179,9 +192,11 @@ void Router::share_speeds(const WorkerState& measured) {
   for (WorkerState& worker : workers_) {
     if (&worker == &measured) continue;
     worker.speeds.prefill.guess(measured.speeds.prefill);
-    worker.speeds.file.guess(measured.speeds.file.value());
+    worker.speeds.restore.guess(measured.speeds.restore);
+    worker.speeds.save.guess(measured.speeds.save);
     worker.offload.guess_times(measured.offload);
     worker.speeds.reply.guess(measured.speeds.reply.value());
+    worker.speeds.decoding.guess(measured.speeds.decoding.value());
   }
 }
 

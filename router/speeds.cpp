@@ -1,6 +1,7 @@
 #include "router/speeds.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace warmline::router {
 namespace {
@@ -18,6 +19,29 @@ void Ratio::add(double above, double below) {
   above_ = above_ * fade + above;
   below_ = below_ * fade + below;
   value_ = above_ / below_;
+}
+
+void Ratio::discount(double share) {
+  above_ *= share;
+  below_ *= share;
+}
+
+void FileSpeed::add(std::size_t tokens, Seconds took) {
+  constexpr Seconds half_life{30};
+  if (tokens == 0) return;
+  per_token_.discount(std::exp2(-std::exchange(untimed_, {}) / half_life));
+  per_token_.add(std::max(took.count(), 0.0), static_cast<double>(tokens));
+}
+
+Seconds FileSpeed::allowance() const {
+  constexpr double share_of_prefill = 0.02;
+  return share_of_prefill * untimed_;
+}
+
+Seconds without_fixed_cost(Seconds took, Seconds expected) {
+  constexpr Seconds fixed_cost{0.05};
+  constexpr Seconds short_prefill{0.5};
+  return took < short_prefill ? std::clamp(expected, took - fixed_cost, took) : took;
 }
 
 void HitChance::add(std::size_t predicted, std::size_t reused) {
@@ -51,7 +75,8 @@ PrefillCurve::PrefillCurve() {
 // A sample that spans several bands is shared among them as the curve would have predicted.
 void PrefillCurve::add(std::size_t from, std::size_t to, Seconds took) {
   if (to < from + min_sample || !(took > Seconds{})) return;
-  const double error = took / time(from, to);
+  const Seconds expected = time(from, to);
+  const double error = (measured() ? without_fixed_cost(took, expected) : took) / expected;
   for (std::size_t band = 0; band < starts.size(); ++band) {
     const std::size_t low = std::max(from, starts[band]);
     const std::size_t high = band + 1 < starts.size() ? std::min(to, starts[band + 1]) : to;

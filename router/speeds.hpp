@@ -17,6 +17,8 @@ class Ratio {
 
   void add(double above, double below = 1);
   void guess(double value) { value_ = measured() ? value_ : value; }
+  // The samples so far count for only this share against later ones.
+  void discount(double share);
   [[nodiscard]] double value() const { return value_; }
   [[nodiscard]] bool measured() const { return below_ > 0; }
 
@@ -35,6 +37,10 @@ class HitChance {
  private:
   double value_ = 1;
 };
+
+// What a prefill `took`, less the part of its excess over the `expected` time that any request may cost. Otherwise many
+// short turns would make a fast engine look several times slower than it is.
+Seconds without_fixed_cost(Seconds took, Seconds expected);
 
 // Prefill time by position, since a token costs more the more context precedes it.
 class PrefillCurve {
@@ -77,18 +83,34 @@ class BatchSlowdown {
   double count_ = 0, x_ = 0, y_ = 0, xx_ = 0, xy_ = 0;  // fading sums
 };
 
+// The time to save a snapshot, or to restore one. What seems too slow is not done, and so would never be timed again.
+// Its figure is therefore doubted more and more while the worker prefills instead.
+class FileSpeed {
+ public:
+  void add(std::size_t tokens, Seconds took);
+  void guess(const FileSpeed& other) { per_token_.guess(other.per_token_.value()); }
+  void note_prefill(Seconds took) { untimed_ += took; }
+  [[nodiscard]] bool measured() const { return per_token_.measured(); }
+  [[nodiscard]] Seconds time(std::size_t tokens) const {
+    return Seconds(per_token_.value() * static_cast<double>(tokens));
+  }
+  // The time that may be lost for the sake of a new timing.
+  [[nodiscard]] Seconds allowance() const;
+
+ private:
+  Ratio per_token_{1e-5};
+  Seconds untimed_{};  // of prefill, since the last timing
+};
+
 struct Speeds {
   PrefillCurve prefill;
-  Ratio file{1e-5};  // seconds to save or restore one token
-  Ratio save{0};     // the same for saves alone, which wait for no disk
-  Ratio reply{5};    // seconds from a request's first token to its last
+  FileSpeed restore;
+  FileSpeed save;
+  Ratio reply{5};     // seconds from a request's first token to its last
+  Ratio decoding{5};  // the same, less the prefills that stalled it
   BatchSlowdown slowdown;
   HitChance live;
   HitChance restored;
-
-  [[nodiscard]] Seconds file_time(std::size_t tokens) const {
-    return Seconds(file.value() * static_cast<double>(tokens));
-  }
 };
 
 // What is learned about a model's clients.

@@ -9,7 +9,8 @@ void Workload::book(std::uint64_t grant, const Estimate& estimate, Seconds now, 
   const auto shows_its_end = [](const Booking& other) { return other.prefilled || other.visit.streams; };
   const bool timed = std::ranges::all_of(bookings_, shows_its_end);
   busy_until_ = now + backlog(now) + estimate.work;
-  bookings_.push_back({grant, estimate, visit, now, now, busy_until_, timed});
+  booked_ += estimate.work;
+  bookings_.push_back({grant, estimate, visit, now, now, busy_until_, timed, false, booked_});
 }
 
 void Workload::prefilled(std::uint64_t grant, Seconds now) {
@@ -17,6 +18,7 @@ void Workload::prefilled(std::uint64_t grant, Seconds now) {
   if (done == bookings_.end() || done->prefilled) return;
   done->prefilled = true;
   done->ready = now;
+  done->worked = worked(now);
   ++answering_;
   busy_until_ = now;
   for (auto other = bookings_.begin(); other != bookings_.end(); ++other) {
@@ -29,6 +31,7 @@ void Workload::prefilled(std::uint64_t grant, Seconds now) {
     }
     busy_until_ = std::max(busy_until_, other->ready);
   }
+  booked_ = done->worked + backlog(now);
 }
 
 std::optional<Booking> Workload::close(std::uint64_t grant, Seconds now) {
@@ -57,6 +60,12 @@ bool Workload::untime_overdue(Seconds now) {
     any = true;
   }
   return any;
+}
+
+bool Workload::has_longer(Seconds work, Seconds now) const {
+  return std::ranges::any_of(bookings_, [&](const Booking& booking) {
+    return !booking.prefilled && booking.ready > now && booking.estimate.work > work;
+  });
 }
 
 std::size_t Workload::own_tokens() const {

@@ -20,7 +20,7 @@ struct Estimate {
   Fetch fetch;             // its likely tokens are part of `resume`
 };
 
-// What is kept of a request to a worker that manages its own cache, in order to learn from its end.
+// What is kept of a request, in order to learn from its end.
 struct Visit {
   std::uint64_t conversation = 0;
   std::size_t guessed_tokens = 0;  // the prompt's, as they were estimated from its bytes
@@ -41,6 +41,7 @@ struct Booking {
   Seconds ready{};     // when its first token is due, or came
   bool timed = false;  // the time between the two is all its own
   bool prefilled = false;
+  Seconds worked{};  // by its worker, in all, when its first token is due or came
 };
 
 // The work that one worker was given. An engine is taken to do it in order, one piece at a time.
@@ -61,10 +62,15 @@ class Workload {
   [[nodiscard]] Seconds pending_since(Seconds now) const;
   [[nodiscard]] Seconds busy_until() const { return busy_until_; }
   [[nodiscard]] Seconds backlog(Seconds now) const { return busy_until_ > now ? busy_until_ - now : Seconds{}; }
+  // For how long in all the worker has been busy with booked work.
+  [[nodiscard]] Seconds worked(Seconds now) const { return booked_ - backlog(now); }
+  // Whether a single piece of work that takes longer than this is still to end.
+  [[nodiscard]] bool has_longer(Seconds work, Seconds now) const;
   [[nodiscard]] std::size_t size() const { return bookings_.size(); }
 
  private:
   Seconds busy_until_{};
+  Seconds booked_{};  // the work that is done and the backlog
   std::size_t answering_ = 0;
   std::vector<Booking> bookings_;
 };

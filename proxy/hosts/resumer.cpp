@@ -153,7 +153,7 @@ std::string_view Resumer::fetch_if_quicker(const Model& model, const Stored& sto
   workers::SnapshotStore& store = *parts_.snapshots.store();
   const workers::ChunkStore::Listed listed{store.domain_of(adopted.snapshot), adopted.manifest};
   const Seconds prefill = worker.speeds.prefill.time(held, resume);
-  if (tier_.time_to_fetch(listed) + worker.speeds.file_time(offered.position) >= prefill) return "transcript";
+  if (tier_.time_to_fetch(listed) + worker.speeds.restore.time(offered.position) >= prefill) return "transcript";
   try {
     const Cancelled is_over = or_after(patience_for(prefill), cancelled);
     parts_.snapshots.take_in(adopted.snapshot,

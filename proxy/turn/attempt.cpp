@@ -2,6 +2,7 @@
 
 #include "base/clock.hpp"
 #include "base/scope_exit.hpp"
+#include "proxy/report/savings.hpp"
 #include "transcript/json/text.hpp"
 
 namespace warmline::proxy {
@@ -104,17 +105,13 @@ http::Task<workers::Outcome> Attempt::finish(const Relay& relay, Waiting& waitin
 }
 
 void book_saving(Worker& worker, TurnReport& report, bool streamed) {
-  constexpr std::size_t min_timed_prefill = 64;  // tokens; a shorter one is mostly fixed cost
-  constexpr double smoothing = 0.2;
   std::optional<double> seconds = report.usage.prefill_seconds;
   if (!seconds && streamed && report.first_token_s)
     seconds = *report.first_token_s - report.queue_s - report.overhead_s;
-  if (const std::size_t prefilled = report.usage.prefilled(); seconds && prefilled >= min_timed_prefill) {
-    const double rate = *seconds / static_cast<double>(prefilled);
-    const double known = worker.prefill_seconds_per_token;
-    worker.prefill_seconds_per_token = known == 0 ? rate : known + (smoothing * (rate - known));
-  }
-  report.saved_s = static_cast<double>(report.saved) * worker.prefill_seconds_per_token;
+  if (seconds)
+    worker.prefill_seconds_per_token =
+        prefill_rate(worker.prefill_seconds_per_token, report.usage.prefilled(), *seconds);
+  report.saved_s = seconds_saved(report, worker.prefill_seconds_per_token);
 }
 
 }  // namespace warmline::proxy

@@ -194,8 +194,8 @@ CacheOption CacheOptions::on(CacheId cache) const {
   }
   option.estimate = {work, length_, resume, held.age, shared_, fetch};
 
-  const WorkingSet::UnderWay others = rank.resting.under_way(fleet_.now);
-  option.cost += price.entry(others.conversations - (came_from_here ? std::min(others.conversations, 1.0) : 0));
+  const WorkingSet::UnderWay& others = price.resting();
+  option.cost += price.entry(came_from_here);
   if (is_home) option.cost -= held.chance * hesitation;
   if (const std::size_t seats = worker.shape.slots > 0 ? worker.shape.slots : rank.seats();
       option.is_full || (seats > 0 && rank.load() >= seats)) {

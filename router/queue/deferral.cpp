@@ -9,9 +9,9 @@ constexpr double hold_per_swap = 4;
 // With less before it, work is sent on, so that the engine does not run dry.
 constexpr Seconds least_backlog{0.4};
 // Shorter work may keep passing a held request, which without this bound would starve.
-constexpr Seconds longest_holding{120};
-// Half of the default time in the queue. A wait that might have to be longer is not begun.
-constexpr Seconds longest_block_wait{300};
+constexpr Seconds longest_passing{120};
+// Half of the default time in the queue.
+constexpr Seconds longest_deferral{300};
 
 }  // namespace
 
@@ -23,8 +23,10 @@ bool Deferral::behind_prefill(const Choice& choice) const {
   const bool is_one_engine = worker.pinned() || (!worker.shape.is_fleet && rank.is_one_engine());
   // A stream's first token corrects a guessed speed at once.
   const bool is_timed = worker.speeds.prefill.measured() || request.streams;
-  return fleet.terms.holding && choice.estimate.work > hesitation && rank.workload.backlog(fleet.now) > least_backlog &&
-         is_one_engine && is_timed && waited < longest_holding;
+  if (!fleet.terms.holding || choice.estimate.work <= hesitation || !is_one_engine || !is_timed) return false;
+  if (rank.workload.backlog(fleet.now) <= least_backlog) return false;
+  // Overdue requests still go one at a time. Sent together, they would put every warm turn behind them all.
+  return waited < longest_passing || (waited < longest_deferral && rank.workload.has_longer(hesitation, fleet.now));
 }
 
 // Letting a cold conversation in costs its prefill, and that of the one that it pushes out. The bound keeps such swaps
@@ -41,8 +43,10 @@ bool Deferral::for_return(const Choice& choice, std::size_t destroyed) const {
   if (!fleet.terms.lingering || chance < 0.5 || destroyed == 0 || waited >= patience) return false;
   const WorkerState& worker = fleet.workers[choice.worker];
   const Frontier& frontier = worker.slots[*choice.slot].frontier;
-  const Seconds swap =
-      worker.shape.identity ? 2 * worker.speeds.file_time(frontier.size()) : worker.speeds.prefill.time(0, destroyed);
+  const Speeds& speeds = worker.speeds;
+  Seconds swap = speeds.prefill.time(0, destroyed);
+  if (worker.shape.identity)
+    swap = std::min(swap, speeds.save.time(frontier.size()) + speeds.restore.time(frontier.size()));
   return fleet.now - frontier.used < Arrivals::moment && chance * swap > Arrivals::moment / 4 &&
          waited < linger_per_swap * swap;
 }
@@ -62,7 +66,7 @@ bool Deferral::for_block(const Choice& choice, std::span<const Match> matches) c
   };
   const PrefillCurve& curve = worker.speeds.prefill;
   const Seconds bound = curve.measured() ? 2 * curve.time(choice.plan.resume, block->position) : patience;
-  return bound <= longest_block_wait && waited < bound && std::ranges::any_of(matches, saves_it);
+  return bound <= longest_deferral && waited < bound && std::ranges::any_of(matches, saves_it);
 }
 
 // A slot that serves one fork of a history cannot be saved. Once it is free, the next fork takes it over and has it
@@ -78,7 +82,7 @@ bool Deferral::for_fork(const Choice& choice, std::span<const Match> matches) co
   if (slot.phase == Phase::idle || !is_sibling || !is_available(request, fleet.workers, w)) return false;
   if (deepest.shared < std::max(choice.plan.resume, request.block_end) + fleet.policy.mark_gap) return false;
   const Seconds bound =
-      std::clamp(2 * worker.speeds.prefill.time(choice.plan.resume, deepest.shared), hesitation, longest_block_wait);
+      std::clamp(2 * worker.speeds.prefill.time(choice.plan.resume, deepest.shared), hesitation, longest_deferral);
   return waited < bound && (!holder.speeds.reply.measured() || Seconds(holder.speeds.reply.value()) < bound);
 }
 

@@ -27,6 +27,7 @@ OTHER_FLEETS = [
 ]
 TERMS = [
     ("later-work", "WEKA", ""),
+    ("stalling", "bursts", "--batching"),
     ("waiting", "WEKA", ""),
     ("backlog", "Mooncake", ""),
     ("crowding", "WEKA", "--self-managed"),

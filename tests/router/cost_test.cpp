@@ -98,7 +98,7 @@ TEST_F(Cost, AnEvictionSavesOnlyIfThatIsQuickerThanPrefillingWhatIsUnsaved) {
   add_workers(1, {.slots = 1, .identity = weights});
   save({{1, 50'000}});
   router.observe_save(0, {50'000, Seconds(2)});
-  router.observe_file(0, {50'000, Seconds(9)});  // a slow read says nothing of saves
+  router.observe_file(0, {50'000, Seconds(3.5)});  // a slow read says nothing of saves
   for (const auto& [tail, pays] : {std::pair<std::size_t, bool>(2000, false), {30'000, true}}) {
     const RouteRequest request = request_for({{1, 50'000}, {2, tail}});
     const Grant grant = take(request);
@@ -280,6 +280,162 @@ TEST_F(Cost, ReportedMissesLowerTheForecastAndMissingUsageDoesNot) {
   EXPECT_LT(router.preview(request, now)->estimate.work, Seconds(0.1));
   for (int round = 0; round < 10; ++round) turn(request, {.prompt_tokens = 20'100, .cached_tokens = 0});
   EXPECT_GT(router.preview(request, now)->estimate.work, Seconds(5));
+}
+
+class Agents : public Cost {
+ protected:
+  static RouteRequest turn_of(Token talk, std::size_t tokens, std::optional<std::size_t> home = {}) {
+    RouteRequest request = request_for({{talk, tokens}});
+    request.conversation = static_cast<std::uint64_t>(talk);
+    request.streams = true;
+    request.continues = home.has_value();
+    request.affinity = home ? *home + 1 : 0;
+    return request;
+  }
+
+  // A conversation that goes on for many turns on one worker, and is then between two of them.
+  void settle(Token talk, std::size_t worker) {
+    RouteRequest request = turn_of(talk, 100, worker);
+    request.only = worker;
+    for (int round = 0; round < 20; ++round) router.release(take(request), now);
+  }
+
+  void time_prefill(std::size_t worker, Seconds per_thousand) {
+    RouteRequest request = request_for({{99, 1000}});
+    request.only = worker;
+    const Grant grant = take(request);
+    router.observe(grant, {.prompt_tokens = 1000, .prefill = Timed{1000, per_thousand}}, now);
+    router.release(grant, now);
+  }
+};
+
+TEST_F(Agents, ALongPrefillAvoidsTheWorkerWhereItWouldStallConversations) {
+  add_workers(2, {});
+  time_prefill(0, Seconds(0.2));
+  time_prefill(1, Seconds(0.25));
+  for (const Token talk : {1, 2, 3, 4}) settle(talk, 0);
+  EXPECT_EQ(router.preview(turn_of(5, 100'000), now).value().worker, 1);
+  router.set_terms({.stalling = 0});
+  EXPECT_EQ(router.preview(turn_of(5, 100'000), now).value().worker, 0);
+}
+
+TEST_F(Agents, AFastWorkerGetsNoMoreConversationsThanItsSlotsCanServeButKeepsItsOwn) {
+  add_workers(2, {.slots = 1, .identity = weights});
+  router.set_terms({.stalling = 0, .crowding = 0, .lingering = false});
+  time_prefill(0, Seconds(0.1));
+  time_prefill(1, Seconds(0.2));
+  EXPECT_EQ(router.preview(turn_of(9, 10'000), now).value().worker, 0);
+  for (const Token talk : {1, 2, 3, 4}) settle(talk, 0);
+  EXPECT_EQ(router.preview(turn_of(9, 10'000), now).value().worker, 1);
+  EXPECT_EQ(router.preview(turn_of(1, 10'000, 0), now).value().worker, 0);
+}
+
+TEST_F(Agents, OverdueLongPrefillsGoOneAtATimeAndNoneIsHeldForEver) {
+  add_workers(1, {.slots = 8});
+  const Grant giant = take(turn_of(1, 1'000'000));
+  for (const Token talk : {2, 3, 4}) router.enqueue(turn_of(talk, 500'000));
+  EXPECT_TRUE(router.dispatch(now).empty());
+  EXPECT_TRUE(router.dispatch(now += Seconds(150)).empty());
+  router.prefilled(giant, now);
+  EXPECT_EQ(router.dispatch(now).size(), 1);
+  EXPECT_EQ(router.dispatch(now += Seconds(150)).size(), 2);
+}
+
+TEST_F(Agents, TheWaitForASlotLeavesOutThePrefillsThatStalledEarlierReplies) {
+  add_workers(1, {.slots = 2});
+  const Grant reply = take(turn_of(1, 100));
+  router.prefilled(reply, now);
+  router.prefilled(take(turn_of(2, 100'000)), now + Seconds(40));
+  router.release(reply, now += Seconds(43));
+  const WorkerState& worker = router.workers()[0];
+  const CostTerms terms;
+  const Arrivals arrivals;
+  EXPECT_NEAR(Prices(worker, 0, terms, arrivals, now).wait(1, now).count(), 2 * 3, 0.01);
+}
+
+// At the speeds of an 8B model on an H100, with 128 KiB of KV for each token.
+class FastPrefill : public Cost {
+ protected:
+  static constexpr std::size_t length = 32'100;
+
+  void SetUp() override {
+    add_workers(1, {.slots = 1, .identity = weights});
+    serve(1, Seconds(2.4));
+    router.observe_save(0, {length, Seconds(1.6)});
+    const SharedTokens tokens = runs_of({{2, length}});
+    catalog.add({.key = {3, 3},
+                 .scope = tenant,
+                 .identity = weights,
+                 .tokens = tokens,
+                 .position = length,
+                 .bytes = length << 17U,
+                 .used = now},
+                {});
+  }
+
+  void serve(Token talk, Seconds prefill, std::size_t fresh = length) {
+    const RouteRequest request = request_for({{talk, length}});
+    const Grant grant = take(request);
+    router.observe(grant, {.prompt_tokens = length, .prefill = Timed{fresh, prefill}}, now);
+    Frontier frontier{.scope = tenant};
+    frontier.started(request.prompt);
+    frontier.answered(request.prompt, length, 1);
+    router.update(grant, frontier, Phase::serving);
+    router.release(grant, now);
+  }
+
+  static RouteRequest returning() { return request_for({{2, length}, {3, 120}}); }
+  Plan plan() { return router.preview(returning(), now).value().plan; }
+  bool saves(Seconds when, bool leaving = false) {
+    const std::vector<Grant> work = router.upkeep(when, leaving);
+    for (const Grant& grant : work) router.release(grant, when);
+    return !work.empty() && work.front().slot.value().plan.save;
+  }
+};
+
+TEST_F(FastPrefill, ARestoreThatProvedSlowerThanAPrefillIsNeitherMadeNorReadAhead) {
+  EXPECT_EQ(plan().source, Source::snapshot);
+  EXPECT_NE(router.likely_restore(returning(), now), nullptr);
+  router.observe_file(0, {length, Seconds(3.3)});
+  EXPECT_EQ(plan().source, Source::cold);
+  EXPECT_EQ(router.likely_restore(returning(), now), nullptr);
+}
+
+TEST_F(FastPrefill, TheFixedCostOfShortTurnsDoesNotMakePrefillLookSlow) {
+  router.observe_file(0, {length, Seconds(3.3)});
+  for (int round = 0; round < 300; ++round) serve(1, Seconds(0.05), 120);
+  EXPECT_EQ(plan().source, Source::cold);
+}
+
+TEST_F(FastPrefill, NoTurnWaitsForASaveThatCannotPay) {
+  EXPECT_FALSE(plan().save);
+  EXPECT_FALSE(saves(now));
+  EXPECT_TRUE(saves(now += std::chrono::minutes(3))) << "nobody waits, and a restore may be quick enough";
+  router.observe_file(0, {length, Seconds(3.3)});
+  serve(4, Seconds(2.4));
+  EXPECT_FALSE(saves(now += std::chrono::minutes(3)));
+  RouteRequest marked = request_for({{4, length / 2}, {5, 100}});
+  marked.block_end = length / 2;
+  EXPECT_TRUE(router.preview(marked, now).value().plan.marks.empty());
+  serve(5, Seconds(2.4));
+  EXPECT_TRUE(saves(now, true));
+}
+
+TEST_F(FastPrefill, SnapshotsAreUsedAgainWhenPrefillTurnsSlow) {
+  router.observe_file(0, {length, Seconds(3.3)});
+  serve(4, Seconds(20));
+  EXPECT_EQ(plan().source, Source::snapshot);
+  EXPECT_TRUE(plan().save);
+  EXPECT_TRUE(saves(now));
+}
+
+TEST_F(FastPrefill, ARestoreIsTriedAgainNowAndThenAndOneQuickOneIsBelieved) {
+  router.observe_file(0, {length, Seconds(5.3)});
+  Token prefills = 0;
+  for (; !plan().restore && prefills < 100; ++prefills) serve(prefills + 4, Seconds(2.4));
+  EXPECT_EQ(prefills, 61) << "until the loss is 2% of the time in prefills";
+  router.observe_file(0, {length, Seconds(1.5)});
+  EXPECT_EQ(plan().source, Source::snapshot);
 }
 
 TEST(PrefillCurve, LearnsThatLateTokensCostMore) {

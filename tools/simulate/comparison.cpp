@@ -59,7 +59,7 @@ void remove_term(CostTerms& terms, std::string_view name) {
       {"holding", [&] { terms.holding = false; }},         {"lingering", [&] { terms.lingering = false; }},
       {"waiting", [&] { terms.waiting = false; }},         {"learn-prefill", [&] { terms.learn_prefill = false; }},
       {"working-set", [&] { terms.working_set = false; }}, {"learn-files", [&] { terms.learn_files = false; }},
-      {"learn-hits", [&] { terms.learn_hits = false; }}};
+      {"learn-hits", [&] { terms.learn_hits = false; }},   {"stalling", [&] { terms.stalling = 0; }}};
   if (const auto found = removals.find(name); found != removals.end()) return found->second();
   std::string known;
   for (const auto& [term, removal] : removals) known.append(known.empty() ? "" : ", ").append(term);
