@@ -63,7 +63,7 @@ check_files() {
     # A folder of its own, configured afresh: it knows every new file, and leaves the real build alone.
     install_packages build test
     cmake -S . -B build-lint -DWARMLINE_TESTS=ON -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON \
-      -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF \
+      -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=OFF -DCMAKE_UNITY_BUILD=OFF \
       --log-level=WARNING >/dev/null
     check clang-tidy "$VENV/bin/python" scripts/tidy.py --clang-tidy "$(llvm_tool clang-tidy)" --build build-lint \
       --cache "$CACHE/tidy" --jobs "$JOBS" "${cpp[@]}"
