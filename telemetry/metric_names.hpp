@@ -30,7 +30,7 @@ inline constexpr Metric cached_tokens{counter, "cached_tokens_total", "Prompt to
 inline constexpr Metric predicted_tokens{counter, "predicted_reuse_tokens_total", "Reuse that was predicted, on turns whose worker reported it.", {"model"}};
 inline constexpr Metric reported_tokens{counter, "reported_reuse_tokens_total", "Reuse that workers reported.", {"model"}};
 inline constexpr Metric ordered_tokens{counter, "ordered_prefill_tokens_total", "Tokens prefilled on warmline's own order.", {"model", "purpose=ahead|clear|guard|mark|rewind|save|settle"}};
-inline constexpr Metric seconds_saved{counter, "prefill_saved_seconds_total", "Reused tokens, at their worker's measured prefill rate.", {"model"}};
+inline constexpr Metric seconds_saved{counter, "prefill_saved_seconds_total", "Reused tokens at their worker's measured prefill rate, less the time of restores.", {"model"}};
 
 inline constexpr Metric tenant_prompt_tokens{counter, "tenant_prompt_tokens_total", "Prompt tokens of a tenant, cached ones included.", {"tenant", "model"}};
 inline constexpr Metric tenant_cached_tokens{counter, "tenant_cached_tokens_total", "Prompt tokens of a tenant that were reused.", {"tenant", "model"}};
