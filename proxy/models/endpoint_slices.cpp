@@ -46,8 +46,8 @@ workers::Peer api_of(const config::Kubernetes& source) {
 
 // From a Status object, whose message names the permission that is missing.
 std::runtime_error refusal(json::Value status, std::size_t code) {
-  return std::runtime_error(
-      fmt::format("the API server answered {}: {}", code, status["message"].escaped().substr(0, longest_refusal_bytes)));
+  return std::runtime_error(fmt::format("the API server answered {}: {}", code,
+                                        status["message"].escaped().substr(0, longest_refusal_bytes)));
 }
 
 // A slice has the pods' port numbers under the Service's port names. A headless Service may have no ports.

@@ -207,7 +207,8 @@ TEST_F(Looping, TheLastWorkerHandsOverOnlyOnceItsSuccessorHasBeenProbed) {
   run(0.5);
   const std::size_t next = attach();
   loop.workers.at(old).set_membership(Membership::leaving, true);
-  for (step(); !engines[next].is_up; step()) EXPECT_EQ(seen[Kind::hand_over], 0);
+  for (int steps = 0; steps < 10 && !engines[next].is_up; ++steps, run(step_time.count()))
+    EXPECT_EQ(seen[Kind::hand_over], 0);
   run(1);
   EXPECT_EQ(seen[Kind::hand_over], 1);
 }
