@@ -178,7 +178,7 @@ def test_an_engine_that_ignores_ids_is_served_messages(lab, engine):
     proxy, agent = before(lab, lab.adopt(ignoring)), Agent("ignored")
     turns = [step(agent, proxy) for _ in range(2)]
     assert counts(turns[1].answer)[1] >= counts(turns[0].answer)[0] // BLOCK * BLOCK
-    assert "does not serve the token ids" in proxy.log
+    assert "ignores the token ids" in proxy.log
     assert not {"input_ids", "kv_transfer_params"} & set(last_chat(ignoring))
 
 

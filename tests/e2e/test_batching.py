@@ -53,7 +53,7 @@ def test_an_engine_that_stops_taking_ids_is_sent_no_more(lab, engine):
     step(agent, proxy)
     engine.takes_ids = False
     step(agent, proxy)
-    proxy.wait_for(lambda: "does not serve the token ids" in proxy.log, "the probe")
+    proxy.wait_for(lambda: "ignores the token ids" in proxy.log, "the probe")
     step(agent, proxy)
     assert not {"input_ids", "kv_transfer_params"} & set(engine.chats[-1].body)
 
