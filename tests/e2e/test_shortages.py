@@ -58,7 +58,7 @@ def test_one_start_without_the_folder_loses_no_snapshot(lab):
     proxy.stop()
     unmounted = lab.snapshots.rename(lab.folder / "unmounted")
     proxy.start()
-    assert "1 snapshots are not in snapshots.dir" in proxy.log
+    assert "1 snapshots are missing from snapshots.dir" in proxy.log
     proxy.stop()
     shutil.rmtree(lab.snapshots)
     unmounted.rename(lab.snapshots)
