@@ -54,7 +54,7 @@ std::optional<Framed> frame(std::string_view input, std::size_t step) {
 
 bool is_admin(const http::Head& head, std::string_view token) {
   try {
-    proxy::authorize_admin(head, token);
+    proxy::authorize_admin(head, {.admin_token = std::string(token)});
     return true;
   } catch (const Error&) {
     return false;
