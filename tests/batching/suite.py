@@ -152,11 +152,6 @@ def test_a_warm_turn_has_the_logprobs_of_a_cold_one(lab, engine):
     assert not is_same_state(warm, state(engine)[1]), "the reasoning that the client dropped is part of the state"
 
 
-def test_verify_passes_what_one_engine_can_show(engine, tmp_path):
-    report = report_of(tmp_path, "--worker", engine.url, "--tokens", 600)
-    assert verdicts(report) == ["passed", "skipped", "skipped", "passed", "passed"]
-
-
 def test_faithful_serves_what_a_direct_request_does(lab, engine):
     proxy, agent = before(lab, engine, model={"continuation": "faithful"}), Agent("faithful")
     step(agent, proxy)
@@ -548,6 +543,16 @@ def test_a_drained_workers_conversations_are_prefilled_on_the_other(lab, engines
     # All that counts as saved is the tools, which the later ones found from the first.
     assert proxy.metric("cached_tokens_total") - saved < sum(counts(turn.answer)[1] for turn in turns) / 2
     assert all(continues(step(agent, proxy), turn) for agent, turn in zip(agents, turns, strict=True))
+
+
+def test_verify_skips_sglang_whose_logprobs_name_no_token_ids(engines, tmp_path):
+    report = report_of(tmp_path, "--worker", engines("sglang")[0].url, "--tokens", 600, status=3)
+    assert verdicts(report) == ["skipped"] * 5
+
+
+def test_verify_passes_what_one_engine_can_show(engines, tmp_path):
+    report = report_of(tmp_path, "--worker", engines("vllm")[0].url, "--tokens", 600)
+    assert verdicts(report) == ["passed", "skipped", "skipped", "passed", "passed"]
 
 
 def test_verify_moves_a_conversation_to_the_other_engine(engines, tmp_path):

@@ -36,7 +36,7 @@ class EngineApi {
   EngineApi(PrivateServer& server, std::string model, const Worker& worker, std::string options);
 
   // Whether the engine renders a chat for us, and prefills a prompt afresh when it is asked to.
-  [[nodiscard]] bool gives_references() const { return takes_text_ || engine_ == "vllm" || engine_ == "sglang"; }
+  [[nodiscard]] bool gives_references() const { return takes_text_ || engine_ == "vllm"; }
 
   // Asks for one token, and no logprobs.
   [[nodiscard]] Answer first_token(const Chat& chat);
